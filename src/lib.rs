@@ -1,0 +1,3 @@
+//! Shunt: an actor and CSP runtime behind a C ABI.
+
+pub mod ffi;
