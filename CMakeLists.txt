@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.22...4.0)
+
+# Cargo.toml is the only place that states a version.
+file(READ Cargo.toml shunt_manifest)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS Cargo.toml)
+string(REGEX MATCH "\nversion = \"([0-9.]+)\"" shunt_match "${shunt_manifest}")
+project(shunt VERSION ${CMAKE_MATCH_1} DESCRIPTION "An actor and CSP runtime with a C ABI" LANGUAGES C)
+
+option(SHUNT_BUILD_EXAMPLES "Build the programs in cpp_examples/" ${PROJECT_IS_TOP_LEVEL})
+option(SHUNT_BUILD_BENCH "Build shunt_bench" ${PROJECT_IS_TOP_LEVEL})
+option(SHUNT_BUILD_TESTS "Build the C and C++ tests" ${PROJECT_IS_TOP_LEVEL})
+option(SHUNT_INSTALL "Add the install and package rules" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
+endif()
+
+include(cmake/Library.cmake)
+if(SHUNT_INSTALL)
+    include(cmake/Install.cmake)
+endif()
+
+if(SHUNT_BUILD_EXAMPLES OR SHUNT_BUILD_BENCH OR SHUNT_BUILD_TESTS)
+    enable_language(CXX)
+    enable_testing()
+    include(cmake/Programs.cmake)
+endif()
+if(SHUNT_BUILD_EXAMPLES)
+    add_subdirectory(cpp_examples)
+endif()
+if(SHUNT_BUILD_BENCH)
+    add_subdirectory(bench)
+endif()
+if(SHUNT_BUILD_TESTS)
+    add_subdirectory(tests)
+endif()

@@ -1,0 +1,4 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+if(sources)
+    shunt_add_program(shunt_bench ${sources})
+endif()

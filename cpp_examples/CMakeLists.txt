@@ -1,0 +1,25 @@
+# Part of Shunt's build, or a project of its own against an installed Shunt:
+#   cmake -S cpp_examples -B build -DCMAKE_PREFIX_PATH=<prefix>
+cmake_minimum_required(VERSION 3.22...4.0)
+if(NOT TARGET shunt::shunt)
+    project(shunt_examples C CXX)
+    find_package(shunt REQUIRED)
+    enable_testing()
+    include(../cmake/Programs.cmake)
+endif()
+
+find_path(SHUNT_ASIO_INCLUDE_DIR asio.hpp)
+set(device_sim_arguments --duration 1 --device-count 10 --init-time 30 --io-op-time 2)
+
+shunt_add_programs(. "" examples)
+foreach(example IN LISTS examples)
+    if(example MATCHES "^asio_")
+        if(NOT SHUNT_ASIO_INCLUDE_DIR)
+            message(STATUS "Skipping ${example}: Asio was not found")
+            set_target_properties(${example} PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
+            continue()
+        endif()
+        target_include_directories(${example} SYSTEM PRIVATE "${SHUNT_ASIO_INCLUDE_DIR}")
+    endif()
+    shunt_add_test(example.${example} ${example} ${${example}_arguments})
+endforeach()
