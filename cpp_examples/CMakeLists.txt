@@ -5,7 +5,7 @@ if(NOT TARGET shunt::shunt)
     project(shunt_examples C CXX)
     find_package(shunt REQUIRED)
     enable_testing()
-    include(../cmake/Programs.cmake)
+    include(Programs.cmake)
 endif()
 
 find_path(SHUNT_ASIO_INCLUDE_DIR asio.hpp)

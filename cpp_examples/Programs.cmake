@@ -1,4 +1,4 @@
-# How the examples, the benchmark and the tests are built and run.
+# How the examples, the benchmark and the tests are built and run. It is here so that this folder stands alone.
 
 set(CMAKE_C_STANDARD 11 CACHE STRING "The C standard")
 set(CMAKE_CXX_STANDARD 17 CACHE STRING "The C++ standard")

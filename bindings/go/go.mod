@@ -1,0 +1,3 @@
+module shuntexample
+
+go 1.19

@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Gets what a machine lacks into .tools/, without root, and writes only to stderr.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+tools=$root/.tools
+export PATH=$tools/venv/bin:$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+
+# need_pip REQUIREMENT...: installs packages from PyPI into .tools/venv.
+need_pip() {
+    [ -x "$tools/venv/bin/pip" ] || python3 -m venv "$tools/venv" >&2
+    "$tools/venv/bin/pip" install --quiet --disable-pip-version-check "$@" >&2
+    hash -r
+}
+
+# need_conda PATH SPEC: unless .tools/PATH exists, unpacks one conda-forge package into .tools/.
+need_conda() {
+    [ ! -e "$tools/$1" ] || return 0
+    need_pip 'py-rattler==0.28.*'
+    python3 "$root/scripts/conda_unpack.py" "$2" "$tools" >&2
+}
+
+need_cmake() {
+    cmake --version 2>/dev/null | grep -E 'version (3\.(2[2-9]|[3-9][0-9])|[4-9])' >/dev/null || need_pip 'cmake>=3.22'
+    command -v ninja >/dev/null || need_pip ninja
+}
+
+need_doctest() {
+    [ -e /usr/include/doctest/doctest.h ] || need_conda include/doctest/doctest.h 'doctest==2.4.12'
+}
+
+# configure FOLDER [CMAKE ARGUMENT...]: sets up a build folder. All of them share cargo's work.
+configure() {
+    need_cmake
+    cmake -S "$root" -B "$1" -G Ninja -DSHUNT_CARGO_TARGET_DIR="$root/target" "${@:2}" >&2
+}
+
+# configure_tests: sets up $test_build, where the library is optimised and the programs are quick to compile.
+test_build=$root/build-test
+configure_tests() {
+    need_doctest
+    configure "$test_build" -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+}
+
+# skip WHAT: says that a check cannot run on this machine. With SHUNT_NO_SKIP set, as in CI, that is a failure.
+skip() {
+    echo "Skipped: $*" >&2
+    [ -z "${SHUNT_NO_SKIP:-}" ]
+}
+
+step() {
+    printf '\n== %s (at %d s)\n' "$*" "$SECONDS" >&2
+}

@@ -1,0 +1,26 @@
+# A project outside Shunt. SOURCE is its one file; SUBDIRECTORY or GIT_URL, or neither, says how it gets the library.
+cmake_minimum_required(VERSION 3.22...4.0)
+project(consumer ${LANGUAGE})
+
+if(SUBDIRECTORY)
+    add_subdirectory("${SUBDIRECTORY}" shunt)
+elseif(GIT_URL)
+    include(FetchContent)
+    FetchContent_Declare(shunt GIT_REPOSITORY "${GIT_URL}" GIT_TAG main)
+    FetchContent_MakeAvailable(shunt)
+else()
+    find_package(shunt REQUIRED)
+    find_package(shunt ${shunt_VERSION} EXACT REQUIRED)
+endif()
+
+set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON)
+set(CMAKE_${LANGUAGE}_EXTENSIONS OFF)
+set(CMAKE_${LANGUAGE}_STANDARD ${STANDARD})
+add_compile_options(-Wall -Wextra -Wpedantic -Werror)
+
+add_library(program OBJECT "${SOURCE}")
+target_include_directories(program PRIVATE $<TARGET_PROPERTY:shunt::shunt,INTERFACE_INCLUDE_DIRECTORIES>)
+add_executable(with_shared)
+target_link_libraries(with_shared PRIVATE program shunt::shunt)
+add_executable(with_static)
+target_link_libraries(with_static PRIVATE program shunt::static)
