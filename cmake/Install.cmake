@@ -22,8 +22,10 @@ install(FILES "${PROJECT_BINARY_DIR}/shunt.pc" DESTINATION "${CMAKE_INSTALL_LIBD
 
 if(PROJECT_IS_TOP_LEVEL)
     set(CPACK_GENERATOR TGZ)
-    find_program(SHUNT_DPKG_SHLIBDEPS dpkg-shlibdeps)
-    if(SHUNT_DPKG_SHLIBDEPS)
+    # CPack runs both of these to work out what a .deb depends on.
+    find_program(SHUNT_DPKG_SHLIBDEPS dpkg-shlibdeps NO_CMAKE_SYSTEM_PATH)
+    find_program(SHUNT_FILE file NO_CMAKE_SYSTEM_PATH)
+    if(SHUNT_DPKG_SHLIBDEPS AND SHUNT_FILE)
         list(APPEND CPACK_GENERATOR DEB)
     endif()
     set(CPACK_PACKAGE_FILE_NAME shunt-${PROJECT_VERSION}-${SHUNT_RUST_TARGET})

@@ -18,7 +18,7 @@ async def unpack(spec: str, folder: Path) -> None:
     # Installing into a prefix removes the packages that were there before, so each gets a prefix of its own.
     with tempfile.TemporaryDirectory() as prefix:
         await rattler.install(records[-1:], prefix, show_progress=False)
-        shutil.copytree(prefix, folder, dirs_exist_ok=True)
+        shutil.copytree(prefix, folder, ignore=shutil.ignore_patterns("doc"), dirs_exist_ok=True)
 
 
 if __name__ == "__main__":

@@ -12,11 +12,12 @@ need_pip() {
     hash -r
 }
 
-# need_conda PATH SPEC: unless .tools/PATH exists, unpacks one conda-forge package into .tools/.
+# need_conda NAME==VERSION: unpacks one conda-forge package into .tools/, once.
 need_conda() {
-    [ ! -e "$tools/$1" ] || return 0
+    [ ! -e "$tools/.$1" ] || return 0
     need_pip 'py-rattler==0.28.*'
-    python3 "$root/scripts/conda_unpack.py" "$2" "$tools" >&2
+    python3 "$root/scripts/conda_unpack.py" "$1" "$tools" >&2
+    touch "$tools/.$1"
 }
 
 need_cmake() {
@@ -25,7 +26,7 @@ need_cmake() {
 }
 
 need_doctest() {
-    [ -e /usr/include/doctest/doctest.h ] || need_conda include/doctest/doctest.h 'doctest==2.4.12'
+    [ -e /usr/include/doctest/doctest.h ] || need_conda doctest==2.4.12
 }
 
 # configure FOLDER [CMAKE ARGUMENT...]: sets up a build folder. All of them share cargo's work.

@@ -184,7 +184,7 @@ class Installed(ConsumerTest):
         self.check_examples_build_against(self.scratch)
 
     def test_deb(self) -> None:
-        self.need("dpkg-shlibdeps")
+        self.need("dpkg-shlibdeps", "file")
         (package,) = self.home.glob("*.deb")
         self.assertIn("libc6", run("dpkg-deb", "--field", package, "Depends"))
         run("dpkg-deb", "--extract", package, self.scratch)
