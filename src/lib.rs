@@ -1,3 +1,32 @@
 //! Shunt: an actor and CSP runtime behind a C ABI.
+//!
+//! Each module imports only those above it in this list.
+//!
+//! | module | job |
+//! |---|---|
+//! | [`error`] | statuses, and errors that name their cause |
+//! | [`sys`] | the operating system: threads, clocks, descriptors, fork, memory |
+//! | [`wait`] | how threads wait, and what each is in the middle of |
+//! | [`message`] | types and envelopes |
+//! | [`ledger`] | the counts, hooks and clock that the parts of one environment share |
+//! | [`mbox`] | what can be sent to: the trait, limits, topics and bindings |
+//! | [`mchain`] | queues that threads read, and select |
+//! | [`timer`] | delayed and periodic messages, and requests that time out |
+//! | [`agent`] | mailboxes and their gate, demands, subscriptions, states |
+//! | [`dispatch`] | where demands wait and on which thread they run |
+//! | [`mod@env`] | coops, supervision, shutdown, statistics |
+//! | [`ffi`] | the C ABI |
+
+pub mod error;
+
+pub mod sys;
+
+pub mod wait;
+
+pub mod message;
+
+pub mod ledger;
+
+pub mod mbox;
 
 pub mod ffi;

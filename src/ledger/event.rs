@@ -1,0 +1,117 @@
+//! What hooks and tracers are told, and how it reads as one line.
+
+use std::ffi::CStr;
+use std::fmt;
+
+use crate::message::{Envelope, Type};
+
+/// The numbers are part of the ABI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum EventKind {
+    Queued,
+    Handled,
+    Dropped,
+    Refused,
+    Forwarded,
+    Filtered,
+    StateChanged,
+    Failed,
+}
+
+/// Why a message became a dead letter. The numbers are part of the ABI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Reason {
+    None,
+    NoSubscriber,
+    NoHandler,
+    Closed,
+    Full,
+    Evicted,
+    Replaced,
+    Expired,
+    Cancelled,
+    Coalesced,
+    Discarded,
+    NotMutable,
+    TooManyHops,
+    Failed,
+}
+
+impl Reason {
+    pub const COUNT: usize = 14;
+    pub const NAMES: [&'static CStr; Reason::COUNT] = [
+        c"none",
+        c"no_subscriber",
+        c"no_handler",
+        c"closed",
+        c"full",
+        c"evicted",
+        c"replaced",
+        c"expired",
+        c"cancelled",
+        c"coalesced",
+        c"discarded",
+        c"not_mutable",
+        c"too_many_hops",
+        c"failed",
+    ];
+}
+
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    pub kind: EventKind,
+    pub reason: Reason,
+    pub ty: Option<&'static Type>,
+    pub message: Option<&'a Envelope>,
+    /// The address of the receiver's port, or null.
+    pub receiver: *const (),
+    pub receiver_name: &'a CStr,
+    /// The text of a failure, or the name of the agent's state.
+    pub detail: &'a str,
+}
+
+impl Event<'_> {
+    pub fn new(kind: EventKind) -> Self {
+        let receiver = std::ptr::null();
+        Event { kind, reason: Reason::None, ty: None, message: None, receiver, receiver_name: c"", detail: "" }
+    }
+}
+
+impl fmt::Display for Event<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self.kind {
+            EventKind::Queued => "queued",
+            EventKind::Handled => "handled",
+            EventKind::Dropped => "dropped",
+            EventKind::Refused => "refused",
+            EventKind::Forwarded => "forwarded",
+            EventKind::Filtered => "filtered out",
+            EventKind::StateChanged => "changed state",
+            EventKind::Failed => "failed",
+        })?;
+        if let Some(ty) = self.ty {
+            write!(out, "{} {ty}", if self.kind == EventKind::Failed { " on" } else { "" })?;
+        }
+        if !self.receiver_name.is_empty() {
+            write!(out, " at {:?}", self.receiver_name.to_string_lossy())?;
+        } else if !self.receiver.is_null() {
+            write!(out, " at {:p}", self.receiver)?;
+        }
+        if self.kind == EventKind::Failed {
+            // Control characters are escaped, so that a user's text cannot forge a line of the log.
+            out.write_str(": ")?;
+            return self.detail.chars().try_for_each(|c| {
+                if c.is_control() { write!(out, "{}", c.escape_default()) } else { write!(out, "{c}") }
+            });
+        }
+        if !self.detail.is_empty() {
+            write!(out, " in state {:?}", self.detail)?;
+        }
+        if self.reason != Reason::None {
+            write!(out, ": {}", Reason::NAMES[self.reason as usize].to_string_lossy())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! The counts, hooks and clock that the parts of one environment share.
+//!
+//! Invariant: the path of an ordinary message only reads the ledger.
+
+mod account;
+mod event;
+mod hook;
+mod timing;
+
+use std::io::Write;
+use std::sync::{Arc, OnceLock};
+
+pub use account::{Account, Tally};
+pub use event::{Event, EventKind, Reason};
+pub use hook::Hook;
+pub use timing::{Percentiles, Timing};
+
+use crate::error::{Error, Result, Status};
+use crate::sys::clock;
+use crate::sys::fork::Generation;
+use crate::sys::sync::{AtomicU8, Counter, Relaxed};
+use crate::wait::{Latch, scope};
+
+pub const MAX_NAME: usize = 1024;
+
+pub type EventFn = dyn Fn(&Event) -> Result + Send + Sync;
+/// A callback with no arguments.
+pub type Callback = Box<dyn Fn() -> Result + Send + Sync>;
+type OnFailure = Box<dyn Fn(&str) + Send + Sync>;
+
+const TRACING: u8 = 1;
+const TIMING: u8 = 2;
+
+#[repr(align(64))]
+pub struct Ledger {
+    generation: Generation,
+    /// Relaxed: a switch need not take effect at once.
+    observing: AtomicU8,
+    /// The time, if it is virtual.
+    pub manual_clock: Option<Counter>,
+    /// Set when the coops are told to stop.
+    pub stop: Latch,
+    /// The whole environment's counts.
+    pub account: Arc<Account>,
+    pub dead_letter_hook: Hook<EventFn>,
+    pub failure_hook: Hook<EventFn>,
+    trace_hook: Hook<EventFn>,
+    /// Applies the environment's reaction to a failure that is no agent's.
+    pub on_failure: OnceLock<OnFailure>,
+}
+
+impl Ledger {
+    pub fn new(virtual_time: bool) -> Arc<Ledger> {
+        Arc::new(Ledger {
+            generation: Generation::current(),
+            observing: AtomicU8::new(0),
+            manual_clock: virtual_time.then(Counter::default),
+            stop: Latch::default(),
+            account: Account::new(c"".into(), None),
+            dead_letter_hook: Hook::default(),
+            failure_hook: Hook::default(),
+            trace_hook: Hook::default(),
+            on_failure: OnceLock::new(),
+        })
+    }
+
+    /// Call this before touching anything else that a handle leads to.
+    #[inline]
+    pub fn check_not_forked(&self) -> Result {
+        if self.generation.is_inherited() { Err(Status::Forked.into()) } else { Ok(()) }
+    }
+
+    /// The time that timers and message deadlines go by.
+    #[inline]
+    pub fn now(&self) -> u64 {
+        self.manual_clock.as_ref().map_or_else(clock::now, Counter::get)
+    }
+
+    /// Whether tracing or timing is on.
+    #[inline]
+    pub fn is_observing(&self) -> bool {
+        self.observing.load(Relaxed) != 0
+    }
+
+    #[inline]
+    pub fn is_tracing(&self) -> bool {
+        self.observing.load(Relaxed) & TRACING != 0
+    }
+
+    #[inline]
+    pub fn is_timing(&self) -> bool {
+        self.observing.load(Relaxed) & TIMING != 0
+    }
+
+    pub fn set_timing(&self, on: bool) {
+        self.switch(TIMING, on);
+    }
+
+    pub fn set_tracer(&self, tracer: Option<Arc<EventFn>>) {
+        self.trace_hook.set_and(tracer, |on| self.switch(TRACING, on));
+    }
+
+    fn switch(&self, flag: u8, on: bool) {
+        if on {
+            self.observing.fetch_or(flag, Relaxed);
+        } else {
+            self.observing.fetch_and(!flag, Relaxed);
+        }
+    }
+
+    /// Shows an event to the hooks that want it.
+    #[cold]
+    pub fn publish(&self, event: &Event) {
+        if self.is_tracing() {
+            self.trace(event);
+        }
+        let hook = match event.kind {
+            EventKind::Dropped => self.dead_letter_hook.get(),
+            EventKind::Failed => self.failure_hook.get(),
+            _ => return,
+        };
+        // A hook that causes what it is told of is a forwarding loop, and ends like one.
+        let outcome = hook.and_then(|hook| scope::hop(|| hook(event)));
+        match (event.kind, outcome) {
+            (EventKind::Failed, Some(Err(error))) => {
+                complain(format_args!("{event}; so did the failure hook: {error}"))
+            }
+            (EventKind::Failed, None) => complain(event),
+            (_, Some(Err(error))) => self.fail("the dead-letter hook", &error),
+            _ => {}
+        }
+    }
+
+    /// What the tracer itself causes is not traced.
+    fn trace(&self, event: &Event) {
+        thread_local!(static IN_TRACER: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+        let Some(tracer) = self.trace_hook.get().filter(|_| !IN_TRACER.get()) else { return };
+        IN_TRACER.with(|inside| scope::with_value(inside, true, || self.check("the tracer", tracer(event))));
+    }
+
+    /// Reports the outcome of a callback that is no agent's, if it failed.
+    #[inline]
+    pub fn check(&self, what: &str, outcome: Result) {
+        if let Err(error) = outcome {
+            self.fail(what, &error);
+        }
+    }
+
+    #[cold]
+    pub fn fail(&self, what: &str, error: &Error) {
+        let text = format!("{what}: {error}");
+        self.publish(&Event { detail: &text, ..Event::new(EventKind::Failed) });
+        if let Some(react) = self.on_failure.get() {
+            react(&text);
+        }
+    }
+
+    /// Lets go of the hooks, which may hold handles that lead back here.
+    pub fn close(&self) {
+        self.set_tracer(None);
+        self.dead_letter_hook.set(None);
+        self.failure_hook.set(None);
+    }
+}
+
+fn complain(text: impl std::fmt::Display) {
+    // There is nobody left to tell if stderr is closed.
+    let _ = std::io::stderr().write_all(format!("shunt: {text}\n").as_bytes());
+}
+
+/// Ends the process, where the user has chosen that.
+pub fn abort(cause: impl std::fmt::Display) -> ! {
+    complain(format_args!("aborting: {cause}"));
+    std::process::abort()
+}

@@ -1,0 +1,67 @@
+//! The traits behind an mbox.
+
+use std::any::Any;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::Port;
+use crate::error::Result;
+use crate::ledger::Account;
+use crate::message::{Envelope, Type};
+
+/// Anything that can be sent to. It lives in an `Arc` made by [`Port::host`].
+pub trait Sink: Any + Send + Sync {
+    fn port(&self) -> &Port;
+
+    /// Takes the message and accounts for it, or returns an error and leaves both to the caller.
+    fn accept(&self, message: &mut Envelope) -> Result;
+
+    /// Accepts some of the next `count` messages at once if that is cheaper than one by one, and returns how many. It
+    /// calls `fill` with an empty envelope for exactly those, in order. They carry no extras.
+    fn accept_many(&self, _count: usize, _fill: &mut dyn FnMut(&mut Envelope)) -> usize {
+        0
+    }
+
+    /// Whether a message may reach several receivers, and so is made shared.
+    fn shares(&self) -> bool {
+        false
+    }
+
+    /// Whether nothing sent here can be handled while the calling thread waits.
+    fn needs_this_thread(&self) -> bool {
+        false
+    }
+
+    /// The account of the lane in which messages of a type wait, if any.
+    fn lane(&self, _ty: &Type) -> Option<&Account> {
+        None
+    }
+
+    /// The environment has ended: close, and let go of user callbacks and of other mboxes.
+    fn shut_down(&self) {}
+}
+
+/// Tells an agent which mbox a message came through. Ids are never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SourceId(pub u64);
+
+impl SourceId {
+    pub const DIRECT: SourceId = SourceId(0);
+
+    pub fn unique() -> SourceId {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        // Relaxed: only uniqueness matters.
+        SourceId(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+/// What a topic delivers to: an agent or a binding. Its address identifies it.
+pub trait Subscriber: Send + Sync {
+    /// Takes the message and accounts for it; a refusal becomes a dead letter. Returns false, leaving the message, if
+    /// the subscriber's filter turns it away.
+    fn offer(&self, source: SourceId, message: &mut Envelope) -> bool;
+
+    /// The key under which a topic holds this subscriber.
+    fn key(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+}

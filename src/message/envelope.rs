@@ -1,0 +1,345 @@
+//! The envelope: one message on its way, or none.
+//!
+//! Invariants:
+//! - The payload is inline, or in a heap block whose address is in the first inline word.
+//! - Only a shared payload has several envelopes. A heap block counts them, and the last one destroys the payload; an
+//!   inline one has no destructor, and is copied.
+//! - An envelope that is not `COSTLY` owns nothing, so dropping it is one test.
+
+use std::alloc::Layout;
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use super::{Extras, Type};
+use crate::error::{Result, Status};
+use crate::sys::blocks;
+
+pub(super) const INLINE_SIZE: usize = 32;
+pub(super) const INLINE_ALIGN: usize = 16;
+
+const SHARED: usize = 1;
+const HEAP: usize = 2;
+const DESTRUCTOR: usize = 4;
+const EXTRAS: usize = 8;
+const COSTLY: usize = HEAP | DESTRUCTOR | EXTRAS;
+const FLAGS: usize = SHARED | COSTLY;
+
+#[repr(C, align(16))]
+pub struct Envelope {
+    /// The type's address with the flags in its low bits, or null if the envelope is empty.
+    tag: *const Type,
+    /// Initialised if `EXTRAS` is set.
+    extras: MaybeUninit<Box<Extras>>,
+    inline: MaybeUninit<[*mut u8; INLINE_SIZE / size_of::<usize>()]>,
+}
+
+// SAFETY: whoever registers a type promises that its payloads may move between threads.
+unsafe impl Send for Envelope {}
+// SAFETY: `&Envelope` only reads the payload.
+unsafe impl Sync for Envelope {}
+
+/// A heap block is the count of envelopes, padding up to the alignment, and the payload.
+#[inline]
+fn block_layout(ty: &Type) -> Layout {
+    // SAFETY: registration checked the size and the alignment.
+    unsafe { Layout::from_size_align_unchecked(ty.align() + ty.size, ty.align()) }
+}
+
+#[inline]
+fn allocate_payload(ty: &Type) -> Result<*mut u8> {
+    let block = blocks::try_allocate(block_layout(ty)).ok_or_else(|| out_of_memory(ty))?;
+    // SAFETY: the block is fresh, and has room for the count before the payload.
+    unsafe {
+        block.cast().write(AtomicUsize::new(1));
+        Ok(block.as_ptr().add(ty.align()))
+    }
+}
+
+#[cold]
+fn out_of_memory(ty: &Type) -> crate::error::Error {
+    Status::NoResources.because(format_args!("no memory for a message of type {ty}"))
+}
+
+impl Default for Envelope {
+    #[inline]
+    fn default() -> Envelope {
+        Envelope { tag: ptr::null(), extras: MaybeUninit::uninit(), inline: MaybeUninit::uninit() }
+    }
+}
+
+impl Envelope {
+    /// Makes a message in this empty envelope, which stays empty if `construct` fails.
+    ///
+    /// # Safety
+    /// If `construct` succeeds, it has put a valid payload of type `ty` at the address that it was given.
+    #[inline]
+    pub unsafe fn construct(&mut self, ty: &'static Type, construct: impl FnOnce(*mut u8) -> Result) -> Result {
+        debug_assert!(self.is_empty());
+        if ty.inline {
+            self.tag = ty;
+        } else {
+            let place = allocate_payload(ty)?;
+            self.tag = ty;
+            self.move_to(place);
+        }
+        construct(self.payload_address()).inspect_err(|_| *self = Envelope::default())?;
+        if ty.destructor.is_some() {
+            self.set(DESTRUCTOR);
+        }
+        Ok(())
+    }
+
+    /// Makes a message in this empty envelope from a copy of `payload`, and takes over what that owns.
+    ///
+    /// # Safety
+    /// `payload` points to a valid payload of type `ty`, at any alignment. It may be null for a signal.
+    #[inline]
+    pub unsafe fn fill(&mut self, ty: &'static Type, payload: *const u8) -> Result {
+        // SAFETY: both addresses have room for the type, and the copy is a valid payload.
+        unsafe {
+            self.construct(ty, |place| {
+                copy_payload(payload, place, ty.size);
+                Ok(())
+            })
+        }
+    }
+
+    /// A stand-in for a message that is kept elsewhere under `number`.
+    ///
+    /// # Safety
+    /// Nobody reads its payload.
+    pub unsafe fn stand_in(ty: &'static Type, number: u64) -> Envelope {
+        let mut envelope = Envelope::default();
+        envelope.tag = ty;
+        // SAFETY: the inline storage has room for a number.
+        unsafe { envelope.inline.as_mut_ptr().cast::<u64>().write(number) };
+        envelope
+    }
+
+    /// # Safety
+    /// This is a stand-in.
+    pub unsafe fn stand_in_number(&self) -> u64 {
+        // SAFETY: `stand_in` wrote it.
+        unsafe { self.inline.as_ptr().cast::<u64>().read() }
+    }
+
+    /// Moves a relocatable payload out to `place` and leaves the envelope empty. Does nothing and returns false if the
+    /// payload has to stay where it is, or carries a request that could then not be answered.
+    ///
+    /// # Safety
+    /// `place` has room for the payload.
+    #[inline]
+    pub unsafe fn move_payload_to(&mut self, place: *mut u8) -> bool {
+        let movable = |ty: &&Type| ty.destructor.is_none() || (ty.relocatable && self.is_only_holder());
+        let is_request = self.extras().is_some_and(|extras| extras.request.is_some());
+        let Some(ty) = self.ty().filter(movable).filter(|_| !is_request) else { return false };
+        // SAFETY: as the caller promises.
+        unsafe { copy_payload(self.payload(), place, ty.size) };
+        self.unset(DESTRUCTOR);
+        self.clear();
+        true
+    }
+
+    /// After a failed send of a copy, empties the envelope and leaves what the payload owns to the sender. Returns
+    /// false if that is too late, because the payload has been taken or shared.
+    pub fn disown(&mut self) -> bool {
+        let intact = !self.is_empty() && (!self.has(DESTRUCTOR) || self.is_only_holder());
+        if intact {
+            self.unset(DESTRUCTOR);
+        }
+        self.clear();
+        intact
+    }
+
+    #[inline]
+    pub fn ty(&self) -> Option<&'static Type> {
+        // SAFETY: without its flags the tag is null or a registered type.
+        unsafe { self.tag.map_addr(|tag| tag & !FLAGS).as_ref() }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.tag.is_null()
+    }
+
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        self.has(SHARED)
+    }
+
+    /// Null for a signal or an empty envelope.
+    #[inline]
+    pub fn payload(&self) -> *const u8 {
+        if self.has(HEAP) {
+            self.heap_payload()
+        } else if self.ty().is_some_and(|ty| ty.size != 0) {
+            self.inline.as_ptr().cast()
+        } else {
+            ptr::null()
+        }
+    }
+
+    /// Null also for a shared message.
+    #[inline]
+    pub fn payload_mut(&mut self) -> *mut u8 {
+        if self.is_shared() || self.payload().is_null() { ptr::null_mut() } else { self.payload_address() }
+    }
+
+    /// Moves the message out.
+    #[inline]
+    pub fn take(&mut self) -> Envelope {
+        // SAFETY: clearing the tag makes this envelope forget what the copy now owns.
+        let taken = unsafe { ptr::read(self) };
+        self.tag = ptr::null();
+        taken
+    }
+
+    /// Destroys the message in place.
+    #[inline]
+    pub fn clear(&mut self) {
+        if self.has(COSTLY) {
+            self.release();
+        }
+        self.tag = ptr::null();
+    }
+
+    /// Makes the message read-only for good, so that it can be duplicated.
+    pub fn share(&mut self) {
+        let Some(ty) = self.ty() else { return };
+        if self.has(DESTRUCTOR) && !self.has(HEAP) {
+            let place = allocate_payload(ty).unwrap_or_else(|_| std::alloc::handle_alloc_error(block_layout(ty)));
+            // SAFETY: an inline payload is relocatable, and the block was made for its type.
+            unsafe { copy_payload(self.payload(), place, ty.size) };
+            self.move_to(place);
+        }
+        self.set(SHARED);
+    }
+
+    /// Another envelope for the same shared payload.
+    #[inline]
+    pub fn duplicate(&self) -> Envelope {
+        assert!(self.is_shared(), "only a shared message has several envelopes");
+        if let Some(holders) = self.holders() {
+            // Relaxed: this envelope keeps the block alive.
+            holders.fetch_add(1, Relaxed);
+        }
+        let extras =
+            self.extras().map_or(MaybeUninit::uninit(), |extras| MaybeUninit::new(Box::new(extras.duplicate())));
+        Envelope { tag: self.tag, extras, inline: self.inline }
+    }
+
+    #[inline]
+    pub fn extras(&self) -> Option<&Extras> {
+        // SAFETY: the flag says that they are there.
+        self.has(EXTRAS).then(|| unsafe { &**self.extras.assume_init_ref() })
+    }
+
+    /// Adds extras if there are none. The envelope must not be empty.
+    pub fn extras_mut(&mut self) -> &mut Extras {
+        assert!(!self.is_empty());
+        if !self.has(EXTRAS) {
+            self.extras.write(Box::default());
+            self.set(EXTRAS);
+        }
+        // SAFETY: they are there now.
+        unsafe { self.extras.assume_init_mut() }
+    }
+
+    #[inline]
+    fn has(&self, flags: usize) -> bool {
+        self.tag.addr() & flags != 0
+    }
+
+    #[inline]
+    fn set(&mut self, flag: usize) {
+        self.tag = self.tag.map_addr(|tag| tag | flag);
+    }
+
+    #[inline]
+    fn unset(&mut self, flag: usize) {
+        self.tag = self.tag.map_addr(|tag| tag & !flag);
+    }
+
+    #[inline]
+    fn move_to(&mut self, heap_payload: *mut u8) {
+        // SAFETY: the inline storage has room for an address.
+        unsafe { self.inline.as_mut_ptr().cast::<*mut u8>().write(heap_payload) };
+        self.set(HEAP);
+    }
+
+    #[inline]
+    fn heap_payload(&self) -> *mut u8 {
+        debug_assert!(self.has(HEAP));
+        // SAFETY: `move_to` wrote it when it set the flag.
+        unsafe { self.inline.as_ptr().cast::<*mut u8>().read() }
+    }
+
+    #[inline]
+    fn payload_address(&mut self) -> *mut u8 {
+        if self.has(HEAP) { self.heap_payload() } else { self.inline.as_mut_ptr().cast() }
+    }
+
+    #[inline]
+    fn holders(&self) -> Option<&AtomicUsize> {
+        let ty = self.ty().filter(|_| self.has(HEAP))?;
+        // SAFETY: the count opens the block, which this envelope keeps alive.
+        Some(unsafe { &*self.heap_payload().sub(ty.align()).cast() })
+    }
+
+    fn is_only_holder(&self) -> bool {
+        // Acquire: pairs with the other holders' decrements in `release`.
+        self.holders().is_none_or(|holders| holders.load(Acquire) == 1)
+    }
+
+    /// Works on a copy, because a destructor may call back in and must find this envelope empty.
+    fn release(&mut self) {
+        let mut old = ManuallyDrop::new(self.take());
+        let Some(ty) = old.ty() else { return };
+        // AcqRel: every holder's reads come before the last one's destruction.
+        let last = !old.is_shared() || old.holders().is_none_or(|holders| holders.fetch_sub(1, AcqRel) == 1);
+        // SAFETY: the flags say what the envelope owns, and it is not used again.
+        unsafe {
+            if let Some(destroy) = ty.destructor.filter(|_| last && old.has(DESTRUCTOR)) {
+                destroy(old.payload_address().cast());
+            }
+            if last && old.has(HEAP) {
+                blocks::free(NonNull::new_unchecked(old.heap_payload().sub(ty.align())), block_layout(ty));
+            }
+            if old.has(EXTRAS) {
+                old.extras.assume_init_drop();
+            }
+        }
+    }
+}
+
+impl Drop for Envelope {
+    #[inline]
+    fn drop(&mut self) {
+        if self.has(COSTLY) {
+            self.release();
+        }
+    }
+}
+
+/// Copies small payloads with two overlapping moves, which is much cheaper than a call to memcpy.
+///
+/// # Safety
+/// As for `copy_nonoverlapping`, except that the addresses may be null if `size` is 0.
+#[inline]
+unsafe fn copy_payload(from: *const u8, to: *mut u8, size: usize) {
+    // SAFETY: every move stays within the first `size` bytes.
+    let both_ends = |width: usize| unsafe {
+        ptr::copy_nonoverlapping(from, to, width);
+        ptr::copy_nonoverlapping(from.add(size - width), to.add(size - width), width);
+    };
+    match size {
+        8..16 => both_ends(8),
+        16..=32 => both_ends(16),
+        4..8 => both_ends(4),
+        0 => {}
+        // SAFETY: as the caller promises.
+        _ => unsafe { ptr::copy_nonoverlapping(from, to, size) },
+    }
+}

@@ -1,0 +1,121 @@
+//! What only some messages carry: a deadline, a timer's tick, a way to reply, a timing sample.
+//!
+//! Invariants:
+//! - A receiver is in `Ticket::waiting` exactly while one tick of that timer is in its queue.
+//! - A request is settled once: by a reply, by its timeout, or by the destruction of its last envelope.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::Envelope;
+use crate::error::{Result, Status};
+use crate::sys::sync::{AtomicBool, Mutex, SeqCst};
+
+#[derive(Default)]
+pub struct Extras {
+    /// Becomes a deadline when the message enters a queue.
+    pub max_age: Option<u64>,
+    pub deadline: Option<u64>,
+    pub tick: Option<Tick>,
+    /// The ticks that were merged into this one while it waited.
+    pub missed_ticks: u64,
+    pub request: Option<Arc<Request>>,
+    pub sample: Option<Sample>,
+}
+
+impl Extras {
+    /// The extras for another receiver of the same message.
+    pub(super) fn duplicate(&self) -> Extras {
+        let tick = self.tick.as_ref().map(|tick| Tick::new(tick.ticket.clone(), tick.skipped));
+        Extras { tick, request: self.request.clone(), sample: None, ..*self }
+    }
+}
+
+/// Marks a message whose wait and run are timed, on behalf of `weight` messages.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub entered: u64,
+    pub weight: u64,
+}
+
+/// What the ticks of one cancellable timer share.
+#[derive(Default)]
+pub struct Ticket {
+    /// SeqCst: a claim that begins after `cancel` returned must see it, whatever else links the two threads.
+    cancelled: AtomicBool,
+    /// For each receiver that has a tick waiting, the ticks missed since.
+    waiting: Mutex<HashMap<usize, u64>>,
+}
+
+impl Ticket {
+    pub fn cancel(&self) {
+        self.cancelled.store(true, SeqCst);
+    }
+}
+
+/// One firing of a cancellable timer.
+pub struct Tick {
+    ticket: Arc<Ticket>,
+    /// The periods that passed without a firing just before this one.
+    skipped: u64,
+    receiver: Option<usize>,
+}
+
+impl Tick {
+    pub fn new(ticket: Arc<Ticket>, skipped: u64) -> Tick {
+        Tick { ticket, skipped, receiver: None }
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.ticket.cancelled.load(SeqCst)
+    }
+
+    /// Returns false if the receiver has a tick waiting, into which this one is then merged.
+    pub fn enter(&mut self, receiver: usize) -> bool {
+        match self.ticket.waiting.lock().entry(receiver) {
+            Entry::Occupied(mut missed) => *missed.get_mut() += 1 + self.skipped,
+            Entry::Vacant(place) => {
+                place.insert(self.skipped);
+                self.receiver = Some(receiver);
+            }
+        }
+        self.receiver.is_some()
+    }
+
+    /// Lets the next tick in, and returns how many were missed.
+    pub fn leave(&mut self) -> u64 {
+        self.receiver.take().and_then(|receiver| self.ticket.waiting.lock().remove(&receiver)).unwrap_or(0)
+    }
+}
+
+impl Drop for Tick {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+type OnOutcome = Box<dyn FnOnce(Result<Envelope>) + Send>;
+
+/// The way back to an asker.
+pub struct Request(Mutex<Option<OnOutcome>>);
+
+impl Request {
+    pub fn new(on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static) -> Arc<Request> {
+        Arc::new(Request(Mutex::new(Some(Box::new(on_outcome)))))
+    }
+
+    /// Takes the sole right to tell the asker the outcome. `None` if the request is settled.
+    pub fn settle(&self) -> Option<OnOutcome> {
+        self.0.lock().take()
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        if let Some(tell) = self.settle() {
+            tell(Err(Status::NoReply.into()));
+        }
+    }
+}

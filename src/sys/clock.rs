@@ -1,0 +1,46 @@
+//! The monotonic clock, in nanoseconds.
+
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+/// This and every longer time mean never.
+pub const NEVER: u64 = 1 << 62;
+
+pub const MICROSECOND: u64 = 1_000;
+pub const MILLISECOND: u64 = 1_000_000;
+pub const SECOND: u64 = 1_000_000_000;
+
+#[inline]
+pub fn now() -> u64 {
+    static ORIGIN: OnceLock<Instant> = OnceLock::new();
+    ORIGIN.get_or_init(Instant::now).elapsed().as_nanos() as u64
+}
+
+/// `span` after `time`, or `NEVER`.
+#[inline]
+pub fn after(time: u64, span: u64) -> u64 {
+    time.saturating_add(span).min(NEVER)
+}
+
+/// The end of a wait. A timeout of 0 or never costs no reading of the clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Deadline(pub u64);
+
+impl Deadline {
+    pub const NEVER: Deadline = Deadline(NEVER);
+
+    #[inline]
+    pub fn after(timeout: u64) -> Deadline {
+        Deadline(if timeout == 0 || timeout >= NEVER { timeout.min(NEVER) } else { after(now(), timeout) })
+    }
+
+    #[inline]
+    pub fn has_passed(self) -> bool {
+        self.0 == 0 || (self.0 < NEVER && now() >= self.0)
+    }
+
+    /// `None` for never.
+    pub fn remaining(self) -> Option<Duration> {
+        (self.0 < NEVER).then(|| Duration::from_nanos(self.0.saturating_sub(now())))
+    }
+}

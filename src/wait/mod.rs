@@ -1,0 +1,10 @@
+//! How threads wait, and what each is in the middle of.
+
+mod parker;
+mod patience;
+pub mod scope;
+mod waiters;
+
+pub use parker::Parker;
+pub use patience::Patience;
+pub use waiters::{Latch, Waiters, Wake, block_until};

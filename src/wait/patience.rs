@@ -1,0 +1,51 @@
+//! Decides how long a thread spins before it sleeps.
+
+use std::cell::Cell;
+
+use crate::sys::clock::{self, Deadline, MICROSECOND};
+use crate::sys::thread::processors;
+
+/// After this the spinner offers its processor between looks, in case the thread it waits for needs one.
+const SHORT_SPIN: u64 = 2 * MICROSECOND;
+/// Outlasts a wake-up, so that two threads that answer each other get from sleeping back to spinning.
+const LONG_SPIN: u64 = 60 * MICROSECOND;
+
+thread_local! {
+    static LAST_SLEEP_WAS_SHORT: Cell<bool> = const { Cell::new(false) };
+}
+
+/// One wait of one thread. It spins for long only if its last sleep was so short that spinning would have been cheaper.
+pub struct Patience;
+
+impl Patience {
+    /// Spins until `ready` or for a few microseconds, and not at all with one processor. Returns whether it is ready.
+    pub fn spin(mut ready: impl FnMut() -> bool) -> bool {
+        if processors() == 1 {
+            return ready();
+        }
+        let budget = if LAST_SLEEP_WAS_SHORT.get() { LONG_SPIN } else { SHORT_SPIN };
+        let mut started = None;
+        loop {
+            for _ in 0..16 {
+                if ready() {
+                    return true;
+                }
+                std::hint::spin_loop();
+            }
+            let now = clock::now();
+            match now - *started.get_or_insert(now) {
+                spent if spent >= budget => return false,
+                spent if spent >= SHORT_SPIN => std::thread::yield_now(),
+                _ => {}
+            }
+        }
+    }
+
+    /// Parks, and notes for the next spin how long that took. Returns whether it was woken.
+    pub fn sleep(parker: &super::Parker, deadline: Deadline) -> bool {
+        let started = clock::now();
+        let woken = parker.park(deadline);
+        LAST_SLEEP_WAS_SHORT.set(woken && clock::now() - started < 2 * LONG_SPIN);
+        woken
+    }
+}
