@@ -29,4 +29,8 @@ pub mod ledger;
 
 pub mod mbox;
 
+pub mod mchain;
+
+pub mod timer;
+
 pub mod ffi;

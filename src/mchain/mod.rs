@@ -1,0 +1,202 @@
+//! Queues that threads read, and select.
+//!
+//! A crossbeam channel only stores the messages. `cursors` decides who may store, and `waiting` who sleeps.
+//!
+//! Invariant: between the two steps of a store or of a take, a thread runs no user code and waits for nothing. So a
+//! reader that finds the storage behind the cursors need only try again.
+
+mod cursors;
+mod receive;
+mod select;
+mod send;
+mod waiting;
+
+use std::ffi::CString;
+use std::os::fd::RawFd;
+use std::sync::{Arc, OnceLock};
+
+use crossbeam_channel::{Receiver, Sender};
+use crossbeam_utils::CachePadded;
+pub use select::{ConditionFn, HandlerFn, Progress, Select, Until};
+
+use self::cursors::{Cursors, UNBOUNDED};
+use self::waiting::Side;
+use crate::error::{Result, Status};
+use crate::ledger::{Account, Callback, Hook, Ledger, Reason, Tally};
+use crate::mbox::{Limit, Port, Sink, SourceId};
+use crate::message::Envelope;
+use crate::sys::Beacon;
+use crate::sys::sync::{AtomicBool, Counter, SeqCst};
+use crate::wait::Waiters;
+
+#[derive(Default)]
+pub struct ChainOptions {
+    pub name: CString,
+    pub limit: Option<Limit>,
+    /// Allocates the whole capacity at once.
+    pub preallocate: bool,
+    pub on_not_empty: Option<Callback>,
+    pub on_empty: Option<Callback>,
+}
+
+type Notificator = Hook<dyn Fn() -> Result + Send + Sync>;
+
+pub struct Chain {
+    pub port: Port,
+    pub id: SourceId,
+    /// Agents that wait to be fed. All are woken after each store.
+    pub watchers: Waiters,
+    sender: Sender<Envelope>,
+    receiver: Receiver<Envelope>,
+    cursors: Cursors,
+    readers: CachePadded<Side>,
+    writers: CachePadded<Side>,
+    /// Messages that were set aside and then handled after all.
+    handled_later: CachePadded<Counter>,
+    limit: CachePadded<Hook<Limit>>,
+    /// These two repeat the limit's, so that senders need not lock it.
+    max_age: Option<u64>,
+    wait: u64,
+    /// Whether anyone cares when the chain becomes empty or stops being so, which costs a look at the other side's
+    /// cursor. SeqCst: it is set before the descriptor reads the cursors, and read after a cursor has moved.
+    has_edge_listener: AtomicBool,
+    on_not_empty: Notificator,
+    on_empty: Notificator,
+    beacon: OnceLock<Beacon>,
+}
+
+impl Chain {
+    pub fn new(ledger: &Arc<Ledger>, options: ChainOptions) -> Result<Arc<Chain>> {
+        let ChainOptions { name, limit, preallocate, on_not_empty, on_empty } = options;
+        limit.as_ref().map_or(Ok(()), Limit::validate)?;
+        if limit.as_ref().is_some_and(|limit| limit.key.is_some()) {
+            return Err(Status::Invalid.because("an mchain's limit cannot have a key; only a mailbox's can"));
+        }
+        let capacity = limit.as_ref().map(|limit| limit.capacity);
+        let (sender, receiver) = if preallocate { ring(capacity)? } else { crossbeam_channel::unbounded() };
+        let chain = Port::host(ledger, Account::new(name, Some(&ledger.account)), |port| Chain {
+            port,
+            id: SourceId::unique(),
+            watchers: Waiters::default(),
+            sender,
+            receiver,
+            cursors: Cursors::new(capacity.map_or(UNBOUNDED, |capacity| capacity as u64)),
+            readers: CachePadded::default(),
+            writers: CachePadded::default(),
+            handled_later: CachePadded::default(),
+            limit: CachePadded::default(),
+            max_age: limit.as_ref().and_then(|limit| limit.max_age),
+            wait: limit.as_ref().map_or(0, |limit| limit.wait),
+            has_edge_listener: AtomicBool::new(on_not_empty.is_some() || on_empty.is_some()),
+            on_not_empty: Hook::default(),
+            on_empty: Hook::default(),
+            beacon: OnceLock::new(),
+        });
+        chain.limit.set(limit.map(Arc::new));
+        chain.on_not_empty.set(on_not_empty.map(Arc::from));
+        chain.on_empty.set(on_empty.map(Arc::from));
+        Ok(chain)
+    }
+
+    /// Only the first close counts.
+    pub fn close(&self, discard: bool) {
+        if self.cursors.close() {
+            self.readers.wake_all();
+            self.writers.wake_all();
+            self.update_beacon();
+            if discard {
+                self.drop_content(Reason::Discarded);
+            }
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.cursors.len() as usize
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cursors.len() == 0
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.cursors.is_closed()
+    }
+
+    /// Closed and empty, and so for good.
+    pub fn is_drained(&self) -> bool {
+        self.cursors.is_drained()
+    }
+
+    pub fn tally(&self) -> Tally {
+        let handled = self.cursors.handled() + self.handled_later.get();
+        Tally { handled, waiting: self.cursors.len(), high_water: self.cursors.high_water() }
+    }
+
+    /// Readable while the chain holds a message or is closed. The chain owns it.
+    pub fn descriptor(&self) -> Result<RawFd> {
+        let beacon = match self.beacon.get() {
+            Some(beacon) => beacon,
+            None => Beacon::new().map(|new| self.beacon.get_or_init(|| new))?,
+        };
+        self.has_edge_listener.store(true, SeqCst);
+        self.update_beacon();
+        Ok(beacon.descriptor())
+    }
+
+    fn update_beacon(&self) {
+        // Pairs with the store in `descriptor`: a close that finds no beacon is seen by the update there.
+        if let Some(beacon) = self.has_edge_listener.load(SeqCst).then(|| self.beacon.get()).flatten() {
+            beacon.update(|| !self.is_empty() || self.is_closed());
+        }
+    }
+
+    /// The chain has become empty, or has stopped being so.
+    #[cold]
+    fn announce(&self, notificator: &Notificator) {
+        self.update_beacon();
+        if let Some(notify) = notificator.get() {
+            self.port.ledger.check("an mchain's notificator", notify());
+        }
+    }
+}
+
+/// crossbeam aborts if it cannot allocate, so the memory is tried first.
+fn ring(capacity: Option<usize>) -> Result<(Sender<Envelope>, Receiver<Envelope>)> {
+    let capacity = capacity.ok_or_else(|| Status::Invalid.because("a preallocated mchain needs a limit"))?;
+    let mut slots = Vec::<(usize, Envelope)>::new();
+    slots
+        .try_reserve_exact(capacity)
+        .map_err(|_| Status::NoResources.because(format_args!("no memory to preallocate {capacity} messages")))?;
+    // Without this the optimiser may remove the allocation and assume that it succeeded.
+    drop(std::hint::black_box(slots));
+    Ok(crossbeam_channel::bounded(capacity))
+}
+
+impl Sink for Chain {
+    fn port(&self) -> &Port {
+        &self.port
+    }
+
+    fn accept(&self, message: &mut Envelope) -> Result {
+        self.send(message)
+    }
+
+    fn accept_many(&self, count: usize, fill: &mut dyn FnMut(&mut Envelope)) -> usize {
+        self.send_many(count, fill)
+    }
+
+    fn shut_down(&self) {
+        self.close(false);
+        self.limit.set(None);
+        self.on_not_empty.set(None);
+        self.on_empty.set(None);
+    }
+}
+
+impl Drop for Chain {
+    fn drop(&mut self) {
+        self.cursors.close();
+        self.drop_content(Reason::Closed);
+        self.port.account.absorb(self.tally());
+    }
+}

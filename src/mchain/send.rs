@@ -1,0 +1,120 @@
+//! The writers' side: storing, waiting for room, and overflow.
+
+use std::iter::once;
+
+use crossbeam_utils::Backoff;
+
+use super::Chain;
+use super::waiting::{Want, wait_for};
+use crate::error::{Result, Status};
+use crate::ledger::Reason;
+use crate::mbox::Overflow;
+use crate::message::Envelope;
+use crate::sys::clock::Deadline;
+use crate::sys::sync::SeqCst;
+use crate::wait::scope;
+
+type Stored = std::result::Result<usize, Status>;
+
+impl Chain {
+    #[inline]
+    pub(super) fn send(&self, message: &mut Envelope) -> Result {
+        if !self.port.check_in(message, self.max_age) {
+            return Ok(());
+        }
+        match self.store_one(message) {
+            Ok(_) => Ok(()),
+            Err(refusal) => self.send_refused(message, refusal),
+        }
+    }
+
+    pub(super) fn send_many(&self, count: usize, fill: &mut dyn FnMut(&mut Envelope)) -> usize {
+        // A message that has to be checked in goes by itself.
+        if count == 0 || self.max_age.is_some() || self.port.ledger.is_observing() {
+            return 0;
+        }
+        let next = || {
+            let mut message = Envelope::default();
+            fill(&mut message);
+            message
+        };
+        self.store(count, next).unwrap_or(0)
+    }
+
+    /// Sends if there is room, with no wait and no reaction. Fails with `Full` or `Closed`.
+    pub(super) fn offer(&self, message: &mut Envelope) -> std::result::Result<(), Status> {
+        if self.cursors.room() == 0 && !self.is_closed() {
+            return Err(Status::Full);
+        }
+        if self.port.check_in(message, self.max_age) {
+            self.store_one(message).inspect_err(|_| self.port.cancel_check_in(message))?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn store_one(&self, message: &mut Envelope) -> Stored {
+        self.store(1, || message.take())
+    }
+
+    /// Stores as many of `wanted` messages as fit, or fails with `Full` or `Closed`.
+    #[inline(always)]
+    fn store(&self, wanted: usize, mut next: impl FnMut() -> Envelope) -> Stored {
+        let reservation = self.cursors.reserve(wanted as u64)?;
+        let is_edge = self.has_edge_listener.load(SeqCst) && self.cursors.ended_emptiness(reservation);
+        for _ in 0..reservation.count {
+            assert!(self.sender.send(next()).is_ok(), "a chain keeps its own receiver");
+        }
+        self.readers.wake();
+        self.watchers.wake_all();
+        if is_edge {
+            self.announce(&self.on_not_empty);
+        }
+        Ok(reservation.count as usize)
+    }
+
+    #[cold]
+    fn send_refused(&self, message: &mut Envelope, refusal: Status) -> Result {
+        let may_wait = refusal == Status::Full && self.wait != 0 && scope::may_wait();
+        let outcome = if may_wait { self.store_in_time(message) } else { Err(refusal) };
+        outcome.map(drop).or_else(|refusal| self.react(message, refusal)).inspect_err(|_| {
+            self.port.cancel_check_in(message);
+        })
+    }
+
+    fn store_in_time(&self, message: &mut Envelope) -> Stored {
+        let deadline = Deadline::after(self.wait);
+        loop {
+            wait_for(once(((), Want::Room(self))), deadline)?;
+            match self.store_one(message) {
+                Err(Status::Full) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn react(&self, message: &mut Envelope, refusal: Status) -> Result {
+        // Only a closed chain has let go of its limit.
+        let limit = (refusal != Status::Closed).then(|| self.limit.get()).flatten().ok_or(Status::Closed)?;
+        match limit.overflow {
+            Overflow::DropOldest => self.store_by_evicting(message),
+            // A wait that a stop cut short does not show that the reader is stuck.
+            Overflow::Refuse | Overflow::Abort if refusal == Status::Interrupted => Err(refusal.into()),
+            _ => limit.overflow(&self.port, message, |error| self.port.ledger.fail("an mchain's redirect", error)),
+        }
+    }
+
+    fn store_by_evicting(&self, message: &mut Envelope) -> Result {
+        // These are dropped last, or a dead-letter hook that sends here would take each place that was made.
+        let mut evicted = Vec::new();
+        let backoff = Backoff::new();
+        let outcome = loop {
+            match self.store_one(message) {
+                Err(Status::Full) => self.remove_oldest().map_or_else(|| backoff.snooze(), |old| evicted.push(old)),
+                outcome => break outcome,
+            }
+        };
+        evicted.iter_mut().for_each(|old| self.port.drop_message(old, Reason::Evicted));
+        outcome.map(drop).map_err(Into::into)
+    }
+}
