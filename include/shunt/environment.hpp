@@ -1,0 +1,171 @@
+/// @file
+/// The runtime: its life, clock, hooks and statistics.
+
+#ifndef SHUNT_ENVIRONMENT_HPP
+#define SHUNT_ENVIRONMENT_HPP
+
+#include "closure.hpp"
+#include "duration.hpp"
+#include "event.hpp"
+#include "handle.hpp"
+#include "stats.hpp"
+
+#include <cstddef>
+#include <cstdint>
+
+namespace shunt {
+
+/// What follows when a handler fails.
+enum class Reaction : std::uint32_t {
+    inherit = SHUNT_REACTION_INHERIT,       ///< As the parent coop or the environment does; at the top, deregister.
+    deregister = SHUNT_REACTION_DEREGISTER, ///< The agent's coop is deregistered.
+    ignore = SHUNT_REACTION_IGNORE,         ///< The agent goes on.
+    stop = SHUNT_REACTION_STOP,             ///< The environment stops.
+    abort = SHUNT_REACTION_ABORT,           ///< The process aborts.
+};
+
+/// What a stop, a deregistration or a close does with the messages that are waiting.
+enum class Backlog : std::uint32_t {
+    drain = 0,                    ///< They are still handled, or can still be read.
+    discard = SHUNT_STOP_DISCARD, ///< They become dead letters.
+};
+
+/// Which clock an environment runs on.
+enum class Clock : std::uint32_t {
+    real = 0,                              ///< The monotonic clock.
+    virtual_time = SHUNT_ENV_VIRTUAL_TIME, ///< A manual one: everything runs inside EnvironmentRef::advance().
+};
+
+/// A handle to an environment, to copy and keep. Unlike its owner, Environment, it does not stop it when it ends.
+class EnvironmentRef : public Handle<shunt_env, shunt_env_release, shunt_env_retain> {
+public:
+    using Handle::Handle;
+
+    /// Begins to deregister every coop, and returns at once.
+    void stop(Backlog backlog = Backlog::drain) const {
+        detail::check_unless_closed(shunt_env_stop(get(), static_cast<std::uint32_t>(backlog)));
+    }
+
+    /// Waits for the end. Throws if a handler failed, or on a timeout, naming what holds the stop up.
+    void wait(Duration timeout = never) const { detail::check(shunt_env_wait(get(), timeout.timeout_ns())); }
+
+    /// Like wait(), with the text in last_error().
+    Status try_wait(Duration timeout = never) const noexcept {
+        return static_cast<Status>(shunt_env_wait(get(), timeout.timeout_ns()));
+    }
+
+    /// stop(), then wait().
+    void shutdown(Backlog backlog = Backlog::drain, Duration timeout = never) const {
+        stop(backlog);
+        wait(timeout);
+    }
+
+    /// Waits until no coop is left, then shuts down. Throws if a handler failed.
+    void run() const { detail::check(shunt_env_run(get())); }
+
+    /// The time on the environment's clock.
+    [[nodiscard]] std::chrono::nanoseconds now() const noexcept {
+        return std::chrono::nanoseconds(static_cast<std::int64_t>(shunt_env_now(get())));
+    }
+
+    /// Moves virtual time on, running handlers and timers in order on this thread.
+    void advance(Duration time) const { detail::check(shunt_env_advance(get(), time.ns())); }
+    /// Runs every handler that is ready, leaving virtual time where it is.
+    void run_until_idle() const { advance(std::chrono::seconds::zero()); }
+
+    /// Shows each dropped message to `hook(const Event&)`. `nullptr` removes the hook.
+    template <class F>
+    void on_dead_letter(F hook) const {
+        set_hook(shunt_env_on_dead_letter, std::move(hook));
+    }
+    /// Shows each failure to `hook(const Event&)` instead of stderr. `nullptr` removes the hook.
+    template <class F>
+    void on_failure(F hook) const {
+        set_hook(shunt_env_on_failure, std::move(hook));
+    }
+    /// Shows each step of each delivery to `hook(const Event&)`. `nullptr` switches tracing off.
+    template <class F>
+    void on_trace(F hook) const {
+        set_hook(shunt_env_on_trace, std::move(hook));
+    }
+
+    /// Traces only the events for which `filter(const Event&)` is true.
+    template <class Filter, class F>
+    void on_trace(Filter filter, F hook) const {
+        on_trace([filter = std::move(filter), hook = std::move(hook)](const Event& event) mutable {
+            return filter(event) ? static_cast<Status>(detail::guard([&] { return hook(event); })) : Status::ok;
+        });
+    }
+
+    /// Switches the measuring of wait and run times on or off.
+    void set_timing(bool on) const { detail::check(shunt_env_set_timing(get(), on)); }
+    /// A snapshot of the counters.
+    [[nodiscard]] Stats stats() const { return detail::create<Stats>(shunt_env_stats, get()); }
+
+private:
+    template <class Set>
+    void set_hook(Set set, std::nullptr_t) const {
+        detail::check(set(get(), nullptr, nullptr, nullptr));
+    }
+
+    template <class Set, class F>
+    void set_hook(Set set, F hook) const {
+        const auto callback = detail::make_callback<const shunt_event*>(
+            [hook = std::move(hook)](const shunt_event* event) mutable { return hook(Event(event)); });
+        detail::check(set(get(), callback.function, callback.user, callback.destroy));
+    }
+};
+
+/// Owns one independent runtime. Its destructor stops it and waits, so declare what handlers refer to before it.
+class Environment : public EnvironmentRef {
+public:
+    /// An environment on the real clock, in which a failing handler ends its coop.
+    Environment() : Environment(Clock::real) {}
+    /// An environment with another reaction to a failing handler.
+    explicit Environment(Reaction reaction) : Environment(Clock::real, reaction) {}
+    /// An environment with a choice of clock.
+    explicit Environment(Clock clock, Reaction reaction = Reaction::inherit) : EnvironmentRef(open(clock, reaction)) {}
+    /// Leaves `other` empty.
+    Environment(Environment&& other) noexcept = default;
+
+    /// Ends the environment that it owned, and takes over `other`.
+    Environment& operator=(Environment&& other) noexcept {
+        Environment old(std::move(other));
+        std::swap<EnvironmentRef>(*this, old);
+        return *this;
+    }
+
+    /// Drains and waits. It cannot throw, so call shutdown() or run() first to hear of a failure.
+    ~Environment() {
+        if (get() != nullptr) {
+            shunt_env_stop(get(), 0);
+            shunt_env_wait(get(), SHUNT_NEVER);
+        }
+    }
+
+private:
+    static EnvironmentRef open(Clock clock, Reaction reaction) {
+        auto options = detail::defaults<shunt_env_options>();
+        options.flags = static_cast<std::uint32_t>(clock);
+        options.reaction = static_cast<shunt_reaction>(reaction);
+        return detail::create<EnvironmentRef>(shunt_env_create, &options);
+    }
+};
+
+/// Holds a stop back until it is reset or destroyed, so that work can be wound up while agents still run.
+class StopGuard : public Handle<shunt_stop_guard, shunt_stop_guard_release> {
+public:
+    using Handle::Handle;
+
+    /// `on_stop()` is called when a stop begins. A wait that times out reports `name`.
+    template <class F>
+    StopGuard(const EnvironmentRef& env, const std::string& name, F on_stop) {
+        const auto callback = detail::make_callback<>(std::move(on_stop));
+        *this = detail::create<StopGuard>(shunt_stop_guard_create, env.get(), name.c_str(), callback.function,
+                                          callback.user, callback.destroy);
+    }
+};
+
+} // namespace shunt
+
+#endif

@@ -1,0 +1,203 @@
+/// @file
+/// A message of any type, and how one is built in place.
+
+#ifndef SHUNT_MESSAGE_HPP
+#define SHUNT_MESSAGE_HPP
+
+#include "handle.hpp"
+#include "type.hpp"
+
+#include <cstdint>
+#include <exception>
+#include <new>
+#include <utility>
+
+namespace shunt {
+
+/// Owns one message of any type.
+///
+/// A handler that adds a `const Message&` parameter borrows the message that it is handling, and can pass it to send(),
+/// forward() or reply(), or take() it. A successful send leaves the handle empty and ends the life of references to
+/// the payload; a refused one can be tried again.
+class Message : public Handle<shunt_message, shunt_message_release> {
+public:
+    using Handle::Handle;
+
+    /// Whether it holds a message.
+    explicit operator bool() const noexcept { return static_cast<bool>(type()); }
+    /// Its type, or none if it is empty.
+    [[nodiscard]] Type type() const noexcept { return Type(get() != nullptr ? shunt_message_type(get()) : nullptr); }
+    /// Whether its type is one of `Ts`.
+    template <class... Ts>
+    [[nodiscard]] bool is() const noexcept {
+        return type().is<Ts...>();
+    }
+    /// Whether it is read-only and may have other readers.
+    [[nodiscard]] bool is_shared() const noexcept { return shunt_message_is_shared(get()); }
+    /// How many ticks of a periodic timer were merged into this one.
+    [[nodiscard]] std::uint64_t missed_ticks() const noexcept { return shunt_message_missed_ticks(get()); }
+
+    /// The payload, which must be a `T`.
+    template <class T>
+    [[nodiscard]] const T& as() const;
+
+    /// The payload, to change or to move from. It must be a `T` and not shared.
+    template <class T>
+    [[nodiscard]] T& as_mutable() const {
+        const T& payload = as<T>();
+        if (!detail::is_signal<T> && is_shared()) {
+            detail::raise(Status::invalid, std::string("a shared ") + type().name() + " is read-only");
+        }
+        return const_cast<T&>(payload);
+    }
+
+    /// The payload as a value: moved out if the message is mutable, and copied if it is shared.
+    template <class T>
+    [[nodiscard]] T extract() const {
+        if constexpr (std::is_copy_constructible_v<T>) {
+            if (is_shared()) {
+                return as<T>();
+            }
+        }
+        return std::move(as_mutable<T>());
+    }
+
+    /// Keeps a message past its handler: moves a mutable one out, or adds a reference to a shared one.
+    [[nodiscard]] Message take() const { return detail::create<Message>(shunt_message_take, get()); }
+
+    /// Makes it read-only, which a broadcast needs.
+    void share() const { detail::check(shunt_message_share(get())); }
+};
+
+namespace detail {
+
+/// The `T` behind a payload pointer, which is null for a signal.
+template <class T>
+T& payload_as(const void* payload) noexcept {
+    if constexpr (is_signal<T>) {
+        static T signal;
+        return signal;
+    } else {
+        return *static_cast<T*>(const_cast<void*>(payload));
+    }
+}
+
+/// The default of the type parameter of every sending function: the one argument is the message.
+struct Deduced;
+
+template <class T, class... Args>
+struct PayloadOf {
+    static_assert(!std::is_same_v<T, Deduced>, "shunt: write send<T>(to, arguments...) or send(to, value)");
+    using Is = T;
+};
+template <class Value>
+struct PayloadOf<Deduced, Value> {
+    using Is = std::decay_t<Value>;
+};
+template <class T, class... Args>
+using Payload = typename PayloadOf<T, Args...>::Is;
+
+// Forwarding hides that an argument was a literal, so braces would refuse send<Size>(to, 7) for an unsigned field.
+// With these off, an aggregate converts its arguments as it does in C++20's emplace.
+#ifdef __GNUC__
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wnarrowing"
+#pragma GCC diagnostic ignored "-Wconversion"
+#pragma GCC diagnostic ignored "-Wsign-conversion"
+#pragma GCC diagnostic ignored "-Wmissing-braces"
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+#endif
+template <class T, class... Args>
+T build(Args&&... args) {
+    if constexpr (std::is_constructible_v<T, Args...>) {
+        return T(std::forward<Args>(args)...);
+    } else {
+        return T{std::forward<Args>(args)...};
+    }
+}
+#ifdef __GNUC__
+#pragma GCC diagnostic pop
+#endif
+
+/// Lets a constructor's exception go round the library's frames and on to the caller, with its type intact.
+template <class Construct>
+shunt_status construct_message(const shunt_type* type, Construct construct, Message& out) {
+    struct Attempt {
+        Construct& construct;
+        std::exception_ptr thrown;
+    } attempt{construct, nullptr};
+    const auto trampoline = [](void* user, void* payload) noexcept -> shunt_status {
+        Attempt& current = *static_cast<Attempt*>(user);
+#ifdef __cpp_exceptions
+        try {
+            current.construct(payload);
+        } catch (...) {
+            current.thrown = std::current_exception();
+            return SHUNT_FAILED;
+        }
+#else
+        current.construct(payload);
+#endif
+        return SHUNT_OK;
+    };
+    shunt_message* raw = nullptr;
+    const shunt_status status = shunt_message_construct(type, trampoline, &attempt, &raw);
+    if (attempt.thrown) {
+        std::rethrow_exception(attempt.thrown);
+    }
+    out = Message(adopt, raw);
+    return status;
+}
+
+template <class T, class... Args>
+shunt_status create_message(Message& out, Args&&... args) {
+    const shunt_type* const type = type_or_null<T>();
+    if (type == nullptr) {
+        return SHUNT_INVALID;
+    }
+    if constexpr (is_signal<T>) {
+        static_cast<void>(detail::build<T>(std::forward<Args>(args)...));
+        shunt_message* raw = nullptr;
+        const shunt_status status = shunt_message_create(type, nullptr, 0, &raw);
+        out = Message(adopt, raw);
+        return status;
+    } else {
+        const auto construct = [&](void* payload) { ::new (payload) T(detail::build<T>(std::forward<Args>(args)...)); };
+        return construct_message(type, construct, out);
+    }
+}
+
+/// Calls `use` with a C message: the argument itself if that is a Message, and else a new `T`.
+template <class T, class Use, class... Args>
+shunt_status with_message(Use use, Args&&... args) {
+    if constexpr (std::is_same_v<T, Message>) {
+        return use(args.get()...);
+    } else {
+        Message message;
+        const shunt_status status = detail::create_message<T>(message, std::forward<Args>(args)...);
+        return status == SHUNT_OK ? use(message.get()) : status;
+    }
+}
+
+} // namespace detail
+
+template <class T>
+const T& Message::as() const {
+    if (!is<T>()) {
+        const char* const held = *this ? type().name() : "an empty message";
+        detail::raise(Status::invalid, std::string("expected ") + type_of<T>().name() + " but got " + held);
+    }
+    return detail::payload_as<T>(shunt_message_payload(get()));
+}
+
+/// Builds a mutable message in place, to be sent later or more than once if it is refused.
+template <class T = detail::Deduced, class... Args>
+[[nodiscard]] Message make_message(Args&&... args) {
+    Message message;
+    detail::check(detail::create_message<detail::Payload<T, Args...>>(message, std::forward<Args>(args)...));
+    return message;
+}
+
+} // namespace shunt
+
+#endif
