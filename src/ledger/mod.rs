@@ -33,7 +33,7 @@ const TIMING: u8 = 2;
 
 #[repr(align(64))]
 pub struct Ledger {
-    generation: Generation,
+    pub generation: Generation,
     /// Relaxed: a switch need not take effect at once.
     observing: AtomicU8,
     /// The time, if it is virtual.
@@ -47,6 +47,8 @@ pub struct Ledger {
     trace_hook: Hook<EventFn>,
     /// Applies the environment's reaction to a failure that is no agent's.
     pub on_failure: OnceLock<OnFailure>,
+    /// Lets any mbox lead to its environment's timers, whose module comes later.
+    pub timers: OnceLock<Arc<dyn std::any::Any + Send + Sync>>,
 }
 
 impl Ledger {
@@ -61,6 +63,7 @@ impl Ledger {
             failure_hook: Hook::default(),
             trace_hook: Hook::default(),
             on_failure: OnceLock::new(),
+            timers: OnceLock::new(),
         })
     }
 

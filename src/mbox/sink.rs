@@ -60,6 +60,11 @@ pub trait Subscriber: Send + Sync {
     /// the subscriber's filter turns it away.
     fn offer(&self, source: SourceId, message: &mut Envelope) -> bool;
 
+    /// Whether nothing offered here can be handled while the calling thread waits.
+    fn needs_this_thread(&self) -> bool {
+        false
+    }
+
     /// The key under which a topic holds this subscriber.
     fn key(&self) -> usize {
         std::ptr::from_ref(self).addr()

@@ -1,0 +1,79 @@
+//! A standing order to forward one type from a topic to another mbox.
+
+use std::sync::Arc;
+
+use super::{FilterFn, ForwardFn, Mbox, Port, SourceId, Subscriber, Topic};
+use crate::error::{Result, Status};
+use crate::ledger::{EventKind, Reason};
+use crate::message::{Envelope, Type};
+use crate::wait::scope;
+
+/// Dropping it unbinds. A delivery that is under way on another thread may still finish.
+pub struct Binding {
+    from: Arc<Topic>,
+    ty: &'static Type,
+    /// Weak, so that the end of the environment lets go of the callbacks and the destination.
+    link: std::sync::Weak<Link>,
+}
+
+struct Link {
+    from: Arc<Topic>,
+    to: Mbox,
+    filter: Option<Box<FilterFn>>,
+    transform: Option<Box<ForwardFn>>,
+}
+
+impl Binding {
+    pub fn new(
+        from: &Port,
+        ty: &'static Type,
+        to: Mbox,
+        filter: Option<Box<FilterFn>>,
+        transform: Option<Box<ForwardFn>>,
+    ) -> Result<Binding> {
+        let from: Arc<Topic> = from.retain_as().ok_or_else(|| {
+            Status::Invalid.because("a binding's source must take subscribers; a direct mbox or an mchain does not")
+        })?;
+        let link = Arc::new(Link { from: from.clone(), to, filter, transform });
+        from.subscribe(ty, link.clone())?;
+        Ok(Binding { from, ty, link: Arc::downgrade(&link) })
+    }
+
+    /// The port of the source.
+    pub fn source(&self) -> &Port {
+        &self.from.port
+    }
+}
+
+impl Drop for Binding {
+    fn drop(&mut self) {
+        // After a fork the topic's lock may be held for ever.
+        if let Some(link) = self.link.upgrade().filter(|_| self.source().ledger.check_not_forked().is_ok()) {
+            self.from.unsubscribe(self.ty, &*link);
+        }
+    }
+}
+
+impl Subscriber for Link {
+    fn offer(&self, _: SourceId, message: &mut Envelope) -> bool {
+        let port = &self.from.port;
+        // A filter may send, and so be part of a loop.
+        match self.filter.as_ref().map_or(Some(Ok(true)), |filter| scope::hop(|| filter(message))) {
+            Some(Ok(true)) => port.forward(
+                message,
+                |message| self.to.relay(message, self.transform.as_deref()),
+                |error| port.ledger.fail("a binding's transform", error),
+            ),
+            Some(Ok(false)) => {
+                self.to.trace(EventKind::Filtered, message);
+                return false;
+            }
+            Some(Err(error)) => {
+                port.ledger.fail("a binding's filter", &error);
+                port.drop_message(message, Reason::Failed);
+            }
+            None => port.drop_message(message, Reason::TooManyHops),
+        }
+        true
+    }
+}

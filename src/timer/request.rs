@@ -1,0 +1,149 @@
+//! Asking and replying.
+//!
+//! Invariant: only envelopes keep a request alive. Its timeout and its asker hold it weakly, so the asker hears at once
+//! when the last envelope is destroyed.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use crate::error::{Error, Result, Status};
+use crate::mbox::{Port, Topic};
+use crate::message::{Envelope, Request};
+use crate::sys::clock::{self, Deadline, NEVER};
+use crate::sys::sync::Mutex;
+use crate::wait::{Latch, Patience, block_until, scope};
+
+/// Sends a request, and calls `on_outcome` once, on any thread and perhaps before returning. On an error the message
+/// stays with the caller and `on_outcome` is dropped uncalled.
+pub fn ask(
+    to: &Port,
+    request: &mut Envelope,
+    timeout: u64,
+    on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static,
+) -> Result {
+    if timeout >= NEVER {
+        return send(to, request, on_outcome).map(drop);
+    }
+    let (timers, due) = (super::of(&to.ledger)?, clock::after(to.ledger.now(), timeout));
+    let timer = Arc::new(OnceLock::new());
+    let unsettled = Arc::downgrade(&timer);
+    let request = send(to, request, move |outcome| {
+        drop(timer);
+        on_outcome(outcome);
+    })?;
+    // The timeout starts after the send, so that it cannot settle a request that is then refused.
+    if let Some(timer) = unsettled.upgrade() {
+        let expiry = Arc::new(Expiry(request));
+        let on_timeout = expiry.clone();
+        let left = due.saturating_sub(to.ledger.now());
+        match timers.call_later(left, Box::new(move || fail(&on_timeout.0, Status::Timeout.into()))) {
+            Ok(handle) => drop(timer.set(handle)),
+            Err(error) => fail(&expiry.0, error),
+        }
+    }
+    Ok(())
+}
+
+/// Fails a request whose timeout is lost with the environment that kept it.
+struct Expiry(Weak<Request>);
+
+impl Drop for Expiry {
+    fn drop(&mut self) {
+        fail(&self.0, Status::Closed.into());
+    }
+}
+
+#[derive(Default)]
+struct Answer {
+    outcome: Mutex<Option<Result<Envelope>>>,
+    ready: Latch,
+}
+
+/// Sends a request and waits for the reply. The timeout is in real time. The message stays with the caller if the
+/// send fails.
+pub fn ask_blocking(to: &Port, request: &mut Envelope, timeout: u64) -> Result<Envelope> {
+    check_may_block(to, request)?;
+    let (deadline, answer) = (Deadline::after(timeout), Arc::new(Answer::default()));
+    let told = answer.clone();
+    let request = send(to, request, move |outcome| {
+        *told.outcome.lock() = Some(outcome);
+        told.ready.set();
+    })?;
+    if let Err(status) = wait_for(&answer.ready, deadline) {
+        fail(&request, status.into());
+        // If a reply won the race, it is a few instructions away.
+        answer.ready.wait(Deadline::NEVER);
+    }
+    let outcome = answer.outcome.lock().take().expect("the latch is set after the outcome");
+    outcome.inspect(|_| to.ledger.account.handled.add(1))
+}
+
+fn check_may_block(to: &Port, request: &Envelope) -> Result {
+    let subscribers_are_stuck = |(topic, ty)| Topic::subscribers_need_this_thread(topic, ty);
+    if to.sink().needs_this_thread() || to.downcast().zip(request.ty()).is_some_and(subscribers_are_stuck) {
+        return Err(Status::WouldDeadlock.because("only the asking thread could handle the request"));
+    }
+    if !scope::may_wait() {
+        return Err(Status::WouldDeadlock.because("a blocking ask was made inside a send that must not wait"));
+    }
+    Ok(())
+}
+
+fn wait_for(ready: &Latch, deadline: Deadline) -> std::result::Result<(), Status> {
+    scope::before_blocking();
+    if Patience::spin(|| ready.is_set()) {
+        return Ok(());
+    }
+    scope::interruptibly(|stop| {
+        let lists = std::iter::once(ready).chain(stop).map(|latch| &latch.waiters);
+        match block_until(lists, deadline, || ready.is_set() || stop.is_some_and(Latch::is_set)) {
+            _ if ready.is_set() => Ok(()),
+            true => Err(Status::Interrupted),
+            false => Err(Status::Timeout),
+        }
+    })
+}
+
+/// Answers a request. The reply stays with the caller on an error.
+pub fn reply(request: &Envelope, reply: &mut Envelope) -> Result {
+    let Some(request) = request.extras().and_then(|extras| extras.request.as_ref()) else {
+        return Err(Status::Invalid.because("the message is not a request: nobody asked with it"));
+    };
+    if reply.is_empty() {
+        return Err(Status::Invalid.because("the reply is empty"));
+    }
+    let tell = request.settle().ok_or_else(|| {
+        Status::Closed.because("the asker no longer waits: the request has been answered, or has timed out")
+    })?;
+    tell(Ok(reply.take()));
+    Ok(())
+}
+
+fn send(
+    to: &Port,
+    message: &mut Envelope,
+    on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static,
+) -> Result<Weak<Request>> {
+    if message.is_empty() {
+        return Err(Status::Invalid.because("the request is empty"));
+    }
+    let request = Request::new(on_outcome);
+    let weak = Arc::downgrade(&request);
+    let earlier = message.extras_mut().request.replace(request);
+    let Err(error) = to.send(message) else { return Ok(weak) };
+    if weak.upgrade().and_then(|request| request.settle()).is_none() {
+        // A custom mbox or a hook has answered, so the asker has its outcome.
+        message.clear();
+        return Ok(weak);
+    }
+    if !message.is_empty() {
+        message.extras_mut().request = earlier;
+    }
+    Err(error)
+}
+
+/// Does nothing if the request is settled.
+fn fail(request: &Weak<Request>, error: Error) {
+    if let Some(tell) = request.upgrade().and_then(|request| request.settle()) {
+        tell(Err(error));
+    }
+}
