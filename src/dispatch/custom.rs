@@ -1,0 +1,41 @@
+//! A dispatcher that the user wrote.
+//!
+//! Invariant: the table lives as long as its dispatcher, which a bound agent keeps. The executor may live longer, so it
+//! reaches the table only while it holds an agent bound.
+
+use std::sync::{Arc, Weak};
+
+use crate::agent::{Agent, Demand, Executor};
+use crate::error::Result;
+use crate::ledger::Ledger;
+
+pub type PushFn = Box<dyn Fn(Demand) -> Result + Send + Sync>;
+pub type BindFn = Box<dyn Fn(&Agent) -> Result + Send + Sync>;
+
+/// Dropping it destroys the user's dispatcher.
+pub struct Table {
+    pub push: PushFn,
+    pub bind: Option<BindFn>,
+    pub unbind: Option<BindFn>,
+}
+
+pub struct Custom {
+    ledger: Arc<Ledger>,
+    table: Weak<Table>,
+}
+
+impl Custom {
+    pub fn new(ledger: &Arc<Ledger>, table: &Arc<Table>) -> Arc<Custom> {
+        Arc::new(Custom { ledger: ledger.clone(), table: Arc::downgrade(table) })
+    }
+}
+
+impl Executor for Custom {
+    fn push(&self, demand: Demand) {
+        // Another thread may run the demand, and the agent's last one, before the callback returns.
+        let Some(_bound) = demand.agent().pin() else { return };
+        // SAFETY: the module's invariant. Upgrading would cost two atomic writes to a line that all senders share.
+        let table = unsafe { &*self.table.as_ptr() };
+        self.ledger.check("a dispatcher's push", (table.push)(demand));
+    }
+}

@@ -1,0 +1,128 @@
+//! How workers with nothing to do search, sleep and are woken.
+//!
+//! Invariants:
+//! - No work is stranded. Whoever adds work publishes it with a SeqCst write and then calls `notify`. Whoever stops
+//!   searching or sleeping, or starts to sleep, changes `state`, fences and then looks for work. One sees the other.
+//! - `notify` wakes nobody while a worker searches, and a woken worker counts as searching, so one wake is in flight at
+//!   a time. The last searcher passes the wake on if it sees more work.
+//! - The count of sleepers equals the length of `sleepers` whenever its lock is free.
+
+use crossbeam_utils::CachePadded;
+
+use crate::sys::clock::Deadline;
+use crate::sys::sync::{AtomicUsize, Mutex, SeqCst, fence};
+use crate::wait::{Parker, Patience, Wake};
+
+const SEARCHER: usize = 1;
+const SLEEPER: usize = 1 << 16;
+
+fn searchers(state: usize) -> usize {
+    state % SLEEPER
+}
+
+pub struct Idle {
+    /// Searchers and sleepers. SeqCst: pairs with the write that publishes work.
+    state: CachePadded<AtomicUsize>,
+    /// The most recent is last, and is woken first: its caches are warm, and the others get to retire.
+    sleepers: Mutex<Vec<usize>>,
+    parkers: Box<[Parker]>,
+}
+
+impl Idle {
+    pub fn new(workers: usize) -> Idle {
+        Idle {
+            state: CachePadded::new(AtomicUsize::new(0)),
+            sleepers: Mutex::new(Vec::with_capacity(workers)),
+            parkers: (0..workers).map(|_| Parker::default()).collect(),
+        }
+    }
+
+    pub fn is_anyone_idle(&self) -> bool {
+        self.state.load(SeqCst) != 0
+    }
+
+    /// Sees to it that an idle worker looks for work. Returns false if there is none.
+    #[inline]
+    pub fn notify(&self) -> bool {
+        let state = self.state.load(SeqCst);
+        state != 0 && (searchers(state) != 0 || self.wake_latest())
+    }
+
+    #[cold]
+    fn wake_latest(&self) -> bool {
+        let mut sleepers = self.sleepers.lock();
+        if searchers(self.state.load(SeqCst)) != 0 {
+            return true;
+        }
+        let Some(worker) = sleepers.pop() else { return false };
+        self.state.fetch_sub(SLEEPER - SEARCHER, SeqCst);
+        drop(sleepers);
+        self.parkers[worker].wake();
+        true
+    }
+
+    /// Waits until `take` yields, or `worker` has slept for `timeout`. `pass_on` must call `notify` if it sees work.
+    pub fn find<T>(
+        &self,
+        worker: usize,
+        timeout: u64,
+        mut take: impl FnMut() -> Option<T>,
+        pass_on: impl Fn(),
+    ) -> Option<T> {
+        let mut spin = || {
+            let mut found = None;
+            Patience::spin(|| {
+                found = take();
+                found.is_some()
+            });
+            found
+        };
+        // A lone worker has nobody's wake to save, so it spins without writing to the line that senders read.
+        let is_alone = self.parkers.len() == 1;
+        if is_alone && let Some(found) = spin() {
+            return Some(found);
+        }
+        let join_search = |state| (searchers(state) == 0).then_some(state + SEARCHER);
+        let mut is_searching = !is_alone && self.state.fetch_update(SeqCst, SeqCst, join_search).is_ok();
+        loop {
+            if is_searching && let Some(found) = spin() {
+                if searchers(self.state.fetch_sub(SEARCHER, SeqCst)) == 1 {
+                    Self::look_again(&pass_on);
+                }
+                return Some(found);
+            }
+            self.lie_down(worker, is_searching);
+            Self::look_again(&pass_on);
+            if !Patience::sleep(&self.parkers[worker], Deadline::after(timeout)) {
+                if self.get_up(worker) {
+                    Self::look_again(&pass_on);
+                    return None;
+                }
+                // A waker has chosen this worker, and its wake must not be left over for the next sleep.
+                self.parkers[worker].park(Deadline::NEVER);
+            }
+            is_searching = true;
+        }
+    }
+
+    fn look_again(pass_on: &impl Fn()) {
+        // Orders the change of `state` before the look; pairs with the load in `notify`.
+        fence(SeqCst);
+        pass_on();
+    }
+
+    fn lie_down(&self, worker: usize, was_searching: bool) {
+        let mut sleepers = self.sleepers.lock();
+        sleepers.push(worker);
+        self.state.fetch_add(if was_searching { SLEEPER - SEARCHER } else { SLEEPER }, SeqCst);
+    }
+
+    /// Returns false if a waker has taken the worker off the list already.
+    fn get_up(&self, worker: usize) -> bool {
+        let mut sleepers = self.sleepers.lock();
+        let Some(index) = sleepers.iter().position(|&sleeper| sleeper == worker) else { return false };
+        sleepers.remove(index);
+        self.state.fetch_sub(SLEEPER, SeqCst);
+        true
+    }
+}

@@ -1,0 +1,94 @@
+//! What a built-in dispatcher is made from.
+
+use std::ffi::CString;
+
+use crate::error::{Result, Status, at_most};
+use crate::ledger::{Callback, MAX_NAME};
+use crate::message::Type;
+use crate::sys::clock::SECOND;
+use crate::sys::thread::processors;
+
+pub const MAX_THREADS: usize = 4096;
+pub const MAX_LANES: usize = 64;
+/// The number of agent priorities.
+pub const PRIORITIES: usize = 8;
+
+const DEFAULT_TURN: u32 = 16;
+const DEFAULT_IDLE: u64 = 5 * SECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    OneThread,
+    ActiveObject,
+    ActiveGroup,
+    ThreadPool,
+    Pool,
+    StrictPriority,
+    RoundRobinPriority,
+    ThreadPerPriority,
+    Host,
+}
+
+#[derive(Default)]
+pub struct Lane {
+    pub name: CString,
+    pub types: Vec<&'static Type>,
+    /// Higher goes first.
+    pub priority: i32,
+    /// 0 is all.
+    pub max_workers: u32,
+}
+
+/// Zero or empty means the default, in every field.
+#[derive(Default)]
+pub struct Options {
+    pub name: CString,
+    pub threads: u32,
+    pub max_threads: u32,
+    pub demands_per_turn: u32,
+    pub coop_fifo: bool,
+    pub idle_ns: u64,
+    pub lanes: Vec<Lane>,
+    pub quotas: Option<[u32; PRIORITIES]>,
+    pub stack_size: usize,
+    pub cpus: Vec<u32>,
+    pub on_thread_start: Option<Callback>,
+    pub on_thread_stop: Option<Callback>,
+}
+
+impl Options {
+    /// Checks the options against `kind`, and fills in the defaults.
+    pub(super) fn settle(mut self, kind: Kind) -> Result<Options> {
+        at_most("the length of a dispatcher's name", self.name.count_bytes(), MAX_NAME)?;
+        at_most("threads", self.threads as usize, MAX_THREADS)?;
+        at_most("max_threads", self.max_threads as usize, MAX_THREADS)?;
+        at_most("the number of lanes", self.lanes.len(), MAX_LANES)?;
+        if !matches!(kind, Kind::ThreadPool | Kind::Pool) {
+            if !self.lanes.is_empty() || self.max_threads > 1 {
+                return Err(Status::Invalid.because("only a pool takes lanes or max_threads"));
+            }
+            self.threads = 1;
+        } else if self.threads == 0 {
+            let ceiling = if self.max_threads == 0 { MAX_THREADS } else { self.max_threads as usize };
+            self.threads = processors().min(ceiling) as u32;
+        }
+        if self.max_threads == 0 {
+            self.max_threads = self.threads;
+        } else if self.max_threads < self.threads {
+            let (most, least) = (self.max_threads, self.threads);
+            return Err(Status::Invalid.because(format_args!("max_threads is {most}, below threads, which is {least}")));
+        }
+        if self.demands_per_turn == 0 {
+            self.demands_per_turn = DEFAULT_TURN;
+        }
+        if self.idle_ns == 0 {
+            self.idle_ns = DEFAULT_IDLE;
+        }
+        Ok(self)
+    }
+
+    /// How many demands in a row round robin gives to a priority.
+    pub(super) fn quota(&self, priority: usize) -> u32 {
+        self.quotas.map(|quotas| quotas[priority]).filter(|&quota| quota != 0).unwrap_or(self.demands_per_turn)
+    }
+}

@@ -1,0 +1,128 @@
+//! Which pool each agent of a built-in dispatcher gets.
+//!
+//! Invariant: a pool is listed here from its start until its threads have been joined, so `close` waits for them all.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::crew;
+use super::options::{Kind, Options, PRIORITIES};
+use super::pool::{Activity, Pool};
+use crate::agent::Agent;
+use crate::error::{Result, Status};
+use crate::ledger::Ledger;
+use crate::sys::sync::Mutex;
+
+#[derive(Default)]
+pub struct ActiveObjects {
+    /// `None` once closed.
+    options: Option<Arc<Options>>,
+    /// By the agent's address.
+    pools: HashMap<usize, Arc<Pool>>,
+    peak: usize,
+}
+
+pub enum Placement {
+    /// One pool for all agents, or one for each priority.
+    Fixed(Vec<Arc<Pool>>),
+    PerAgent(Mutex<ActiveObjects>),
+    /// The environment's one queue in virtual time, which outlasts this dispatcher.
+    Virtual(Arc<Pool>),
+}
+
+fn start_pool(ledger: &Arc<Ledger>, kind: Kind, options: &Arc<Options>) -> Result<Arc<Pool>> {
+    let pool = Pool::new(ledger, kind, options)?;
+    crew::start(&pool, options).map(|()| pool)
+}
+
+fn key(agent: &Agent) -> usize {
+    std::ptr::from_ref(agent).addr()
+}
+
+impl Placement {
+    pub fn start(ledger: &Arc<Ledger>, kind: Kind, options: Options) -> Result<Placement> {
+        let options = Arc::new(options);
+        let count = match kind {
+            Kind::Host => return Ok(Placement::Fixed(vec![Pool::for_host(ledger)])),
+            Kind::ActiveObject => {
+                let objects = ActiveObjects { options: Some(options), ..ActiveObjects::default() };
+                return Ok(Placement::PerAgent(Mutex::new(objects)));
+            }
+            Kind::ThreadPerPriority => PRIORITIES,
+            _ => 1,
+        };
+        let mut pools = Vec::new();
+        let started = (0..count).try_for_each(|_| start_pool(ledger, kind, &options).map(|pool| pools.push(pool)));
+        let placement = Placement::Fixed(pools);
+        started.inspect_err(|_| placement.close()).map(|()| placement)
+    }
+
+    pub fn bind(&self, ledger: &Arc<Ledger>, agent: &Agent) -> Result<Arc<Pool>> {
+        let objects = match self {
+            Placement::Fixed(pools) => return Ok(pools[usize::from(agent.priority) % pools.len()].clone()),
+            Placement::Virtual(pool) => return Ok(pool.clone()),
+            Placement::PerAgent(objects) => objects,
+        };
+        let options = objects.lock().options.clone().ok_or(Status::Closed)?;
+        let pool = start_pool(ledger, Kind::ActiveObject, &options)?;
+        let mut objects = objects.lock();
+        if objects.options.is_none() {
+            drop(objects);
+            pool.close();
+            return Err(Status::Closed.into());
+        }
+        objects.pools.insert(key(agent), pool.clone());
+        objects.peak = objects.peak.max(objects.pools.len());
+        Ok(pool)
+    }
+
+    /// Joins the agent's own thread, if it has one. The caller is not that thread.
+    pub fn unbind(&self, agent: &Agent) {
+        let Placement::PerAgent(objects) = self else { return };
+        let pool = objects.lock().pools.get(&key(agent)).cloned();
+        if let Some(pool) = pool {
+            pool.close();
+            objects.lock().pools.remove(&key(agent));
+        }
+    }
+
+    /// The pool, if all agents share one.
+    pub fn only_pool(&self) -> Option<&Arc<Pool>> {
+        match self {
+            Placement::Fixed(pools) if pools.len() == 1 => pools.first(),
+            Placement::Virtual(pool) => Some(pool),
+            _ => None,
+        }
+    }
+
+    fn own_pools(&self) -> Vec<Arc<Pool>> {
+        match self {
+            Placement::Fixed(pools) => pools.clone(),
+            Placement::PerAgent(objects) => objects.lock().pools.values().cloned().collect(),
+            Placement::Virtual(_) => Vec::new(),
+        }
+    }
+
+    pub fn activity(&self) -> Activity {
+        let mut total = Activity::default();
+        for part in self.own_pools().iter().map(|pool| pool.activity()) {
+            total.workers += part.workers;
+            total.busy_workers += part.busy_workers;
+            total.peak_workers += part.peak_workers;
+        }
+        if let Placement::PerAgent(objects) = self {
+            total.peak_workers = objects.lock().peak as u64;
+        }
+        total
+    }
+
+    /// Ends the threads, waits for them, and lets go of the hooks. The caller is none of them.
+    pub fn close(&self) {
+        let _options = match self {
+            Placement::PerAgent(objects) => objects.lock().options.take(),
+            _ => None,
+        };
+        self.own_pools().iter().for_each(|pool| pool.close());
+    }
+}

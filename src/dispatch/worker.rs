@@ -1,0 +1,187 @@
+//! One thread's service of one pool.
+//!
+//! Invariant: `CURRENT` is null, or points to a worker in a frame of this thread that is inside `work`.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::plain::{Solo, Teammate};
+use super::pool::{Pool, Queue, Seat};
+use super::ranked::Claim;
+use crate::agent::{Demand, Executor};
+use crate::error::Status;
+use crate::ledger::Ledger;
+use crate::sys::sync::{Relaxed, Release, SeqCst};
+use crate::wait::Latch;
+use crate::wait::scope::{self, Occupant, Role};
+
+thread_local! {
+    static CURRENT: Cell<*const Worker> = const { Cell::new(std::ptr::null()) };
+}
+
+/// The worker's own side of the pool's queue.
+enum Local {
+    Solo(Solo),
+    Team(Teammate),
+    Ranked(Cell<Option<Claim>>),
+}
+
+pub struct Worker {
+    pool: Arc<Pool>,
+    seat: usize,
+    local: Local,
+}
+
+/// Runs `body`, and reports a panic in it as a failure of `what`. Returns `None` after a panic.
+pub fn survive<R>(ledger: &Ledger, what: &str, body: impl FnOnce() -> R) -> Option<R> {
+    let report = |panic: Box<dyn std::any::Any + Send>| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        ledger.fail(what, &Status::Panic.because(text.unwrap_or("a panic")));
+    };
+    catch_unwind(AssertUnwindSafe(body)).map_err(report).ok()
+}
+
+impl Worker {
+    pub fn new(pool: &Arc<Pool>, seat: usize) -> Worker {
+        let local = match &pool.queue {
+            Queue::Plain(plain) if plain.desks.is_empty() => Local::Solo(Solo::default()),
+            Queue::Plain(plain) => Local::Team(Teammate::new(plain, seat)),
+            Queue::Ranked(_) => Local::Ranked(Cell::new(None)),
+        };
+        Worker { pool: pool.clone(), seat, local }
+    }
+
+    #[inline]
+    pub fn serves(&self, pool: &Pool) -> bool {
+        std::ptr::eq(&*self.pool, pool)
+    }
+
+    /// Leaves `demand` with the calling thread, if that works for `pool`; otherwise gives it back.
+    #[inline]
+    pub fn try_keep(pool: &Pool, demand: Demand) -> Option<Demand> {
+        // SAFETY: the module's invariant.
+        let worker = unsafe { CURRENT.get().as_ref() }.filter(|worker| worker.serves(pool));
+        match (worker.map(|worker| &worker.local), &pool.queue) {
+            (Some(Local::Solo(solo)), _) => solo.keep(demand),
+            // A thread-safe demand asks for another thread.
+            (Some(Local::Team(mate)), Queue::Plain(plain)) if !demand.is_thread_safe() => {
+                mate.hand_off(pool, plain, demand);
+            }
+            _ => return Some(demand),
+        }
+        None
+    }
+
+    /// Runs `body` as this worker, and starts it again if it panics.
+    pub fn work<R>(&self, mut body: impl FnMut() -> R) -> R {
+        let mut body = || loop {
+            if let Some(result) = survive(&self.pool.ledger, "a worker", &mut body) {
+                return result;
+            }
+        };
+        CURRENT.with(|current| scope::with_value(current, self, || scope::enter(self, Role::Serving, &mut body)))
+    }
+
+    fn seat(&self) -> &Seat {
+        &self.pool.seats[self.seat]
+    }
+
+    /// Takes turns, starting with `first`, until nothing is left or `go_on` says no after one.
+    #[inline]
+    pub fn run(&self, first: Demand, mut go_on: impl FnMut() -> bool) {
+        let (seat, turn) = (self.seat(), self.pool.turn);
+        if matches!(self.local, Local::Team(_)) {
+            // SeqCst: pairs with the monitor's load, so that it sees this worker busy or the worker sees itself unwatched.
+            seat.is_busy.store(true, SeqCst);
+        } else {
+            seat.is_busy.store(true, Relaxed);
+        }
+        let mut next = Some(first);
+        while let Some(demand) = next {
+            seat.turns.bump();
+            let again = demand.run_turn(turn);
+            if !go_on() {
+                again.into_iter().for_each(|again| self.pool.push(again));
+                break;
+            }
+            next = self.next(again);
+        }
+        // Release: pairs with the monitor's load.
+        seat.is_busy.store(false, Release);
+    }
+
+    /// `again` is what the last turn left over.
+    #[inline]
+    pub fn next(&self, again: Option<Demand>) -> Option<Demand> {
+        match (&self.local, &self.pool.queue) {
+            (Local::Solo(solo), Queue::Plain(plain)) => solo.next(plain, again),
+            (Local::Team(mate), Queue::Plain(plain)) => mate.next(&self.pool, plain, again),
+            (Local::Ranked(claim), Queue::Ranked(ranked)) => {
+                let (next, demand) = ranked.next(claim.take(), again)?;
+                claim.set(Some(next));
+                // The claim that ended may have freed a lane which this worker did not choose.
+                self.pool.pass_on();
+                Some(demand)
+            }
+            _ => unreachable!("a worker is made to match its queue"),
+        }
+    }
+
+    /// For a worker that keeps nothing. It writes nothing shared unless there is work.
+    fn search(&self) -> Option<Demand> {
+        match (&self.local, &self.pool.queue) {
+            (Local::Team(mate), Queue::Plain(plain)) => mate.search(&self.pool, plain),
+            (_, Queue::Ranked(ranked)) if !ranked.has_work() => None,
+            _ => self.next(None),
+        }
+    }
+
+    /// Serves until the pool stops, or this worker has been idle for longer than the crew allows.
+    pub fn serve(&self) {
+        let pool = &*self.pool;
+        let demand_or_stop = || self.search().map(Some).or_else(|| pool.stopping.is_set().then_some(None));
+        let wait = || pool.idle.find(self.seat, pool.crew.idle_limit(), demand_or_stop, || pool.pass_on()).flatten();
+        self.work(|| {
+            // A panic may have left demands or a claim behind.
+            let mut next = self.next(None);
+            while let Some(first) = next.take().or_else(wait) {
+                self.run(first, || true);
+            }
+        });
+    }
+
+    /// Gives up the seat.
+    pub fn leave(self) {
+        match (self.local, &self.pool.queue) {
+            (Local::Solo(solo), Queue::Plain(plain)) => solo.leave(plain),
+            (Local::Team(mate), Queue::Plain(plain)) => mate.leave(plain),
+            _ => {}
+        }
+    }
+}
+
+impl Occupant for Worker {
+    fn stop(&self) -> &Latch {
+        &self.pool.ledger.stop
+    }
+
+    fn before_blocking(&self) {
+        self.pool.rescue(self.seat);
+    }
+}
+
+/// Stands for an environment on a thread that it must join: a worker's in its hooks, the monitor's, the housekeeper's.
+pub struct Servant(Arc<Ledger>);
+
+impl Servant {
+    pub fn serve<R>(ledger: &Arc<Ledger>, body: impl FnOnce() -> R) -> R {
+        scope::enter(&Servant(ledger.clone()), Role::Serving, body)
+    }
+}
+
+impl Occupant for Servant {
+    fn stop(&self) -> &Latch {
+        &self.0.stop
+    }
+}
