@@ -33,4 +33,10 @@ pub mod mchain;
 
 pub mod timer;
 
+pub mod agent;
+
+pub mod dispatch;
+
+pub mod env;
+
 pub mod ffi;

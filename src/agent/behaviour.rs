@@ -1,0 +1,152 @@
+//! What an agent does, and the right to change it.
+//!
+//! Invariant: no reference into the behaviour is held while user code runs, because that code may change it.
+
+use std::marker::PhantomData;
+
+use super::states::States;
+use super::subscriptions::{HandlerFn, Links, Table};
+use super::{Agent, CLOSED, EDITING, LIVE};
+use crate::error::{Result, Status};
+use crate::sys::sync::Release;
+use crate::wait::scope::{self, Role};
+
+/// An agent's first and last handlers, and the user data that goes with them.
+pub trait Lifecycle: Send {
+    fn start(&self) -> Result;
+    fn finish(&self) -> Result;
+}
+
+#[derive(Default)]
+pub(super) struct Behaviour {
+    pub table: Table,
+    pub more: Option<Box<More>>,
+    /// Dropped last, because the handlers may use its user data.
+    lifecycle: Option<Box<dyn Lifecycle>>,
+}
+
+/// What an agent with a few handlers on its direct mbox does not pay for.
+#[derive(Default)]
+pub(super) struct More {
+    pub links: Links,
+    pub states: States,
+    /// Unsubscribed handlers, one of which may be running.
+    pub retired: Vec<Box<HandlerFn>>,
+}
+
+impl Behaviour {
+    pub fn new(lifecycle: Option<Box<dyn Lifecycle>>) -> Behaviour {
+        Behaviour { lifecycle, ..Behaviour::default() }
+    }
+
+    pub fn more(&mut self) -> &mut More {
+        self.more.get_or_insert_default()
+    }
+
+    pub fn dismantle(self, agent: &Agent) {
+        if let Some(more) = &self.more {
+            more.links.cut_all(agent);
+        }
+    }
+}
+
+/// Proof that the calling thread is the only one in the agent.
+pub struct Editor<'a> {
+    pub(super) agent: &'a Agent,
+    stays_on_its_thread: PhantomData<*const ()>,
+}
+
+impl<'a> Editor<'a> {
+    /// # Safety
+    /// The calling thread has the agent's exclusive demand, or has set `EDITING` on a draft.
+    #[inline]
+    pub(super) unsafe fn assume(agent: &'a Agent) -> Editor<'a> {
+        Editor { agent, stays_on_its_thread: PhantomData }
+    }
+
+    /// `change` must run no user code, and so drop no callback.
+    #[inline]
+    pub(super) fn with<R>(&self, change: impl FnOnce(&mut Behaviour) -> R) -> R {
+        // SAFETY: no other thread is in the agent, and with no user code there is no second borrow on this one.
+        change(unsafe { &mut *self.agent.behaviour.get() })
+    }
+
+    pub(super) fn start(&self) {
+        self.call_lifecycle(|lifecycle| lifecycle.start());
+    }
+
+    pub(super) fn finish(&self) {
+        self.call_lifecycle(|lifecycle| lifecycle.finish());
+        self.leave_states();
+    }
+
+    fn call_lifecycle(&self, call: impl FnOnce(&dyn Lifecycle) -> Result) {
+        if let Some(lifecycle) = self.with(|behaviour| behaviour.lifecycle.take()) {
+            self.agent.check(None, call(&*lifecycle));
+            self.with(|behaviour| behaviour.lifecycle = Some(lifecycle));
+        }
+    }
+
+    /// Destroys the handlers that were unsubscribed, now that none of them is running.
+    #[inline]
+    pub(super) fn tidy(&self) {
+        while let Some(handler) = self.with(|behaviour| behaviour.more.as_mut()?.retired.pop()) {
+            drop(handler);
+        }
+    }
+}
+
+impl Agent {
+    /// Lends an editor to the agent's own exclusive handlers, and to one thread at a time while it is a draft.
+    pub fn edit<R>(&self, change: impl FnOnce(&Editor) -> Result<R>) -> Result<R> {
+        match self.role_of_this_thread() {
+            // SAFETY: that role is given only where an editor may be assumed.
+            Some(Role::Exclusive) => change(&unsafe { Editor::assume(self) }),
+            Some(Role::Shared) => Err(Status::WrongContext.because("a thread-safe handler cannot change its agent")),
+            _ => self.edit_draft(change),
+        }
+    }
+
+    fn edit_draft<R>(&self, change: impl FnOnce(&Editor) -> Result<R>) -> Result<R> {
+        let _pin = self.pin().ok_or_else(|| Status::Closed.because("the agent has ended"))?;
+        let before = self.raise(EDITING);
+        if before & EDITING != 0 && before & LIVE == 0 {
+            return Err(Status::WrongContext.because("another call is defining this agent"));
+        }
+        if before & (LIVE | CLOSED) != 0 {
+            // The flag stays set, and means nothing any more.
+            return Err(Status::WrongContext.because("once registered, an agent is changed only by its own handlers"));
+        }
+        // SAFETY: this thread set the flag on a draft, and `seal` fails while it is set.
+        let editor = unsafe { Editor::assume(self) };
+        let result = scope::enter(self, Role::Exclusive, || {
+            let result = change(&editor);
+            editor.tidy();
+            result
+        });
+        // Release: pairs with the next `raise`.
+        self.flags.fetch_and(!EDITING, Release);
+        result
+    }
+
+    /// Lets any of the agent's own handlers, or whoever defines it, read the behaviour. `read` must run no user code.
+    pub(super) fn inspect<R>(&self, read: impl FnOnce(&Behaviour) -> Result<R>) -> Result<R> {
+        match self.role_of_this_thread() {
+            // SAFETY: a demand of this agent is out on this thread.
+            Some(Role::Shared) => read(unsafe { self.behaviour() }),
+            _ => self.edit(|editor| editor.with(|behaviour| read(behaviour))),
+        }
+    }
+
+    /// # Safety
+    /// No other thread has an editor, and the reference is gone before any user code runs.
+    #[inline]
+    pub(super) unsafe fn behaviour(&self) -> &Behaviour {
+        // SAFETY: as the caller promises.
+        unsafe { &*self.behaviour.get() }
+    }
+
+    fn role_of_this_thread(&self) -> Option<Role> {
+        scope::find(|occupant, role| std::ptr::addr_eq(occupant, self).then_some(role))
+    }
+}

@@ -1,0 +1,191 @@
+//! The demand: the right to run one job, once.
+//!
+//! Invariants:
+//! - A demand is one word: its job's address, with the low bit set if it is thread-safe.
+//! - Running or discarding it ends it at the gate, which may release the next.
+//! - Demands that a dispatcher runs or discards inside `push` nest only so deep. Past that they wait for the enclosing
+//!   one, so the stack does not grow with the number of messages.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+
+use super::Agent;
+use super::job::{Job, Work};
+use crate::message::Type;
+use crate::sys::blocks;
+use crate::wait::scope;
+
+const OVERLAPPING: usize = 1;
+const MAX_NESTING: u32 = 16;
+
+/// The numbers are part of the ABI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum DemandKind {
+    Message,
+    Start,
+    Finish,
+    Internal,
+}
+
+/// Dropping a demand discards it.
+pub struct Demand(NonNull<Job>);
+
+// SAFETY: a demand owns its job, and the gate makes it safe to run anywhere.
+unsafe impl Send for Demand {}
+// SAFETY: `&Demand` only reads the job.
+unsafe impl Sync for Demand {}
+
+type Deferred = RefCell<VecDeque<(Demand, bool)>>;
+
+thread_local! {
+    /// How many demands are being settled on this thread, and the innermost one's list.
+    static NESTING: Cell<(u32, *const Deferred)> = const { Cell::new((0, std::ptr::null())) };
+}
+
+impl Demand {
+    /// # Safety
+    /// `head` is a mailbox's filled head, and the caller passes its token on.
+    #[inline]
+    pub(super) unsafe fn exclusive(head: NonNull<Job>) -> Demand {
+        Demand(head)
+    }
+
+    /// # Safety
+    /// `job` came from `blocks::boxed`, and is counted as a reader at its gate.
+    #[inline]
+    pub(super) unsafe fn overlapping(job: NonNull<Job>) -> Demand {
+        Demand(job.map_addr(|address| address | OVERLAPPING))
+    }
+
+    #[inline]
+    pub fn into_raw(self) -> NonNull<()> {
+        ManuallyDrop::new(self).0.cast()
+    }
+
+    /// # Safety
+    /// `raw` came from `into_raw`, and is not used again.
+    #[inline]
+    pub unsafe fn from_raw(raw: NonNull<()>) -> Demand {
+        Demand(raw.cast())
+    }
+
+    #[inline]
+    pub fn is_thread_safe(&self) -> bool {
+        self.0.addr().get() & OVERLAPPING != 0
+    }
+
+    pub fn kind(&self) -> DemandKind {
+        match self.job().work() {
+            Work::Message | Work::Ticket => DemandKind::Message,
+            Work::Start => DemandKind::Start,
+            Work::Finish => DemandKind::Finish,
+            Work::Errand => DemandKind::Internal,
+        }
+    }
+
+    /// `None` unless it is for a message.
+    #[inline]
+    pub fn ty(&self) -> Option<&'static Type> {
+        self.job().message.ty()
+    }
+
+    #[inline]
+    pub fn agent(&self) -> &Agent {
+        self.job().agent()
+    }
+
+    /// Gives the demand to its agent's dispatcher.
+    #[inline]
+    pub(super) fn dispatch(self) {
+        self.job().agent().executor.get().expect("a launched agent is bound").push(self);
+    }
+
+    /// For the built-in dispatchers: runs this demand and those that its mailbox releases next, up to `quota` in all.
+    /// Returns the demand after those, which is the caller's to queue or run.
+    #[inline]
+    pub fn run_turn(mut self, mut quota: u32) -> Option<Demand> {
+        loop {
+            let (ty, agent) = (self.ty(), std::ptr::from_ref(self.agent()));
+            let (was_void, next) = self.end(true);
+            self = next?;
+            // Under a flood, a demand that waits for its turn is always evicted first. So a void one costs no turn, as
+            // long as its successor would have been queued in the same place.
+            if !(was_void && self.ty() == ty && std::ptr::eq(self.agent(), agent)) {
+                if quota <= 1 {
+                    return Some(self);
+                }
+                quota -= 1;
+            }
+        }
+    }
+
+    /// For custom dispatchers, which may call it from anywhere.
+    pub fn run(self) {
+        self.settle(true);
+    }
+
+    fn settle(self, run: bool) {
+        let (depth, enclosing) = NESTING.get();
+        if depth >= MAX_NESTING {
+            // SAFETY: the enclosing call's list is in a frame below this one.
+            return unsafe { &*enclosing }.borrow_mut().push_back((self, run));
+        }
+        let deferred = Deferred::default();
+        let settle_all = || {
+            let mut next = Some((self, run));
+            while let Some((demand, run)) = next {
+                if let (_, Some(released)) = demand.end(run) {
+                    released.dispatch();
+                }
+                next = deferred.borrow_mut().pop_front();
+            }
+        };
+        NESTING.with(|nesting| {
+            scope::with_value(nesting, (depth + 1, &raw const deferred), || scope::with_no_hops(settle_all))
+        });
+    }
+
+    /// Runs or discards the job. Returns whether it was void, and the exclusive demand that may go next.
+    #[inline(always)]
+    fn end(self, run: bool) -> (bool, Option<Demand>) {
+        let (exclusive, mut job) = (!self.is_thread_safe(), self.job_address());
+        std::mem::forget(self);
+        // SAFETY: the demand owned the job, and the token or a reader's count, which keep the agent alive until they
+        // are given up. Finish gives up the agent's own pin.
+        unsafe {
+            let (agent, is_finish) = (job.as_ref().agent(), job.as_ref().work() == Work::Finish);
+            let was_void = if run { !job.as_mut().run(exclusive) } else { !job.as_mut().discard() };
+            if !exclusive {
+                blocks::destroy(job);
+                return (was_void, agent.mailbox().end_reader());
+            }
+            let next = agent.mailbox().advance();
+            if is_finish {
+                Agent::unpin(agent);
+            }
+            (was_void, next)
+        }
+    }
+
+    #[inline]
+    fn job_address(&self) -> NonNull<Job> {
+        // SAFETY: a job's address is aligned, so it is not null without the flag.
+        unsafe { NonNull::new_unchecked(self.0.as_ptr().map_addr(|address| address & !OVERLAPPING)) }
+    }
+
+    #[inline]
+    fn job(&self) -> &Job {
+        // SAFETY: the demand owns the job.
+        unsafe { self.job_address().as_ref() }
+    }
+}
+
+impl Drop for Demand {
+    #[cold]
+    fn drop(&mut self) {
+        Demand(self.0).settle(false);
+    }
+}

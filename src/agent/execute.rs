@@ -1,0 +1,202 @@
+//! Runs or discards one job. The gate has already made that safe.
+
+use std::ptr;
+
+use super::job::{Errand, Job, Work};
+use super::subscriptions::{Action, Transition};
+use super::{Agent, DISCARDING, Editor, OVERLAPS, UNSTARTED};
+use crate::error::{Error, Result, Status};
+use crate::ledger::{Event, EventKind, Reason};
+use crate::mbox::{Port, SourceId};
+use crate::message::{Envelope, Type};
+use crate::sys::sync::Relaxed;
+use crate::wait::scope::{self, Role};
+
+impl Job {
+    /// Whether its handler is thread-safe.
+    ///
+    /// # Safety
+    /// The caller holds the gate's token.
+    #[inline]
+    pub(super) unsafe fn may_overlap(&self) -> bool {
+        let agent = self.agent();
+        // SAFETY: no exclusive demand is out, so nothing changes the behaviour.
+        agent.has(OVERLAPS) && unsafe { agent.behaviour() }.is_thread_safe(self.source(), self.message.ty())
+    }
+
+    /// Returns false if the job was void.
+    ///
+    /// # Safety
+    /// The caller has the job's demand, which is exclusive if `exclusive` says so.
+    #[inline(always)]
+    pub(super) unsafe fn run(&mut self, exclusive: bool) -> bool {
+        let agent = self.agent();
+        scope::enter(agent, if exclusive { Role::Exclusive } else { Role::Shared }, || {
+            // SAFETY: as the caller promises.
+            let editor = exclusive.then(|| unsafe { Editor::assume(agent) });
+            if self.work() == Work::Message {
+                // SAFETY: as the caller promises.
+                unsafe { agent.handle(self.source(), &mut self.message, editor.as_ref()) };
+                return true;
+            }
+            // SAFETY: as the caller promises.
+            unsafe { self.run_other(editor.as_ref()) }
+        })
+    }
+
+    /// # Safety
+    /// As for `run`.
+    #[inline(never)]
+    unsafe fn run_other(&mut self, editor: Option<&Editor>) -> bool {
+        let agent = self.agent();
+        let Some(editor) = editor.filter(|_| self.work() != Work::Ticket) else {
+            let Some(mut job) = agent.mailbox().claim(self) else { return false };
+            // SAFETY: the ticket's demand is this job's.
+            unsafe { agent.handle(job.source(), &mut job.message, editor) };
+            return true;
+        };
+        agent.running.store(ptr::null_mut(), Relaxed);
+        match self.work() {
+            Work::Start => editor.start(),
+            Work::Finish if agent.has(UNSTARTED) => {}
+            Work::Finish => editor.finish(),
+            _ => agent.next_errand()(agent, Some(editor).filter(|_| !agent.has(DISCARDING))),
+        }
+        editor.tidy();
+        true
+    }
+
+    /// Returns false if the job was void.
+    #[cold]
+    pub(super) fn discard(&mut self) -> bool {
+        let agent = self.agent();
+        scope::enter(agent, Role::Serving, || {
+            match self.work() {
+                Work::Ticket => return agent.mailbox().claim(self).is_some_and(|mut job| job.discard()),
+                Work::Message => {
+                    agent.taken.add(1);
+                    agent.port.drop_message(&mut self.message, Reason::Discarded);
+                }
+                Work::Start => {
+                    agent.raise(UNSTARTED);
+                    let error = Status::Failed.because("the dispatcher discarded the agent's start");
+                    agent.give_up(&agent.report(None, &error));
+                }
+                Work::Finish => {}
+                Work::Errand => agent.next_errand()(agent, None),
+            }
+            true
+        })
+    }
+}
+
+impl Agent {
+    /// # Safety
+    /// The caller has this message's demand, and gives an editor if that is exclusive.
+    #[inline(always)]
+    unsafe fn handle(&self, source: SourceId, message: &mut Envelope, editor: Option<&Editor>) {
+        let count =
+            |counter: &crate::sys::sync::Counter| if editor.is_some() { counter.bump() } else { counter.add(1) };
+        count(&self.taken);
+        if self.has(DISCARDING) {
+            return self.port.drop_message(message, Reason::Discarded);
+        }
+        if self.port.check_out(message) {
+            // SAFETY: as the caller promises.
+            unsafe { self.invoke(&self.port, source, message, editor, || count(&self.handled)) };
+        }
+    }
+
+    /// Finds and runs the handler of a message that waited at `port`, and destroys the message. It is counted as handled
+    /// before the handler runs, so that whoever the handler wakes finds the counts complete.
+    ///
+    /// # Safety
+    /// As for `handle`.
+    #[inline(always)]
+    pub(super) unsafe fn invoke(
+        &self,
+        port: &Port,
+        source: SourceId,
+        message: &mut Envelope,
+        editor: Option<&Editor>,
+        count_handled: impl FnOnce(),
+    ) {
+        let Some(ty) = message.ty() else { return };
+        // SAFETY: a demand is out, so only its own editor can change the behaviour.
+        let mut found = unsafe { self.behaviour() }.find(source, ty).map(Action::call);
+        if let (Some(editor), Some(Transition::Transfer(_))) = (editor, found.map(|call| call.transition)) {
+            found = editor.transfer(source, ty).inspect_err(|error| self.fail(Some(ty), error)).ok().flatten();
+        }
+        let is_usable = |call: &super::subscriptions::Call| !(call.mutable && message.is_shared() && ty.size != 0);
+        let Some(call) = found.filter(is_usable) else {
+            // SAFETY: as the caller promises.
+            return unsafe {
+                self.reject(port, message, if found.is_some() { Reason::NotMutable } else { Reason::NoHandler })
+            };
+        };
+        count_handled();
+        if port.ledger.is_tracing() {
+            // SAFETY: as the caller promises.
+            let state = unsafe { self.behaviour() }.state_name();
+            port.ledger.publish(&Event { detail: &state, ..port.event(EventKind::Handled, Some(message)) });
+        }
+        self.running.store(ptr::from_ref(ty).cast_mut(), Relaxed);
+        // SAFETY: a handler that is unsubscribed meanwhile is kept until `tidy`.
+        let mut run = || port.timed(message, |message| unsafe { call.run(message) });
+        let outcome = if call.thread_safe && editor.is_some() { scope::enter(self, Role::Shared, run) } else { run() };
+        self.check(Some(ty), outcome.and_then(|()| call.switch_after(editor)));
+        message.clear();
+        if let Some(editor) = editor {
+            self.running.store(ptr::null_mut(), Relaxed);
+            editor.tidy();
+        }
+    }
+
+    /// # Safety
+    /// As for `handle`.
+    #[cold]
+    unsafe fn reject(&self, port: &Port, message: &mut Envelope, reason: Reason) {
+        // SAFETY: as the caller promises.
+        let state = unsafe { self.behaviour() }.state_name();
+        port.count_dropped(message, reason, &state);
+        message.clear();
+    }
+
+    /// Has `errand` run as an exclusive job, or discards it at once if the agent is closed.
+    pub(super) fn post_errand(&self, errand: impl FnOnce(&Agent, Option<&Editor>) + Send + 'static) {
+        if let Some(refused) = self.mailbox().enqueue_errand(self, Box::new(errand)) {
+            refused(self, None);
+        }
+    }
+
+    fn next_errand(&self) -> Errand {
+        self.rare().errands.lock().pop_front().expect("each errand job has its errand")
+    }
+
+    #[inline]
+    pub(super) fn check(&self, ty: Option<&'static Type>, outcome: Result) {
+        if let Err(error) = outcome {
+            self.fail(ty, &error);
+        }
+    }
+
+    /// Reports that one of the agent's callbacks failed, and applies its coop's reaction.
+    #[cold]
+    pub(super) fn fail(&self, ty: Option<&'static Type>, error: &Error) {
+        let text = self.report(ty, error);
+        if !self.home.ignores_failures() {
+            self.give_up(&text);
+        }
+    }
+
+    fn report(&self, ty: Option<&'static Type>, error: &Error) -> String {
+        let event = Event { ty, detail: error.text(), ..self.port.event(EventKind::Failed, None) };
+        self.port.ledger.publish(&event);
+        event.to_string()
+    }
+
+    fn give_up(&self, text: &str) {
+        self.discard_backlog();
+        self.home.clone().on_failure(text);
+    }
+}

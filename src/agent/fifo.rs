@@ -1,0 +1,119 @@
+//! A queue in linked chunks. Moving all of it is O(1), it never copies to grow, and when empty it holds no memory.
+//!
+//! Invariants: every linked chunk holds at least one item, in `read..write`; `last` is valid while `first` is there.
+
+use std::alloc::Layout;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use crate::sys::blocks;
+
+/// Capacities are 1, 3, 7 and so on, which with the header come close to the sizes of blocks.
+const MAX_CAPACITY: u16 = 63;
+
+#[repr(C, align(16))]
+struct Chunk {
+    next: Option<NonNull<Chunk>>,
+    read: u16,
+    write: u16,
+    capacity: u16,
+}
+
+pub struct Fifo<T> {
+    first: Option<NonNull<Chunk>>,
+    last: NonNull<Chunk>,
+    items: PhantomData<T>,
+}
+
+// SAFETY: the queue owns its chunks and their items.
+unsafe impl<T: Send> Send for Fifo<T> {}
+
+impl<T> Default for Fifo<T> {
+    fn default() -> Self {
+        Fifo { first: None, last: NonNull::dangling(), items: PhantomData }
+    }
+}
+
+impl<T> Fifo<T> {
+    fn layout(capacity: u16) -> Layout {
+        const { assert!(align_of::<T>() <= align_of::<Chunk>()) };
+        let size = size_of::<Chunk>() + usize::from(capacity) * size_of::<T>();
+        Layout::from_size_align(size, align_of::<Chunk>()).expect("a chunk is small")
+    }
+
+    /// # Safety
+    /// `index` is below the chunk's capacity.
+    #[inline]
+    unsafe fn slot(chunk: NonNull<Chunk>, index: u16) -> NonNull<T> {
+        // SAFETY: the slots follow the header.
+        unsafe { chunk.add(1).cast::<T>().add(index.into()) }
+    }
+
+    #[inline]
+    pub fn push(&mut self, item: T) {
+        // SAFETY: `last` is a chunk of this queue with a free slot at `write`.
+        unsafe {
+            if self.first.is_none() || self.last.as_ref().write == self.last.as_ref().capacity {
+                self.grow();
+            }
+            Self::slot(self.last, self.last.as_ref().write).write(item);
+            self.last.as_mut().write += 1;
+        }
+    }
+
+    fn grow(&mut self) {
+        // SAFETY: `last` is valid if there is a first chunk, and the new block fits a header.
+        unsafe {
+            let capacity = self.first.map_or(1, |_| (2 * self.last.as_ref().capacity + 1).min(MAX_CAPACITY));
+            let chunk = blocks::allocate(Self::layout(capacity)).cast();
+            chunk.write(Chunk { next: None, read: 0, write: 0, capacity });
+            *(if self.first.is_some() { &mut self.last.as_mut().next } else { &mut self.first }) = Some(chunk);
+            self.last = chunk;
+        }
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<T> {
+        let mut chunk = self.first?;
+        // SAFETY: a linked chunk has an item at `read`, and is unlinked before it is freed.
+        unsafe {
+            let item = Self::slot(chunk, chunk.as_ref().read).read();
+            chunk.as_mut().read += 1;
+            let Chunk { next, read, write, capacity } = *chunk.as_ref();
+            if read == write {
+                self.first = next;
+                blocks::free(chunk.cast(), Self::layout(capacity));
+            }
+            Some(item)
+        }
+    }
+}
+
+impl<T> Drop for Fifo<T> {
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::Fifo;
+
+    #[test]
+    fn agrees_with_a_deque_on_seeded_operations() {
+        for seed in 1..50_u64 {
+            let (mut fifo, mut model, mut random) = (Fifo::default(), VecDeque::new(), seed);
+            for step in 0..2000 {
+                random = random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+                if (random >> 33) % 100 < 25 + seed {
+                    fifo.push(step.to_string());
+                    model.push_back(step.to_string());
+                } else {
+                    assert_eq!(fifo.pop(), model.pop_front());
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The gate: decides who may release a mailbox's next demand.
+//!
+//! Invariants:
+//! - There is one token. Whoever holds it owns the mailbox's head and batch, and passes it to an exclusive demand.
+//! - `QUEUED` changes only under the mailbox's lock, and the token cannot be given up while it is set. So a sender that
+//!   finds the gate idle knows that nothing waits, and may go past the queue without breaking the order.
+//! - Readers are the thread-safe demands that are out. Only the token's holder adds one. An exclusive demand that finds
+//!   readers leaves the token to the last of them.
+
+use crate::sys::sync::{AcqRel, Acquire, AtomicU32, Relaxed, Release};
+
+/// Somebody holds the token.
+const BUSY: u32 = 1;
+/// Jobs wait under the lock.
+const QUEUED: u32 = 2;
+/// Senders must take the lock.
+const NO_FAST_PATH: u32 = 4;
+
+/// In `readers`: the token waits for the last reader.
+const PARKED: u32 = 1;
+const READER: u32 = 2;
+
+pub struct Gate {
+    state: AtomicU32,
+    readers: AtomicU32,
+}
+
+impl Gate {
+    /// The caller holds the token.
+    pub fn held() -> Gate {
+        Gate { state: AtomicU32::new(BUSY), readers: AtomicU32::new(0) }
+    }
+
+    /// Takes the token if the mailbox is idle and empty.
+    #[inline]
+    pub fn try_acquire(&self) -> bool {
+        // Acquire: pairs with `try_release`.
+        self.state.load(Relaxed) == 0 && self.state.compare_exchange(0, BUSY, Acquire, Relaxed).is_ok()
+    }
+
+    /// Under the lock, after queueing a job. Returns whether the caller now holds the token.
+    #[inline]
+    pub fn announce(&self) -> bool {
+        // Acquire: pairs with `try_release`. The lock orders the job itself.
+        self.state.load(Relaxed) & QUEUED == 0 && self.state.fetch_or(QUEUED | BUSY, Acquire) & BUSY == 0
+    }
+
+    /// Under the lock, by the token's holder, once nothing is left in the queue.
+    #[inline]
+    pub fn queue_emptied(&self) {
+        self.state.fetch_and(!QUEUED, Relaxed);
+    }
+
+    /// Gives the token up, unless jobs are queued.
+    #[inline]
+    pub fn try_release(&self) -> bool {
+        // Release: pairs with `try_acquire` and `announce`.
+        self.state.fetch_update(Release, Relaxed, |state| (state & QUEUED == 0).then_some(state & !BUSY)).is_ok()
+    }
+
+    pub fn close_fast_path(&self) {
+        self.state.fetch_or(NO_FAST_PATH, Relaxed);
+    }
+
+    /// By the token's holder, before it releases a thread-safe demand.
+    #[inline]
+    pub fn add_reader(&self) {
+        self.readers.fetch_add(READER, Relaxed);
+    }
+
+    /// Returns whether the caller inherits the token, and must release the exclusive demand that waits.
+    #[inline]
+    pub fn end_reader(&self) -> bool {
+        // AcqRel: pairs with `keep_unless_readers`, and with the other readers here.
+        let inherits = self.readers.fetch_sub(READER, AcqRel) == READER | PARKED;
+        if inherits {
+            self.readers.store(0, Relaxed);
+        }
+        inherits
+    }
+
+    /// By the token's holder, before it releases an exclusive demand. Returns false if the token went to the readers.
+    #[inline]
+    pub fn keep_unless_readers(&self) -> bool {
+        // Acquire and AcqRel: pair with `end_reader`.
+        self.readers.load(Acquire) == 0
+            || self.readers.fetch_update(AcqRel, Acquire, |readers| (readers != 0).then_some(readers | PARKED)).is_err()
+    }
+}

@@ -1,0 +1,359 @@
+//! Agents: mailboxes and their gate, demands, subscriptions, states.
+//!
+//! A message goes `intake` → `mailbox` → the dispatcher, as a `demand` → `execute` → the handler.
+//!
+//! Invariants:
+//! - The coop owns an agent until its pins are gone. One pin stands for the finish that has not run, so a job may point
+//!   to its agent without owning it.
+//! - The behaviour is changed only through an [`Editor`], of which there is at most one thread's at a time, and is
+//!   otherwise read only where the gate shuts out exclusive demands.
+
+mod ask;
+mod behaviour;
+mod bounded;
+mod demand;
+mod execute;
+mod feed;
+mod fifo;
+mod gate;
+mod intake;
+mod job;
+mod mailbox;
+mod states;
+mod subscriptions;
+
+use std::any::Any;
+use std::cell::UnsafeCell;
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
+
+pub use ask::ReplyFn;
+pub use behaviour::{Editor, Lifecycle};
+pub use demand::{Demand, DemandKind};
+pub use intake::LimitScope;
+pub use states::{History, ListenerFn, MAX_STATE_DEPTH, StateId, StateSpec};
+pub use subscriptions::{Action, HandlerFn, Transition};
+
+use crate::error::{Result, Status};
+use crate::ledger::{Account, Ledger, Tally};
+use crate::mbox::Port;
+use crate::message::Type;
+use crate::sys::clock::{self, Deadline};
+use crate::sys::sync::{AcqRel, Acquire, AtomicPtr, AtomicU32, Counter, Mutex, Relaxed};
+use crate::wait::scope::{self, Occupant};
+use crate::wait::{Latch, Waiters};
+use behaviour::Behaviour;
+use job::{Errand, Job};
+use mailbox::Mailbox;
+
+pub const MAX_PRIORITY: u8 = 7;
+
+/// Where an agent's demands go.
+pub trait Executor: Send + Sync {
+    fn push(&self, demand: Demand);
+
+    /// Whether the calling thread is the only one that runs these demands.
+    fn needs_this_thread(&self) -> bool {
+        false
+    }
+
+    /// The account of the lane in which such a message waits, if there are lanes.
+    fn lane(&self, _agent: &Agent, _ty: &Type) -> Option<&Account> {
+        None
+    }
+}
+
+/// An agent's coop, as the agent sees it.
+pub trait Home: Any + Send + Sync {
+    /// Set when deregistration begins.
+    fn stopping(&self) -> &Latch;
+
+    /// Whether the reaction to a failure is to carry on.
+    fn ignores_failures(&self) -> bool;
+
+    fn on_failure(self: Arc<Self>, text: &str);
+
+    /// The agent has finished, and no callback of it is running.
+    fn on_agent_ended(self: Arc<Self>);
+}
+
+pub struct AgentSpec {
+    pub account: Arc<Account>,
+    pub home: Arc<dyn Home>,
+    /// The agent whose mailbox this one shares.
+    pub leader: Option<Arc<Agent>>,
+    pub priority: u8,
+    /// Whether the dispatcher runs thread-safe handlers side by side.
+    pub parallel: bool,
+    pub lifecycle: Option<Box<dyn Lifecycle>>,
+}
+
+/// Registered: only its own handlers may change it now.
+const LIVE: u32 = 1;
+/// A thread is defining this draft.
+const EDITING: u32 = 2;
+/// Set under the mailbox's lock. Nothing more gets in.
+const CLOSED: u32 = 4;
+/// The backlog becomes dead letters.
+const DISCARDING: u32 = 8;
+/// Its start was discarded, so it gets no finish either.
+const UNSTARTED: u32 = 16;
+/// It has a filter or a limit.
+const RULED: u32 = 32;
+/// It has a thread-safe handler on a parallel dispatcher, so the gate must look each handler up.
+const OVERLAPS: u32 = 64;
+
+/// The fields run from those that senders write, through those that are only read, to those that the worker writes, so
+/// that the first and the last are on different cache lines.
+#[repr(C)]
+pub struct Agent {
+    mailbox: Mailbox,
+    /// Messages queued under the mailbox's lock, less those evicted.
+    queued: Counter,
+    /// `taken - handed` as last seen under the lock, which spares most senders a look at the worker's cache line.
+    drained_seen: Counter,
+    high_water: Counter,
+
+    pub port: Port,
+    leader: Option<Arc<Agent>>,
+    executor: OnceLock<Arc<dyn Executor>>,
+    flags: AtomicU32,
+    pub priority: u8,
+    parallel: bool,
+    rare: OnceLock<Box<Rare>>,
+    home: Arc<dyn Home>,
+    behaviour: UnsafeCell<Behaviour>,
+
+    /// Messages handed straight to an idle mailbox.
+    handed: Counter,
+    taken: Counter,
+    handled: Counter,
+    /// The type of the message in a handler, for the report on a slow shutdown. Relaxed: types never change.
+    running: AtomicPtr<Type>,
+    pins: AtomicU32,
+}
+
+// SAFETY: the invariants above and the mailbox's say who may touch each cell.
+unsafe impl Sync for Agent {}
+// SAFETY: as above; every callback in it is Send.
+unsafe impl Send for Agent {}
+
+/// What most agents never need, and other threads reach.
+#[derive(Default)]
+struct Rare {
+    rules: Mutex<intake::Rules>,
+    /// Senders that wait for room under a limit.
+    room: Waiters,
+    /// One for each errand job in the mailbox, in order.
+    errands: Mutex<VecDeque<Errand>>,
+    asks: Mutex<slab::Slab<Box<ReplyFn>>>,
+}
+
+/// Keeps an agent from ending, so that a callback of it can run on any thread.
+pub struct Pin(*const Agent);
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        // SAFETY: this pin keeps the agent alive until it is given up here.
+        unsafe { Agent::unpin(self.0) };
+    }
+}
+
+impl Agent {
+    pub fn new(ledger: &Arc<Ledger>, spec: AgentSpec) -> Arc<Agent> {
+        if let Some(leader) = &spec.leader {
+            // Each sender must check under the lock whether its own agent is closed.
+            leader.mailbox.gate.close_fast_path();
+        }
+        Port::host(ledger, spec.account, |port| Agent {
+            mailbox: Mailbox::held(),
+            queued: Counter::default(),
+            drained_seen: Counter::default(),
+            high_water: Counter::default(),
+            port,
+            leader: spec.leader,
+            executor: OnceLock::new(),
+            flags: AtomicU32::new(0),
+            priority: spec.priority,
+            parallel: spec.parallel,
+            rare: OnceLock::new(),
+            home: spec.home,
+            behaviour: UnsafeCell::new(Behaviour::new(spec.lifecycle)),
+            handed: Counter::default(),
+            taken: Counter::default(),
+            handled: Counter::default(),
+            running: AtomicPtr::default(),
+            pins: AtomicU32::new(1),
+        })
+    }
+
+    /// Lends `visit` the agent whose callback the calling thread is in.
+    pub fn with_current<R>(mut visit: impl FnMut(&Agent) -> R) -> Option<R> {
+        scope::find(|occupant, _| (occupant as &dyn Any).downcast_ref().map(&mut visit))
+    }
+
+    pub fn home(&self) -> &dyn Home {
+        &*self.home
+    }
+
+    pub fn retain(&self) -> Arc<Agent> {
+        self.port.retain_as().expect("an agent's port leads to the agent")
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.home.stopping().is_set()
+    }
+
+    /// Sleeps unless deregistration begins. In virtual time it moves the clock on instead.
+    pub fn sleep(&self, duration: u64) -> Result {
+        let interrupted = match &self.port.ledger.manual_clock {
+            None => self.home.stopping().wait(Deadline::after(duration)),
+            Some(_) if self.is_stopping() => true,
+            Some(_) if duration >= clock::NEVER => return Err(Status::WouldDeadlock.into()),
+            Some(time) => {
+                time.set(clock::after(time.get(), duration));
+                false
+            }
+        };
+        if interrupted { Err(Status::Interrupted.into()) } else { Ok(()) }
+    }
+
+    /// `None` once the agent has ended.
+    pub fn pin(&self) -> Option<Pin> {
+        // Relaxed: a pin orders only its end, in `unpin`.
+        self.pins.fetch_update(Relaxed, Relaxed, |pins| (pins != 0).then_some(pins + 1)).ok().map(|_| Pin(self))
+    }
+
+    /// # Safety
+    /// The caller gives up a pin, after which the agent may be freed at any time.
+    unsafe fn unpin(agent: *const Agent) {
+        // SAFETY: the agent lives until the coop hears of its end. AcqRel: every pinned callback comes before that.
+        let home = unsafe { ((*agent).pins.fetch_sub(1, AcqRel) == 1).then(|| (*agent).home.clone()) };
+        if let Some(home) = home {
+            home.on_agent_ended();
+        }
+    }
+
+    /// Ends the definition, so that only the agent's own handlers can change it.
+    pub fn seal(&self) -> Result {
+        if self.raise(LIVE) & EDITING != 0 {
+            return Err(Status::WrongContext.because("an agent of this coop is still being defined"));
+        }
+        Ok(())
+    }
+
+    /// Puts start ahead of the early messages. Every agent of the coop is prepared before any is launched.
+    ///
+    /// # Safety
+    /// The caller is registering the coop, and so holds the tokens of its mailboxes.
+    pub unsafe fn prepare(&self, executor: Arc<dyn Executor>) {
+        assert!(self.executor.set(executor).is_ok(), "an agent is bound once");
+        // SAFETY: as the caller promises.
+        unsafe { self.mailbox().push_ahead(Job::start(self)) };
+    }
+
+    /// # Safety
+    /// As for `prepare`. This gives the token up.
+    pub unsafe fn launch(&self) {
+        if self.leader.is_none() {
+            // SAFETY: as the caller promises.
+            unsafe { self.mailbox.pump() };
+        }
+    }
+
+    /// Turns the backlog into dead letters as it comes up.
+    pub fn discard_backlog(&self) {
+        self.raise(DISCARDING);
+    }
+
+    /// Queues finish as the last job. Call it once.
+    pub fn close(&self) {
+        self.mailbox().close(self);
+        if let Some(rare) = self.rare.get() {
+            rare.room.wake_all();
+        }
+    }
+
+    /// Ends the agents of a coop that will never be registered.
+    ///
+    /// # Safety
+    /// These are all of the coop's agents, none was launched, and the caller holds the tokens of their mailboxes.
+    pub unsafe fn abandon(agents: &[Arc<Agent>]) {
+        for agent in agents {
+            agent.raise(DISCARDING | UNSTARTED);
+            agent.close();
+        }
+        for agent in agents.iter().filter(|agent| agent.leader.is_none()) {
+            // SAFETY: as the caller promises.
+            unsafe { agent.mailbox.drain() };
+        }
+    }
+
+    /// Lets go of every callback and subscription, and so of any cycle through this agent.
+    ///
+    /// # Safety
+    /// The agent has ended, and no other thread is retiring it.
+    pub unsafe fn retire(&self) {
+        if let Some(rare) = self.rare.get() {
+            let rules = std::mem::take(&mut *rare.rules.lock());
+            let asks = std::mem::take(&mut *rare.asks.lock());
+            drop((rules, asks));
+        }
+        // SAFETY: with no pins left there is no editor and no demand.
+        unsafe { std::mem::take(&mut *self.behaviour.get()) }.dismantle(self);
+    }
+
+    pub fn tally(&self) -> Tally {
+        let taken = self.taken.get();
+        let waiting = (self.queued.get() + self.handed.get()).saturating_sub(taken);
+        let high_water = self.high_water.get().max(waiting).max(taken.min(1));
+        Tally { handled: self.handled.get(), waiting, high_water }
+    }
+
+    /// Says what keeps a closed agent from ending, or `None` if nothing does.
+    pub fn describe_delay(&self) -> Option<String> {
+        if !self.has(CLOSED) || self.pins.load(Relaxed) == 0 {
+            return None;
+        }
+        // SAFETY: it is null or a registered type.
+        let doing = match unsafe { self.running.load(Relaxed).as_ref() } {
+            Some(ty) => format!("is in its handler of {ty}"),
+            None => "is in or before its start, finish or next handler".into(),
+        };
+        let name = self.port.name().to_string_lossy();
+        let name = if name.is_empty() { format!("{:p}", &self.port) } else { format!("{name:?}") };
+        Some(format!("agent {name} {doing}, with {} waiting", self.tally().waiting))
+    }
+
+    /// Whether the agent's demands can run only on the calling thread.
+    pub fn is_bound_to_this_thread(&self) -> bool {
+        self.executor.get().is_some_and(|executor| executor.needs_this_thread())
+    }
+
+    #[inline]
+    fn mailbox(&self) -> &Mailbox {
+        self.leader.as_ref().map_or(&self.mailbox, |leader| &leader.mailbox)
+    }
+
+    fn rare(&self) -> &Rare {
+        self.rare.get_or_init(Box::default)
+    }
+
+    #[inline]
+    fn has(&self, flags: u32) -> bool {
+        // Acquire: pairs with `raise`.
+        self.flags.load(Acquire) & flags != 0
+    }
+
+    /// Returns the flags as they were.
+    fn raise(&self, flags: u32) -> u32 {
+        // AcqRel: pairs with `has`, and orders the editors of a draft among themselves and before registration.
+        self.flags.fetch_or(flags, AcqRel)
+    }
+}
+
+impl Occupant for Agent {
+    fn stop(&self) -> &Latch {
+        &self.port.ledger.stop
+    }
+}

@@ -1,0 +1,321 @@
+//! Coops: agents that are registered together, all or nothing.
+//!
+//! Invariants:
+//! - Phases only advance. Whoever moves a coop out of `Draft` holds the tokens of its mailboxes, and launches or abandons
+//!   its agents.
+//! - A parent's lock is taken before its child's. Nothing that can run user code is dropped under either.
+//! - The members do not change after `Draft`, until the coop ends.
+
+use std::ffi::CString;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::{END_NORMAL, Env, Handles};
+use crate::agent::{Agent, AgentSpec, Lifecycle, MAX_PRIORITY};
+use crate::dispatch::Dispatcher;
+use crate::error::{Result, Status, at_most};
+use crate::ledger::{Account, Callback};
+use crate::sys::sync::{AtomicUsize, Mutex, Relaxed};
+use crate::wait::Latch;
+use crate::wait::scope::{self, Occupant, Role};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reaction {
+    Deregister,
+    Ignore,
+    Stop,
+    Abort,
+    /// Given only by a supervisor, and inherited from the coop that it made.
+    Restart,
+}
+
+#[derive(Clone, Default)]
+pub struct CoopOptions {
+    pub name: CString,
+    pub parent: Option<Arc<Coop>>,
+    /// For agents that name none.
+    pub dispatcher: Option<Arc<Dispatcher>>,
+    /// `None` inherits.
+    pub reaction: Option<Reaction>,
+}
+
+#[derive(Default)]
+pub struct AgentOptions {
+    pub name: CString,
+    pub dispatcher: Option<Arc<Dispatcher>>,
+    pub priority: u32,
+    pub lifecycle: Option<Box<dyn Lifecycle>>,
+}
+
+/// Is told the reason.
+pub type EndedFn = dyn Fn(u32) -> Result + Send + Sync;
+
+/// Notifications, or a resource that the coop owns.
+#[derive(Default)]
+pub struct Attachment {
+    pub on_registered: Option<Callback>,
+    pub on_ended: Option<Box<EndedFn>>,
+    pub resource: Option<Box<dyn Send + Sync>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub(super) enum Phase {
+    #[default]
+    Draft,
+    Registering,
+    Registered,
+    /// Its children are ending.
+    Stopping,
+    /// Its own agents are ending.
+    Closing,
+    Abandoned,
+}
+
+/// The agents that are bound to one dispatcher.
+pub(super) struct Group {
+    pub dispatcher: Arc<Dispatcher>,
+    pub agents: Vec<Arc<Agent>>,
+}
+
+#[derive(Default)]
+pub(super) struct Inner {
+    pub phase: Phase,
+    /// Set by the first deregistration.
+    pub reason: Option<u32>,
+    pub discard: bool,
+    pub parent: Option<Arc<Coop>>,
+    pub key_in_parent: usize,
+    pub children: Slab<Arc<Coop>>,
+    pub groups: Vec<Group>,
+    /// For a draft with several groups: a dispatcher's address, and its group's place.
+    group_places: Option<Box<HashMap<usize, usize>>>,
+    pub default_dispatcher: Option<Arc<Dispatcher>>,
+    pub attachments: Vec<Arc<Attachment>>,
+    /// In a coop that a supervisor made: why it is to be restarted.
+    pub failure: Option<String>,
+}
+
+impl Inner {
+    pub fn agents(&self) -> impl Iterator<Item = &Arc<Agent>> {
+        self.groups.iter().flat_map(|group| &group.agents)
+    }
+
+    fn group(&mut self, dispatcher: &Arc<Dispatcher>) -> &mut Group {
+        let next = self.groups.len();
+        let place = match self.groups.first() {
+            Some(first) if !Arc::ptr_eq(&first.dispatcher, dispatcher) => {
+                *self.group_places.get_or_insert_default().entry(Arc::as_ptr(dispatcher).addr()).or_insert(next)
+            }
+            _ => 0,
+        };
+        if place == next {
+            self.groups.reserve_exact(usize::from(next == 0));
+            self.groups.push(Group { dispatcher: dispatcher.clone(), agents: Vec::new() });
+        }
+        &mut self.groups[place]
+    }
+
+    fn check_is_draft(&self) -> Result {
+        match self.phase {
+            Phase::Draft => Ok(()),
+            Phase::Registering | Phase::Registered => {
+                Err(Status::WrongContext.because("the coop is registered already"))
+            }
+            _ => Err(Status::Closed.because("the coop has been deregistered")),
+        }
+    }
+}
+
+pub struct Coop {
+    pub env: Arc<Env>,
+    pub name: CString,
+    pub(super) reaction: Reaction,
+    /// A supervisor made this coop, so a restart begins here.
+    pub(super) is_incarnation: bool,
+    pub(super) is_root: bool,
+    pub(super) inner: Mutex<Inner>,
+    /// What the end waits for: each agent, the closing of the agents, and any `Hold`.
+    pub(super) unended: AtomicUsize,
+    pub(super) stopping: Latch,
+    pub(super) ended: Latch,
+    handles: Handles,
+}
+
+impl Coop {
+    /// The result counts as one handle.
+    pub fn new(env: &Arc<Env>, options: CoopOptions) -> Result<Arc<Coop>> {
+        let root = env.root.get().filter(|_| !env.ledger.stop.is_set());
+        let root = root.ok_or_else(|| Status::Closed.because("the environment has stopped"))?;
+        let parent = options.parent.clone().unwrap_or(root);
+        if !Arc::ptr_eq(&parent.env, env) {
+            return Err(Status::Invalid.because("the parent coop belongs to another environment"));
+        }
+        options.dispatcher.as_deref().map_or(Ok(()), |dispatcher| check_belongs(dispatcher, env))?;
+        Ok(Coop::build(env, Some(parent), options))
+    }
+
+    pub(super) fn root(env: &Arc<Env>) -> Arc<Coop> {
+        let root = Coop::build(env, None, CoopOptions::default());
+        root.inner.lock().phase = Phase::Registered;
+        root
+    }
+
+    fn build(env: &Arc<Env>, parent: Option<Arc<Coop>>, options: CoopOptions) -> Arc<Coop> {
+        Arc::new(Coop {
+            env: env.clone(),
+            name: options.name,
+            reaction: options
+                .reaction
+                .unwrap_or_else(|| parent.as_ref().map_or(env.reaction, |parent| parent.reaction)),
+            is_incarnation: options.reaction == Some(Reaction::Restart),
+            is_root: parent.is_none(),
+            inner: Mutex::new(Inner { parent, default_dispatcher: options.dispatcher, ..Inner::default() }),
+            unended: AtomicUsize::new(1),
+            stopping: Latch::default(),
+            ended: Latch::default(),
+            handles: Handles::new(),
+        })
+    }
+
+    pub fn of(agent: &Agent) -> &Coop {
+        (agent.home() as &dyn std::any::Any).downcast_ref().expect("an agent's home is a coop")
+    }
+
+    pub fn add_handle(&self) {
+        self.handles.add();
+    }
+
+    /// A draft that nobody can register any more is abandoned.
+    pub fn remove_handle(self: &Arc<Self>) {
+        if self.handles.remove() && self.inner.lock().phase == Phase::Draft {
+            self.deregister(END_NORMAL, true);
+        }
+    }
+
+    pub fn add_agent(self: &Arc<Self>, options: AgentOptions) -> Result<Arc<Agent>> {
+        at_most("an agent's priority", options.priority as usize, MAX_PRIORITY.into())?;
+        let dispatcher = options.dispatcher.or_else(|| self.inner.lock().default_dispatcher.clone());
+        let dispatcher = dispatcher.map_or_else(|| self.env.dispatchers.default_dispatcher(), Ok)?;
+        check_belongs(&dispatcher, &self.env)?;
+        let shared = &dispatcher.account;
+        let account = if options.name.is_empty() { shared.clone() } else { Account::new(options.name, Some(shared)) };
+        let mut inner = self.inner.lock();
+        inner.check_is_draft()?;
+        let group = inner.group(&dispatcher);
+        let spec = AgentSpec {
+            account,
+            home: self.clone(),
+            leader: group.agents.first().filter(|_| dispatcher.coop_fifo).cloned(),
+            priority: options.priority as u8,
+            parallel: dispatcher.parallel,
+            lifecycle: options.lifecycle,
+        };
+        let agent = Agent::new(&self.env.ledger, spec);
+        group.agents.push(agent.clone());
+        // Relaxed: a draft's own count keeps this above zero.
+        self.unended.fetch_add(1, Relaxed);
+        Ok(agent)
+    }
+
+    pub fn attach(&self, attachment: Attachment) -> Result {
+        let mut inner = self.inner.lock();
+        inner.check_is_draft()?;
+        inner.attachments.push(Arc::new(attachment));
+        Ok(())
+    }
+
+    /// On failure the agents are destroyed, and none of their handlers has run.
+    pub fn register(self: &Arc<Self>) -> Result {
+        let mut inner = self.inner.lock();
+        inner.check_is_draft()?;
+        inner.phase = Phase::Registering;
+        inner.group_places = None;
+        let hold = self.hold();
+        let groups: Vec<_> =
+            inner.groups.iter().map(|group| (group.dispatcher.clone(), group.agents.clone())).collect();
+        drop(inner);
+        let outcome = scope::enter(&**self, Role::Serving, || self.bind_and_launch(groups));
+        drop(hold);
+        outcome.inspect_err(|_| self.abandon())
+    }
+
+    fn bind_and_launch(self: &Arc<Self>, groups: Vec<(Arc<Dispatcher>, Vec<Arc<Agent>>)>) -> Result {
+        let members =
+            || groups.iter().flat_map(|(dispatcher, agents)| agents.iter().map(move |agent| (dispatcher, agent)));
+        members().try_for_each(|(_, agent)| agent.seal())?;
+        let mut executors = Vec::with_capacity(groups.iter().map(|group| group.1.len()).sum());
+        let bound = members()
+            .try_for_each(|(dispatcher, agent)| dispatcher.bind(agent).map(|executor| executors.push(executor)));
+        if let Err(error) = bound.and_then(|()| self.link_to_parent()) {
+            members().take(executors.len()).for_each(|(dispatcher, agent)| dispatcher.unbind(agent));
+            return Err(error);
+        }
+        // SAFETY: this call took the coop out of `Draft`, so it holds the tokens.
+        unsafe {
+            members().zip(executors).for_each(|((_, agent), executor)| agent.prepare(executor));
+            members().for_each(|(_, agent)| agent.launch());
+        }
+        let attachments = self.inner.lock().attachments.clone();
+        for on_registered in attachments.iter().filter_map(|attachment| attachment.on_registered.as_ref()) {
+            self.check("a registration notification", on_registered());
+        }
+        Ok(())
+    }
+
+    fn link_to_parent(self: &Arc<Self>) -> Result {
+        let parent = self.parent().expect("only the root has no parent");
+        let mut outer = parent.inner.lock();
+        let mut inner = self.inner.lock();
+        match outer.phase {
+            Phase::Registered if inner.reason.is_some() => {
+                Err(Status::Closed.because("the coop has been deregistered"))
+            }
+            Phase::Registered => {
+                inner.key_in_parent = outer.children.insert(self.clone());
+                inner.phase = Phase::Registered;
+                Ok(())
+            }
+            Phase::Draft | Phase::Registering => {
+                Err(Status::WrongContext.because("the parent coop is not registered yet"))
+            }
+            _ if parent.is_root => Err(Status::Closed.because("the environment has stopped")),
+            _ => Err(Status::Closed.because("the parent coop has been deregistered")),
+        }
+    }
+
+    /// `None` for the root, and once the coop has ended.
+    pub(super) fn parent(&self) -> Option<Arc<Coop>> {
+        self.inner.lock().parent.clone()
+    }
+
+    pub(super) fn has_children(&self) -> bool {
+        !self.inner.lock().children.is_empty()
+    }
+
+    /// Visits the agents of this coop and its descendants, under their coop's lock.
+    pub(super) fn visit_agents(self: &Arc<Self>, mut visit: impl FnMut(&Agent, &Arc<Dispatcher>)) {
+        let mut pending = vec![self.clone()];
+        while let Some(coop) = pending.pop() {
+            let inner = coop.inner.lock();
+            pending.extend(inner.children.iter().map(|(_, child)| child.clone()));
+            for group in &inner.groups {
+                group.agents.iter().for_each(|agent| visit(agent, &group.dispatcher));
+            }
+        }
+    }
+}
+
+fn check_belongs(dispatcher: &Dispatcher, env: &Env) -> Result {
+    if !Arc::ptr_eq(&dispatcher.ledger, &env.ledger) {
+        return Err(Status::Invalid.because("the dispatcher belongs to another environment"));
+    }
+    Ok(())
+}
+
+impl Occupant for Coop {
+    fn stop(&self) -> &Latch {
+        &self.env.ledger.stop
+    }
+}

@@ -1,0 +1,168 @@
+//! Environments: coops, supervision, shutdown, statistics.
+//!
+//! Invariants:
+//! - Every registered coop descends from an empty root coop. Stopping deregisters the root, once no guard is left, and
+//!   the root's end is the environment's.
+//! - Coops end on the housekeeping thread, one at a time, so a dispatcher is never joined from its own worker.
+
+mod coop;
+mod ending;
+mod mboxes;
+mod prometheus;
+mod stats;
+mod stop;
+mod supervisor;
+
+use std::sync::Arc;
+
+pub use coop::{AgentOptions, Attachment, Coop, CoopOptions, EndedFn, Reaction};
+pub use ending::{END_FAILURE, END_NORMAL, END_PARENT, END_SHUTDOWN};
+pub use prometheus::render_prometheus;
+pub use stats::{Row, RowKind};
+pub use stop::StopGuard;
+pub use supervisor::{FactoryFn, RestartPolicy};
+
+use crate::dispatch::Dispatchers;
+use crate::error::{Result, Status};
+use crate::ledger::{self, Hook, Ledger};
+use crate::sys::clock::{self, NEVER};
+use crate::sys::sync::{AcqRel, AtomicUsize, Mutex, Relaxed};
+use crate::timer::Timers;
+use crate::wait::Latch;
+use crate::wait::scope::{self, Occupant, Role};
+
+pub struct Env {
+    pub ledger: Arc<Ledger>,
+    pub dispatchers: Arc<Dispatchers>,
+    timers: Arc<Timers>,
+    reaction: Reaction,
+    /// Gone once the environment has ended.
+    root: Hook<Coop>,
+    mboxes: Mutex<mboxes::Registry>,
+    stopping: Mutex<stop::Stopping>,
+    first_failure: Mutex<Option<String>>,
+    ended: Latch,
+    handles: Handles,
+}
+
+/// Counts the user's handles apart from the library's own references. It starts at one.
+pub struct Handles(AtomicUsize);
+
+impl Handles {
+    fn new() -> Handles {
+        Handles(AtomicUsize::new(1))
+    }
+
+    fn add(&self) {
+        // Relaxed: the caller has a reference already.
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    /// Returns whether that was the last.
+    fn remove(&self) -> bool {
+        // AcqRel: every use of a handle comes before what the last release does.
+        self.0.fetch_sub(1, AcqRel) == 1
+    }
+}
+
+impl Env {
+    /// The result counts as one handle.
+    pub fn new(virtual_time: bool, reaction: Option<Reaction>) -> Result<Arc<Env>> {
+        let ledger = Ledger::new(virtual_time);
+        let dispatchers = Dispatchers::new(&ledger);
+        dispatchers.start()?;
+        let env = Arc::new(Env {
+            timers: Timers::new(&ledger),
+            ledger,
+            dispatchers,
+            reaction: reaction.unwrap_or(Reaction::Deregister),
+            root: Hook::default(),
+            mboxes: Mutex::default(),
+            stopping: Mutex::default(),
+            first_failure: Mutex::default(),
+            ended: Latch::default(),
+            handles: Handles::new(),
+        });
+        env.root.set(Some(Coop::root(&env)));
+        let weak = Arc::downgrade(&env);
+        env.ledger.on_failure.get_or_init(|| {
+            Box::new(move |text| weak.upgrade().into_iter().for_each(|env| env.react(env.reaction, text)))
+        });
+        Ok(env)
+    }
+
+    pub fn add_handle(&self) {
+        self.handles.add();
+    }
+
+    /// With the last handle gone, nobody could stop the environment later. It does not wait for a stop guard, which the
+    /// caller may be about to release.
+    pub fn remove_handle(self: &Arc<Self>) {
+        if self.handles.remove() {
+            self.stop(false);
+            if self.ledger.stop.is_set() {
+                // A failure has been reported already, and from inside the environment it ends by itself.
+                let _ = self.wait(NEVER);
+            }
+        }
+    }
+
+    /// Moves virtual time on, running everything that falls due on the way.
+    pub fn advance(&self, duration: u64) -> Result {
+        let time = self.ledger.manual_clock.as_ref();
+        let time = time.ok_or_else(|| Status::WrongContext.because("the environment does not use virtual time"))?;
+        self.check_is_outside()?;
+        if duration >= NEVER {
+            return Err(Status::TooLarge.because("virtual time cannot advance for ever"));
+        }
+        let target = clock::after(time.get(), duration);
+        while self.step_until(target) {}
+        time.raise_to(target);
+        Ok(())
+    }
+
+    /// Runs until idle, then fires the next timers if they are due by `target`. Returns whether there were any.
+    fn step_until(&self, target: u64) -> bool {
+        self.dispatchers.run_until_idle();
+        let Some((due, time)) = self.timers.next_due().zip(self.ledger.manual_clock.as_ref()) else { return false };
+        // A handler that slept may have moved the clock past the target.
+        let fires = due <= target && due < NEVER;
+        if fires {
+            time.raise_to(due);
+            self.timers.fire_due();
+        }
+        fires
+    }
+
+    fn check_is_outside(&self) -> Result {
+        if scope::serves(&self.ledger.stop) {
+            return Err(Status::WouldDeadlock.because("the environment cannot be waited for from its own callbacks"));
+        }
+        Ok(())
+    }
+
+    /// The part of a reaction that concerns the whole environment.
+    fn react(&self, reaction: Reaction, failure: &str) {
+        match reaction {
+            Reaction::Ignore | Reaction::Restart => return,
+            Reaction::Abort => ledger::abort(failure),
+            Reaction::Deregister | Reaction::Stop => {}
+        }
+        self.first_failure.lock().get_or_insert_with(|| failure.into());
+        if reaction == Reaction::Stop {
+            self.stop(false);
+        }
+    }
+
+    /// Runs `chore` on the housekeeping thread.
+    fn defer(self: &Arc<Self>, chore: impl FnOnce() + Send + 'static) {
+        let env = self.clone();
+        self.dispatchers.defer(Box::new(move || scope::enter(&*env, Role::Serving, chore)));
+    }
+}
+
+impl Occupant for Env {
+    fn stop(&self) -> &Latch {
+        &self.ledger.stop
+    }
+}

@@ -1,0 +1,128 @@
+//! Stopping an environment, and waiting for it.
+
+use std::ffi::CString;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use slab::Slab;
+
+use super::{END_SHUTDOWN, Env};
+use crate::error::{Result, Status};
+use crate::ledger::Callback;
+use crate::sys::clock::{Deadline, NEVER};
+
+/// The most agents and guards that a report on a slow shutdown names.
+const MAX_NAMED: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Stopping {
+    requested: bool,
+    discard: bool,
+    when_empty: bool,
+    guards: Slab<(CString, Option<Arc<Callback>>)>,
+}
+
+/// Holds a requested stop back until it is dropped.
+pub struct StopGuard {
+    pub env: Arc<Env>,
+    key: usize,
+}
+
+impl Drop for StopGuard {
+    fn drop(&mut self) {
+        let guard = self.env.stopping.lock().guards.remove(self.key);
+        drop(guard);
+        self.env.stop_unless_guarded();
+    }
+}
+
+impl Env {
+    pub fn add_stop_guard(self: &Arc<Self>, name: CString, on_stop: Option<Callback>) -> Result<StopGuard> {
+        let mut stopping = self.stopping.lock();
+        if stopping.requested {
+            return Err(Status::Closed.because("the environment has been told to stop"));
+        }
+        Ok(StopGuard { env: self.clone(), key: stopping.guards.insert((name, on_stop.map(Arc::new))) })
+    }
+
+    /// A later call can still add `discard`.
+    pub fn stop(&self, discard: bool) {
+        let mut stopping = self.stopping.lock();
+        stopping.discard |= discard;
+        let is_first = !std::mem::replace(&mut stopping.requested, true);
+        let to_tell: Vec<_> =
+            stopping.guards.iter().filter(|_| is_first).filter_map(|(_, guard)| guard.1.clone()).collect();
+        drop(stopping);
+        to_tell.into_iter().for_each(|on_stop| self.ledger.check("a stop guard", on_stop()));
+        self.stop_unless_guarded();
+    }
+
+    fn stop_unless_guarded(&self) {
+        let stopping = self.stopping.lock();
+        let (goes_on, discard) = (stopping.requested && stopping.guards.is_empty(), stopping.discard);
+        drop(stopping);
+        if let Some(root) = self.root.get().filter(|_| goes_on) {
+            root.deregister(END_SHUTDOWN, discard);
+        }
+    }
+
+    /// Stops the environment once no coop is left, and waits for it. In virtual time it skips from timer to timer.
+    pub fn run(&self) -> Result {
+        self.check_is_outside()?;
+        self.stopping.lock().when_empty = true;
+        self.stop_if_empty();
+        if self.ledger.manual_clock.is_some() {
+            while self.step_until(NEVER) {}
+        }
+        self.wait(NEVER)
+    }
+
+    pub(super) fn stop_if_empty(&self) {
+        let when_empty = self.stopping.lock().when_empty;
+        if when_empty && self.root.get().is_some_and(|root| !root.has_children()) {
+            self.stop(false);
+        }
+    }
+
+    /// Waits until every thread of the environment has been joined.
+    pub fn wait(&self, timeout: u64) -> Result {
+        self.check_is_outside()?;
+        if !self.dispatchers.wait_for(&self.ended, Deadline::after(timeout)) {
+            return Err(Status::Timeout.because(self.describe_delay()));
+        }
+        self.dispatchers.join();
+        self.first_failure.lock().as_ref().map_or(Ok(()), |text| Err(Status::Failed.because(text)))
+    }
+
+    fn describe_delay(&self) -> String {
+        let stopping = self.stopping.lock();
+        if !stopping.requested {
+            return "the environment has not been told to stop".into();
+        }
+        let mut causes: Vec<_> =
+            stopping.guards.iter().map(|(_, guard)| format!("stop guard {:?} is held", guard.0)).collect();
+        drop(stopping);
+        if let Some(root) = self.root.get() {
+            root.visit_agents(|agent, _| causes.extend(agent.describe_delay()));
+        }
+        // Agents inside a handler hold up those that wait behind them, so they come first.
+        causes.sort_by_key(|cause| !cause.contains("its handler of"));
+        let mut text = format!("shutdown is held up: {}", causes[..causes.len().min(MAX_NAMED)].join("; "));
+        match causes.len() {
+            0 => text.push_str("a destructor, notification or dispatcher has not returned"),
+            1..=MAX_NAMED => {}
+            count => write!(text, "; and {} more", count - MAX_NAMED).expect("a string takes any text"),
+        }
+        text
+    }
+
+    /// The last coop has ended. Mchains close only now, because dispatchers may be built from them.
+    pub(super) fn end(&self) {
+        self.root.set(None);
+        self.timers.shut_down();
+        self.shut_mboxes_down();
+        self.dispatchers.shut_down();
+        self.ledger.close();
+        self.ended.set();
+    }
+}
