@@ -72,7 +72,7 @@ public:
 private:
     bool accepts(shunt_message* answer) const noexcept {
         const bool has_type = on_reply_.type == nullptr || on_reply_.type == shunt_message_type(answer);
-        return has_type && !((on_reply_.flags & SHUNT_HANDLER_MUTABLE) != 0 && shunt_message_is_shared(answer));
+        return has_type && !(on_reply_.flags == SHUNT_HANDLER_MUTABLE && shunt_message_is_shared(answer));
     }
 
     OnError on_error_;

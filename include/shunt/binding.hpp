@@ -17,6 +17,11 @@ using Binding = Handle<shunt_binding, shunt_binding_release>;
 
 namespace detail {
 
+/// A destination that is full or has stopped counts that itself. It is no failure of the transform.
+inline Status unless_refused(Status status) noexcept {
+    return status == Status::full || status == Status::closed ? Status::ok : status;
+}
+
 /// Adapts a transform, `U(const T&)` or `void(const T&, const Mbox& to)`, to C's forwarding callback.
 template <class F>
 struct Transform {
@@ -27,11 +32,11 @@ struct Transform {
         const Borrowed<Message> original(message);
         // The limit of an mchain or of a whole mailbox sees every type.
         if (!(*original).is<T>()) {
-            return try_send_with(Destination(to), SendOptions().may_share(), *original);
+            return unless_refused(try_send_with(Destination(to), SendOptions().may_share(), *original));
         }
         const T& value = payload_as<T>(payload);
         if constexpr (std::is_invocable_v<F&, const T&>) {
-            return shunt::try_send(Destination(to), function(value));
+            return unless_refused(shunt::try_send(Destination(to), function(value)));
         } else {
             return static_cast<Status>(guard([&] { return function(value, *Borrowed<Mbox>(to)); }));
         }

@@ -121,7 +121,7 @@ public:
 
     /// Makes the agents of a coop share one mailbox, so that they run one at a time and in order.
     DispatcherOptions& coop_fifo() noexcept {
-        raw_.flags |= SHUNT_DISPATCHER_COOP_FIFO;
+        raw_.flags |= std::uint32_t{SHUNT_DISPATCHER_COOP_FIFO};
         return *this;
     }
 

@@ -46,7 +46,9 @@ public:
 
     /// Releases what it held and adds a reference to `other`.
     Handle& operator=(const CopySource& other) noexcept {
-        *this = Handle(other);
+        if (this != &other) {
+            *this = Handle(other);
+        }
         return *this;
     }
 

@@ -38,7 +38,7 @@ public:
 
     /// Allocates room for the whole capacity at once.
     MchainOptions& preallocate() noexcept {
-        flags_ |= SHUNT_MCHAIN_PREALLOCATE;
+        flags_ |= std::uint32_t{SHUNT_MCHAIN_PREALLOCATE};
         return *this;
     }
 

@@ -23,7 +23,8 @@ class Message : public Handle<shunt_message, shunt_message_release> {
 public:
     using Handle::Handle;
 
-    /// Whether it holds a message.
+    /// Whether it holds a message. One that has been sent has a C handle still, but no message.
+    // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method)
     explicit operator bool() const noexcept { return static_cast<bool>(type()); }
     /// Its type, or none if it is empty.
     [[nodiscard]] Type type() const noexcept { return Type(get() != nullptr ? shunt_message_type(get()) : nullptr); }
@@ -44,11 +45,11 @@ public:
     /// The payload, to change or to move from. It must be a `T` and not shared.
     template <class T>
     [[nodiscard]] T& as_mutable() const {
-        const T& payload = as<T>();
+        static_cast<void>(as<T>());
         if (!detail::is_signal<T> && is_shared()) {
             detail::raise(Status::invalid, std::string("a shared ") + type().name() + " is read-only");
         }
-        return const_cast<T&>(payload);
+        return detail::payload_as<T>(shunt_message_payload_mut(get()));
     }
 
     /// The payload as a value: moved out if the message is mutable, and copied if it is shared.
@@ -190,7 +191,7 @@ const T& Message::as() const {
     return detail::payload_as<T>(shunt_message_payload(get()));
 }
 
-/// Builds a mutable message in place, to be sent later or more than once if it is refused.
+/// Builds a mutable message in place, to be sent later, or to be tried again if it is refused.
 template <class T = detail::Deduced, class... Args>
 [[nodiscard]] Message make_message(Args&&... args) {
     Message message;

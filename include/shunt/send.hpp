@@ -31,13 +31,13 @@ public:
 
     /// Does not wait for room, even where the limit allows that.
     SendOptions& no_wait() noexcept {
-        raw_.flags |= SHUNT_SEND_NO_WAIT;
+        raw_.flags |= std::uint32_t{SHUNT_SEND_NO_WAIT};
         return *this;
     }
 
     /// Lets a broadcast share a mutable Message instead of refusing it.
     SendOptions& may_share() noexcept {
-        raw_.flags |= SHUNT_SEND_MAY_SHARE;
+        raw_.flags |= std::uint32_t{SHUNT_SEND_MAY_SHARE};
         return *this;
     }
 
@@ -54,7 +54,7 @@ namespace detail {
 inline constexpr std::size_t max_stack_payload = 1024;
 
 template <class T>
-shunt_status send_bytes(Destination to, const SendOptions* options, const T& value) noexcept {
+inline shunt_status send_bytes(Destination to, const SendOptions* options, const T& value) noexcept {
     const shunt_type* const type = type_or_null<T>();
     if (type == nullptr) {
         return SHUNT_INVALID;
@@ -65,7 +65,7 @@ shunt_status send_bytes(Destination to, const SendOptions* options, const T& val
 }
 
 template <class T, class... Args>
-shunt_status send_as(Destination to, const SendOptions* options, Args&&... args) {
+inline shunt_status send_as(Destination to, const SendOptions* options, Args&&... args) {
     constexpr bool is_built = sizeof...(Args) == 1 && (std::is_same_v<std::decay_t<Args>, T> && ...);
     if constexpr (std::is_same_v<T, Message>) {
         return shunt_message_send(to.get(), args.get()..., options != nullptr ? options->get() : nullptr);

@@ -73,7 +73,7 @@ inline std::string last_error() { return detail::read_text(shunt_last_error); }
 
 namespace detail {
 
-[[noreturn]] inline void raise(Status status, const std::string& text) {
+[[noreturn, gnu::cold]] inline void raise(Status status, const std::string& text) {
 #ifdef __cpp_exceptions
     throw Error(status, text);
 #else
@@ -82,7 +82,7 @@ namespace detail {
 #endif
 }
 
-[[noreturn]] inline void raise(shunt_status status) { raise(static_cast<Status>(status), last_error()); }
+[[noreturn, gnu::cold]] inline void raise(shunt_status status) { raise(static_cast<Status>(status), last_error()); }
 
 inline void check(shunt_status status) {
     if (status != SHUNT_OK) {

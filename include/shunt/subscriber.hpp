@@ -57,7 +57,7 @@ public:
     /// Lets the handlers run in parallel with the agent's other thread-safe ones.
     [[nodiscard]] Subscriber thread_safe() const noexcept {
         Subscriber changed = *this;
-        changed.raw_.flags |= SHUNT_HANDLER_THREAD_SAFE;
+        changed.raw_.flags |= std::uint32_t{SHUNT_HANDLER_THREAD_SAFE};
         return changed;
     }
 

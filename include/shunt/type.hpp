@@ -69,19 +69,20 @@ void destroy_in_place(void* payload) noexcept {
 
 /// Returns null, with the cause in last_error(), if the library refuses the type.
 template <class T>
-const shunt_type* register_type() noexcept {
+[[gnu::cold, gnu::noinline]] const shunt_type* register_type() noexcept {
     const char* const name = message_name<T>;
-    const std::string label = name != nullptr ? name : label_from(decorated_name<T>());
+    const std::string label = label_from(decorated_name<T>());
     const std::uint32_t flags =
         (is_relocatable<T> ? SHUNT_TYPE_RELOCATABLE : 0U) | (name != nullptr ? 0U : SHUNT_TYPE_PRIVATE);
     const shunt_destroy_fn destroy = std::is_trivially_destructible_v<T> ? nullptr : &destroy_in_place<T>;
     const shunt_type* type = nullptr;
-    shunt_type_register(label.c_str(), payload_size<T>, is_signal<T> ? 0 : alignof(T), flags, destroy, &type);
+    shunt_type_register(name != nullptr ? name : label.c_str(), payload_size<T>, is_signal<T> ? 0 : alignof(T), flags,
+                        destroy, &type);
     return type;
 }
 
 template <class T>
-const shunt_type* type_or_null() noexcept {
+inline const shunt_type* type_or_null() noexcept {
     static_assert(std::is_same_v<T, std::decay_t<T>>, "shunt: name a message type without const, & or []");
     static const shunt_type* const type = register_type<T>();
     // Asking again puts the cause of the refusal into this thread's last_error().
