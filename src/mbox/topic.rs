@@ -70,7 +70,7 @@ type Subscribers = IndexMap<usize, Arc<dyn Subscriber>, foldhash::fast::RandomSt
 struct Route {
     /// Edited in place unless a delivery holds it.
     subscribers: Arc<Subscribers>,
-    /// The number of messages sent, which is the round robin's turn and the retained value's version.
+    /// Counts the messages that met a subscriber or were retained: the round robin's turn, and the value's version.
     sent: usize,
     retained: Option<(Envelope, ThreadId)>,
 }
@@ -213,8 +213,9 @@ impl Topic {
     }
 
     fn rotate(&self, message: &mut Envelope) -> Result {
-        let (subscribers, turn) = route(&mut self.routes.lock(), type_of(message)?)
-            .map(|route| (route.subscribers.clone(), route.count_one()))?;
+        let (subscribers, turn) = route(&mut self.routes.lock(), type_of(message)?).map(|route| {
+            (route.subscribers.clone(), if route.subscribers.is_empty() { 0 } else { route.count_one() })
+        })?;
         let (served, next) = subscribers.as_slice().split_at(turn % subscribers.len().max(1));
         self.offer_to_first(next.values().chain(served.values()), message);
         Ok(())

@@ -1,0 +1,129 @@
+//! Carries outcomes across the boundary: errors and panics out to C, and the failures of callbacks back in.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::ffi::c_char;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::status::{SHUNT_OK, shunt_status};
+use crate::error::{Error, Result, Status};
+
+const TEXT_CAPACITY: usize = 2048;
+
+/// Has no destructor, so it works while the thread exits.
+struct LastError {
+    /// The status that the text explains, until a callback that returns it has claimed the text.
+    unclaimed: Option<Status>,
+    len: usize,
+    text: [u8; TEXT_CAPACITY],
+}
+
+thread_local! {
+    static LAST_ERROR: RefCell<LastError> =
+        const { RefCell::new(LastError { unclaimed: None, len: 0, text: [0; TEXT_CAPACITY] }) };
+}
+
+impl LastError {
+    fn text(&self) -> &str {
+        std::str::from_utf8(&self.text[..self.len]).unwrap_or_default()
+    }
+}
+
+/// The body of an export that returns a status.
+#[inline(always)]
+pub fn guard(body: impl FnOnce() -> Result) -> shunt_status {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => SHUNT_OK,
+        Ok(Err(error)) => report(error),
+        Err(panic) => report_panic(panic),
+    }
+}
+
+/// The body of an export that has no status to return, and answers `fallback` if it fails.
+#[inline(always)]
+pub fn guard_or<T>(fallback: T, body: impl FnOnce() -> Result<T>) -> T {
+    let mut answer = fallback;
+    guard(|| body().map(|value| answer = value));
+    answer
+}
+
+#[cold]
+#[inline(never)]
+pub fn report(error: Error) -> shunt_status {
+    let text = prefix(error.text(), TEXT_CAPACITY).as_bytes();
+    LAST_ERROR.with_borrow_mut(|last| {
+        last.text[..text.len()].copy_from_slice(text);
+        (last.len, last.unclaimed) = (text.len(), Some(error.status));
+    });
+    error.status as shunt_status
+}
+
+#[cold]
+#[inline(never)]
+fn report_panic(panic: Box<dyn Any + Send>) -> shunt_status {
+    let text = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref().map(String::as_str));
+    report(Status::Panic.because(format_args!("internal error: {}", text.unwrap_or("a panic with no text"))))
+}
+
+/// What a callback returned.
+#[inline(always)]
+pub fn outcome(code: shunt_status) -> Result {
+    if code == SHUNT_OK { Ok(()) } else { Err(failure(code)) }
+}
+
+#[cold]
+#[inline(never)]
+fn failure(code: shunt_status) -> Error {
+    let Some(status) = Status::from_code(code) else {
+        return Status::Failed.because(format_args!("a callback returned {code}"));
+    };
+    LAST_ERROR.with_borrow_mut(|last| match last.unclaimed.take() {
+        Some(explained) if explained == status => status.because(last.text()),
+        _ => status.into(),
+    })
+}
+
+pub unsafe fn copy_last_error(buf: *mut c_char, cap: usize) -> usize {
+    LAST_ERROR.with_borrow(|last| copy_text(last.text(), buf, cap))
+}
+
+/// Writes like `snprintf`, but never cuts a character in two.
+pub unsafe fn copy_text(text: &str, buf: *mut c_char, cap: usize) -> usize {
+    if !buf.is_null() && cap != 0 {
+        let fitting = prefix(text, cap - 1);
+        buf.copy_from_nonoverlapping(fitting.as_ptr().cast(), fitting.len());
+        buf.add(fitting.len()).write(0);
+    }
+    text.len()
+}
+
+fn prefix(text: &str, max_len: usize) -> &str {
+    (0..=max_len.min(text.len())).rev().find_map(|len| text.get(..len)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_a_status_and_keeps_its_text() {
+        assert_eq!(guard(|| panic!("index {} is wrong", 3)), Status::Panic as shunt_status);
+        LAST_ERROR.with_borrow(|last| assert_eq!(last.text(), "internal error: index 3 is wrong"));
+        assert_eq!(guard_or(7, || panic!("again")), 7);
+    }
+
+    #[test]
+    fn a_text_explains_one_failure_of_its_own_status() {
+        let code = report(Status::Failed.because("no disk"));
+        assert_eq!(failure(code).text(), "no disk");
+        assert_eq!(failure(code).text(), "a callback failed");
+        report(Status::Invalid.because("`to` is NULL"));
+        assert_eq!(failure(code).text(), "a callback failed");
+        assert_eq!(failure(-1).text(), "a callback returned -1");
+    }
+
+    #[test]
+    fn a_cut_text_stays_utf8() {
+        assert_eq!([0, 1, 2, 3, 4].map(|len| prefix("aé", len)), ["", "a", "a", "aé", "aé"]);
+    }
+}

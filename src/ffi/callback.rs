@@ -1,0 +1,125 @@
+//! Turns C callbacks and their user data into the closures that the core takes.
+//!
+//! Invariant: whoever hands over a callback promises that it may be called with its user data, from any thread, until
+//! that is destroyed. Each closure holds the user data, so the last one to go destroys it.
+
+use std::borrow::Borrow;
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use super::boundary::outcome;
+use super::handle::lend;
+use super::mbox::shunt_mbox;
+use super::message::{lend_message, shunt_message};
+use super::status::shunt_status;
+use crate::error::Result;
+use crate::ledger::Callback;
+use crate::mbox::{FilterFn, ForwardFn, KeyFn};
+use crate::message::Envelope;
+
+/// Destroys user data, or a payload in place.
+pub type shunt_destroy_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
+
+/// A callback with nothing to tell but that it is called.
+pub type shunt_callback_fn = Option<unsafe extern "C" fn(user: *mut c_void) -> shunt_status>;
+
+/// Handles a message, which it borrows: it may send, take or answer it, but not release it. `payload` is NULL for a
+/// signal, and is gone once the message has been sent, taken or made shared.
+pub type shunt_handler_fn =
+    Option<unsafe extern "C" fn(user: *mut c_void, payload: *const c_void, message: *mut shunt_message) -> shunt_status>;
+
+/// Sets `*pass` to whether the message may pass. Runs on the senders' threads, also several at once.
+pub type shunt_filter_fn =
+    Option<unsafe extern "C" fn(user: *mut c_void, payload: *const c_void, pass: *mut bool) -> shunt_status>;
+
+/// Sets `*key` to the message's key. Runs on the senders' threads, also several at once.
+pub type shunt_key_fn =
+    Option<unsafe extern "C" fn(user: *mut c_void, payload: *const c_void, key: *mut u64) -> shunt_status>;
+
+/// Sends the borrowed message, something made of it, or nothing, usually to `to`. Runs on the senders' threads, also
+/// several at once.
+pub type shunt_forward_fn = Option<
+    unsafe extern "C" fn(
+        user: *mut c_void,
+        payload: *const c_void,
+        message: *mut shunt_message,
+        to: *mut shunt_mbox,
+    ) -> shunt_status,
+>;
+
+/// User data. An export makes one before it checks anything, so that a failed call destroys it too.
+pub struct User {
+    data: *mut c_void,
+    destroy: shunt_destroy_fn,
+}
+
+// SAFETY: the module's invariant.
+unsafe impl Send for User {}
+// SAFETY: the module's invariant.
+unsafe impl Sync for User {}
+
+impl User {
+    pub unsafe fn new(data: *mut c_void, destroy: shunt_destroy_fn) -> User {
+        User { data, destroy }
+    }
+
+    /// For several callbacks.
+    pub unsafe fn shared(data: *mut c_void, destroy: shunt_destroy_fn) -> Arc<User> {
+        Arc::new(User::new(data, destroy))
+    }
+
+    #[inline(always)]
+    pub fn data(&self) -> *mut c_void {
+        self.data
+    }
+}
+
+impl Drop for User {
+    fn drop(&mut self) {
+        if let Some(destroy) = self.destroy {
+            // SAFETY: no closure is left to use the data.
+            unsafe { destroy(self.data) };
+        }
+    }
+}
+
+/// A `User`, or a share of one.
+pub trait Holder: Borrow<User> + Send + Sync + 'static {}
+
+impl<T: Borrow<User> + Send + Sync + 'static> Holder for T {}
+
+pub unsafe fn plain(callback: shunt_callback_fn, user: impl Holder) -> Option<Callback> {
+    let call = callback?;
+    Some(Box::new(move || outcome(call(user.borrow().data))))
+}
+
+pub unsafe fn handler(
+    callback: shunt_handler_fn,
+    user: User,
+) -> Option<impl Fn(&mut Envelope) -> Result + Send + Sync + 'static> {
+    let call = callback?;
+    Some(move |message: &mut Envelope| outcome(call(user.data(), message.payload().cast(), lend_message(message))))
+}
+
+pub unsafe fn filter(callback: shunt_filter_fn, user: impl Holder) -> Option<Box<FilterFn>> {
+    let call = callback?;
+    Some(Box::new(move |message| {
+        let mut pass = false;
+        outcome(call(user.borrow().data, message.payload().cast(), &mut pass)).map(|()| pass)
+    }))
+}
+
+pub unsafe fn key(callback: shunt_key_fn, user: impl Holder) -> Option<Box<KeyFn>> {
+    let call = callback?;
+    Some(Box::new(move |message| {
+        let mut key = 0;
+        outcome(call(user.borrow().data, message.payload().cast(), &mut key)).map(|()| key)
+    }))
+}
+
+pub unsafe fn forward(callback: shunt_forward_fn, user: impl Holder) -> Option<Box<ForwardFn>> {
+    let call = callback?;
+    Some(Box::new(move |message, to| {
+        outcome(call(user.borrow().data, message.payload().cast(), lend_message(message), lend(to)))
+    }))
+}

@@ -1,0 +1,156 @@
+//! Message handles. One that C owns is an envelope in a block; a borrowed one is an envelope wherever the core has it.
+
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+use std::ptr::{self, NonNull, null, null_mut};
+
+use super::arguments::{output, required};
+use super::boundary::{guard, guard_or, outcome};
+use super::handle::{Handle, borrow, borrow_mut, release};
+use super::status::shunt_status;
+use super::types::{lend_type, shunt_type, type_of};
+use crate::error::{Error, Result, Status};
+use crate::message::Envelope;
+use crate::sys::blocks;
+
+/// Holds one message, or none once that has been sent or taken. One thread at a time may use a handle. A message is
+/// mutable, with one owner, until it is made shared and read-only.
+pub struct shunt_message;
+
+impl Handle for shunt_message {
+    type Core = Envelope;
+}
+
+/// Builds a payload at `payload`. If it fails, nothing is there to destroy.
+pub type shunt_construct_fn = Option<unsafe extern "C" fn(user: *mut c_void, payload: *mut c_void) -> shunt_status>;
+
+/// Makes a mutable message from a copy of the bytes. What they own passes to the message on success.
+///
+/// Returns SHUNT_NO_RESOURCES if there is no memory for the payload.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_create(
+    r#type: *const shunt_type,
+    payload: *const c_void,
+    size: usize,
+    out: *mut *mut shunt_message,
+) -> shunt_status {
+    guard(|| {
+        let out = output(out, "out")?;
+        let ty = type_of(payload, size, r#type)?;
+        *out = new_message(|message| message.fill(ty, payload.cast()))?;
+        Ok(())
+    })
+}
+
+/// Makes a mutable message whose payload `construct` builds in place, during the call.
+///
+/// Returns the failure of `construct`, or SHUNT_NO_RESOURCES if there is no memory for the payload.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_construct(
+    r#type: *const shunt_type,
+    construct: shunt_construct_fn,
+    user: *mut c_void,
+    out: *mut *mut shunt_message,
+) -> shunt_status {
+    guard(|| {
+        let out = output(out, "out")?;
+        let (ty, construct) = (borrow(r#type, "type")?, required(construct, "construct")?);
+        *out = new_message(|message| message.construct(ty, |payload| outcome(construct(user, payload.cast()))))?;
+        Ok(())
+    })
+}
+
+/// Makes a handle of your own, as to keep a message after its handler returns. A mutable message moves there and leaves
+/// `message` empty; a shared one is then in both.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_take(message: *mut shunt_message, out: *mut *mut shunt_message) -> shunt_status {
+    guard(|| {
+        let out = output(out, "out")?;
+        let message = filled(message, "message")?;
+        *out = own_message(if message.is_shared() { message.duplicate() } else { message.take() });
+        Ok(())
+    })
+}
+
+/// Makes the message shared for good. A relocatable payload may move.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_share(message: *mut shunt_message) -> shunt_status {
+    guard(|| filled(message, "message").map(Envelope::share))
+}
+
+/// Returns whether the message is shared, and so read-only.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_is_shared(message: *const shunt_message) -> bool {
+    guard_or(false, || Ok(borrow(message, "message")?.is_shared()))
+}
+
+/// Returns the message's type, or NULL if the handle is empty.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_type(message: *const shunt_message) -> *const shunt_type {
+    guard_or(null(), || Ok(lend_type(borrow(message, "message")?.ty())))
+}
+
+/// Returns the payload, or NULL for a signal or an empty handle.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_payload(message: *const shunt_message) -> *const c_void {
+    guard_or(null(), || Ok(borrow(message, "message")?.payload().cast()))
+}
+
+/// Returns the payload for writing, or NULL for a shared message, a signal or an empty handle.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_payload_mut(message: *mut shunt_message) -> *mut c_void {
+    guard_or(null_mut(), || Ok(borrow_mut(message, "message")?.payload_mut().cast()))
+}
+
+/// Returns how many more ticks of a periodic timer this message stands for, because its receiver was behind.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_missed_ticks(message: *const shunt_message) -> u64 {
+    guard_or(0, || Ok(borrow(message, "message")?.extras().map_or(0, |extras| extras.missed_ticks)))
+}
+
+/// Releases a handle of your own, full or empty. The last handle to a payload destroys it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_release(message: *mut shunt_message) {
+    release(message, |envelope| blocks::destroy(NonNull::new_unchecked(envelope)));
+}
+
+#[inline(always)]
+pub(super) fn lend_message(message: &mut Envelope) -> *mut shunt_message {
+    ptr::from_mut(message).cast()
+}
+
+#[inline]
+pub(super) fn own_message(message: Envelope) -> *mut shunt_message {
+    blocks::boxed(message).as_ptr().cast()
+}
+
+/// A handle for C to own, which `fill` fills where it stays.
+#[inline(always)]
+pub(super) fn new_message(fill: impl FnOnce(&mut Envelope) -> Result) -> Result<*mut shunt_message> {
+    struct Block(NonNull<Envelope>);
+
+    impl Drop for Block {
+        fn drop(&mut self) {
+            // SAFETY: the block came from `boxed`, and C has not been given it.
+            unsafe { blocks::destroy(self.0) };
+        }
+    }
+
+    let mut block = Block(blocks::boxed(Envelope::default()));
+    // SAFETY: nothing else knows of the block.
+    fill(unsafe { block.0.as_mut() })?;
+    Ok(ManuallyDrop::new(block).0.as_ptr().cast())
+}
+
+/// A handle that is not empty.
+#[inline(always)]
+pub(super) unsafe fn filled<'a>(message: *mut shunt_message, name: &str) -> Result<&'a mut Envelope> {
+    let message = borrow_mut(message, name)?;
+    if message.is_empty() { Err(empty(name)) } else { Ok(message) }
+}
+
+#[cold]
+#[inline(never)]
+fn empty(name: &str) -> Error {
+    Status::Invalid.because(format_args!("`{name}` is empty: it has been sent or taken"))
+}

@@ -1,0 +1,98 @@
+//! Statuses, their texts, and the library's version and limits.
+
+use std::ffi::{CStr, c_char};
+use std::ptr::null;
+
+use super::boundary::{copy_last_error, guard, guard_or};
+use crate::error::Status;
+
+/// SHUNT_OK or the reason for a failure. Later versions may add reasons.
+pub type shunt_status = i32;
+
+/// Success.
+pub const SHUNT_OK: shunt_status = 0;
+/// A limit refused the message, after any wait.
+pub const SHUNT_FULL: shunt_status = 1;
+/// No message is ready, and the caller did not want to wait.
+pub const SHUNT_EMPTY: shunt_status = 2;
+/// The time ran out.
+pub const SHUNT_TIMEOUT: shunt_status = 3;
+/// The mchain is closed, or the agent, coop or environment has stopped.
+pub const SHUNT_CLOSED: shunt_status = 4;
+/// An argument is wrong.
+pub const SHUNT_INVALID: shunt_status = 5;
+/// An argument is past a stated limit.
+pub const SHUNT_TOO_LARGE: shunt_status = 6;
+/// The system refused memory, a thread or a descriptor.
+pub const SHUNT_NO_RESOURCES: shunt_status = 7;
+/// Only the calling thread could end the wait.
+pub const SHUNT_WOULD_DEADLOCK: shunt_status = 8;
+/// A stop ended a wait inside a handler.
+pub const SHUNT_INTERRUPTED: shunt_status = 9;
+/// A callback failed.
+pub const SHUNT_FAILED: shunt_status = 10;
+/// The call is not allowed from this thread, or at this time.
+pub const SHUNT_WRONG_CONTEXT: shunt_status = 11;
+/// Something else has that name or place already.
+pub const SHUNT_EXISTS: shunt_status = 12;
+/// The request was destroyed without a reply.
+pub const SHUNT_NO_REPLY: shunt_status = 13;
+/// The handle was made before fork(), in the parent.
+pub const SHUNT_FORKED: shunt_status = 14;
+/// A bug in the library.
+pub const SHUNT_PANIC: shunt_status = 15;
+
+/// This time, which is 2^62, and every longer one mean never.
+pub const SHUNT_NEVER: u64 = 4611686018427387904;
+/// The most bytes in a payload: 1 GiB.
+pub const SHUNT_MAX_PAYLOAD: usize = 1073741824;
+/// The strictest alignment of a payload.
+pub const SHUNT_MAX_ALIGN: usize = 65536;
+/// The largest capacity of a limit: 2^30.
+pub const SHUNT_MAX_CAPACITY: usize = 1073741824;
+/// The most threads in a pool.
+pub const SHUNT_MAX_THREADS: u32 = 4096;
+/// The most bytes in a name, without its NUL.
+pub const SHUNT_MAX_NAME: usize = 1024;
+/// The most redirects, bindings and custom mboxes that one send may pass. The next makes a dead letter.
+pub const SHUNT_MAX_HOPS: u32 = 32;
+/// The deepest nesting of states.
+pub const SHUNT_MAX_STATE_DEPTH: u32 = 16;
+/// The most lanes in a pool.
+pub const SHUNT_MAX_LANES: usize = 64;
+/// The highest priority of an agent. The lowest is 0.
+pub const SHUNT_MAX_PRIORITY: u32 = 7;
+
+/// Returns the version of the library, which lasts for the process.
+#[unsafe(no_mangle)]
+pub extern "C" fn shunt_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// Returns what a status means, also an unknown one. The text lasts for the process.
+#[unsafe(no_mangle)]
+pub extern "C" fn shunt_strerror(status: shunt_status) -> *const c_char {
+    guard_or(null(), || {
+        let other = if status == SHUNT_OK { c"success" } else { c"unknown status" };
+        Ok(Status::from_code(status).map_or(other, Status::text).as_ptr())
+    })
+}
+
+/// Copies the cause of this thread's latest failure to `buf`, like snprintf(): cut to `cap` bytes with the NUL, and
+/// returning the whole length without it. `buf` may be NULL. A call that succeeds leaves the text as it was.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_last_error(buf: *mut c_char, cap: usize) -> usize {
+    guard_or(0, || Ok(copy_last_error(buf, cap)))
+}
+
+/// Makes `text` this thread's latest failure and returns SHUNT_FAILED, for a callback to return in turn. `text` may be
+/// NULL, and is cut at 2048 bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_fail(text: *const c_char) -> shunt_status {
+    guard(|| {
+        if text.is_null() {
+            return Err(Status::Failed.into());
+        }
+        Err(Status::Failed.because(CStr::from_ptr(text).to_string_lossy()))
+    })
+}

@@ -1,0 +1,200 @@
+//! Checks the committed header against the library, through what a C compiler makes of it in `abi.c`.
+
+#![cfg(feature = "abi-check")]
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char, c_int};
+use std::mem::offset_of;
+
+use shunt::error::Status;
+use shunt::ffi::*;
+use shunt::ledger::{EventKind, Reason};
+use shunt::{agent, dispatch, env, ledger, mbox, message, sys, wait};
+
+const COMMITTED: &str = include_str!("../include/shunt.h");
+
+#[repr(C)]
+struct Fact {
+    name: *const c_char,
+    value: u64,
+}
+
+#[repr(C)]
+#[derive(Default)]
+struct Journal([u8; 16]);
+
+impl Journal {
+    fn text(&self) -> &str {
+        CStr::from_bytes_until_nul(&self.0).unwrap().to_str().unwrap()
+    }
+}
+
+#[link(name = "abi_test", kind = "static")]
+unsafe extern "C" {
+    safe fn abi_layouts() -> *const Fact;
+    safe fn abi_constants() -> *const Fact;
+    fn abi_run_agent(letters: *const c_char, ending: shunt_status, seen: &mut Journal) -> c_int;
+    fn abi_create_mchain(size: usize, tail: usize, seen: &mut Journal) -> shunt_status;
+}
+
+fn facts(table: extern "C" fn() -> *const Fact) -> BTreeMap<String, u64> {
+    // SAFETY: a table is static, and ends with a null name.
+    unsafe {
+        let entries = (0..).map(|index| &*table().add(index)).take_while(|fact| !fact.name.is_null());
+        entries.map(|fact| (CStr::from_ptr(fact.name).to_str().unwrap().into(), fact.value)).collect()
+    }
+}
+
+#[test]
+fn the_committed_header_is_fresh() {
+    let generated = include_str!(concat!(env!("OUT_DIR"), "/shunt.h"));
+    assert!(COMMITTED == generated, "include/shunt.h is stale; run scripts/update-header");
+}
+
+#[test]
+fn c_and_rust_agree_on_layouts() {
+    macro_rules! layouts {
+        ($($name:ident { $($field:ident),* })*) => {
+            [$(
+                (stringify!($name), size_of::<$name>()),
+                $((concat!(stringify!($name), ".", stringify!($field)), offset_of!($name, $field)),)*
+            )*]
+        };
+    }
+    let in_rust = layouts! {
+        shunt_event { kind, reason, r#type, message, receiver, receiver_name, detail }
+        shunt_send_options { struct_size, delay_ns, max_age_ns, flags, reserved }
+        shunt_env_options { struct_size, flags, reaction }
+        shunt_stats_row { kind, reserved, name, dispatcher, offered, handled, dropped, refused, forwarded, waiting,
+            high_water, workers, busy_workers, peak_workers, wait_p50_ns, wait_p99_ns, wait_max_ns, run_p50_ns,
+            run_p99_ns, run_max_ns }
+        shunt_limit { struct_size, capacity, wait_ns, max_age_ns, overflow, reserved, redirect, transform, key, user,
+            destroy }
+        shunt_mbox_options { struct_size, name, kind, reserved }
+        shunt_mbox_table { struct_size, deliver, on_subscribers, destroy }
+        shunt_binding_options { struct_size, filter, transform, user, destroy }
+        shunt_mchain_options { struct_size, name, limit, flags, reserved, on_not_empty, on_empty, user, destroy }
+        shunt_select_result { extracted, handled, sent, closed }
+        shunt_coop_options { struct_size, name, parent, dispatcher, reaction, reserved }
+        shunt_restart_options { struct_size, max_restarts, backoff_ns, max_backoff_ns, reset_after_ns }
+        shunt_agent_options { struct_size, name, dispatcher, priority, reserved, on_start, on_finish, user, destroy }
+        shunt_subscription { struct_size, from, r#type, state, next_state, flags, reserved, handler, user, destroy }
+        shunt_state_options { struct_size, name, parent, flags, reserved, on_enter, on_exit, user, destroy }
+        shunt_lane { struct_size, name, types, type_count, priority, max_workers }
+        shunt_dispatcher_options { struct_size, name, threads, max_threads, demands_per_turn, flags, idle_ns, lanes,
+            lane_count, quotas, stack_size, cpus, cpu_count, on_thread_start, on_thread_stop, user, destroy }
+        shunt_dispatcher_table { struct_size, push, bind, unbind, destroy }
+    };
+    let in_c = facts(abi_layouts);
+    assert_eq!(in_c, in_rust.map(|(name, value)| (name.replace("r#", ""), value as u64)).into());
+
+    let defined = COMMITTED.lines().filter_map(|line| line.strip_prefix("typedef struct ")?.strip_suffix(" {"));
+    assert_eq!(defined.count(), in_c.keys().filter(|name| !name.contains('.')).count(), "a struct is not checked");
+}
+
+/// These numbers cross the boundary untranslated, or state a limit that the core enforces.
+#[test]
+fn c_and_the_core_agree_on_constants() {
+    macro_rules! constants {
+        ($($name:ident = $value:expr,)*) => { [$((stringify!($name).into(), $value as u64)),*] };
+    }
+    let in_core = constants! {
+        SHUNT_FULL = Status::Full,
+        SHUNT_EMPTY = Status::Empty,
+        SHUNT_TIMEOUT = Status::Timeout,
+        SHUNT_CLOSED = Status::Closed,
+        SHUNT_INVALID = Status::Invalid,
+        SHUNT_TOO_LARGE = Status::TooLarge,
+        SHUNT_NO_RESOURCES = Status::NoResources,
+        SHUNT_WOULD_DEADLOCK = Status::WouldDeadlock,
+        SHUNT_INTERRUPTED = Status::Interrupted,
+        SHUNT_FAILED = Status::Failed,
+        SHUNT_WRONG_CONTEXT = Status::WrongContext,
+        SHUNT_EXISTS = Status::Exists,
+        SHUNT_NO_REPLY = Status::NoReply,
+        SHUNT_FORKED = Status::Forked,
+        SHUNT_PANIC = Status::Panic,
+        SHUNT_EVENT_QUEUED = EventKind::Queued,
+        SHUNT_EVENT_HANDLED = EventKind::Handled,
+        SHUNT_EVENT_DROPPED = EventKind::Dropped,
+        SHUNT_EVENT_REFUSED = EventKind::Refused,
+        SHUNT_EVENT_FORWARDED = EventKind::Forwarded,
+        SHUNT_EVENT_FILTERED = EventKind::Filtered,
+        SHUNT_EVENT_STATE_CHANGED = EventKind::StateChanged,
+        SHUNT_EVENT_FAILED = EventKind::Failed,
+        SHUNT_DROP_REASONS = Reason::COUNT,
+        SHUNT_DROP_NONE = Reason::None,
+        SHUNT_DROP_NO_SUBSCRIBER = Reason::NoSubscriber,
+        SHUNT_DROP_NO_HANDLER = Reason::NoHandler,
+        SHUNT_DROP_CLOSED = Reason::Closed,
+        SHUNT_DROP_FULL = Reason::Full,
+        SHUNT_DROP_EVICTED = Reason::Evicted,
+        SHUNT_DROP_REPLACED = Reason::Replaced,
+        SHUNT_DROP_EXPIRED = Reason::Expired,
+        SHUNT_DROP_CANCELLED = Reason::Cancelled,
+        SHUNT_DROP_COALESCED = Reason::Coalesced,
+        SHUNT_DROP_DISCARDED = Reason::Discarded,
+        SHUNT_DROP_NOT_MUTABLE = Reason::NotMutable,
+        SHUNT_DROP_TOO_MANY_HOPS = Reason::TooManyHops,
+        SHUNT_DROP_FAILED = Reason::Failed,
+        SHUNT_DEMAND_MESSAGE = agent::DemandKind::Message,
+        SHUNT_DEMAND_START = agent::DemandKind::Start,
+        SHUNT_DEMAND_FINISH = agent::DemandKind::Finish,
+        SHUNT_DEMAND_INTERNAL = agent::DemandKind::Internal,
+        SHUNT_NEVER = sys::clock::NEVER,
+        SHUNT_MAX_PAYLOAD = message::MAX_PAYLOAD,
+        SHUNT_MAX_ALIGN = message::MAX_ALIGN,
+        SHUNT_MAX_CAPACITY = mbox::MAX_CAPACITY,
+        SHUNT_MAX_THREADS = dispatch::MAX_THREADS,
+        SHUNT_MAX_NAME = ledger::MAX_NAME,
+        SHUNT_MAX_HOPS = wait::scope::MAX_HOPS,
+        SHUNT_MAX_STATE_DEPTH = agent::MAX_STATE_DEPTH,
+        SHUNT_MAX_LANES = dispatch::MAX_LANES,
+        SHUNT_MAX_PRIORITY = agent::MAX_PRIORITY,
+        SHUNT_END_NORMAL = env::END_NORMAL,
+        SHUNT_END_SHUTDOWN = env::END_SHUTDOWN,
+        SHUNT_END_PARENT = env::END_PARENT,
+        SHUNT_END_FAILURE = env::END_FAILURE,
+        SHUNT_END_USER = env::END_USER,
+    };
+    assert_eq!(facts(abi_constants), in_core.into());
+}
+
+fn run_agent(letters: &CStr, ending: shunt_status) -> Journal {
+    let mut seen = Journal::default();
+    // SAFETY: the environment has ended, and no callback is left, when this returns 0.
+    let failed_line = unsafe { abi_run_agent(letters.as_ptr(), ending, &mut seen) };
+    assert_eq!(failed_line, 0, "that line of abi.c failed");
+    seen
+}
+
+#[test]
+fn callbacks_run_in_order_and_user_data_is_destroyed_last() {
+    assert_eq!(run_agent(c"abc", SHUNT_OK).text(), "<abc>~");
+}
+
+#[test]
+fn the_text_of_a_failing_handler_reaches_the_hook() {
+    assert_eq!(run_agent(c"a!", SHUNT_FAILED).text(), "<aF>~");
+}
+
+#[test]
+fn options_of_older_and_newer_versions_are_read_as_far_as_they_go() {
+    const KNOWN: usize = size_of::<shunt_mchain_options>();
+    const WORD: usize = size_of::<usize>();
+    for (size, tail, status, calls) in [
+        (0, 1, SHUNT_OK, "<~"),
+        (KNOWN, 1, SHUNT_OK, "<~"),
+        (KNOWN + WORD, 0, SHUNT_OK, "<~"),
+        (KNOWN - WORD, 0, SHUNT_OK, "<"),
+        (WORD, 0, SHUNT_OK, ""),
+        (KNOWN + WORD, 1, SHUNT_INVALID, "~"),
+        (KNOWN - 1, 0, SHUNT_INVALID, ""),
+        (usize::MAX, 0, SHUNT_TOO_LARGE, "~"),
+    ] {
+        let mut seen = Journal::default();
+        // SAFETY: the options have a word to spare, and a size past that is refused unread.
+        let created = unsafe { abi_create_mchain(size, tail, &mut seen) };
+        assert_eq!((created, seen.text()), (status, calls), "struct_size {size}, tail {tail}");
+    }
+}

@@ -1,0 +1,25 @@
+# Compiles mistakes.cpp with COMPILER. Each mistake must give its one static_assert, and no other error.
+set(source "${CMAKE_CURRENT_LIST_DIR}/mistakes.cpp")
+set(ENV{LC_ALL} C)
+execute_process(
+    COMMAND "${COMPILER}" -std=c++17 -fsyntax-only -DMISTAKES "-I${CMAKE_CURRENT_LIST_DIR}/../../../include" "${source}"
+    ERROR_VARIABLE output)
+file(READ "${source}" text)
+string(REPLACE ";" "," output "${output}")
+
+function(expect_equal_counts in_source in_output)
+    string(REGEX MATCHALL "${in_source}" expected "${text}")
+    string(REGEX MATCHALL "${in_output}" found "${output}")
+    list(LENGTH expected expected)
+    list(LENGTH found found)
+    if(expected EQUAL 0 OR NOT found EQUAL expected)
+        message(FATAL_ERROR "Expected ${expected} of '${in_output}', but found ${found}:\n${output}")
+    endif()
+endfunction()
+
+expect_equal_counts("// error: " ": error: ")
+string(REGEX MATCHALL "// error: [^\n]+" marks "${text}")
+foreach(mark IN LISTS marks)
+    string(REPLACE "// error: " ": error: static[^\n]*shunt: " assertion "${mark}")
+    expect_equal_counts("${mark}" "${assertion}")
+endforeach()
