@@ -14,6 +14,21 @@
 
 namespace shunt {
 
+namespace detail {
+
+/// The `T` behind a payload pointer, which is null for a signal.
+template <class T>
+T& payload_as(const void* payload) noexcept {
+    if constexpr (is_signal<T>) {
+        static T signal;
+        return signal;
+    } else {
+        return *static_cast<T*>(const_cast<void*>(payload));
+    }
+}
+
+} // namespace detail
+
 /// Owns one message of any type.
 ///
 /// A handler that adds a `const Message&` parameter borrows the message that it is handling, and can pass it to send(),
@@ -71,17 +86,6 @@ public:
 };
 
 namespace detail {
-
-/// The `T` behind a payload pointer, which is null for a signal.
-template <class T>
-T& payload_as(const void* payload) noexcept {
-    if constexpr (is_signal<T>) {
-        static T signal;
-        return signal;
-    } else {
-        return *static_cast<T*>(const_cast<void*>(payload));
-    }
-}
 
 /// The default of the type parameter of every sending function: the one argument is the message.
 struct Deduced;
