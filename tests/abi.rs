@@ -155,7 +155,6 @@ fn c_and_the_core_agree_on_constants() {
         SHUNT_END_SHUTDOWN = env::END_SHUTDOWN,
         SHUNT_END_PARENT = env::END_PARENT,
         SHUNT_END_FAILURE = env::END_FAILURE,
-        SHUNT_END_USER = env::END_USER,
     };
     assert_eq!(facts(abi_constants), in_core.into());
 }

@@ -137,12 +137,12 @@ template <class Body>
 shunt_status guard(Body&& body) noexcept {
 #ifdef __cpp_exceptions
     try {
-        return status_of(body);
+        return detail::status_of(body);
     } catch (...) {
         return fail_with_current_exception();
     }
 #else
-    return status_of(body);
+    return detail::status_of(body);
 #endif
 }
 

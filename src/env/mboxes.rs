@@ -43,7 +43,7 @@ impl Env {
         if let Some(known) = registry.named.get(&name).and_then(Weak::upgrade) {
             drop(registry);
             if !known.same_kind(&kind) {
-                return Err(Status::Exists.because(format_args!("mbox {name:?} exists, and is of another kind")));
+                return Err(Status::Exists.because(format_args!("mbox {name:?} exists, and is not the one described")));
             }
             return Ok(known);
         }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use super::coop::Phase;
 use super::{Attachment, Coop, CoopOptions, END_FAILURE, END_NORMAL, Env, Reaction};
 use crate::error::{Result, Status};
+use crate::sys::clock::{MILLISECOND, SECOND};
 use crate::sys::sync::Mutex;
 use crate::timer::TimerHandle;
 use crate::wait::scope::{self, Role};
@@ -23,6 +24,15 @@ pub struct RestartPolicy {
     pub max_backoff: u64,
     /// An incarnation that has lived this long clears the count of restarts.
     pub reset_after: u64,
+}
+
+impl RestartPolicy {
+    pub const DEFAULT: RestartPolicy = RestartPolicy {
+        max_restarts: 3,
+        backoff: 10 * MILLISECOND,
+        max_backoff: 10 * SECOND,
+        reset_after: 60 * SECOND,
+    };
 }
 
 /// Owned by the supervising coop, and so destroyed in its final stage.

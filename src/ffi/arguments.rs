@@ -137,7 +137,9 @@ unsafe fn copy_other_version(given: *const u8, size: usize, copy: *mut u8, known
     copy.copy_from_nonoverlapping(given, known.min(size - ragged));
     at_most("`struct_size`", size, MAX_STRUCT_SIZE)?;
     if ragged != 0 {
-        return Err(Status::Invalid.because(format_args!("`struct_size` is {size}, which no version of the struct has")));
+        return Err(
+            Status::Invalid.because(format_args!("`struct_size` is {size}, which no version of the struct has"))
+        );
     }
     if (known..size).any(|index| given.add(index).read() != 0) {
         return Err(Status::Invalid.because(format_args!(

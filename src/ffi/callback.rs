@@ -12,10 +12,9 @@ use super::handle::lend;
 use super::mbox::shunt_mbox;
 use super::message::{lend_message, shunt_message};
 use super::status::shunt_status;
-use crate::error::Result;
+use crate::agent::HandlerFn;
 use crate::ledger::Callback;
 use crate::mbox::{FilterFn, ForwardFn, KeyFn};
-use crate::message::Envelope;
 
 /// Destroys user data, or a payload in place.
 pub type shunt_destroy_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
@@ -25,8 +24,9 @@ pub type shunt_callback_fn = Option<unsafe extern "C" fn(user: *mut c_void) -> s
 
 /// Handles a message, which it borrows: it may send, take or answer it, but not release it. `payload` is NULL for a
 /// signal, and is gone once the message has been sent, taken or made shared.
-pub type shunt_handler_fn =
-    Option<unsafe extern "C" fn(user: *mut c_void, payload: *const c_void, message: *mut shunt_message) -> shunt_status>;
+pub type shunt_handler_fn = Option<
+    unsafe extern "C" fn(user: *mut c_void, payload: *const c_void, message: *mut shunt_message) -> shunt_status,
+>;
 
 /// Sets `*pass` to whether the message may pass. Runs on the senders' threads, also several at once.
 pub type shunt_filter_fn =
@@ -93,12 +93,9 @@ pub unsafe fn plain(callback: shunt_callback_fn, user: impl Holder) -> Option<Ca
     Some(Box::new(move || outcome(call(user.borrow().data))))
 }
 
-pub unsafe fn handler(
-    callback: shunt_handler_fn,
-    user: User,
-) -> Option<impl Fn(&mut Envelope) -> Result + Send + Sync + 'static> {
+pub unsafe fn handler(callback: shunt_handler_fn, user: User) -> Option<Box<HandlerFn>> {
     let call = callback?;
-    Some(move |message: &mut Envelope| outcome(call(user.data(), message.payload().cast(), lend_message(message))))
+    Some(Box::new(move |message| outcome(call(user.data(), message.payload().cast(), lend_message(message)))))
 }
 
 pub unsafe fn filter(callback: shunt_filter_fn, user: impl Holder) -> Option<Box<FilterFn>> {

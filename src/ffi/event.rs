@@ -1,7 +1,7 @@
 //! What hooks and tracers are told.
 
 use std::ffi::{CStr, CString, c_char, c_void};
-use std::ptr::{null, null_mut};
+use std::ptr::null;
 use std::sync::Arc;
 
 use super::arguments::{self, unknown};
@@ -122,7 +122,7 @@ pub(super) unsafe fn event_hook(callback: shunt_event_fn, user: User) -> Option<
             kind: event.kind as u32,
             reason: event.reason as u32,
             r#type: lend_type(event.ty),
-            message: event.message.map_or(null_mut(), lend),
+            message: event.message.map_or(null(), |message| lend(message)),
             receiver: event.receiver.cast(),
             receiver_name: event.receiver_name.as_ptr(),
             detail: detail.as_deref().unwrap_or_default().as_ptr(),

@@ -1,11 +1,12 @@
 //! Ties each opaque C type to the core object that a pointer to it really points to.
 
+use std::mem::ManuallyDrop;
 use std::ptr::{self, null_mut};
 use std::sync::Arc;
 
 use super::arguments::null;
 use super::boundary::{guard, guard_or};
-use crate::error::{Result, Status};
+use crate::error::Result;
 use crate::ledger::Ledger;
 
 pub trait Handle: Sized {
@@ -51,6 +52,12 @@ pub fn counted<H: Handle>(core: Arc<H::Core>) -> *mut H {
     Arc::into_raw(core).cast_mut().cast()
 }
 
+/// A counted handle, as the `Arc` that it came from.
+#[inline]
+pub unsafe fn borrow_counted<H: Handle>(handle: *const H, name: &str) -> Result<ManuallyDrop<Arc<H::Core>>> {
+    borrow(handle, name).map(|_| ManuallyDrop::new(Arc::from_raw(handle.cast())))
+}
+
 /// Another owner of what a counted handle points to.
 pub unsafe fn share<H: Handle>(handle: *const H, name: &str) -> Result<Arc<H::Core>> {
     share_optional(handle)?.ok_or_else(|| null(name))
@@ -94,12 +101,4 @@ pub unsafe fn release<H: Handle>(handle: *mut H, destroy: impl FnOnce(*mut H::Co
         }
         Ok(())
     });
-}
-
-/// Refuses an object of another environment.
-pub fn same_env(ours: &Ledger, theirs: &Ledger, name: &str) -> Result {
-    if ptr::eq(ours, theirs) {
-        return Ok(());
-    }
-    Err(Status::Invalid.because(format_args!("`{name}` belongs to another environment")))
 }

@@ -1,7 +1,51 @@
-//! The C ABI.
+//! The C ABI: one thin file for each handle type, over the shared parts in the first group below.
+//!
+//! Every export is unsafe for one reason: it trusts its caller to keep the header's rules, so that each pointer is
+//! NULL or valid, and each callback may be called as documented. The doc comments here are the header's.
 
-/// Returns the version of the library.
-#[unsafe(no_mangle)]
-pub extern "C" fn shunt_version() -> *const std::ffi::c_char {
-    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
-}
+#![allow(non_camel_case_types, reason = "these are the C names")]
+#![allow(unsafe_op_in_unsafe_fn, clippy::missing_safety_doc, reason = "the one reason is stated above")]
+
+mod arguments;
+mod boundary;
+mod callback;
+mod handle;
+
+mod status;
+
+mod types;
+
+mod message;
+
+mod send;
+
+mod timer;
+
+mod env;
+
+mod event;
+
+mod stats;
+
+mod mbox;
+
+mod limit;
+
+mod mchain;
+
+mod select;
+
+mod coop;
+
+mod agent;
+
+mod state;
+
+mod dispatcher;
+
+mod demand;
+
+pub use self::{
+    agent::*, callback::*, coop::*, demand::*, dispatcher::*, env::*, event::*, limit::*, mbox::*, mchain::*,
+    message::*, select::*, send::*, state::*, stats::*, status::*, timer::*, types::*,
+};

@@ -1,7 +1,7 @@
 //! Message types.
 
 use std::ffi::{c_char, c_void};
-use std::ptr::{null, null_mut};
+use std::ptr::null;
 
 use super::arguments::{self, Flags, output, required_name};
 use super::boundary::{guard, guard_or};
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn shunt_type_size(r#type: *const shunt_type) -> usize {
 
 #[inline]
 pub(super) fn lend_type(ty: Option<&'static Type>) -> *const shunt_type {
-    ty.map_or(null_mut(), lend)
+    ty.map_or(null(), |ty| lend(ty))
 }
 
 /// The type, if the caller's payload can be one of it.

@@ -19,6 +19,13 @@ pub enum EventKind {
     Failed,
 }
 
+impl EventKind {
+    pub const ALL: [EventKind; 8] = {
+        use EventKind::*;
+        [Queued, Handled, Dropped, Refused, Forwarded, Filtered, StateChanged, Failed]
+    };
+}
+
 /// Why a message became a dead letter. The numbers are part of the ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -41,6 +48,12 @@ pub enum Reason {
 
 impl Reason {
     pub const COUNT: usize = 14;
+    #[rustfmt::skip]
+    pub const ALL: [Reason; Reason::COUNT] = {
+        use Reason::*;
+        [None, NoSubscriber, NoHandler, Closed, Full, Evicted, Replaced, Expired, Cancelled, Coalesced, Discarded,
+         NotMutable, TooManyHops, Failed]
+    };
     pub const NAMES: [&'static CStr; Reason::COUNT] = [
         c"none",
         c"no_subscriber",

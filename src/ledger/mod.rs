@@ -18,7 +18,7 @@ pub use timing::{Percentiles, Timing};
 use crate::error::{Error, Result, Status};
 use crate::sys::clock;
 use crate::sys::fork::Generation;
-use crate::sys::sync::{AtomicU8, Counter, Relaxed};
+use crate::sys::sync::{AtomicBool, AtomicU8, Counter, Relaxed, SeqCst};
 use crate::wait::{Latch, scope};
 
 pub const MAX_NAME: usize = 1024;
@@ -45,6 +45,8 @@ pub struct Ledger {
     pub dead_letter_hook: Hook<EventFn>,
     pub failure_hook: Hook<EventFn>,
     trace_hook: Hook<EventFn>,
+    /// SeqCst: `close` sets it and then clears the hooks; `change_hooks` sets a hook and then reads it.
+    is_closed: AtomicBool,
     /// Applies the environment's reaction to a failure that is no agent's.
     pub on_failure: OnceLock<OnFailure>,
     /// Lets any mbox lead to its environment's timers, whose module comes later.
@@ -62,6 +64,7 @@ impl Ledger {
             dead_letter_hook: Hook::default(),
             failure_hook: Hook::default(),
             trace_hook: Hook::default(),
+            is_closed: AtomicBool::new(false),
             on_failure: OnceLock::new(),
             timers: OnceLock::new(),
         })
@@ -158,8 +161,19 @@ impl Ledger {
         }
     }
 
+    /// Sets a hook, which is let go at once if the environment has ended.
+    pub fn change_hooks(&self, change: impl FnOnce(&Ledger)) -> Result {
+        change(self);
+        if self.is_closed.load(SeqCst) {
+            self.close();
+            return Err(Status::Closed.because("the environment has ended"));
+        }
+        Ok(())
+    }
+
     /// Lets go of the hooks, which may hold handles that lead back here.
     pub fn close(&self) {
+        self.is_closed.store(true, SeqCst);
         self.set_tracer(None);
         self.dead_letter_hook.set(None);
         self.failure_hook.set(None);

@@ -68,6 +68,15 @@ impl Port {
         &self.account.name
     }
 
+    /// Refuses a mutable message that would be shared here, which its owner may not expect.
+    #[inline]
+    pub fn check_takes_owned(&self, message: &Envelope) -> Result {
+        if !message.is_shared() && !message.payload().is_null() && self.sink().shares() {
+            return Err(Status::Invalid.because("a broadcast mbox refuses a mutable message; share it first"));
+        }
+        Ok(())
+    }
+
     /// Sends for a caller who hears the outcome, and keeps the message if that is an error.
     #[inline]
     pub fn send(&self, message: &mut Envelope) -> Result {
@@ -75,7 +84,12 @@ impl Port {
     }
 
     #[cold]
-    fn turn_away(&self, message: &Envelope, error: Error) -> Error {
+    fn turn_away(&self, message: &mut Envelope, error: Error) -> Error {
+        if message.extras().is_some() {
+            // Another attempt has its own age.
+            let extras = message.extras_mut();
+            (extras.max_age, extras.deadline) = (None, None);
+        }
         match error.status {
             Status::Closed => self.count_dropped(message, Reason::Closed, ""),
             _ => self.count(message, EventKind::Refused, Reason::None, "", |account| account.refused.add(1)),

@@ -105,8 +105,9 @@ impl Topic {
         Port::host(ledger, account, |port| Topic { port, id: SourceId::unique(), policy, routes, callbacks })
     }
 
+    /// Each custom topic is a kind of its own.
     pub fn same_kind(&self, kind: &TopicKind) -> bool {
-        self.policy == kind.policy()
+        self.policy == kind.policy() && self.policy != Policy::Custom
     }
 
     /// Call it once for each subscriber and type, with no lock held: a retained topic offers its value at once.

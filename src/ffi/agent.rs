@@ -1,0 +1,311 @@
+//! Agents, their subscriptions and their limits.
+
+use std::ffi::{c_char, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use super::arguments::{self, Flags, Options, copy_options, optional_name, output, required};
+use super::boundary::{guard, guard_or, outcome};
+use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn, shunt_filter_fn, shunt_handler_fn};
+use super::coop::shunt_coop;
+use super::dispatcher::shunt_dispatcher;
+use super::handle::{
+    Handle, borrow, borrow_counted, borrow_optional, counted, lend, release_counted, retain_counted, share_optional,
+};
+use super::limit::{shunt_limit, take_limit};
+use super::mbox::shunt_mbox;
+use super::state::{SHUNT_STATE_ALL, shunt_state};
+use super::status::shunt_status;
+use super::types::shunt_type;
+use crate::agent::{Action, Agent, Lifecycle, LimitScope, StateId, Transition};
+use crate::env::{AgentOptions, Coop};
+use crate::error::{Result, Status};
+use crate::ledger::Ledger;
+
+/// Handlers, limits and states behind one mailbox.
+///
+/// One thread at a time may change an agent while its coop is a draft. After that only its own start, finish and
+/// exclusive handlers may; any other caller gets SHUNT_WRONG_CONTEXT, or SHUNT_CLOSED once the agent has ended.
+pub struct shunt_agent;
+
+impl Handle for shunt_agent {
+    type Core = Agent;
+
+    fn ledger(agent: &Agent) -> Option<&Ledger> {
+        Some(&agent.port.ledger)
+    }
+}
+
+/// Handler flag: it may run beside the agent's other thread-safe handlers, and so may not change the agent.
+pub const SHUNT_HANDLER_THREAD_SAFE: u32 = 1;
+/// Handler flag: it may write to the payload or move parts out. A shared message never reaches it.
+pub const SHUNT_HANDLER_MUTABLE: u32 = 2;
+/// Handler flag: after the handler, the agent switches to `next_state`.
+pub const SHUNT_HANDLER_SWITCH: u32 = 4;
+/// Handler flag, with no handler: the agent switches to `next_state`, and looks the message up there.
+pub const SHUNT_HANDLER_TRANSFER: u32 = 8;
+
+/// How to make an agent.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct shunt_agent_options {
+    /// The size of this struct, or 0.
+    pub struct_size: usize,
+    /// Its name in traces. An agent with a name has a row of statistics.
+    pub name: *const c_char,
+    /// The default is its coop's.
+    pub dispatcher: *mut shunt_dispatcher,
+    /// From 0 up to SHUNT_MAX_PRIORITY, for the dispatchers that heed one.
+    pub priority: u32,
+    /// Must be 0.
+    pub reserved: u32,
+    /// Runs alone, before any other handler.
+    pub on_start: shunt_callback_fn,
+    /// Runs alone, after every other handler.
+    pub on_finish: shunt_callback_fn,
+    /// For `on_start` and `on_finish`. It is destroyed after the agent's handlers, so they may use it too.
+    pub user: *mut c_void,
+    /// Destroys `user`.
+    pub destroy: shunt_destroy_fn,
+}
+
+// SAFETY: integers, pointers and nullable functions.
+unsafe impl Options for shunt_agent_options {
+    fn reserved(&self) -> u32 {
+        self.reserved
+    }
+}
+
+/// A handler for one mbox, type and state.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct shunt_subscription {
+    /// The size of this struct, or 0.
+    pub struct_size: usize,
+    /// The default is the agent's direct mbox. An mchain gives each message to the first free agent that subscribes.
+    pub from: *mut shunt_mbox,
+    /// With NULL, and no `from`, it gets every message that no other handler takes.
+    pub r#type: *const shunt_type,
+    /// It applies in this state and in substates with no handler of their own, or as a fallback with SHUNT_STATE_ANY.
+    pub state: shunt_state,
+    /// For SHUNT_HANDLER_SWITCH and SHUNT_HANDLER_TRANSFER.
+    pub next_state: shunt_state,
+    /// SHUNT_HANDLER_ flags.
+    pub flags: u32,
+    /// Must be 0.
+    pub reserved: u32,
+    /// With NULL the message is only consumed, which hides it from the parent state.
+    pub handler: shunt_handler_fn,
+    /// For `handler`.
+    pub user: *mut c_void,
+    /// Destroys `user`.
+    pub destroy: shunt_destroy_fn,
+}
+
+// SAFETY: integers, pointers and nullable functions.
+unsafe impl Options for shunt_subscription {
+    fn reserved(&self) -> u32 {
+        self.reserved
+    }
+}
+
+struct Ends {
+    on_start: shunt_callback_fn,
+    on_finish: shunt_callback_fn,
+    user: User,
+}
+
+impl Ends {
+    fn call(&self, callback: shunt_callback_fn) -> Result {
+        // SAFETY: the user data lives as long as this.
+        callback.map_or(Ok(()), |call| outcome(unsafe { call(self.user.data()) }))
+    }
+}
+
+impl Lifecycle for Ends {
+    fn start(&self) -> Result {
+        self.call(self.on_start)
+    }
+
+    fn finish(&self) -> Result {
+        self.call(self.on_finish)
+    }
+}
+
+/// Adds an agent to a draft. What is sent to it waits until it has started.
+///
+/// Returns SHUNT_WRONG_CONTEXT once the coop is registered, SHUNT_CLOSED once it is deregistered, and
+/// SHUNT_NO_RESOURCES if the default dispatcher's thread cannot start.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_create(
+    coop: *mut shunt_coop,
+    options: *const shunt_agent_options,
+    out: *mut *mut shunt_agent,
+) -> shunt_status {
+    guard(|| {
+        let (given, acceptable) = copy_options(options);
+        let shunt_agent_options { on_start, on_finish, destroy, priority, .. } = given;
+        let ends = Ends { on_start, on_finish, user: User::new(given.user, destroy) };
+        let out = output(out, "out")?;
+        acceptable?;
+        let is_needed = on_start.is_some() || on_finish.is_some() || destroy.is_some();
+        let options = AgentOptions {
+            name: optional_name(given.name)?,
+            dispatcher: share_optional(given.dispatcher)?,
+            priority,
+            lifecycle: is_needed.then(|| Box::new(ends) as Box<dyn Lifecycle>),
+        };
+        *out = counted(borrow_counted(coop, "coop")?.add_agent(options)?);
+        Ok(())
+    })
+}
+
+/// Returns the agent's direct mbox, which lasts as long as the agent.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_mbox(agent: *const shunt_agent) -> *mut shunt_mbox {
+    agent.cast::<Agent>().as_ref().map_or(null_mut(), |agent| lend(&agent.port))
+}
+
+/// Returns the agent's coop, which lasts as long as the agent.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_coop(agent: *const shunt_agent) -> *mut shunt_coop {
+    agent.cast::<Agent>().as_ref().map_or(null_mut(), |agent| lend(Coop::of(agent)))
+}
+
+/// Returns the agent whose callback is running on this thread, borrowed for that callback, or NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn shunt_agent_current() -> *mut shunt_agent {
+    Agent::with_current(lend).unwrap_or_default()
+}
+
+/// Returns the agent's priority.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_priority(agent: *const shunt_agent) -> u32 {
+    guard_or(0, || Ok(borrow(agent, "agent")?.priority.into()))
+}
+
+/// Returns whether the agent's coop is being deregistered: the sign for a long handler to give up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_is_stopping(agent: *const shunt_agent) -> bool {
+    guard_or(true, || borrow(agent, "agent").map(Agent::is_stopping))
+}
+
+/// Blocks for a time, or in virtual time moves the clock on. Returns SHUNT_INTERRUPTED, early, if the agent is stopping.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_sleep(agent: *mut shunt_agent, duration_ns: u64) -> shunt_status {
+    guard(|| borrow(agent, "agent")?.sleep(duration_ns))
+}
+
+/// The short form of shunt_agent_subscribe(): an exclusive handler that reads one type from the direct mbox, in the
+/// default state.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_on(
+    agent: *mut shunt_agent,
+    r#type: *const shunt_type,
+    handler: shunt_handler_fn,
+    user: *mut c_void,
+) -> shunt_status {
+    let checked = guard(|| borrow(r#type, "type").and(required(handler, "handler")).map(drop));
+    if checked != super::SHUNT_OK {
+        return checked;
+    }
+    shunt_agent_subscribe(agent, &shunt_subscription { r#type, handler, user, ..std::mem::zeroed() })
+}
+
+/// Adds a handler. Returns SHUNT_EXISTS if the agent has one for this mbox, type and state, or if a unique mbox has its
+/// subscriber; and SHUNT_INVALID for a mutable handler on a broadcast, or for another agent's direct mbox.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_subscribe(
+    agent: *mut shunt_agent,
+    subscription: *const shunt_subscription,
+) -> shunt_status {
+    guard(|| {
+        let (given, acceptable) = copy_options(subscription);
+        let handler = callback::handler(given.handler, User::new(given.user, given.destroy));
+        subscription.as_ref().map_or_else(|| Err(arguments::null("subscription")), |_| acceptable)?;
+        let known = SHUNT_HANDLER_THREAD_SAFE | SHUNT_HANDLER_MUTABLE | SHUNT_HANDLER_SWITCH | SHUNT_HANDLER_TRANSFER;
+        let (flags, next) = (Flags::of(given.flags, known)?, StateId(given.next_state));
+        let transition = match (flags.has(SHUNT_HANDLER_SWITCH), flags.has(SHUNT_HANDLER_TRANSFER)) {
+            (false, false) if next == StateId::DEFAULT => Transition::Stay,
+            (true, false) => Transition::Switch(next),
+            (false, true) => Transition::Transfer(next),
+            _ => {
+                let cause = "`next_state` needs one of SHUNT_HANDLER_SWITCH and SHUNT_HANDLER_TRANSFER";
+                return Err(Status::Invalid.because(cause));
+            }
+        };
+        let (thread_safe, mutable) = (flags.has(SHUNT_HANDLER_THREAD_SAFE), flags.has(SHUNT_HANDLER_MUTABLE));
+        let action = Action { handler, transition, thread_safe, mutable };
+        let (from, ty) = (borrow_optional(given.from)?, borrow_optional(given.r#type)?);
+        borrow(agent, "agent")?.edit(|editor| editor.subscribe(from, ty, StateId(given.state), action))
+    })
+}
+
+/// Removes a handler, if there is one; `from` and `type` may be NULL as in a subscription, and `state` may be
+/// SHUNT_STATE_ALL. A handler may remove itself: it is destroyed after it returns.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_unsubscribe(
+    agent: *mut shunt_agent,
+    from: *mut shunt_mbox,
+    r#type: *const shunt_type,
+    state: shunt_state,
+) -> shunt_status {
+    guard(|| {
+        let (from, ty) = (borrow_optional(from)?, borrow_optional(r#type)?);
+        let state = (state != SHUNT_STATE_ALL).then_some(StateId(state));
+        borrow(agent, "agent")?.edit(|editor| editor.unsubscribe(from, ty, state))
+    })
+}
+
+/// Replaces the filter on one type from one mbox (NULL is the direct one), in every state. A NULL filter removes it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_filter(
+    agent: *mut shunt_agent,
+    from: *mut shunt_mbox,
+    r#type: *const shunt_type,
+    filter: shunt_filter_fn,
+    user: *mut c_void,
+    destroy: shunt_destroy_fn,
+) -> shunt_status {
+    guard(|| {
+        let filter = callback::filter(filter, User::new(user, destroy)).map(Arc::from);
+        let (from, ty) = (borrow_optional(from)?, borrow(r#type, "type")?);
+        borrow(agent, "agent")?.edit(|editor| editor.set_filter(from, ty, filter))
+    })
+}
+
+/// Bounds the waiting messages of one type, or with a NULL type the whole mailbox. Start, finish, replies and time
+/// limits always get in.
+///
+/// Returns SHUNT_WRONG_CONTEXT once the coop is registered, and SHUNT_EXISTS if there is such a limit.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_limit(
+    agent: *mut shunt_agent,
+    r#type: *const shunt_type,
+    limit: *const shunt_limit,
+) -> shunt_status {
+    guard(|| set_limit(agent, borrow_optional(r#type)?.map_or(LimitScope::Mailbox, LimitScope::Type), limit))
+}
+
+/// Like shunt_agent_limit(), for each type that has no limit of its own, counted apart.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_default_limit(agent: *mut shunt_agent, limit: *const shunt_limit) -> shunt_status {
+    guard(|| set_limit(agent, LimitScope::EachType, limit))
+}
+
+/// Returns `agent`, as one more handle for you to release.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_retain(agent: *mut shunt_agent) -> *mut shunt_agent {
+    retain_counted(agent)
+}
+
+/// Releases a handle. The agent runs until its coop ends.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_release(agent: *mut shunt_agent) {
+    release_counted(agent);
+}
+
+unsafe fn set_limit(agent: *mut shunt_agent, scope: LimitScope, limit: *const shunt_limit) -> Result {
+    let limit = required(take_limit(limit)?, "limit")?;
+    borrow(agent, "agent")?.edit(|editor| editor.set_limit(scope, limit))
+}

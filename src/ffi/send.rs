@@ -1,0 +1,242 @@
+//! Sending, and request and reply.
+
+use std::ffi::c_void;
+
+use super::agent::shunt_agent;
+use super::arguments::{Flags, Options, checked_options, nonzero, optional_output, output, required};
+use super::boundary::{guard, outcome, report};
+use super::callback::{User, shunt_destroy_fn};
+use super::handle::borrow;
+use super::mbox::shunt_mbox;
+use super::message::{filled, lend_message, own_message, shunt_message};
+use super::status::{SHUNT_OK, shunt_status};
+use super::types::{shunt_type, type_of, type_of_each};
+use crate::error::{Result, Status};
+use crate::mbox::Port;
+use crate::message::{Envelope, Type};
+use crate::timer::{self, request};
+use crate::wait::scope;
+
+/// Send flag: do not wait for room, even where a limit allows that.
+pub const SHUNT_SEND_NO_WAIT: u32 = 1;
+/// Send flag: a broadcast may make a mutable message shared, where it would otherwise refuse it.
+pub const SHUNT_SEND_MAY_SHARE: u32 = 2;
+
+/// Larger payloads of a batch go one by one, so that a lack of memory is a status.
+const MAX_BATCHED_SIZE: usize = 4096;
+
+/// How to send.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct shunt_send_options {
+    /// The size of this struct, or 0.
+    pub struct_size: usize,
+    /// Delivers it this much later. That cannot be cancelled, and a refusal then is a dead letter.
+    pub delay_ns: u64,
+    /// It becomes a dead letter if it waits longer than this in its queue. The default is never.
+    pub max_age_ns: u64,
+    /// SHUNT_SEND_ flags.
+    pub flags: u32,
+    /// Must be 0.
+    pub reserved: u32,
+}
+
+// SAFETY: integers.
+unsafe impl Options for shunt_send_options {
+    fn reserved(&self) -> u32 {
+        self.reserved
+    }
+}
+
+/// Hears the outcome of a request. With SHUNT_OK it borrows the reply as a handler does; otherwise both pointers are
+/// NULL.
+pub type shunt_reply_fn = Option<
+    unsafe extern "C" fn(
+        user: *mut c_void,
+        outcome: shunt_status,
+        payload: *const c_void,
+        reply: *mut shunt_message,
+    ) -> shunt_status,
+>;
+
+/// Sends a copy of `size` bytes, which is mutable to a single receiver and shared to a broadcast. What the bytes own
+/// passes to the message on success, and otherwise stays with the caller.
+///
+/// Blocks only where the destination's limit has a wait. Returns SHUNT_FULL if a limit refuses it, SHUNT_CLOSED if the
+/// receiver has stopped (which counts as a dead letter), SHUNT_INTERRUPTED or SHUNT_WOULD_DEADLOCK for a wait that a
+/// stop ended or that could never end, and SHUNT_NO_RESOURCES if there is no memory for the payload.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_send(
+    to: *mut shunt_mbox,
+    r#type: *const shunt_type,
+    payload: *const c_void,
+    size: usize,
+) -> shunt_status {
+    guard(|| {
+        let (to, ty) = (borrow(to, "to")?, type_of(payload, size, r#type)?);
+        send_copy(ty, payload, |message| to.send(message))
+    })
+}
+
+/// Like shunt_send(), with options.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_send_with(
+    to: *mut shunt_mbox,
+    r#type: *const shunt_type,
+    payload: *const c_void,
+    size: usize,
+    options: *const shunt_send_options,
+) -> shunt_status {
+    guard(|| {
+        let (to, ty, terms) = (borrow(to, "to")?, type_of(payload, size, r#type)?, Terms::read(options)?);
+        send_copy(ty, payload, |message| terms.send(to, message))
+    })
+}
+
+/// Like shunt_send() for each of `count` payloads of `size` bytes, in order, until one fails. `*sent`, which may be
+/// NULL, tells how many went.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_send_batch(
+    to: *mut shunt_mbox,
+    r#type: *const shunt_type,
+    payloads: *const c_void,
+    size: usize,
+    count: usize,
+    sent: *mut usize,
+) -> shunt_status {
+    guard(|| {
+        let mut unwanted = 0;
+        let sent = optional_output(sent).unwrap_or(&mut unwanted);
+        let (to, ty) = (borrow(to, "to")?, type_of_each(payloads, size, count, r#type)?);
+        let payload = |index: usize| payloads.wrapping_byte_add(index * size);
+        while *sent < count {
+            let mut next = *sent;
+            let fill = &mut |message: &mut Envelope| {
+                message.fill(ty, payload(next).cast()).unwrap_or_else(|error| crate::ledger::abort(error));
+                next += 1;
+            };
+            *sent += match if size <= MAX_BATCHED_SIZE { to.sink().accept_many(count - *sent, fill) } else { 0 } {
+                0 => send_copy(ty, payload(*sent), |message| to.send(message)).map(|()| 1)?,
+                accepted => accepted,
+            };
+        }
+        Ok(())
+    })
+}
+
+/// Sends the message in a handle, with no copy of a large payload, and empties the handle on success. So a handler can
+/// forward its message, and a refused one can be tried again.
+///
+/// Blocks and fails like shunt_send(). A broadcast refuses a mutable message with SHUNT_INVALID, unless
+/// SHUNT_SEND_MAY_SHARE is set.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_send(
+    to: *mut shunt_mbox,
+    message: *mut shunt_message,
+    options: *const shunt_send_options,
+) -> shunt_status {
+    guard(|| {
+        let (to, message, terms) = (borrow(to, "to")?, filled(message, "message")?, Terms::read(options)?);
+        if !terms.flags.has(SHUNT_SEND_MAY_SHARE) {
+            to.check_takes_owned(message)?;
+        }
+        terms.send(to, message)
+    })
+}
+
+/// Sends a request, and blocks until `*reply` has the answer. The handle is emptied once the request is sent; a
+/// broadcast makes it shared, and the first answer counts.
+///
+/// Fails like shunt_send(), or with SHUNT_TIMEOUT, with SHUNT_NO_REPLY as soon as the request is destroyed unanswered,
+/// and with SHUNT_WOULD_DEADLOCK where only the calling thread could answer.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_ask(
+    to: *mut shunt_mbox,
+    request: *mut shunt_message,
+    timeout_ns: u64,
+    reply: *mut *mut shunt_message,
+) -> shunt_status {
+    guard(|| {
+        let reply = output(reply, "reply")?;
+        *reply = own_message(request::ask_blocking(borrow(to, "to")?, filled(request, "request")?, timeout_ns)?);
+        Ok(())
+    })
+}
+
+/// Like shunt_ask(), without waiting for the answer. After a success, `on_reply` runs once as an exclusive handler of
+/// `agent`, unless that finishes first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_ask(
+    agent: *mut shunt_agent,
+    to: *mut shunt_mbox,
+    request: *mut shunt_message,
+    timeout_ns: u64,
+    on_reply: shunt_reply_fn,
+    user: *mut c_void,
+    destroy: shunt_destroy_fn,
+) -> shunt_status {
+    guard(|| {
+        let user = User::new(user, destroy);
+        let (agent, to, call) = (borrow(agent, "agent")?, borrow(to, "to")?, required(on_reply, "on_reply")?);
+        let on_reply = Box::new(move |answer: Result<&mut Envelope>| {
+            outcome(match answer {
+                Ok(reply) => call(user.data(), SHUNT_OK, reply.payload().cast(), lend_message(reply)),
+                Err(error) => call(user.data(), report(error), std::ptr::null(), std::ptr::null_mut()),
+            })
+        });
+        agent.ask(to, filled(request, "request")?, timeout_ns, on_reply)
+    })
+}
+
+/// Answers a request, and empties `reply` on success. To answer after the handler, keep the request with
+/// shunt_message_take().
+///
+/// Returns SHUNT_CLOSED if the asker no longer waits, and SHUNT_INVALID if nobody asked with this message.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_reply(request: *mut shunt_message, reply: *mut shunt_message) -> shunt_status {
+    guard(|| {
+        if request == reply && !reply.is_null() {
+            return Err(Status::Invalid.because("a request cannot be its own reply"));
+        }
+        request::reply(filled(request, "request")?, filled(reply, "reply")?)
+    })
+}
+
+#[inline(always)]
+unsafe fn send_copy(ty: &'static Type, payload: *const c_void, send: impl FnOnce(&mut Envelope) -> Result) -> Result {
+    let mut message = Envelope::default();
+    message.fill(ty, payload.cast())?;
+    // If a custom mbox has kept the payload, the caller must not destroy it too.
+    send(&mut message).or_else(|error| if message.disown() { Err(error) } else { Ok(()) })
+}
+
+/// Checked send options.
+#[derive(Clone, Copy)]
+struct Terms {
+    delay: u64,
+    max_age: Option<u64>,
+    flags: Flags,
+}
+
+impl Terms {
+    #[inline(always)]
+    unsafe fn read(options: *const shunt_send_options) -> Result<Terms> {
+        let given = checked_options(options)?;
+        let flags = Flags::of(given.flags, SHUNT_SEND_NO_WAIT | SHUNT_SEND_MAY_SHARE)?;
+        Ok(Terms { delay: given.delay_ns, max_age: nonzero(given.max_age_ns), flags })
+    }
+
+    #[inline(always)]
+    fn send(self, to: &Port, message: &mut Envelope) -> Result {
+        if self.max_age.is_some() {
+            message.extras_mut().max_age = self.max_age;
+        }
+        if self.delay != 0 {
+            timer::of(&to.ledger)?.send_later(to, message, self.delay)
+        } else if self.flags.has(SHUNT_SEND_NO_WAIT) {
+            scope::without_waiting(|| to.send(message))
+        } else {
+            to.send(message)
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Timers that can be cancelled.
+
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+
+use super::arguments::output;
+use super::boundary::{guard, guard_or};
+use super::handle::{Handle, borrow, release};
+use super::mbox::shunt_mbox;
+use super::message::{filled, shunt_message};
+use super::status::shunt_status;
+use crate::timer::{self, Timer, TimerHandle};
+
+/// A timer. Releasing its last handle cancels it.
+pub struct shunt_timer;
+
+impl Handle for shunt_timer {
+    type Core = Timer;
+}
+
+/// Sends the message after `delay_ns`, never earlier, and then every `period_ns` unless that is 0. Empties the handle
+/// on success. A tick never waits for room, and merges with an earlier one that its receiver has not taken yet.
+///
+/// Returns SHUNT_INVALID for a mutable message with a period or to a broadcast, SHUNT_CLOSED once the environment has
+/// ended, and SHUNT_NO_RESOURCES if its timer thread cannot start.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_timer_start(
+    to: *mut shunt_mbox,
+    message: *mut shunt_message,
+    delay_ns: u64,
+    period_ns: u64,
+    out: *mut *mut shunt_timer,
+) -> shunt_status {
+    guard(|| {
+        let (out, to, message) = (output(out, "out")?, borrow(to, "to")?, filled(message, "message")?);
+        to.check_takes_owned(message)?;
+        *out = timer::of(&to.ledger)?.start(to, message, delay_ns, period_ns)?.into_raw().as_ptr().cast();
+        Ok(())
+    })
+}
+
+/// Cancels a timer. Once this has returned, no handler or reader begins on one of its ticks, even a queued one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_timer_cancel(timer: *mut shunt_timer) {
+    guard(|| borrow(timer, "timer").map(Timer::cancel));
+}
+
+/// Returns whether the timer is yet to fire, or to fire again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_timer_is_active(timer: *const shunt_timer) -> bool {
+    guard_or(false, || borrow(timer, "timer").map(Timer::is_active))
+}
+
+/// Returns `timer`, as one more handle for you to release.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_timer_retain(timer: *mut shunt_timer) -> *mut shunt_timer {
+    if let Some(timer) = NonNull::new(timer) {
+        std::mem::forget(TimerHandle::clone(&ManuallyDrop::new(TimerHandle::from_raw(timer.cast()))));
+    }
+    timer
+}
+
+/// Releases a handle. The last one cancels the timer.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_timer_release(timer: *mut shunt_timer) {
+    release(timer, |timer| drop(TimerHandle::from_raw(NonNull::new_unchecked(timer))));
+}
