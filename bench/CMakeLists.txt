@@ -1,4 +1,27 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-if(sources)
-    shunt_add_program(shunt_bench ${sources})
+shunt_add_program(shunt_bench main.cpp)
+
+file(GLOB corners CONFIGURE_DEPENDS corners/*.cpp)
+shunt_add_program(shunt_corners ${corners})
+
+# The peers are built only on request: the target shunt_peers makes those that are installed.
+add_custom_target(shunt_peers)
+function(shunt_add_peer name)
+    add_executable(peer_${name} EXCLUDE_FROM_ALL peers/${name}.cpp)
+    target_link_libraries(peer_${name} PRIVATE Threads::Threads ${ARGN})
+    add_dependencies(shunt_peers peer_${name})
+endfunction()
+
+shunt_add_peer(mutex)
+
+find_path(SHUNT_MOODYCAMEL_INCLUDE_DIR blockingconcurrentqueue.h
+    PATH_SUFFIXES concurrentqueue concurrentqueue/moodycamel moodycamel)
+if(SHUNT_MOODYCAMEL_INCLUDE_DIR)
+    shunt_add_peer(moodycamel)
+    target_include_directories(peer_moodycamel SYSTEM PRIVATE "${SHUNT_MOODYCAMEL_INCLUDE_DIR}")
+endif()
+
+find_package(sobjectizer 5.8 CONFIG QUIET)
+if(sobjectizer_FOUND)
+    shunt_add_peer(sobjectizer sobjectizer::$<IF:$<TARGET_EXISTS:sobjectizer::SharedLib>,SharedLib,StaticLib>)
+    set_target_properties(peer_sobjectizer PROPERTIES NO_SYSTEM_FROM_IMPORTED OFF)
 endif()

@@ -12,7 +12,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <initializer_list>
 #include <thread>
 #include <vector>
 
@@ -37,6 +36,7 @@ struct Padded {
 struct Figure {
     double value;
     const char* unit;
+    Clock::duration span{}; ///< How long it was timed for, if it is a time for each operation.
 };
 
 inline void print(const char* name, Figure figure) {
@@ -58,8 +58,8 @@ constexpr Count sum_to(Count last) { return last * (last + 1) / 2; }
 class Stopwatch {
 public:
     [[nodiscard]] Figure per(Count operations, const char* unit = "ns/op") const {
-        const std::chrono::duration<double, std::nano> elapsed = Clock::now() - started_;
-        return {elapsed.count() / static_cast<double>(operations), unit};
+        const Clock::duration span = Clock::now() - started_;
+        return {std::chrono::duration<double, std::nano>(span).count() / static_cast<double>(operations), unit, span};
     }
 
 private:
@@ -67,17 +67,21 @@ private:
 };
 
 /// An amount that handlers pay off. Paying each message's value makes it a checksum as well as a finish line.
-class alignas(128) Debt {
+template <class Amount>
+class alignas(128) BasicDebt {
 public:
-    explicit Debt(Count amount) : left_(amount) {}
+    explicit BasicDebt(Count amount) : left_(amount) {}
 
     /// Whether this payment was the last.
-    bool pay(Count amount) { return left_.fetch_sub(amount) == amount; }
+    bool pay(Count amount) { return (left_ -= amount) == 0; }
     void expect_settled() const { expect(left_ == 0, "every message once"); }
 
 private:
-    std::atomic<Count> left_;
+    Amount left_;
 };
+using Debt = BasicDebt<std::atomic<Count>>;
+/// For handlers that share one thread.
+using SoloDebt = BasicDebt<Count>;
 
 /// `count` threads that each run their own copy of `body(index)`.
 class Threads {
@@ -116,7 +120,7 @@ struct Workload {
 };
 
 /// A whole `main`: lists the workloads, or runs the one that is named.
-inline int run_named(int argc, char** argv, std::initializer_list<Workload> workloads) {
+inline int run_named(int argc, char** argv, const std::vector<Workload>& workloads) {
     for (const Workload& workload : workloads) {
         if (argc == 1) {
             std::puts(workload.name);

@@ -68,28 +68,16 @@ Figure chain_select() {
 }
 
 Figure chain_batch() {
-    using Batch = std::array<Word, size::batch>;
-    static_assert(size::chain_spsc.each % size::batch == 0);
     const shunt::Environment env;
     const shunt::Mchain chain = blocking_chain(env, size::chain_spsc.capacity);
-    const auto write_batches = [&](Count) {
-        Batch batch{};
-        for (Count value = 0; value < size::chain_spsc.each;) {
-            std::generate(batch.begin(), batch.end(), [&] { return Word{++value}; });
-            expect(shunt::send_batch(chain, batch.data(), batch.size()) == batch.size(), "a whole batch to be sent");
-        }
-    };
     const auto write = [&] {
-        Threads(size::chain_spsc.writers, write_batches).join();
+        write_batches<Word>([chain](const Word* batch) {
+            expect(shunt::send_batch(chain, batch, size::batch) == size::batch, "a whole batch to be sent");
+        });
         chain.close();
     };
     return time_stream(size::chain_spsc, write, [&] {
-        Batch batch{};
-        Count sum = 0;
-        while (const std::size_t received = chain.receive_batch(batch.data(), batch.size())) {
-            std::for_each_n(batch.begin(), received, [&](Word word) { sum += word.value; });
-        }
-        return sum;
+        return read_batches<Word>([&](Word* batch) { return chain.receive_batch(batch, size::batch); });
     });
 }
 

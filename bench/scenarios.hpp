@@ -97,16 +97,14 @@ Figure time_fan_in(const Placement& place, Handler kind, const Stream& stream) {
 
 /// The calling thread sends to subscribers that share one thread. The figure is for each delivery.
 inline Figure time_broadcast(const Stream& stream) {
-    struct alignas(128) {
-        Count owed;
-    } readers{stream.readers * stream.checksum()}; // On its own cache line, away from the sender's locals.
+    SoloDebt debt(stream.readers * stream.checksum());
     const shunt::Environment env;
     const shunt::Mbox topic(env);
     {
         const shunt::Coop coop(env, on_one_thread(env));
         for (Count reader = 0; reader < stream.readers; ++reader) {
             coop.agent().from(topic).on([&](const Padded<64>& news) {
-                if ((readers.owed -= news.value) == 0) {
+                if (debt.pay(news.value)) {
                     env.stop();
                 }
             });
@@ -118,7 +116,7 @@ inline Figure time_broadcast(const Stream& stream) {
         shunt::send<Padded<64>>(topic, value);
     }
     env.wait();
-    expect(readers.owed == 0, "every subscriber to get every message");
+    debt.expect_settled();
     return watch.per(stream.readers * stream.each);
 }
 
@@ -152,19 +150,11 @@ inline Figure time_spawn(Count agents, Count per_coop) {
     return watch.per(agents);
 }
 
-/// Arms timers that are far from due, then cancels them all.
 inline Figure time_timer_churn(Count count) {
     const shunt::Environment env;
     const shunt::Mchain inbox(env);
-    std::vector<shunt::Timer> timers;
-    timers.reserve(count);
-    const Stopwatch watch;
-    for (Count index = 0; index < count; ++index) {
-        timers.push_back(shunt::start_timer<Word>(inbox, distant_delay(index), index));
-    }
-    expect(timers.front().is_active() && timers.back().is_active(), "the timers to be armed");
-    timers.clear();
-    const Figure figure = watch.per(count);
+    const Figure figure =
+        time_churn(count, [&](Count index) { return shunt::start_timer<Word>(inbox, distant_delay(index), index); });
     expect(inbox.size() == 0, "no timer to fire");
     return figure;
 }

@@ -69,8 +69,34 @@ void write_all(const Stream& stream, const Put& put) {
     }).join();
 }
 
-/// Times a stream from the start of its threads to their end. `write()` sends everything and then closes the queue;
-/// each reader calls `read()`, which returns the sum of what it got.
+/// Runs the writer of chain_spsc to its end. `put(items)` sends one whole batch.
+template <class T, class Put>
+void write_batches(const Put& put) {
+    static_assert(size::chain_spsc.each % size::batch == 0);
+    Threads(size::chain_spsc.writers, [put](Count) {
+        std::array<T, size::batch> batch{};
+        for (Count value = 0; value < size::chain_spsc.each; put(batch.data())) {
+            std::generate(batch.begin(), batch.end(), [&] { return T{++value}; });
+        }
+    }).join();
+}
+
+/// Sums all of chain_spsc. `take(items)` receives up to a batch, and returns how many.
+template <class T, class Take>
+Count read_batches(const Take& take) {
+    std::array<T, size::batch> batch{};
+    Count sum = 0;
+    for (Count left = size::chain_spsc.messages(); left > 0;) {
+        const std::size_t taken = take(batch.data());
+        expect(taken > 0 && taken <= left, "as many items as were sent");
+        std::for_each_n(batch.begin(), taken, [&](const T& item) { sum += item.value; });
+        left -= taken;
+    }
+    return sum;
+}
+
+/// Times a stream from the start of its threads to their end. `write()` sends everything, and each reader
+/// calls `read()`, which returns the sum of what it got.
 template <class Write, class Read>
 Figure time_stream(const Stream& stream, const Write& write, const Read& read) {
     Debt debt(stream.checksum());
@@ -90,6 +116,20 @@ constexpr std::uint32_t scatter(Count index, std::uint32_t range) {
 /// One to two minutes, so that no churned timer fires.
 constexpr std::chrono::milliseconds distant_delay(Count index) {
     return std::chrono::milliseconds(60'000 + scatter(index, 60'000));
+}
+
+/// Keeps `count` timers from `arm(index)`, then cancels them all by letting them go.
+template <class Arm>
+Figure time_churn(Count count, const Arm& arm) {
+    std::vector<decltype(arm(count))> timers;
+    timers.reserve(count);
+    const Stopwatch watch;
+    for (Count index = 0; index < count; ++index) {
+        timers.push_back(arm(index));
+    }
+    expect(timers.front().is_active() && timers.back().is_active(), "the timers to be armed");
+    timers.clear();
+    return watch.per(count);
 }
 
 /// Hands out delays within a second, and notes how late each timer's message is received.
