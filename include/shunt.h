@@ -277,7 +277,8 @@
 #define SHUNT_STATE_DEEP_HISTORY 4
 
 /**
- * Dispatcher flag: the agents of a coop share one mailbox, so that they run one at a time and in order.
+ * Dispatcher flag: the agents of a coop share one mailbox, so that they run one at a time and in order. Active
+ * objects and a thread per priority refuse it.
  */
 #define SHUNT_DISPATCHER_COOP_FIFO 1
 
@@ -1091,7 +1092,7 @@ typedef struct shunt_dispatcher_options {
      */
     const uint32_t *quotas;
     /**
-     * The stack of each thread, in bytes. The default is 8 MiB.
+     * The stack of each thread, in bytes: raised to 256 KiB, and at most 1 GiB. The default is 8 MiB.
      */
     size_t stack_size;
     /**

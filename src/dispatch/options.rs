@@ -13,6 +13,9 @@ pub const MAX_LANES: usize = 64;
 /// The number of agent priorities.
 pub const PRIORITIES: usize = 8;
 
+/// Holds the library's own deepest path, a forwarding loop, with room to spare.
+const MIN_STACK: usize = 256 << 10;
+const MAX_STACK: usize = 1 << 30;
 const DEFAULT_TURN: u32 = 16;
 const DEFAULT_IDLE: u64 = 5 * SECOND;
 
@@ -63,6 +66,10 @@ impl Options {
         at_most("threads", self.threads as usize, MAX_THREADS)?;
         at_most("max_threads", self.max_threads as usize, MAX_THREADS)?;
         at_most("the number of lanes", self.lanes.len(), MAX_LANES)?;
+        at_most("a thread's stack size", self.stack_size, MAX_STACK)?;
+        if self.coop_fifo && matches!(kind, Kind::ActiveObject | Kind::ThreadPerPriority) {
+            return Err(Status::Invalid.because("agents that have threads of their own cannot share a coop's FIFO"));
+        }
         if !matches!(kind, Kind::ThreadPool | Kind::Pool) {
             if !self.lanes.is_empty() || self.max_threads > 1 {
                 return Err(Status::Invalid.because("only a pool takes lanes or max_threads"));
@@ -77,6 +84,9 @@ impl Options {
         } else if self.max_threads < self.threads {
             let (most, least) = (self.max_threads, self.threads);
             return Err(Status::Invalid.because(format_args!("max_threads is {most}, below threads, which is {least}")));
+        }
+        if self.stack_size != 0 {
+            self.stack_size = self.stack_size.max(MIN_STACK);
         }
         if self.demands_per_turn == 0 {
             self.demands_per_turn = DEFAULT_TURN;

@@ -26,7 +26,8 @@ impl Handle for shunt_dispatcher {
     }
 }
 
-/// Dispatcher flag: the agents of a coop share one mailbox, so that they run one at a time and in order.
+/// Dispatcher flag: the agents of a coop share one mailbox, so that they run one at a time and in order. Active
+/// objects and a thread per priority refuse it.
 pub const SHUNT_DISPATCHER_COOP_FIFO: u32 = 1;
 
 /// The most types in a lane, and processors in a list.
@@ -77,7 +78,7 @@ pub struct shunt_dispatcher_options {
     pub lane_count: usize,
     /// For round robin: SHUNT_MAX_PRIORITY + 1 quotas, from priority 0 up. The default of each is `demands_per_turn`.
     pub quotas: *const u32,
-    /// The stack of each thread, in bytes. The default is 8 MiB.
+    /// The stack of each thread, in bytes: raised to 256 KiB, and at most 1 GiB. The default is 8 MiB.
     pub stack_size: usize,
     /// Keeps the threads on these processors. Linux only.
     pub cpus: *const u32,
