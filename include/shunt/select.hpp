@@ -15,7 +15,7 @@ namespace shunt {
 /// When a select or a receive returns: `shunt::Until().count(5).no_wait()`. By default, when every chain is closed.
 class Until {
 public:
-    /// After this many messages have been handled or sent. 0 sets no limit.
+    /// After this many messages have been handled or sent, so at once for 0.
     Until& count(std::uint64_t messages) noexcept {
         count_ = messages;
         return *this;
@@ -39,7 +39,7 @@ public:
 private:
     friend class Select;
 
-    std::uint64_t count_ = 0;
+    std::uint64_t count_ = SHUNT_NEVER;
     std::uint64_t idle_ns_ = SHUNT_NEVER;
     std::uint64_t total_ns_ = SHUNT_NEVER;
 };

@@ -120,8 +120,8 @@ pub unsafe extern "C" fn shunt_select_stop_when(
     })
 }
 
-/// Blocks, and runs the cases on this thread until `count` messages are handled or sent (0 is no limit), the stop
-/// condition holds, or only send cases existed and all are done. `result`, which may be NULL, is filled in any case.
+/// Blocks, and runs the cases on this thread until `count` messages are handled or sent (SHUNT_NEVER is no limit), the
+/// stop condition holds, or only send cases existed and all are done. `result`, if not NULL, is filled in any case.
 ///
 /// Returns SHUNT_TIMEOUT after `idle_ns` with nothing to do or `total_ns` in all, SHUNT_EMPTY in its place if `idle_ns`
 /// is 0, SHUNT_CLOSED once every chain is closed and empty, SHUNT_INTERRUPTED inside a handler whose environment stops,

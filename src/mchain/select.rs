@@ -26,7 +26,7 @@ pub type ConditionFn = dyn Fn() -> Result<bool> + Send + Sync;
 /// When a run ends. The first that is met counts.
 #[derive(Clone, Copy)]
 pub struct Until {
-    /// Messages handled or sent; 0 is no limit.
+    /// Messages handled or sent.
     pub count: u64,
     /// The longest single wait.
     pub idle: u64,
@@ -174,12 +174,15 @@ impl Plan {
     }
 
     fn run(&mut self, until: Until, progress: &mut Progress) -> Result {
+        if until.count == 0 {
+            return Ok(());
+        }
         let end = Deadline::after(until.total);
         loop {
             if !self.serve_ready_case(progress)? {
                 self.wait_and_serve(until, end, progress)?;
             }
-            if until.count != 0 && progress.handled + progress.sent >= until.count {
+            if progress.handled + progress.sent >= until.count {
                 return Ok(());
             }
             if !self.cases.values().any(Case::is_live) {

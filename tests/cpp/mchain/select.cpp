@@ -79,6 +79,7 @@ TEST_CASE("the status says what ended the run, whatever was handled before") {
         CHECK(seen == expected);
     };
     SUBCASE("a count") { check(Until().count(2), Status::ok, {1, 2}); }
+    SUBCASE("a count of 0") { check(Until().count(0).no_wait(), Status::ok, {}); }
     SUBCASE("no wait drains every chain") { check(Until().no_wait(), Status::empty, {1, 2, 3, 4}); }
     SUBCASE("idle time") { check(Until().idle(1ms), Status::timeout, {1, 2, 3, 4}); }
     SUBCASE("total time still makes one attempt") { check(Until().total(0s), Status::timeout, {1}); }
@@ -228,7 +229,7 @@ TEST_CASE("a handler's failure reaches the caller, and the select can run again"
     select.on(chain, [](const int& value) { throw std::runtime_error("bad " + std::to_string(value)); });
     CHECK_THROWS_WITH(select.run(), doctest::Contains("bad 1"));
     shunt_select_result result{};
-    CHECK(shunt_select_run(select.get(), 0, 0, SHUNT_NEVER, &result) == SHUNT_FAILED);
+    CHECK(shunt_select_run(select.get(), SHUNT_NEVER, 0, SHUNT_NEVER, &result) == SHUNT_FAILED);
     CHECK(result.extracted == 1);
     CHECK(chain.size() == 0);
 }
@@ -261,7 +262,7 @@ TEST_CASE("a handler may release its own select") {
     auto select = std::make_unique<Select>();
     select->on(chain, [&](const int&) { select.reset(); });
     shunt_select_result result{};
-    CHECK(shunt_select_run(select->get(), 0, 0, SHUNT_NEVER, &result) == SHUNT_EMPTY);
+    CHECK(shunt_select_run(select->get(), SHUNT_NEVER, 0, SHUNT_NEVER, &result) == SHUNT_EMPTY);
     CHECK(result.handled == 2);
 }
 
