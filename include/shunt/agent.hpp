@@ -118,7 +118,7 @@ public:
         return State{created};
     }
 
-    /// Leaves the current state and enters `next`.
+    /// Leaves the current state and enters `next`. If that is the current one, only its time limit restarts.
     void switch_to(State next) const { detail::check(shunt_state_switch(get(), static_cast<shunt_state>(next))); }
 
     /// The innermost active state.

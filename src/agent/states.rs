@@ -268,7 +268,8 @@ impl Editor<'_> {
     fn move_to(&self, leaf: Index) {
         let (from, mut path, mut depth) = (self.states(|states| states.current), [DEFAULT; MAX_STATE_DEPTH], 0);
         if from == leaf {
-            return;
+            // Nothing is left or entered, but the time limit starts anew, which makes the state a watchdog.
+            return self.agent.check(None, self.arm(leaf));
         }
         self.states(|states| states.lineage(leaf).for_each(|index| (path[depth], depth) = (index, depth + 1)));
         let mut leaving = Some(from);

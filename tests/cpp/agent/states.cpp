@@ -129,6 +129,17 @@ TEST_CASE_FIXTURE(Machine, "a time limit spans substates, restarts on entry, and
     CHECK(run(1s) == "-timed 1");
 }
 
+TEST_CASE_FIXTURE(Machine, "a switch to the current state restarts its time limit, and runs no hook") {
+    const auto alive = add("alive");
+    agent.time_limit(alive, 10s, shunt::default_state);
+    agent.in(alive).switch_on<Go>(alive);
+    agent.switch_to(alive);
+    coop.start();
+    shunt::send_delayed<Go>(agent, 6s);
+    CHECK(run(15s) == "+alive");
+    CHECK(run(1s) == "-alive");
+}
+
 TEST_CASE("a state's time limit expires while the agent's limit is full") {
     Latch changed;
     shunt::Environment env;
