@@ -22,7 +22,7 @@ inline Status unless_refused(Status status) noexcept {
     return status == Status::full || status == Status::closed ? Status::ok : status;
 }
 
-/// Adapts a transform, `U(const T&)` or `void(const T&, const Mbox& to)`, to C's forwarding callback.
+/// Adapts a transform, in any form that bind_transformed() takes, to C's forwarding callback.
 template <class F>
 struct Transform {
     F function;
@@ -37,8 +37,10 @@ struct Transform {
         const T& value = payload_as<T>(payload);
         if constexpr (std::is_invocable_v<F&, const T&>) {
             return unless_refused(shunt::try_send(Destination(to), function(value)));
-        } else {
+        } else if constexpr (std::is_invocable_v<F&, const T&, const Mbox&>) {
             return static_cast<Status>(guard([&] { return function(value, *Borrowed<Mbox>(to)); }));
+        } else {
+            return static_cast<Status>(guard([&] { return function(value, *Borrowed<Mbox>(to), *original); }));
         }
     }
 };
@@ -86,6 +88,8 @@ template <class Filter>
 }
 
 /// Sends on what `transform(const T&)` returns. As `transform(const T&, const Mbox& to)` it sends what it likes.
+///
+/// With a third parameter, `const Message&`, it can also forward the original, answer it or move out of it.
 template <class F>
 [[nodiscard]] Binding bind_transformed(Destination from, Destination to, F transform) {
     return detail::make_binding<detail::ReadBy<F>>(from, to, nullptr, detail::Transform<F>{std::move(transform)});

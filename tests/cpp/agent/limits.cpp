@@ -76,6 +76,25 @@ TEST_CASE_FIXTURE(Limited, "a redirect passes the message on, transformed or not
     CHECK(run() == "1 o3 spare2 spare-4");
 }
 
+TEST_CASE_FIXTURE(Limited, "a transform can move out of the original, or forward it where it likes") {
+    using Parcel = std::unique_ptr<int>;
+    auto spare = coop.agent();
+    spare.on(noting_numbers()).on([&](Parcel&& parcel) { log.note("parcel" + std::to_string(*parcel)); });
+    const auto unpack_or_return = [&](const Parcel& parcel, const shunt::Mbox& to, const shunt::Message& original) {
+        if (*parcel == 2) {
+            shunt::send<Number>(to, *original.extract<Parcel>());
+        } else {
+            shunt::forward(spare, original);
+        }
+    };
+    agent.limit<Parcel>(shunt::Limit(1).redirect(spare, unpack_or_return)).on([](const Parcel&) {});
+    coop.start();
+    for (const int content : {1, 2, 3}) {
+        shunt::send(agent, std::make_unique<int>(content));
+    }
+    CHECK(run() == "2 parcel3");
+}
+
 TEST_CASE_FIXTURE(Limited, "a loop of redirects ends in a dead letter") {
     agent.limit<Number>(shunt::Limit(1).redirect(agent));
     coop.start();
