@@ -35,6 +35,11 @@ impl Job {
             // SAFETY: as the caller promises.
             let editor = exclusive.then(|| unsafe { Editor::assume(agent) });
             if self.work() == Work::Message {
+                if exclusive {
+                    agent.taken.bump()
+                } else {
+                    agent.taken.add(1)
+                };
                 // SAFETY: as the caller promises.
                 unsafe { agent.handle(self.source(), &mut self.message, editor.as_ref()) };
                 return true;
@@ -72,7 +77,10 @@ impl Job {
         let agent = self.agent();
         scope::enter(agent, Role::Serving, || {
             match self.work() {
-                Work::Ticket => return agent.mailbox().claim(self).is_some_and(|mut job| job.discard()),
+                Work::Ticket => {
+                    let Some(mut job) = agent.mailbox().claim(self) else { return false };
+                    agent.port.drop_message(&mut job.message, Reason::Discarded);
+                }
                 Work::Message => {
                     agent.taken.add(1);
                     agent.port.drop_message(&mut self.message, Reason::Discarded);
@@ -95,15 +103,13 @@ impl Agent {
     /// The caller has this message's demand, and gives an editor if that is exclusive.
     #[inline(always)]
     unsafe fn handle(&self, source: SourceId, message: &mut Envelope, editor: Option<&Editor>) {
-        let count =
-            |counter: &crate::sys::sync::Counter| if editor.is_some() { counter.bump() } else { counter.add(1) };
-        count(&self.taken);
+        let count_handled = || if editor.is_some() { self.handled.bump() } else { self.handled.add(1) };
         if self.has(DISCARDING) {
             return self.port.drop_message(message, Reason::Discarded);
         }
         if self.port.check_out(message) {
             // SAFETY: as the caller promises.
-            unsafe { self.invoke(&self.port, source, message, editor, || count(&self.handled)) };
+            unsafe { self.invoke(&self.port, source, message, editor, count_handled) };
         }
     }
 

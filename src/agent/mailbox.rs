@@ -194,8 +194,11 @@ impl Mailbox {
 
     /// Takes the message that a ticket stands for, or `None` if it was evicted.
     pub fn claim(&self, ticket: &Job) -> Option<Job> {
-        let (job, inherits_token) = self.lock().bounded().claim(ticket);
-        ticket.agent().rare().room.wake_all();
+        let (agent, mut backlog) = (ticket.agent(), self.lock());
+        let (job, inherits_token) = backlog.bounded().claim(ticket);
+        agent.queued.set(agent.queued.get() - u64::from(job.is_some()));
+        drop(backlog);
+        agent.rare().room.wake_all();
         if inherits_token {
             // SAFETY: `fetch` left the token to the next claim.
             unsafe { self.pump() };

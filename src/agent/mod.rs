@@ -108,7 +108,7 @@ const OVERLAPS: u32 = 64;
 #[repr(C)]
 pub struct Agent {
     mailbox: Mailbox,
-    /// Messages queued under the mailbox's lock, less those evicted.
+    /// Messages queued under the mailbox's lock, less those evicted or claimed under it.
     queued: Counter,
     /// `taken - handed` as last seen under the lock, which spares most senders a look at the worker's cache line.
     drained_seen: Counter,

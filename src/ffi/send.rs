@@ -11,7 +11,7 @@ use super::mbox::shunt_mbox;
 use super::message::{filled, lend_message, own_message, shunt_message};
 use super::status::{SHUNT_OK, shunt_status};
 use super::types::{shunt_type, type_of, type_of_each};
-use crate::error::{Result, Status};
+use crate::error::Result;
 use crate::mbox::Port;
 use crate::message::{Envelope, Type};
 use crate::timer::{self, request};
@@ -195,10 +195,9 @@ pub unsafe extern "C" fn shunt_agent_ask(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_reply(request: *mut shunt_message, reply: *mut shunt_message) -> shunt_status {
     guard(|| {
-        if request == reply && !reply.is_null() {
-            return Err(Status::Invalid.because("a request cannot be its own reply"));
-        }
-        request::reply(filled(request, "request")?, filled(reply, "reply")?)
+        // The two may be one handle, so they are borrowed in turn.
+        let asker = request::asker_of(filled(request, "request")?)?;
+        request::reply(&asker, filled(reply, "reply")?)
     })
 }
 

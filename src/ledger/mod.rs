@@ -125,8 +125,9 @@ impl Ledger {
             EventKind::Failed => self.failure_hook.get(),
             _ => return,
         };
-        // A hook that causes what it is told of is a forwarding loop, and ends like one.
-        let outcome = hook.and_then(|hook| scope::hop(|| hook(event)));
+        // A hook that causes what it is told of is a loop too. It has its own count, so as to hear of the others.
+        thread_local!(static HOOKS: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
+        let outcome = hook.and_then(|hook| HOOKS.with(|hooks| scope::nested(hooks, || hook(event))));
         match (event.kind, outcome) {
             (EventKind::Failed, Some(Err(error))) => {
                 complain(format_args!("{event}; so did the failure hook: {error}"))

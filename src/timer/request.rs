@@ -103,14 +103,13 @@ fn wait_for(ready: &Latch, deadline: Deadline) -> std::result::Result<(), Status
     })
 }
 
+pub fn asker_of(request: &Envelope) -> Result<Arc<Request>> {
+    let asker = request.extras().and_then(|extras| extras.request.clone());
+    asker.ok_or_else(|| Status::Invalid.because("the message is not a request: nobody asked with it"))
+}
+
 /// Answers a request. The reply stays with the caller on an error.
-pub fn reply(request: &Envelope, reply: &mut Envelope) -> Result {
-    let Some(request) = request.extras().and_then(|extras| extras.request.as_ref()) else {
-        return Err(Status::Invalid.because("the message is not a request: nobody asked with it"));
-    };
-    if reply.is_empty() {
-        return Err(Status::Invalid.because("the reply is empty"));
-    }
+pub fn reply(request: &Request, reply: &mut Envelope) -> Result {
     let tell = request.settle().ok_or_else(|| {
         Status::Closed.because("the asker no longer waits: the request has been answered, or has timed out")
     })?;

@@ -115,7 +115,12 @@ pub fn without_waiting<R>(body: impl FnOnce() -> R) -> R {
 
 /// Runs one forwarding step, or returns `None` if there are too many around it.
 pub fn hop<R>(body: impl FnOnce() -> R) -> Option<R> {
-    HOPS.with(|hops| (hops.get() < MAX_HOPS).then(|| with_value(hops, hops.get() + 1, body)))
+    HOPS.with(|hops| nested(hops, body))
+}
+
+/// Runs `body` one level deeper, or returns `None` at the limit.
+pub fn nested<R>(depth: &Cell<u32>, body: impl FnOnce() -> R) -> Option<R> {
+    (depth.get() < MAX_HOPS).then(|| with_value(depth, depth.get() + 1, body))
 }
 
 /// Runs a handler that a send led to on the same thread. What it sends starts a new path.

@@ -71,9 +71,10 @@ TEST_CASE_FIXTURE(Limited, "a redirect passes the message on, transformed or not
     coop.start();
     run();
     send_numbers({1, 2});
+    CHECK(run() == "1 spare2");
     shunt::send<Other>(agent, 3);
     shunt::send<Other>(agent, 4);
-    CHECK(run() == "1 o3 spare2 spare-4");
+    CHECK(run() == "o3 spare-4");
 }
 
 TEST_CASE_FIXTURE(Limited, "a transform can move out of the original, or forward it where it likes") {

@@ -65,7 +65,11 @@ TEST_CASE_FIXTURE(Rig, "an exception in an agent's own code ends its coop") {
     }
     SUBCASE("state listener") {
         agent.in(shunt::default_state).switch_on<Tick>(agent.add_state("next"));
-        agent.on_state_change([](shunt::State, const char*) { boom(); });
+        agent.on_state_change([](shunt::State state, const char*) {
+            if (state != shunt::default_state) {
+                boom();
+            }
+        });
     }
     SUBCASE("answer") {
         agent.on([](int, const shunt::Message& request) { shunt::reply<Tick>(request); });
