@@ -29,1381 +29,793 @@
 /** The version of this header. */
 #define SHUNT_VERSION "0.1.0"
 
-/**
- * This time, which is 2^62, and every longer one mean never.
- */
+/// This time, which is 2^62, and every longer one mean never.
 #define SHUNT_NEVER 4611686018427387904
 
-/**
- * The most bytes in a payload: 1 GiB.
- */
+/// The most bytes in a payload: 1 GiB.
 #define SHUNT_MAX_PAYLOAD 1073741824
 
-/**
- * The strictest alignment of a payload.
- */
+/// The strictest alignment of a payload.
 #define SHUNT_MAX_ALIGN 65536
 
-/**
- * The largest capacity of a limit: 2^30.
- */
+/// The largest capacity of a limit: 2^30.
 #define SHUNT_MAX_CAPACITY 1073741824
 
-/**
- * The most threads in a pool.
- */
+/// The most threads in a pool.
 #define SHUNT_MAX_THREADS 4096
 
-/**
- * The most bytes in a name, without its NUL.
- */
+/// The most bytes in a name, without its NUL.
 #define SHUNT_MAX_NAME 1024
 
-/**
- * The most redirects, bindings and custom mboxes that one send may pass. The next makes a dead letter.
- */
+/// The most redirects, bindings and custom mboxes that one send may pass. The next makes a dead letter.
 #define SHUNT_MAX_HOPS 32
 
-/**
- * The deepest nesting of states.
- */
+/// The deepest nesting of states.
 #define SHUNT_MAX_STATE_DEPTH 16
 
-/**
- * The most lanes in a pool.
- */
+/// The most lanes in a pool.
 #define SHUNT_MAX_LANES 64
 
-/**
- * The highest priority of an agent. The lowest is 0.
- */
+/// The highest priority of an agent. The lowest is 0.
 #define SHUNT_MAX_PRIORITY 7
 
-/**
- * Type flag: a copy of a payload's bytes is as good as the original, so a small one needs no allocation. Without it a
- * payload keeps one address for life.
- */
+/// Type flag: a copy of a payload's bytes is as good as the original, so a small one needs no allocation. Without it a
+/// payload keeps one address for life.
 #define SHUNT_TYPE_RELOCATABLE 1
 
-/**
- * Type flag: the name is only a label. The type is always a new one, and shunt_type_find() does not find it.
- */
+/// Type flag: the name is only a label. The type is always a new one, and shunt_type_find() does not find it.
 #define SHUNT_TYPE_PRIVATE 2
 
-/**
- * Send flag: do not wait for room, even where a limit allows that.
- */
+/// Send flag: do not wait for room, even where a limit allows that.
 #define SHUNT_SEND_NO_WAIT 1
 
-/**
- * Send flag: a broadcast may make a mutable message shared, where it would otherwise refuse it.
- */
+/// Send flag: a broadcast may make a mutable message shared, where it would otherwise refuse it.
 #define SHUNT_SEND_MAY_SHARE 2
 
-/**
- * Environment flag, for tests: it has no threads and a manual clock, and runs only inside shunt_env_advance() and the
- * calls that wait for it or for a coop.
- */
+/// Environment flag, for tests: it has no threads and a manual clock, and runs only inside shunt_env_advance() and the
+/// calls that wait for it or for a coop.
 #define SHUNT_ENV_VIRTUAL_TIME 1
 
-/**
- * Flag of a stop, a deregistration or a close: the waiting messages become dead letters.
- */
+/// Flag of a stop, a deregistration or a close: the waiting messages become dead letters.
 #define SHUNT_STOP_DISCARD 1
 
-/**
- * Event: a message is about to enter a queue.
- */
+/// Event: a message is about to enter a queue.
 #define SHUNT_EVENT_QUEUED 0
 
-/**
- * Event: a message has reached its handler or reader.
- */
+/// Event: a message has reached its handler or reader.
 #define SHUNT_EVENT_HANDLED 1
 
-/**
- * Event: a message has become a dead letter.
- */
+/// Event: a message has become a dead letter.
 #define SHUNT_EVENT_DROPPED 2
 
-/**
- * Event: a send has failed, and the sender keeps the message.
- */
+/// Event: a send has failed, and the sender keeps the message.
 #define SHUNT_EVENT_REFUSED 3
 
-/**
- * Event: a redirect, a binding or a custom mbox passes a message on.
- */
+/// Event: a redirect, a binding or a custom mbox passes a message on.
 #define SHUNT_EVENT_FORWARDED 4
 
-/**
- * Event: a filter has turned a message away.
- */
+/// Event: a filter has turned a message away.
 #define SHUNT_EVENT_FILTERED 5
 
-/**
- * Event: an agent has entered a state.
- */
+/// Event: an agent has entered a state.
 #define SHUNT_EVENT_STATE_CHANGED 6
 
-/**
- * Event: a callback has failed.
- */
+/// Event: a callback has failed.
 #define SHUNT_EVENT_FAILED 7
 
-/**
- * The number of reasons in this version.
- */
+/// The number of reasons in this version.
 #define SHUNT_DROP_REASONS 14
 
-/**
- * Row kind: the whole environment. This is the first row.
- */
+/// Row kind: the whole environment. This is the first row.
 #define SHUNT_STATS_ENV 0
 
-/**
- * Row kind: a dispatcher, with all its agents.
- */
+/// Row kind: a dispatcher, with all its agents.
 #define SHUNT_STATS_DISPATCHER 1
 
-/**
- * Row kind: a lane of a pool.
- */
+/// Row kind: a lane of a pool.
 #define SHUNT_STATS_LANE 2
 
-/**
- * Row kind: an mchain.
- */
+/// Row kind: an mchain.
 #define SHUNT_STATS_MCHAIN 3
 
-/**
- * Row kind: an agent that has a name.
- */
+/// Row kind: an agent that has a name.
 #define SHUNT_STATS_AGENT 4
 
-/**
- * Mbox kind: every subscriber gets the message, which is shared.
- */
+/// Mbox kind: every subscriber gets the message, which is shared.
 #define SHUNT_MBOX_BROADCAST 0
 
-/**
- * Mbox kind: one subscriber gets the message, each in turn.
- */
+/// Mbox kind: one subscriber gets the message, each in turn.
 #define SHUNT_MBOX_ROUND_ROBIN 1
 
-/**
- * Mbox kind: a broadcast that gives a new subscriber the last message of its type at once.
- */
+/// Mbox kind: a broadcast that gives a new subscriber the last message of its type at once.
 #define SHUNT_MBOX_RETAINED 2
 
-/**
- * Mbox kind: each type has at most one subscriber.
- */
+/// Mbox kind: each type has at most one subscriber.
 #define SHUNT_MBOX_UNIQUE 3
 
-/**
- * The index for shunt_mbox_deliver() that stands for every subscriber.
- */
+/// The index for shunt_mbox_deliver() that stands for every subscriber.
 #define SHUNT_ALL_SUBSCRIBERS 4294967295
 
-/**
- * Mchain flag: allocate room for the limit's whole capacity at once.
- */
+/// Mchain flag: allocate room for the limit's whole capacity at once.
 #define SHUNT_MCHAIN_PREALLOCATE 1
 
-/**
- * Select flag: serve the chain that was added first among those that are ready, and not each in turn.
- */
+/// Select flag: serve the chain that was added first among those that are ready, and not each in turn.
 #define SHUNT_SELECT_IN_ORDER 1
 
-/**
- * End reason: it was deregistered.
- */
+/// End reason: it was deregistered.
 #define SHUNT_END_NORMAL 0
 
-/**
- * End reason: the environment stopped.
- */
+/// End reason: the environment stopped.
 #define SHUNT_END_SHUTDOWN 1
 
-/**
- * End reason: its parent was deregistered.
- */
+/// End reason: its parent was deregistered.
 #define SHUNT_END_PARENT 2
 
-/**
- * End reason: a callback failed.
- */
+/// End reason: a callback failed.
 #define SHUNT_END_FAILURE 3
 
-/**
- * This and every higher end reason are yours to give a meaning.
- */
+/// This and every higher end reason are yours to give a meaning.
 #define SHUNT_END_USER 4096
 
-/**
- * Handler flag: it may run beside the agent's other thread-safe handlers, and so may not change the agent.
- */
+/// Handler flag: it may run beside the agent's other thread-safe handlers, and so may not change the agent.
 #define SHUNT_HANDLER_THREAD_SAFE 1
 
-/**
- * Handler flag: it may write to the payload or move parts out. A shared message never reaches it.
- */
+/// Handler flag: it may write to the payload or move parts out. A shared message never reaches it.
 #define SHUNT_HANDLER_MUTABLE 2
 
-/**
- * Handler flag: after the handler, the agent switches to `next_state`.
- */
+/// Handler flag: after the handler, the agent switches to `next_state`.
 #define SHUNT_HANDLER_SWITCH 4
 
-/**
- * Handler flag, with no handler: the agent switches to `next_state`, and looks the message up there.
- */
+/// Handler flag, with no handler: the agent switches to `next_state`, and looks the message up there.
 #define SHUNT_HANDLER_TRANSFER 8
 
-/**
- * State flag: entering its parent leads here.
- */
+/// State flag: entering its parent leads here.
 #define SHUNT_STATE_INITIAL 1
 
-/**
- * State flag: entering it again returns to its direct substate that was last active.
- */
+/// State flag: entering it again returns to its direct substate that was last active.
 #define SHUNT_STATE_SHALLOW_HISTORY 2
 
-/**
- * State flag: entering it again returns to the innermost substate that was last active.
- */
+/// State flag: entering it again returns to the innermost substate that was last active.
 #define SHUNT_STATE_DEEP_HISTORY 4
 
-/**
- * Dispatcher flag: the agents of a coop share one mailbox, so that they run one at a time and in order. Active
- * objects and a thread per priority refuse it.
- */
+/// Dispatcher flag: the agents of a coop share one mailbox, so that they run one at a time and in order. Active
+/// objects and a thread per priority refuse it.
 #define SHUNT_DISPATCHER_COOP_FIFO 1
 
-/**
- * Demand kind: it handles a message.
- */
+/// Demand kind: it handles a message.
 #define SHUNT_DEMAND_MESSAGE 0
 
-/**
- * Demand kind: it starts the agent. Discarding it fails the coop.
- */
+/// Demand kind: it starts the agent. Discarding it fails the coop.
 #define SHUNT_DEMAND_START 1
 
-/**
- * Demand kind: it finishes the agent. Discarding it skips only the handler.
- */
+/// Demand kind: it finishes the agent. Discarding it skips only the handler.
 #define SHUNT_DEMAND_FINISH 2
 
-/**
- * Demand kind: a reply, a state's time limit, or a turn at reading an mchain.
- */
+/// Demand kind: a reply, a state's time limit, or a turn at reading an mchain.
 #define SHUNT_DEMAND_INTERNAL 3
 
-/**
- * Handlers, limits and states behind one mailbox.
- *
- * One thread at a time may change an agent while its coop is a draft. After that only its own start, finish and
- * exclusive handlers may; any other caller gets SHUNT_WRONG_CONTEXT, or SHUNT_CLOSED once the agent has ended.
- */
+/// Handlers, limits and states behind one mailbox.
+///
+/// One thread at a time may change an agent while its coop is a draft. After that only its own start, finish and
+/// exclusive handlers may; any other caller gets SHUNT_WRONG_CONTEXT, or SHUNT_CLOSED once the agent has ended.
 typedef struct shunt_agent shunt_agent;
 
-/**
- * A standing order to pass one type on from one mbox to another.
- */
+/// A standing order to pass one type on from one mbox to another.
 typedef struct shunt_binding shunt_binding;
 
-/**
- * Agents that are registered and deregistered together. It is a draft until it is registered.
- */
+/// Agents that are registered and deregistered together. It is a draft until it is registered.
 typedef struct shunt_coop shunt_coop;
 
-/**
- * The right to run one handler of one agent, once. The library releases it only when that is safe, so its holder may
- * run it on any thread, in any order, at any time.
- */
+/// The right to run one handler of one agent, once. The library releases it only when that is safe, so its holder may
+/// run it on any thread, in any order, at any time.
 typedef struct shunt_demand shunt_demand;
 
-/**
- * Decides where the demands of its agents wait, and on which thread they run.
- */
+/// Decides where the demands of its agents wait, and on which thread they run.
 typedef struct shunt_dispatcher shunt_dispatcher;
 
-/**
- * One independent runtime. A process may hold any number.
- */
+/// One independent runtime. A process may hold any number.
 typedef struct shunt_env shunt_env;
 
-/**
- * Anything that can be sent to: an agent, an mchain, or an mbox with subscribers.
- */
+/// Anything that can be sent to: an agent, an mchain, or an mbox with subscribers.
 typedef struct shunt_mbox shunt_mbox;
 
-/**
- * A queue that is sent to like any mbox, and that any number of threads read. It closes, keeping its content, when its
- * environment has ended.
- */
+/// A queue that is sent to like any mbox, and that any number of threads read. It closes, keeping its content, when its
+/// environment has ended.
 typedef struct shunt_mchain shunt_mchain;
 
-/**
- * Holds one message, or none once that has been sent or taken. One thread at a time may use a handle. A message is
- * mutable, with one owner, until it is made shared and read-only.
- */
+/// Holds one message, or none once that has been sent or taken. One thread at a time may use a handle. A message is
+/// mutable, with one owner, until it is made shared and read-only.
 typedef struct shunt_message shunt_message;
 
-/**
- * Cases on mchains, prepared once and run any number of times. It retains its chains. While it runs, any other call on
- * it returns SHUNT_WRONG_CONTEXT.
- */
+/// Cases on mchains, prepared once and run any number of times. It retains its chains. While it runs, any other call on
+/// it returns SHUNT_WRONG_CONTEXT.
 typedef struct shunt_select shunt_select;
 
-/**
- * A snapshot of the counters, which add up exactly at rest. Any number of threads may read it.
- */
+/// A snapshot of the counters, which add up exactly at rest. Any number of threads may read it.
 typedef struct shunt_stats shunt_stats;
 
-/**
- * Holds a stop back until it is released.
- */
+/// Holds a stop back until it is released.
 typedef struct shunt_stop_guard shunt_stop_guard;
 
-/**
- * A timer. Releasing its last handle cancels it.
- */
+/// A timer. Releasing its last handle cancels it.
 typedef struct shunt_timer shunt_timer;
 
-/**
- * A type of message. It lasts for the process, and equal types have equal pointers.
- */
+/// A type of message. It lasts for the process, and equal types have equal pointers.
 typedef struct shunt_type shunt_type;
 
-/**
- * SHUNT_OK or the reason for a failure. Later versions may add reasons.
- */
+/// SHUNT_OK or the reason for a failure. Later versions may add reasons.
 typedef int32_t shunt_status;
 
-/**
- * Destroys user data, or a payload in place.
- */
+/// Destroys user data, or a payload in place.
 typedef void (*shunt_destroy_fn)(void *user);
 
-/**
- * Builds a payload at `payload`. If it fails, nothing is there to destroy.
- */
+/// Builds a payload at `payload`. If it fails, nothing is there to destroy.
 typedef shunt_status (*shunt_construct_fn)(void *user, void *payload);
 
-/**
- * How to send.
- */
+/// How to send.
 typedef struct shunt_send_options {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * Delivers it this much later. That cannot be cancelled, and a refusal then is a dead letter.
-     */
+    /// Delivers it this much later. That cannot be cancelled, and a refusal then is a dead letter.
     uint64_t delay_ns;
-    /**
-     * It becomes a dead letter if it waits longer than this in its queue. The default is never.
-     */
+    /// It becomes a dead letter if it waits longer than this in its queue. The default is never.
     uint64_t max_age_ns;
-    /**
-     * SHUNT_SEND_ flags.
-     */
+    /// SHUNT_SEND_ flags.
     uint32_t flags;
-    /**
-     * Must be 0.
-     */
+    /// Must be 0.
     uint32_t reserved;
 } shunt_send_options;
 
-/**
- * Hears the outcome of a request. With SHUNT_OK it borrows the reply as a handler does; otherwise both pointers are
- * NULL.
- */
+/// Hears the outcome of a request. With SHUNT_OK it borrows the reply as a handler does; otherwise both pointers are
+/// NULL.
 typedef shunt_status (*shunt_reply_fn)(void *user,
                                        shunt_status outcome,
                                        const void *payload,
                                        struct shunt_message *reply);
 
-/**
- * What follows when a callback fails: a SHUNT_REACTION_ value. The failure is reported in any case.
- */
+/// What follows when a callback fails: a SHUNT_REACTION_ value. The failure is reported in any case.
 typedef uint32_t shunt_reaction;
 
-/**
- * How to make an environment.
- */
+/// How to make an environment.
 typedef struct shunt_env_options {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * SHUNT_ENV_ flags.
-     */
+    /// SHUNT_ENV_ flags.
     uint32_t flags;
-    /**
-     * The reaction that its coops inherit.
-     */
+    /// The reaction that its coops inherit.
     shunt_reaction reaction;
 } shunt_env_options;
 
-/**
- * Why a message became a dead letter: a SHUNT_DROP_ value.
- */
+/// Why a message became a dead letter: a SHUNT_DROP_ value.
 typedef uint32_t shunt_drop_reason;
 
-/**
- * Something that happened in an environment. It and all that it points to are borrowed for the hook's call.
- */
+/// Something that happened in an environment. It and all that it points to are borrowed for the hook's call.
 typedef struct shunt_event {
-    /**
-     * A SHUNT_EVENT_ value.
-     */
+    /// A SHUNT_EVENT_ value.
     uint32_t kind;
-    /**
-     * The reason for a dead letter.
-     */
+    /// The reason for a dead letter.
     shunt_drop_reason reason;
-    /**
-     * The message's type, or NULL.
-     */
+    /// The message's type, or NULL.
     const struct shunt_type *type;
-    /**
-     * The message, or NULL.
-     */
+    /// The message, or NULL.
     const struct shunt_message *message;
-    /**
-     * Where it happened, or NULL.
-     */
+    /// Where it happened, or NULL.
     const struct shunt_mbox *receiver;
-    /**
-     * The receiver's name, or "".
-     */
+    /// The receiver's name, or "".
     const char *receiver_name;
-    /**
-     * The text of a failure, the name of the agent's state, or "".
-     */
+    /// The text of a failure, the name of the agent's state, or "".
     const char *detail;
 } shunt_event;
 
-/**
- * Is told of an event on the thread where it happens, so on several at once.
- */
+/// Is told of an event on the thread where it happens, so on several at once.
 typedef shunt_status (*shunt_event_fn)(void *user, const struct shunt_event *event);
 
-/**
- * A callback with nothing to tell but that it is called.
- */
+/// A callback with nothing to tell but that it is called.
 typedef shunt_status (*shunt_callback_fn)(void *user);
 
-/**
- * The counters of one thing. Times are 0 unless shunt_env_set_timing() is on.
- */
+/// The counters of one thing. Times are 0 unless shunt_env_set_timing() is on.
 typedef struct shunt_stats_row {
-    /**
-     * A SHUNT_STATS_ value.
-     */
+    /// A SHUNT_STATS_ value.
     uint32_t kind;
-    /**
-     * Is 0.
-     */
+    /// Is 0.
     uint32_t reserved;
-    /**
-     * Its name, or "".
-     */
+    /// Its name, or "".
     const char *name;
-    /**
-     * The dispatcher of a lane or an agent, or "".
-     */
+    /// The dispatcher of a lane or an agent, or "".
     const char *dispatcher;
-    /**
-     * The sum of the next five.
-     */
+    /// The sum of the next five.
     uint64_t offered;
-    /**
-     * Messages that reached a handler or a reader.
-     */
+    /// Messages that reached a handler or a reader.
     uint64_t handled;
-    /**
-     * Dead letters.
-     */
+    /// Dead letters.
     uint64_t dropped;
-    /**
-     * Sends that failed, and left the message with its sender.
-     */
+    /// Sends that failed, and left the message with its sender.
     uint64_t refused;
-    /**
-     * Messages passed on to another mbox.
-     */
+    /// Messages passed on to another mbox.
     uint64_t forwarded;
-    /**
-     * Messages in the queue.
-     */
+    /// Messages in the queue.
     uint64_t waiting;
-    /**
-     * The most that have waited in one queue.
-     */
+    /// The most that have waited in one queue.
     uint64_t high_water;
-    /**
-     * The threads of a built-in dispatcher.
-     */
+    /// The threads of a built-in dispatcher.
     uint64_t workers;
-    /**
-     * Those that are running a demand.
-     */
+    /// Those that are running a demand.
     uint64_t busy_workers;
-    /**
-     * The most threads that it has had.
-     */
+    /// The most threads that it has had.
     uint64_t peak_workers;
-    /**
-     * The median time in the queue.
-     */
+    /// The median time in the queue.
     uint64_t wait_p50_ns;
-    /**
-     * The 99th percentile of the time in the queue.
-     */
+    /// The 99th percentile of the time in the queue.
     uint64_t wait_p99_ns;
-    /**
-     * The longest time in the queue.
-     */
+    /// The longest time in the queue.
     uint64_t wait_max_ns;
-    /**
-     * The median time in the handler.
-     */
+    /// The median time in the handler.
     uint64_t run_p50_ns;
-    /**
-     * The 99th percentile of the time in the handler.
-     */
+    /// The 99th percentile of the time in the handler.
     uint64_t run_p99_ns;
-    /**
-     * The longest time in the handler.
-     */
+    /// The longest time in the handler.
     uint64_t run_max_ns;
 } shunt_stats_row;
 
-/**
- * How to make an mbox.
- */
+/// How to make an mbox.
 typedef struct shunt_mbox_options {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * The same name gives the same mbox, for as long as anything refers to it.
-     */
+    /// The same name gives the same mbox, for as long as anything refers to it.
     const char *name;
-    /**
-     * A SHUNT_MBOX_ value.
-     */
+    /// A SHUNT_MBOX_ value.
     uint32_t kind;
-    /**
-     * Must be 0.
-     */
+    /// Must be 0.
     uint32_t reserved;
 } shunt_mbox_options;
 
-/**
- * Sends the borrowed message, something made of it, or nothing, usually to `to`. Runs on the senders' threads, also
- * several at once.
- */
+/// Sends the borrowed message, something made of it, or nothing, usually to `to`. Runs on the senders' threads, also
+/// several at once.
 typedef shunt_status (*shunt_forward_fn)(void *user,
                                          const void *payload,
                                          struct shunt_message *message,
                                          struct shunt_mbox *to);
 
-/**
- * Is told how many subscribers a type has, after that has changed.
- */
+/// Is told how many subscribers a type has, after that has changed.
 typedef shunt_status (*shunt_subscribers_fn)(void *user, const struct shunt_type *type, size_t count);
 
-/**
- * The callbacks of a custom mbox.
- */
+/// The callbacks of a custom mbox.
 typedef struct shunt_mbox_table {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * Required. Gets each message, with the mbox itself as `to`. Its failure is the send's, if it left the message.
-     */
+    /// Required. Gets each message, with the mbox itself as `to`. Its failure is the send's, if it left the message.
     shunt_forward_fn deliver;
-    /**
-     * Hears of subscriptions.
-     */
+    /// Hears of subscriptions.
     shunt_subscribers_fn on_subscribers;
-    /**
-     * Destroys the user data.
-     */
+    /// Destroys the user data.
     shunt_destroy_fn destroy;
 } shunt_mbox_table;
 
-/**
- * Sets `*pass` to whether the message may pass. Runs on the senders' threads, also several at once.
- */
+/// Sets `*pass` to whether the message may pass. Runs on the senders' threads, also several at once.
 typedef shunt_status (*shunt_filter_fn)(void *user, const void *payload, bool *pass);
 
-/**
- * How to make a binding.
- */
+/// How to make a binding.
 typedef struct shunt_binding_options {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * Chooses the messages to pass on.
-     */
+    /// Chooses the messages to pass on.
     shunt_filter_fn filter;
-    /**
-     * Does the sending, if set.
-     */
+    /// Does the sending, if set.
     shunt_forward_fn transform;
-    /**
-     * For `filter` and `transform`.
-     */
+    /// For `filter` and `transform`.
     void *user;
-    /**
-     * Destroys `user`.
-     */
+    /// Destroys `user`.
     shunt_destroy_fn destroy;
 } shunt_binding_options;
 
-/**
- * What becomes of a message that finds no room: a SHUNT_OVERFLOW_ value.
- */
+/// What becomes of a message that finds no room: a SHUNT_OVERFLOW_ value.
 typedef uint32_t shunt_overflow;
 
-/**
- * Sets `*key` to the message's key. Runs on the senders' threads, also several at once.
- */
+/// Sets `*key` to the message's key. Runs on the senders' threads, also several at once.
 typedef shunt_status (*shunt_key_fn)(void *user, const void *payload, uint64_t *key);
 
-/**
- * Bounds an mchain or a mailbox: a capacity, an optional wait for room, then one reaction.
- */
+/// Bounds an mchain or a mailbox: a capacity, an optional wait for room, then one reaction.
 typedef struct shunt_limit {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * How many messages may wait. At least 1.
-     */
+    /// How many messages may wait. At least 1.
     size_t capacity;
-    /**
-     * How long a sender waits for room before `overflow` applies. Timers never wait.
-     */
+    /// How long a sender waits for room before `overflow` applies. Timers never wait.
     uint64_t wait_ns;
-    /**
-     * A message that has waited longer becomes a dead letter. The default is never.
-     */
+    /// A message that has waited longer becomes a dead letter. The default is never.
     uint64_t max_age_ns;
-    /**
-     * The reaction.
-     */
+    /// The reaction.
     shunt_overflow overflow;
-    /**
-     * Must be 0.
-     */
+    /// Must be 0.
     uint32_t reserved;
-    /**
-     * The destination of SHUNT_OVERFLOW_REDIRECT. The limit retains it.
-     */
+    /// The destination of SHUNT_OVERFLOW_REDIRECT. The limit retains it.
     struct shunt_mbox *redirect;
-    /**
-     * Does the sending for SHUNT_OVERFLOW_REDIRECT, if set.
-     */
+    /// Does the sending for SHUNT_OVERFLOW_REDIRECT, if set.
     shunt_forward_fn transform;
-    /**
-     * For mailboxes only: a message replaces the waiting one that has its type and key.
-     */
+    /// For mailboxes only: a message replaces the waiting one that has its type and key.
     shunt_key_fn key;
-    /**
-     * For `transform` and `key`.
-     */
+    /// For `transform` and `key`.
     void *user;
-    /**
-     * Destroys `user`.
-     */
+    /// Destroys `user`.
     shunt_destroy_fn destroy;
 } shunt_limit;
 
-/**
- * How to make an mchain.
- */
+/// How to make an mchain.
 typedef struct shunt_mchain_options {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * Its name in statistics and traces.
-     */
+    /// Its name in statistics and traces.
     const char *name;
-    /**
-     * Bounds it. The default is unbounded.
-     */
+    /// Bounds it. The default is unbounded.
     const struct shunt_limit *limit;
-    /**
-     * SHUNT_MCHAIN_ flags.
-     */
+    /// SHUNT_MCHAIN_ flags.
     uint32_t flags;
-    /**
-     * Must be 0.
-     */
+    /// Must be 0.
     uint32_t reserved;
-    /**
-     * Is called on the sender's thread when the chain stops being empty.
-     */
+    /// Is called on the sender's thread when the chain stops being empty.
     shunt_callback_fn on_not_empty;
-    /**
-     * Is called on the reader's thread when the chain becomes empty.
-     */
+    /// Is called on the reader's thread when the chain becomes empty.
     shunt_callback_fn on_empty;
-    /**
-     * For the two notificators.
-     */
+    /// For the two notificators.
     void *user;
-    /**
-     * Destroys `user`.
-     */
+    /// Destroys `user`.
     shunt_destroy_fn destroy;
 } shunt_mchain_options;
 
-/**
- * Handles a message, which it borrows: it may send, take or answer it, but not release it. `payload` is NULL for a
- * signal, and is gone once the message has been sent, taken or made shared.
- */
+/// Handles a message, which it borrows: it may send, take or answer it, but not release it. `payload` is NULL for a
+/// signal, and is gone once the message has been sent, taken or made shared.
 typedef shunt_status (*shunt_handler_fn)(void *user, const void *payload, struct shunt_message *message);
 
-/**
- * Sets `*stop` to whether the run should end.
- */
+/// Sets `*stop` to whether the run should end.
 typedef shunt_status (*shunt_condition_fn)(void *user, bool *stop);
 
-/**
- * What one run did.
- */
+/// What one run did.
 typedef struct shunt_select_result {
-    /**
-     * Messages taken from the chains. Those with no handler became dead letters.
-     */
+    /// Messages taken from the chains. Those with no handler became dead letters.
     uint64_t extracted;
-    /**
-     * Messages that reached a handler.
-     */
+    /// Messages that reached a handler.
     uint64_t handled;
-    /**
-     * Send cases that succeeded.
-     */
+    /// Send cases that succeeded.
     uint64_t sent;
-    /**
-     * Chains that were found closed.
-     */
+    /// Chains that were found closed.
     uint64_t closed;
 } shunt_select_result;
 
-/**
- * How to make a coop.
- */
+/// How to make a coop.
 typedef struct shunt_coop_options {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * Its name in reports of failures.
-     */
+    /// Its name in reports of failures.
     const char *name;
-    /**
-     * Makes it a child, which is deregistered with its parent and ends before it.
-     */
+    /// Makes it a child, which is deregistered with its parent and ends before it.
     struct shunt_coop *parent;
-    /**
-     * For agents that name none. The default is the environment's one thread.
-     */
+    /// For agents that name none. The default is the environment's one thread.
     struct shunt_dispatcher *dispatcher;
-    /**
-     * What follows when one of its callbacks fails.
-     */
+    /// What follows when one of its callbacks fails.
     shunt_reaction reaction;
-    /**
-     * Must be 0.
-     */
+    /// Must be 0.
     uint32_t reserved;
 } shunt_coop_options;
 
-/**
- * Is told why a coop ended: a SHUNT_END_ value.
- */
+/// Is told why a coop ended: a SHUNT_END_ value.
 typedef shunt_status (*shunt_coop_ended_fn)(void *user, uint32_t reason);
 
-/**
- * How often and how soon a supervisor restarts.
- */
+/// How often and how soon a supervisor restarts.
 typedef struct shunt_restart_options {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * After this many restarts the failure goes to the parent. The default is 3.
-     */
+    /// After this many restarts the failure goes to the parent. The default is 3.
     uint64_t max_restarts;
-    /**
-     * The first pause, which then doubles. The default is 10 ms.
-     */
+    /// The first pause, which then doubles. The default is 10 ms.
     uint64_t backoff_ns;
-    /**
-     * The longest pause. The default is 10 s.
-     */
+    /// The longest pause. The default is 10 s.
     uint64_t max_backoff_ns;
-    /**
-     * Running this long without a failure clears the count. The default is 60 s.
-     */
+    /// Running this long without a failure clears the count. The default is 60 s.
     uint64_t reset_after_ns;
 } shunt_restart_options;
 
-/**
- * Adds agents to a borrowed draft, which is then registered.
- */
+/// Adds agents to a borrowed draft, which is then registered.
 typedef shunt_status (*shunt_factory_fn)(void *user, struct shunt_coop *draft);
 
-/**
- * How to make an agent.
- */
+/// How to make an agent.
 typedef struct shunt_agent_options {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * Its name in traces. An agent with a name has a row of statistics.
-     */
+    /// Its name in traces. An agent with a name has a row of statistics.
     const char *name;
-    /**
-     * The default is its coop's.
-     */
+    /// The default is its coop's.
     struct shunt_dispatcher *dispatcher;
-    /**
-     * From 0 up to SHUNT_MAX_PRIORITY, for the dispatchers that heed one.
-     */
+    /// From 0 up to SHUNT_MAX_PRIORITY, for the dispatchers that heed one.
     uint32_t priority;
-    /**
-     * Must be 0.
-     */
+    /// Must be 0.
     uint32_t reserved;
-    /**
-     * Runs alone, before any other handler.
-     */
+    /// Runs alone, before any other handler.
     shunt_callback_fn on_start;
-    /**
-     * Runs alone, after every other handler.
-     */
+    /// Runs alone, after every other handler.
     shunt_callback_fn on_finish;
-    /**
-     * For `on_start` and `on_finish`. It is destroyed after the agent's handlers, so they may use it too.
-     */
+    /// For `on_start` and `on_finish`. It is destroyed after the agent's handlers, so they may use it too.
     void *user;
-    /**
-     * Destroys `user`.
-     */
+    /// Destroys `user`.
     shunt_destroy_fn destroy;
 } shunt_agent_options;
 
-/**
- * One state of one agent. The functions on states change the agent, unless they say otherwise.
- */
+/// One state of one agent. The functions on states change the agent, unless they say otherwise.
 typedef uint64_t shunt_state;
 
-/**
- * A handler for one mbox, type and state.
- */
+/// A handler for one mbox, type and state.
 typedef struct shunt_subscription {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * The default is the agent's direct mbox. An mchain gives each message to the first free agent that subscribes.
-     */
+    /// The default is the agent's direct mbox. An mchain gives each message to the first free agent that subscribes.
     struct shunt_mbox *from;
-    /**
-     * With NULL, and no `from`, it gets every message that no other handler takes.
-     */
+    /// With NULL, and no `from`, it gets every message that no other handler takes.
     const struct shunt_type *type;
-    /**
-     * It applies in this state and in substates with no handler of their own, or as a fallback with SHUNT_STATE_ANY.
-     */
+    /// It applies in this state and in substates with no handler of their own, or as a fallback with SHUNT_STATE_ANY.
     shunt_state state;
-    /**
-     * For SHUNT_HANDLER_SWITCH and SHUNT_HANDLER_TRANSFER.
-     */
+    /// For SHUNT_HANDLER_SWITCH and SHUNT_HANDLER_TRANSFER.
     shunt_state next_state;
-    /**
-     * SHUNT_HANDLER_ flags.
-     */
+    /// SHUNT_HANDLER_ flags.
     uint32_t flags;
-    /**
-     * Must be 0.
-     */
+    /// Must be 0.
     uint32_t reserved;
-    /**
-     * With NULL the message is only consumed, which hides it from the parent state.
-     */
+    /// With NULL the message is only consumed, which hides it from the parent state.
     shunt_handler_fn handler;
-    /**
-     * For `handler`.
-     */
+    /// For `handler`.
     void *user;
-    /**
-     * Destroys `user`.
-     */
+    /// Destroys `user`.
     shunt_destroy_fn destroy;
 } shunt_subscription;
 
-/**
- * How to make a state.
- */
+/// How to make a state.
 typedef struct shunt_state_options {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * Its name in traces.
-     */
+    /// Its name in traces.
     const char *name;
-    /**
-     * Makes it a substate, which inherits its parent's handlers.
-     */
+    /// Makes it a substate, which inherits its parent's handlers.
     shunt_state parent;
-    /**
-     * SHUNT_STATE_INITIAL, and one kind of history.
-     */
+    /// SHUNT_STATE_INITIAL, and one kind of history.
     uint32_t flags;
-    /**
-     * Must be 0.
-     */
+    /// Must be 0.
     uint32_t reserved;
-    /**
-     * Runs on entering it, after its parent's.
-     */
+    /// Runs on entering it, after its parent's.
     shunt_callback_fn on_enter;
-    /**
-     * Runs on leaving it, before its parent's, and when the agent has finished.
-     */
+    /// Runs on leaving it, before its parent's, and when the agent has finished.
     shunt_callback_fn on_exit;
-    /**
-     * For the two hooks.
-     */
+    /// For the two hooks.
     void *user;
-    /**
-     * Destroys `user`.
-     */
+    /// Destroys `user`.
     shunt_destroy_fn destroy;
 } shunt_state_options;
 
-/**
- * Is told the state that an agent has switched to.
- */
+/// Is told the state that an agent has switched to.
 typedef shunt_status (*shunt_state_fn)(void *user, shunt_state state, const char *name);
 
-/**
- * Message types that share a priority and a cap on workers in a pool.
- */
+/// Message types that share a priority and a cap on workers in a pool.
 typedef struct shunt_lane {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * Its name in statistics. The lane "default" takes what no lane lists, and exists in any case.
-     */
+    /// Its name in statistics. The lane "default" takes what no lane lists, and exists in any case.
     const char *name;
-    /**
-     * Its types.
-     */
+    /// Its types.
     const struct shunt_type *const *types;
-    /**
-     * The length of `types`, at most 65,536.
-     */
+    /// The length of `types`, at most 65,536.
     size_t type_count;
-    /**
-     * Higher goes first, but no lane starves.
-     */
+    /// Higher goes first, but no lane starves.
     int32_t priority;
-    /**
-     * The most workers that it may occupy. The default is all.
-     */
+    /// The most workers that it may occupy. The default is all.
     uint32_t max_workers;
 } shunt_lane;
 
-/**
- * How to make a built-in dispatcher.
- */
+/// How to make a built-in dispatcher.
 typedef struct shunt_dispatcher_options {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * Names it in statistics, and its threads.
-     */
+    /// Names it in statistics, and its threads.
     const char *name;
-    /**
-     * The size of a pool. The default is the number of processors.
-     */
+    /// The size of a pool. The default is the number of processors.
     uint32_t threads;
-    /**
-     * Lets a pool grow to this size while demands wait and its handlers are blocked.
-     */
+    /// Lets a pool grow to this size while demands wait and its handlers are blocked.
     uint32_t max_threads;
-    /**
-     * How many of one agent's messages run before another's turn. The default is 16.
-     */
+    /// How many of one agent's messages run before another's turn. The default is 16.
     uint32_t demands_per_turn;
-    /**
-     * SHUNT_DISPATCHER_ flags.
-     */
+    /// SHUNT_DISPATCHER_ flags.
     uint32_t flags;
-    /**
-     * A worker above `threads` retires after this long with no work. The default is 5 s.
-     */
+    /// A worker above `threads` retires after this long with no work. The default is 5 s.
     uint64_t idle_ns;
-    /**
-     * The lanes of a pool.
-     */
+    /// The lanes of a pool.
     const struct shunt_lane *const *lanes;
-    /**
-     * The length of `lanes`.
-     */
+    /// The length of `lanes`.
     size_t lane_count;
-    /**
-     * For round robin: SHUNT_MAX_PRIORITY + 1 quotas, from priority 0 up. The default of each is `demands_per_turn`.
-     */
+    /// For round robin: SHUNT_MAX_PRIORITY + 1 quotas, from priority 0 up. The default of each is `demands_per_turn`.
     const uint32_t *quotas;
-    /**
-     * The stack of each thread, in bytes: raised to 256 KiB, and at most 1 GiB. The default is 8 MiB.
-     */
+    /// The stack of each thread, in bytes: raised to 256 KiB, and at most 1 GiB. The default is 8 MiB.
     size_t stack_size;
-    /**
-     * Keeps the threads on these processors. Linux only.
-     */
+    /// Keeps the threads on these processors. Linux only.
     const uint32_t *cpus;
-    /**
-     * The length of `cpus`.
-     */
+    /// The length of `cpus`.
     size_t cpu_count;
-    /**
-     * Runs on each thread as it starts.
-     */
+    /// Runs on each thread as it starts.
     shunt_callback_fn on_thread_start;
-    /**
-     * Runs on each thread as it ends.
-     */
+    /// Runs on each thread as it ends.
     shunt_callback_fn on_thread_stop;
-    /**
-     * For the two hooks.
-     */
+    /// For the two hooks.
     void *user;
-    /**
-     * Destroys `user`.
-     */
+    /// Destroys `user`.
     shunt_destroy_fn destroy;
 } shunt_dispatcher_options;
 
-/**
- * Takes a demand over, whatever it returns. Runs on any thread, also on several at once.
- */
+/// Takes a demand over, whatever it returns. Runs on any thread, also on several at once.
 typedef shunt_status (*shunt_push_fn)(void *user, struct shunt_demand *demand);
 
-/**
- * Is told of a borrowed agent.
- */
+/// Is told of a borrowed agent.
 typedef shunt_status (*shunt_bind_fn)(void *user, struct shunt_agent *agent);
 
-/**
- * The callbacks of a custom dispatcher.
- */
+/// The callbacks of a custom dispatcher.
 typedef struct shunt_dispatcher_table {
-    /**
-     * The size of this struct, or 0.
-     */
+    /// The size of this struct, or 0.
     size_t struct_size;
-    /**
-     * Required. It may queue the demand, run it on the spot, or discard it.
-     */
+    /// Required. It may queue the demand, run it on the spot, or discard it.
     shunt_push_fn push;
-    /**
-     * Is called as an agent is registered. A failure refuses its whole coop.
-     */
+    /// Is called as an agent is registered. A failure refuses its whole coop.
     shunt_bind_fn bind;
-    /**
-     * Is called when a bound agent has ended, or its coop was refused.
-     */
+    /// Is called when a bound agent has ended, or its coop was refused.
     shunt_bind_fn unbind;
-    /**
-     * Destroys the user data. It never runs inside one of this dispatcher's demands, so it can join its threads.
-     */
+    /// Destroys the user data. It never runs inside one of this dispatcher's demands, so it can join its threads.
     shunt_destroy_fn destroy;
 } shunt_dispatcher_table;
 
-/**
- * Success.
- */
+/// Success.
 #define SHUNT_OK 0
 
-/**
- * A limit refused the message, after any wait.
- */
+/// A limit refused the message, after any wait.
 #define SHUNT_FULL 1
 
-/**
- * No message is ready, and the caller did not want to wait.
- */
+/// No message is ready, and the caller did not want to wait.
 #define SHUNT_EMPTY 2
 
-/**
- * The time ran out.
- */
+/// The time ran out.
 #define SHUNT_TIMEOUT 3
 
-/**
- * The mchain is closed, or the agent, coop or environment has stopped.
- */
+/// The mchain is closed, or the agent, coop or environment has stopped.
 #define SHUNT_CLOSED 4
 
-/**
- * An argument is wrong.
- */
+/// An argument is wrong.
 #define SHUNT_INVALID 5
 
-/**
- * An argument is past a stated limit.
- */
+/// An argument is past a stated limit.
 #define SHUNT_TOO_LARGE 6
 
-/**
- * The system refused memory, a thread or a descriptor.
- */
+/// The system refused memory, a thread or a descriptor.
 #define SHUNT_NO_RESOURCES 7
 
-/**
- * Only the calling thread could end the wait.
- */
+/// Only the calling thread could end the wait.
 #define SHUNT_WOULD_DEADLOCK 8
 
-/**
- * A stop ended a wait inside a handler.
- */
+/// A stop ended a wait inside a handler, or the thread's wait hook ended one.
 #define SHUNT_INTERRUPTED 9
 
-/**
- * A callback failed.
- */
+/// A callback failed.
 #define SHUNT_FAILED 10
 
-/**
- * The call is not allowed from this thread, or at this time.
- */
+/// The call is not allowed from this thread, or at this time.
 #define SHUNT_WRONG_CONTEXT 11
 
-/**
- * Something else has that name or place already.
- */
+/// Something else has that name or place already.
 #define SHUNT_EXISTS 12
 
-/**
- * The request was destroyed without a reply.
- */
+/// The request was destroyed without a reply.
 #define SHUNT_NO_REPLY 13
 
-/**
- * The handle was made before fork(), in the parent.
- */
+/// The handle was made before fork(), in the parent.
 #define SHUNT_FORKED 14
 
-/**
- * A bug in the library.
- */
+/// A bug in the library.
 #define SHUNT_PANIC 15
 
-/**
- * As the parent coop or the environment does; at the top, SHUNT_REACTION_DEREGISTER.
- */
+/// As the parent coop or the environment does; at the top, SHUNT_REACTION_DEREGISTER.
 #define SHUNT_REACTION_INHERIT 0
 
-/**
- * The agent's coop is deregistered, and waiting for the environment returns SHUNT_FAILED.
- */
+/// The agent's coop is deregistered, and waiting for the environment returns SHUNT_FAILED.
 #define SHUNT_REACTION_DEREGISTER 1
 
-/**
- * The agent goes on.
- */
+/// The agent goes on.
 #define SHUNT_REACTION_IGNORE 2
 
-/**
- * The environment stops, and waiting for it returns SHUNT_FAILED.
- */
+/// The environment stops, and waiting for it returns SHUNT_FAILED.
 #define SHUNT_REACTION_STOP 3
 
-/**
- * The process aborts.
- */
+/// The process aborts.
 #define SHUNT_REACTION_ABORT 4
 
-/**
- * The event is not a dead letter.
- */
+/// The event is not a dead letter.
 #define SHUNT_DROP_NONE 0
 
-/**
- * The mbox has no subscriber for the type.
- */
+/// The mbox has no subscriber for the type.
 #define SHUNT_DROP_NO_SUBSCRIBER 1
 
-/**
- * The receiver has no handler for the type, in its present state.
- */
+/// The receiver has no handler for the type, in its present state.
 #define SHUNT_DROP_NO_HANDLER 2
 
-/**
- * The receiver has stopped.
- */
+/// The receiver has stopped.
 #define SHUNT_DROP_CLOSED 3
 
-/**
- * A limit had no room for it.
- */
+/// A limit had no room for it.
 #define SHUNT_DROP_FULL 4
 
-/**
- * It was the oldest, and made room for a newer one.
- */
+/// It was the oldest, and made room for a newer one.
 #define SHUNT_DROP_EVICTED 5
 
-/**
- * A newer message has its key.
- */
+/// A newer message has its key.
 #define SHUNT_DROP_REPLACED 6
 
-/**
- * It waited longer than its maximum age.
- */
+/// It waited longer than its maximum age.
 #define SHUNT_DROP_EXPIRED 7
 
-/**
- * Its timer was cancelled while it waited.
- */
+/// Its timer was cancelled while it waited.
 #define SHUNT_DROP_CANCELLED 8
 
-/**
- * It was a tick, and the one before it was still waiting.
- */
+/// It was a tick, and the one before it was still waiting.
 #define SHUNT_DROP_COALESCED 9
 
-/**
- * A stop or a dispatcher discarded it.
- */
+/// A stop or a dispatcher discarded it.
 #define SHUNT_DROP_DISCARDED 10
 
-/**
- * It is shared, and its handler wants a mutable one.
- */
+/// It is shared, and its handler wants a mutable one.
 #define SHUNT_DROP_NOT_MUTABLE 11
 
-/**
- * It was forwarded more than SHUNT_MAX_HOPS times.
- */
+/// It was forwarded more than SHUNT_MAX_HOPS times.
 #define SHUNT_DROP_TOO_MANY_HOPS 12
 
-/**
- * A filter, key or transform failed on it.
- */
+/// A filter, key or transform failed on it.
 #define SHUNT_DROP_FAILED 13
 
-/**
- * The send returns SHUNT_FULL.
- */
+/// The send returns SHUNT_FULL.
 #define SHUNT_OVERFLOW_REFUSE 0
 
-/**
- * The new message becomes a dead letter.
- */
+/// The new message becomes a dead letter.
 #define SHUNT_OVERFLOW_DROP_NEWEST 1
 
-/**
- * The oldest waiting message becomes a dead letter.
- */
+/// The oldest waiting message becomes a dead letter.
 #define SHUNT_OVERFLOW_DROP_OLDEST 2
 
-/**
- * The new message goes to another mbox, where it does not wait for room.
- */
+/// The new message goes to another mbox, where it does not wait for room.
 #define SHUNT_OVERFLOW_REDIRECT 3
 
-/**
- * The process aborts.
- */
+/// The process aborts.
 #define SHUNT_OVERFLOW_ABORT 4
 
-/**
- * The state that an agent starts in.
- */
+/// The state that an agent starts in.
 #define SHUNT_STATE_DEFAULT 0
 
-/**
- * In a subscription: the fallback, for when no active state has a handler.
- */
+/// In a subscription: the fallback, for when no active state has a handler.
 #define SHUNT_STATE_ANY 18446744073709551615ull
 
-/**
- * For shunt_agent_unsubscribe(): every state at once.
- */
+/// For shunt_agent_unsubscribe(): every state at once.
 #define SHUNT_STATE_ALL 18446744073709551614ull
 
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
 
-/**
- * Returns the version of the library, which lasts for the process.
- */
+/// Returns the version of the library, which lasts for the process.
 const char *shunt_version(void);
 
-/**
- * Returns what a status means, also an unknown one. The text lasts for the process.
- */
+/// Returns what a status means, also an unknown one. The text lasts for the process.
 const char *shunt_strerror(shunt_status status);
 
-/**
- * Copies the cause of this thread's latest failure to `buf`, like snprintf(): cut to `cap` bytes with the NUL, and
- * returning the whole length without it. `buf` may be NULL. A call that succeeds leaves the text as it was.
- */
+/// Copies the cause of this thread's latest failure to `buf`, like snprintf(): cut to `cap` bytes with the NUL, and
+/// returning the whole length without it. `buf` may be NULL. A call that succeeds leaves the text as it was.
 size_t shunt_last_error(char *buf, size_t cap);
 
-/**
- * Makes `text` this thread's latest failure and returns SHUNT_FAILED, for a callback to return in turn. `text` may be
- * NULL, and is cut at 2048 bytes.
- */
+/// Makes `text` this thread's latest failure and returns SHUNT_FAILED, for a callback to return in turn. `text` may be
+/// NULL, and is cut at 2048 bytes.
 shunt_status shunt_fail(const char *text);
 
-/**
- * Registers a type, or finds the one with that name. A `size` of 0 makes a signal, and an `align` of 0 is malloc()'s.
- * `destroy`, which may be NULL, destroys each payload in place.
- *
- * Returns SHUNT_EXISTS if the name has another layout.
- */
+/// Registers a type, or finds the one with that name. A `size` of 0 makes a signal, and an `align` of 0 is malloc()'s.
+/// `destroy`, which may be NULL, destroys each payload in place.
+///
+/// Returns SHUNT_EXISTS if the name has another layout.
 shunt_status shunt_type_register(const char *name,
                                  size_t size,
                                  size_t align,
@@ -1411,105 +823,73 @@ shunt_status shunt_type_register(const char *name,
                                  shunt_destroy_fn destroy,
                                  const struct shunt_type **out);
 
-/**
- * Returns the type with that name, or NULL.
- */
+/// Returns the type with that name, or NULL.
 const struct shunt_type *shunt_type_find(const char *name);
 
-/**
- * Returns the name of a type.
- */
+/// Returns the name of a type.
 const char *shunt_type_name(const struct shunt_type *type);
 
-/**
- * Returns the size of a type's payload.
- */
+/// Returns the size of a type's payload.
 size_t shunt_type_size(const struct shunt_type *type);
 
-/**
- * Makes a mutable message from a copy of the bytes. What they own passes to the message on success.
- *
- * Returns SHUNT_NO_RESOURCES if there is no memory for the payload.
- */
+/// Makes a mutable message from a copy of the bytes. What they own passes to the message on success.
+///
+/// Returns SHUNT_NO_RESOURCES if there is no memory for the payload.
 shunt_status shunt_message_create(const struct shunt_type *type,
                                   const void *payload,
                                   size_t size,
                                   struct shunt_message **out);
 
-/**
- * Makes a mutable message whose payload `construct` builds in place, during the call.
- *
- * Returns the failure of `construct`, or SHUNT_NO_RESOURCES if there is no memory for the payload.
- */
+/// Makes a mutable message whose payload `construct` builds in place, during the call.
+///
+/// Returns the failure of `construct`, or SHUNT_NO_RESOURCES if there is no memory for the payload.
 shunt_status shunt_message_construct(const struct shunt_type *type,
                                      shunt_construct_fn construct,
                                      void *user,
                                      struct shunt_message **out);
 
-/**
- * Makes a handle of your own, as to keep a message after its handler returns. A mutable message moves there and leaves
- * `message` empty; a shared one is then in both.
- */
+/// Makes a handle of your own, as to keep a message after its handler returns. A mutable message moves there and leaves
+/// `message` empty; a shared one is then in both.
 shunt_status shunt_message_take(struct shunt_message *message, struct shunt_message **out);
 
-/**
- * Makes the message shared for good. A relocatable payload may move.
- */
+/// Makes the message shared for good. A relocatable payload may move.
 shunt_status shunt_message_share(struct shunt_message *message);
 
-/**
- * Returns whether the message is shared, and so read-only.
- */
+/// Returns whether the message is shared, and so read-only.
 bool shunt_message_is_shared(const struct shunt_message *message);
 
-/**
- * Returns the message's type, or NULL if the handle is empty.
- */
+/// Returns the message's type, or NULL if the handle is empty.
 const struct shunt_type *shunt_message_type(const struct shunt_message *message);
 
-/**
- * Returns the payload, or NULL for a signal or an empty handle.
- */
+/// Returns the payload, or NULL for a signal or an empty handle.
 const void *shunt_message_payload(const struct shunt_message *message);
 
-/**
- * Returns the payload for writing, or NULL for a shared message, a signal or an empty handle.
- */
+/// Returns the payload for writing, or NULL for a shared message, a signal or an empty handle.
 void *shunt_message_payload_mut(struct shunt_message *message);
 
-/**
- * Returns how many more ticks of a periodic timer this message stands for, because its receiver was behind.
- */
+/// Returns how many more ticks of a periodic timer this message stands for, because its receiver was behind.
 uint64_t shunt_message_missed_ticks(const struct shunt_message *message);
 
-/**
- * Releases a handle of your own, full or empty. The last handle to a payload destroys it.
- */
+/// Releases a handle of your own, full or empty. The last handle to a payload destroys it.
 void shunt_message_release(struct shunt_message *message);
 
-/**
- * Sends a copy of `size` bytes, which is mutable to a single receiver and shared to a broadcast. What the bytes own
- * passes to the message on success, and otherwise stays with the caller.
- *
- * Blocks only where the destination's limit has a wait. Returns SHUNT_FULL if a limit refuses it, SHUNT_CLOSED if the
- * receiver has stopped (which counts as a dead letter), SHUNT_INTERRUPTED or SHUNT_WOULD_DEADLOCK for a wait that a
- * stop ended or that could never end, and SHUNT_NO_RESOURCES if there is no memory for the payload.
- */
+/// Sends a copy of `size` bytes, which is mutable to a single receiver and shared to a broadcast. What the bytes own
+/// passes to the message on success, and otherwise stays with the caller.
+///
+/// Blocks only where the destination's limit has a wait. Returns SHUNT_FULL if a limit refuses it, SHUNT_CLOSED if the
+/// receiver has stopped (which counts as a dead letter), SHUNT_INTERRUPTED or SHUNT_WOULD_DEADLOCK for a wait that a
+/// stop ended or that could never end, and SHUNT_NO_RESOURCES if there is no memory for the payload.
 shunt_status shunt_send(struct shunt_mbox *to, const struct shunt_type *type, const void *payload, size_t size);
 
-/**
- * Like shunt_send(), with options.
- */
+/// Like shunt_send(), with options.
 shunt_status shunt_send_with(struct shunt_mbox *to,
                              const struct shunt_type *type,
                              const void *payload,
                              size_t size,
                              const struct shunt_send_options *options);
 
-/**
- * Like shunt_send() for each of `count` payloads of `size` bytes, in order, until one fails. `*sent`, which may be
- * NULL, tells how many went.
- */
+/// Like shunt_send() for each of `count` payloads of `size` bytes, in order, until one fails. `*sent`, which may be
+/// NULL, tells how many went.
 shunt_status shunt_send_batch(struct shunt_mbox *to,
                               const struct shunt_type *type,
                               const void *payloads,
@@ -1517,33 +897,27 @@ shunt_status shunt_send_batch(struct shunt_mbox *to,
                               size_t count,
                               size_t *sent);
 
-/**
- * Sends the message in a handle, with no copy of a large payload, and empties the handle on success. So a handler can
- * forward its message, and a refused one can be tried again.
- *
- * Blocks and fails like shunt_send(). A broadcast refuses a mutable message with SHUNT_INVALID, unless
- * SHUNT_SEND_MAY_SHARE is set.
- */
+/// Sends the message in a handle, with no copy of a large payload, and empties the handle on success. So a handler can
+/// forward its message, and a refused one can be tried again.
+///
+/// Blocks and fails like shunt_send(). A broadcast refuses a mutable message with SHUNT_INVALID, unless
+/// SHUNT_SEND_MAY_SHARE is set.
 shunt_status shunt_message_send(struct shunt_mbox *to,
                                 struct shunt_message *message,
                                 const struct shunt_send_options *options);
 
-/**
- * Sends a request, and blocks until `*reply` has the answer. The handle is emptied once the request is sent; a
- * broadcast makes it shared, and the first answer counts.
- *
- * Fails like shunt_send(), or with SHUNT_TIMEOUT, with SHUNT_NO_REPLY as soon as the request is destroyed unanswered,
- * and with SHUNT_WOULD_DEADLOCK where only the calling thread could answer.
- */
+/// Sends a request, and blocks until `*reply` has the answer. The handle is emptied once the request is sent; a
+/// broadcast makes it shared, and the first answer counts.
+///
+/// Fails like shunt_send(), or with SHUNT_TIMEOUT, with SHUNT_NO_REPLY as soon as the request is destroyed unanswered,
+/// and with SHUNT_WOULD_DEADLOCK where only the calling thread could answer.
 shunt_status shunt_ask(struct shunt_mbox *to,
                        struct shunt_message *request,
                        uint64_t timeout_ns,
                        struct shunt_message **reply);
 
-/**
- * Like shunt_ask(), without waiting for the answer. After a success, `on_reply` runs once as an exclusive handler of
- * `agent`, unless that finishes first.
- */
+/// Like shunt_ask(), without waiting for the answer. After a success, `on_reply` runs once as an exclusive handler of
+/// `agent`, unless that finishes first.
 shunt_status shunt_agent_ask(struct shunt_agent *agent,
                              struct shunt_mbox *to,
                              struct shunt_message *request,
@@ -1552,117 +926,85 @@ shunt_status shunt_agent_ask(struct shunt_agent *agent,
                              void *user,
                              shunt_destroy_fn destroy);
 
-/**
- * Answers a request, and empties `reply` on success. To answer after the handler, keep the request with
- * shunt_message_take().
- *
- * Returns SHUNT_CLOSED if the asker no longer waits, and SHUNT_INVALID if nobody asked with this message.
- */
+/// Answers a request, and empties `reply` on success. To answer after the handler, keep the request with
+/// shunt_message_take().
+///
+/// Returns SHUNT_CLOSED if the asker no longer waits, and SHUNT_INVALID if nobody asked with this message.
 shunt_status shunt_message_reply(struct shunt_message *request, struct shunt_message *reply);
 
-/**
- * Sends the message after `delay_ns`, never earlier, and then every `period_ns` unless that is 0. Empties the handle
- * on success. A tick never waits for room, and merges with an earlier one that its receiver has not taken yet.
- *
- * Returns SHUNT_INVALID for a mutable message with a period or to a broadcast, SHUNT_CLOSED once the environment has
- * ended, and SHUNT_NO_RESOURCES if its timer thread cannot start.
- */
+/// Sends the message after `delay_ns`, never earlier, and then every `period_ns` unless that is 0. Empties the handle
+/// on success. A tick never waits for room, and merges with an earlier one that its receiver has not taken yet.
+///
+/// Returns SHUNT_INVALID for a mutable message with a period or to a broadcast, SHUNT_CLOSED once the environment has
+/// ended, and SHUNT_NO_RESOURCES if its timer thread cannot start.
 shunt_status shunt_timer_start(struct shunt_mbox *to,
                                struct shunt_message *message,
                                uint64_t delay_ns,
                                uint64_t period_ns,
                                struct shunt_timer **out);
 
-/**
- * Cancels a timer. Once this has returned, no handler or reader begins on one of its ticks, even a queued one.
- */
+/// Cancels a timer. Once this has returned, no handler or reader begins on one of its ticks, even a queued one.
 void shunt_timer_cancel(struct shunt_timer *timer);
 
-/**
- * Returns whether the timer is yet to fire, or to fire again.
- */
+/// Returns whether the timer is yet to fire, or to fire again.
 bool shunt_timer_is_active(const struct shunt_timer *timer);
 
-/**
- * Returns `timer`, as one more handle for you to release.
- */
+/// Returns `timer`, as one more handle for you to release.
 struct shunt_timer *shunt_timer_retain(struct shunt_timer *timer);
 
-/**
- * Releases a handle. The last one cancels the timer.
- */
+/// Releases a handle. The last one cancels the timer.
 void shunt_timer_release(struct shunt_timer *timer);
 
-/**
- * Starts an environment. Returns SHUNT_NO_RESOURCES if its thread cannot start.
- */
+/// Releases a handle without cancelling, as a garbage collector should. With no handle left, a periodic timer runs
+/// until its environment ends.
+void shunt_timer_detach(struct shunt_timer *timer);
+
+/// Starts an environment. Returns SHUNT_NO_RESOURCES if its thread cannot start.
 shunt_status shunt_env_create(const struct shunt_env_options *options, struct shunt_env **out);
 
-/**
- * Begins to deregister every coop, once no stop guard is left. `flags` may be SHUNT_STOP_DISCARD, also in a later
- * call.
- */
+/// Begins to deregister every coop, once no stop guard is left. `flags` may be SHUNT_STOP_DISCARD, also in a later
+/// call.
 shunt_status shunt_env_stop(struct shunt_env *env, uint32_t flags);
 
-/**
- * Blocks until the environment has ended and its threads are joined. Meanwhile it runs this thread's host dispatchers.
- *
- * Returns SHUNT_TIMEOUT with a text that names the agents and handlers that hold the stop up, SHUNT_FAILED with the
- * text of the first failure, and SHUNT_WOULD_DEADLOCK inside one of the environment's callbacks.
- */
+/// Blocks until the environment has ended and its threads are joined. Meanwhile it runs this thread's host dispatchers.
+///
+/// Returns SHUNT_TIMEOUT with a text that names the agents and handlers that hold the stop up, SHUNT_FAILED with the
+/// text of the first failure, and SHUNT_WOULD_DEADLOCK inside one of the environment's callbacks.
 shunt_status shunt_env_wait(struct shunt_env *env, uint64_t timeout_ns);
 
-/**
- * Blocks until the environment is stopped or has no coop left, which stops it; then ends like shunt_env_wait().
- */
+/// Blocks until the environment is stopped or has no coop left, which stops it; then ends like shunt_env_wait().
 shunt_status shunt_env_run(struct shunt_env *env);
 
-/**
- * Returns the time on the environment's clock.
- */
+/// Returns the time on the environment's clock.
 uint64_t shunt_env_now(const struct shunt_env *env);
 
-/**
- * Moves virtual time on, and runs on this thread every handler and timer that falls due, in order. With 0 it runs
- * until idle.
- *
- * Returns SHUNT_WRONG_CONTEXT in real time, and SHUNT_WOULD_DEADLOCK inside one of the environment's callbacks.
- */
+/// Moves virtual time on, and runs on this thread every handler and timer that falls due, in order. With 0 it runs
+/// until idle.
+///
+/// Returns SHUNT_WRONG_CONTEXT in real time, and SHUNT_WOULD_DEADLOCK inside one of the environment's callbacks.
 shunt_status shunt_env_advance(struct shunt_env *env, uint64_t duration_ns);
 
-/**
- * Replaces the hook that is shown each dead letter. NULL removes it. Returns SHUNT_CLOSED once the environment has
- * ended.
- */
+/// Replaces the hook that is shown each dead letter. NULL removes it. Returns SHUNT_CLOSED once the environment has
+/// ended.
 shunt_status shunt_env_on_dead_letter(struct shunt_env *env, shunt_event_fn hook, void *user, shunt_destroy_fn destroy);
 
-/**
- * Like shunt_env_on_dead_letter(), for failures of callbacks. With no hook they go to stderr.
- */
+/// Like shunt_env_on_dead_letter(), for failures of callbacks. With no hook they go to stderr.
 shunt_status shunt_env_on_failure(struct shunt_env *env, shunt_event_fn hook, void *user, shunt_destroy_fn destroy);
 
-/**
- * Like shunt_env_on_dead_letter(), for every step of every delivery. Tracing is off while there is no hook.
- */
+/// Like shunt_env_on_dead_letter(), for every step of every delivery. Tracing is off while there is no hook.
 shunt_status shunt_env_on_trace(struct shunt_env *env, shunt_event_fn hook, void *user, shunt_destroy_fn destroy);
 
-/**
- * Returns `env`, as one more handle for you to release.
- */
+/// Returns `env`, as one more handle for you to release.
 struct shunt_env *shunt_env_retain(struct shunt_env *env);
 
-/**
- * Releases a handle. The last one stops the environment and blocks until it has ended, unless a stop guard is left or
- * the caller is one of its callbacks.
- */
+/// Releases a handle. The last one stops the environment and blocks until it has ended, unless a stop guard is left or
+/// the caller is one of its callbacks.
 void shunt_env_release(struct shunt_env *env);
 
-/**
- * Makes a guard, so that work can be wound up while the agents still run. `on_stop`, which may be NULL, is called on
- * the thread that asks for the stop. A wait that times out reports `name`.
- *
- * Returns SHUNT_CLOSED if a stop has been asked for.
- */
+/// Makes a guard, so that work can be wound up while the agents still run. `on_stop`, which may be NULL, is called on
+/// the thread that asks for the stop. A wait that times out reports `name`.
+///
+/// Returns SHUNT_CLOSED if a stop has been asked for.
 shunt_status shunt_stop_guard_create(struct shunt_env *env,
                                      const char *name,
                                      shunt_callback_fn on_stop,
@@ -1670,170 +1012,116 @@ shunt_status shunt_stop_guard_create(struct shunt_env *env,
                                      shunt_destroy_fn destroy,
                                      struct shunt_stop_guard **out);
 
-/**
- * Lets the stop go on, if this was the last guard.
- */
+/// Lets the stop go on, if this was the last guard.
 void shunt_stop_guard_release(struct shunt_stop_guard *stop_guard);
 
-/**
- * Returns a reason as a word such as "no_handler", or "unknown". The text lasts for the process.
- */
+/// Returns a reason as a word such as "no_handler", or "unknown". The text lasts for the process.
 const char *shunt_drop_reason_name(shunt_drop_reason reason);
 
-/**
- * Writes an event as one line with no line break, the way shunt_last_error() writes its text.
- */
+/// Writes an event as one line with no line break, the way shunt_last_error() writes its text.
 size_t shunt_event_format(const struct shunt_event *event, char *buf, size_t cap);
 
-/**
- * Switches the timing of waits and handlers on or off. A thread that sends over 20,000 messages a second times a
- * sample of them.
- */
+/// Switches the timing of waits and handlers on or off. A thread that sends over 20,000 messages a second times a
+/// sample of them.
 shunt_status shunt_env_set_timing(struct shunt_env *env, bool on);
 
-/**
- * Takes a snapshot, also of an environment that has ended. Its cost grows with the number of agents.
- */
+/// Takes a snapshot, also of an environment that has ended. Its cost grows with the number of agents.
 shunt_status shunt_env_stats(struct shunt_env *env, struct shunt_stats **out);
 
-/**
- * Returns the number of rows.
- */
+/// Returns the number of rows.
 size_t shunt_stats_count(const struct shunt_stats *stats);
 
-/**
- * Returns a row, which lasts as long as the snapshot, or NULL past the last.
- */
+/// Returns a row, which lasts as long as the snapshot, or NULL past the last.
 const struct shunt_stats_row *shunt_stats_at(const struct shunt_stats *stats, size_t index);
 
-/**
- * Returns how many of a row's dead letters had this reason, or 0 for an unknown row or reason.
- */
+/// Returns how many of a row's dead letters had this reason, or 0 for an unknown row or reason.
 uint64_t shunt_stats_dropped(const struct shunt_stats *stats, size_t index, shunt_drop_reason reason);
 
-/**
- * Returns the snapshot in Prometheus's text format. The text lasts as long as the snapshot.
- */
+/// Returns the snapshot in Prometheus's text format. The text lasts as long as the snapshot.
 const char *shunt_stats_prometheus(const struct shunt_stats *stats);
 
-/**
- * Frees a snapshot.
- */
+/// Frees a snapshot.
 void shunt_stats_release(struct shunt_stats *stats);
 
-/**
- * Makes an mbox that agents and bindings subscribe to, or finds the one with that name.
- *
- * Returns SHUNT_EXISTS if the name has another kind, and SHUNT_CLOSED once the environment has ended.
- */
+/// Makes an mbox that agents and bindings subscribe to, or finds the one with that name.
+///
+/// Returns SHUNT_EXISTS if the name has another kind, and SHUNT_CLOSED once the environment has ended.
 shunt_status shunt_mbox_create(struct shunt_env *env,
                                const struct shunt_mbox_options *options,
                                struct shunt_mbox **out);
 
-/**
- * Like shunt_mbox_create(), for an mbox whose deliveries `table` decides. A name that is taken is SHUNT_EXISTS.
- */
+/// Like shunt_mbox_create(), for an mbox whose deliveries `table` decides. A name that is taken is SHUNT_EXISTS.
 shunt_status shunt_mbox_create_custom(struct shunt_env *env,
                                       const char *name,
                                       const struct shunt_mbox_table *table,
                                       void *user,
                                       struct shunt_mbox **out);
 
-/**
- * Returns the name of an mbox, or "". It lasts as long as the mbox.
- */
+/// Returns the name of an mbox, or "". It lasts as long as the mbox.
 const char *shunt_mbox_name(const struct shunt_mbox *mbox);
 
-/**
- * Returns how many agents and bindings subscribe to a type; 0 for a direct mbox or an mchain.
- */
+/// Returns how many agents and bindings subscribe to a type; 0 for a direct mbox or an mchain.
 size_t shunt_mbox_subscribers(const struct shunt_mbox *mbox, const struct shunt_type *type);
 
-/**
- * For a custom mbox: hands the message to the subscriber at `index`, or shares it among SHUNT_ALL_SUBSCRIBERS, and
- * empties the handle. An index past the last makes a dead letter.
- *
- * Blocks where a subscriber's limit has a wait. Returns SHUNT_CLOSED once the environment has ended.
- */
+/// For a custom mbox: hands the message to the subscriber at `index`, or shares it among SHUNT_ALL_SUBSCRIBERS, and
+/// empties the handle. An index past the last makes a dead letter.
+///
+/// Blocks where a subscriber's limit has a wait. Returns SHUNT_CLOSED once the environment has ended.
 shunt_status shunt_mbox_deliver(struct shunt_mbox *mbox, struct shunt_message *message, size_t index);
 
-/**
- * Returns `mbox`, as one more handle for you to release.
- */
+/// Returns `mbox`, as one more handle for you to release.
 struct shunt_mbox *shunt_mbox_retain(struct shunt_mbox *mbox);
 
-/**
- * Releases a handle.
- */
+/// Releases a handle.
 void shunt_mbox_release(struct shunt_mbox *mbox);
 
-/**
- * Passes each message of a type that is sent to `from`, which must take subscribers, on to `to`, on the sender's
- * thread. The binding retains both. A refusal at `to` is a dead letter.
- *
- * Returns SHUNT_EXISTS if a unique mbox has its subscriber, and SHUNT_CLOSED once the environment has ended.
- */
+/// Passes each message of a type that is sent to `from`, which must take subscribers, on to `to`, on the sender's
+/// thread. The binding retains both. A refusal at `to` is a dead letter.
+///
+/// Returns SHUNT_EXISTS if a unique mbox has its subscriber, and SHUNT_CLOSED once the environment has ended.
 shunt_status shunt_binding_create(struct shunt_mbox *from,
                                   const struct shunt_type *type,
                                   struct shunt_mbox *to,
                                   const struct shunt_binding_options *options,
                                   struct shunt_binding **out);
 
-/**
- * Unbinds. A delivery that is under way on another thread may still finish.
- */
+/// Unbinds. A delivery that is under way on another thread may still finish.
 void shunt_binding_release(struct shunt_binding *binding);
 
-/**
- * Makes an mchain. Returns SHUNT_NO_RESOURCES if it cannot be preallocated, and SHUNT_CLOSED once the environment has
- * ended.
- */
+/// Makes an mchain. Returns SHUNT_NO_RESOURCES if it cannot be preallocated, and SHUNT_CLOSED once the environment has
+/// ended.
 shunt_status shunt_mchain_create(struct shunt_env *env,
                                  const struct shunt_mchain_options *options,
                                  struct shunt_mchain **out);
 
-/**
- * Returns the chain as an mbox, which lasts as long as the chain.
- */
+/// Returns the chain as an mbox, which lasts as long as the chain.
 struct shunt_mbox *shunt_mchain_mbox(const struct shunt_mchain *mchain);
 
-/**
- * Refuses further sends. Readers get what is left, unless `flags` is SHUNT_STOP_DISCARD. Only the first close counts.
- */
+/// Refuses further sends. Readers get what is left, unless `flags` is SHUNT_STOP_DISCARD. Only the first close counts.
 shunt_status shunt_mchain_close(struct shunt_mchain *mchain, uint32_t flags);
 
-/**
- * Returns how many messages wait.
- */
+/// Returns how many messages wait.
 size_t shunt_mchain_size(const struct shunt_mchain *mchain);
 
-/**
- * Returns whether the chain is closed.
- */
+/// Returns whether the chain is closed.
 bool shunt_mchain_is_closed(const struct shunt_mchain *mchain);
 
-/**
- * Gives a descriptor for an event loop, readable while the chain holds a message or is closed. The chain owns it: do
- * not read or close it. Returns SHUNT_NO_RESOURCES if the system has none.
- */
+/// Gives a descriptor for an event loop, readable while the chain holds a message or is closed. The chain owns it: do
+/// not read or close it. Returns SHUNT_NO_RESOURCES if the system has none.
 shunt_status shunt_mchain_descriptor(struct shunt_mchain *mchain, int *fd);
 
-/**
- * Takes the next message, and blocks up to `timeout_ns` for one.
- *
- * Returns SHUNT_EMPTY if the timeout is 0 and none is ready, SHUNT_TIMEOUT, SHUNT_CLOSED once the chain is closed and
- * empty, and SHUNT_INTERRUPTED inside a handler whose environment stops.
- */
+/// Takes the next message, and blocks up to `timeout_ns` for one.
+///
+/// Returns SHUNT_EMPTY if the timeout is 0 and none is ready, SHUNT_TIMEOUT, SHUNT_CLOSED once the chain is closed and
+/// empty, and SHUNT_INTERRUPTED inside a handler whose environment stops.
 shunt_status shunt_mchain_receive(struct shunt_mchain *mchain, uint64_t timeout_ns, struct shunt_message **out);
 
-/**
- * Blocks and fails like shunt_mchain_receive() for the first message, and moves up to `capacity` payloads of `size`
- * bytes into `payloads`. What they own is then the caller's.
- *
- * The batch ends at a message of another type, or one that cannot move: a request, or a payload with a destructor
- * that is shared or not relocatable. That one goes to `*other`, which is otherwise NULL. If `other` is NULL it becomes
- * a dead letter. So a success may have `*received` at 0.
- */
+/// Blocks and fails like shunt_mchain_receive() for the first message, and moves up to `capacity` payloads of `size`
+/// bytes into `payloads`. What they own is then the caller's.
+///
+/// The batch ends at a message of another type, or one that cannot move: a request, or a payload with a destructor
+/// that is shared or not relocatable. That one goes to `*other`, which is otherwise NULL. If `other` is NULL it becomes
+/// a dead letter. So a success may have `*received` at 0.
 shunt_status shunt_mchain_receive_batch(struct shunt_mchain *mchain,
                                         const struct shunt_type *type,
                                         void *payloads,
@@ -1843,25 +1131,17 @@ shunt_status shunt_mchain_receive_batch(struct shunt_mchain *mchain,
                                         size_t *received,
                                         struct shunt_message **other);
 
-/**
- * Returns `mchain`, as one more handle for you to release.
- */
+/// Returns `mchain`, as one more handle for you to release.
 struct shunt_mchain *shunt_mchain_retain(struct shunt_mchain *mchain);
 
-/**
- * Releases a handle. When nothing refers to the chain, its content becomes dead letters.
- */
+/// Releases a handle. When nothing refers to the chain, its content becomes dead letters.
 void shunt_mchain_release(struct shunt_mchain *mchain);
 
-/**
- * Makes a select with no cases. `flags` may be SHUNT_SELECT_IN_ORDER.
- */
+/// Makes a select with no cases. `flags` may be SHUNT_SELECT_IN_ORDER.
 shunt_status shunt_select_create(uint32_t flags, struct shunt_select **out);
 
-/**
- * Adds a handler for one type on a chain, or with a NULL type for those that have none. `flags` may be
- * SHUNT_HANDLER_MUTABLE. Returns SHUNT_EXISTS if there is such a handler.
- */
+/// Adds a handler for one type on a chain, or with a NULL type for those that have none. `flags` may be
+/// SHUNT_HANDLER_MUTABLE. Returns SHUNT_EXISTS if there is such a handler.
 shunt_status shunt_select_on(struct shunt_select *select,
                              struct shunt_mchain *mchain,
                              const struct shunt_type *type,
@@ -1870,10 +1150,8 @@ shunt_status shunt_select_on(struct shunt_select *select,
                              void *user,
                              shunt_destroy_fn destroy);
 
-/**
- * Adds a case that sends the message once, when the chain has room, and then calls `on_sent`, which may be NULL.
- * Empties the handle on success.
- */
+/// Adds a case that sends the message once, when the chain has room, and then calls `on_sent`, which may be NULL.
+/// Empties the handle on success.
 shunt_status shunt_select_send(struct shunt_select *select,
                                struct shunt_mchain *mchain,
                                struct shunt_message *message,
@@ -1881,94 +1159,72 @@ shunt_status shunt_select_send(struct shunt_select *select,
                                void *user,
                                shunt_destroy_fn destroy);
 
-/**
- * Has each run call `on_close` when it finds the chain closed and empty. Returns SHUNT_EXISTS if the chain has one.
- */
+/// Has each run call `on_close` when it finds the chain closed and empty. Returns SHUNT_EXISTS if the chain has one.
 shunt_status shunt_select_on_close(struct shunt_select *select,
                                    struct shunt_mchain *mchain,
                                    shunt_callback_fn on_close,
                                    void *user,
                                    shunt_destroy_fn destroy);
 
-/**
- * Replaces the condition that is tested after each message.
- */
+/// Replaces the condition that is tested after each message.
 shunt_status shunt_select_stop_when(struct shunt_select *select,
                                     shunt_condition_fn condition,
                                     void *user,
                                     shunt_destroy_fn destroy);
 
-/**
- * Blocks, and runs the cases on this thread until `count` messages are handled or sent (SHUNT_NEVER is no limit), the
- * stop condition holds, or only send cases existed and all are done. `result`, if not NULL, is filled in any case.
- *
- * Returns SHUNT_TIMEOUT after `idle_ns` with nothing to do or `total_ns` in all, SHUNT_EMPTY in its place if `idle_ns`
- * is 0, SHUNT_CLOSED once every chain is closed and empty, SHUNT_INTERRUPTED inside a handler whose environment stops,
- * or the failure of a callback.
- */
+/// Blocks, and runs the cases on this thread until `count` messages are handled or sent (SHUNT_NEVER is no limit), the
+/// stop condition holds, or only send cases existed and all are done. `result`, if not NULL, is filled in any case.
+///
+/// Returns SHUNT_TIMEOUT after `idle_ns` with nothing to do or `total_ns` in all, SHUNT_EMPTY in its place if `idle_ns`
+/// is 0, SHUNT_CLOSED once every chain is closed and empty, SHUNT_INTERRUPTED inside a handler whose environment stops,
+/// or the failure of a callback.
 shunt_status shunt_select_run(struct shunt_select *select,
                               uint64_t count,
                               uint64_t idle_ns,
                               uint64_t total_ns,
                               struct shunt_select_result *result);
 
-/**
- * Destroys a select. What its send cases still hold is destroyed unsent.
- */
+/// Destroys a select. What its send cases still hold is destroyed unsent.
 void shunt_select_release(struct shunt_select *select);
 
-/**
- * Makes a draft. Returns SHUNT_CLOSED once the environment has stopped.
- */
+/// Makes a draft. Returns SHUNT_CLOSED once the environment has stopped.
 shunt_status shunt_coop_create(struct shunt_env *env,
                                const struct shunt_coop_options *options,
                                struct shunt_coop **out);
 
-/**
- * Gives a draft two notifications, either of which may be NULL, and user data that is destroyed after its agents. So
- * a coop can own a resource. `on_ended` runs on the environment's housekeeping thread, if the coop was registered.
- *
- * Returns SHUNT_WRONG_CONTEXT once the coop is registered, and SHUNT_CLOSED once it is deregistered.
- */
+/// Gives a draft two notifications, either of which may be NULL, and user data that is destroyed after its agents. So
+/// a coop can own a resource. `on_ended` runs on the environment's housekeeping thread, if the coop was registered.
+///
+/// Returns SHUNT_WRONG_CONTEXT once the coop is registered, and SHUNT_CLOSED once it is deregistered.
 shunt_status shunt_coop_attach(struct shunt_coop *coop,
                                shunt_callback_fn on_registered,
                                shunt_coop_ended_fn on_ended,
                                void *user,
                                shunt_destroy_fn destroy);
 
-/**
- * Binds every agent of a draft to its dispatcher and starts it. On failure the agents are destroyed, and none of their
- * handlers has run.
- *
- * Returns SHUNT_CLOSED if the environment or the parent is stopping, SHUNT_WRONG_CONTEXT if the coop is registered or
- * its parent is not, or the failure of a dispatcher that refuses an agent.
- */
+/// Binds every agent of a draft to its dispatcher and starts it. On failure the agents are destroyed, and none of their
+/// handlers has run.
+///
+/// Returns SHUNT_CLOSED if the environment or the parent is stopping, SHUNT_WRONG_CONTEXT if the coop is registered or
+/// its parent is not, or the failure of a dispatcher that refuses an agent.
 shunt_status shunt_coop_register(struct shunt_coop *coop);
 
-/**
- * Begins to end a coop, its children first, or abandons a draft. The agents handle their backlog unless `flags` is
- * SHUNT_STOP_DISCARD, which a later call may add. The first `reason`, a SHUNT_END_ value, counts.
- */
+/// Begins to end a coop, its children first, or abandons a draft. The agents handle their backlog unless `flags` is
+/// SHUNT_STOP_DISCARD, which a later call may add. The first `reason`, a SHUNT_END_ value, counts.
 shunt_status shunt_coop_deregister(struct shunt_coop *coop, uint32_t reason, uint32_t flags);
 
-/**
- * Blocks until the coop has ended. Then none of its callbacks runs again, and its user data has been destroyed.
- *
- * Returns SHUNT_TIMEOUT, or SHUNT_WOULD_DEADLOCK on a thread that the coop needs in order to end.
- */
+/// Blocks until the coop has ended. Then none of its callbacks runs again, and its user data has been destroyed.
+///
+/// Returns SHUNT_TIMEOUT, or SHUNT_WOULD_DEADLOCK on a thread that the coop needs in order to end.
 shunt_status shunt_coop_wait(struct shunt_coop *coop, uint64_t timeout_ns);
 
-/**
- * Returns the coop's environment, which lasts as long as the coop.
- */
+/// Returns the coop's environment, which lasts as long as the coop.
 struct shunt_env *shunt_coop_env(const struct shunt_coop *coop);
 
-/**
- * Registers a supervisor, which is an empty coop, and as its child a coop that `factory` fills. Each time that child
- * fails, the factory fills a new one, on the environment's housekeeping thread. Deregister the supervisor to end both.
- *
- * The first call of the factory is on this thread. Its failure, or that of a registration, is returned.
- */
+/// Registers a supervisor, which is an empty coop, and as its child a coop that `factory` fills. Each time that child
+/// fails, the factory fills a new one, on the environment's housekeeping thread. Deregister the supervisor to end both.
+///
+/// The first call of the factory is on this thread. Its failure, or that of a registration, is returned.
 shunt_status shunt_coop_supervise(struct shunt_env *env,
                                   const struct shunt_coop_options *options,
                                   const struct shunt_restart_options *restart,
@@ -1977,83 +1233,58 @@ shunt_status shunt_coop_supervise(struct shunt_env *env,
                                   shunt_destroy_fn destroy,
                                   struct shunt_coop **out);
 
-/**
- * Returns `coop`, as one more handle for you to release.
- */
+/// Returns `coop`, as one more handle for you to release.
 struct shunt_coop *shunt_coop_retain(struct shunt_coop *coop);
 
-/**
- * Releases a handle. A registered coop runs on without one; the last handle to a draft abandons it.
- */
+/// Releases a handle. A registered coop runs on without one; the last handle to a draft abandons it.
 void shunt_coop_release(struct shunt_coop *coop);
 
-/**
- * Adds an agent to a draft. What is sent to it waits until it has started.
- *
- * Returns SHUNT_WRONG_CONTEXT once the coop is registered, SHUNT_CLOSED once it is deregistered, and
- * SHUNT_NO_RESOURCES if the default dispatcher's thread cannot start.
- */
+/// Adds an agent to a draft. What is sent to it waits until it has started.
+///
+/// Returns SHUNT_WRONG_CONTEXT once the coop is registered, SHUNT_CLOSED once it is deregistered, and
+/// SHUNT_NO_RESOURCES if the default dispatcher's thread cannot start.
 shunt_status shunt_agent_create(struct shunt_coop *coop,
                                 const struct shunt_agent_options *options,
                                 struct shunt_agent **out);
 
-/**
- * Returns the agent's direct mbox, which lasts as long as the agent.
- */
+/// Returns the agent's direct mbox, which lasts as long as the agent.
 struct shunt_mbox *shunt_agent_mbox(const struct shunt_agent *agent);
 
-/**
- * Returns the agent's coop, which lasts as long as the agent.
- */
+/// Returns the agent's coop, which lasts as long as the agent.
 struct shunt_coop *shunt_agent_coop(const struct shunt_agent *agent);
 
-/**
- * Returns the agent whose callback is running on this thread, borrowed for that callback, or NULL.
- */
+/// Returns the agent whose callback is running on this thread, borrowed for that callback, or NULL.
 struct shunt_agent *shunt_agent_current(void);
 
-/**
- * Returns the agent's priority.
- */
+/// Returns the agent's priority.
 uint32_t shunt_agent_priority(const struct shunt_agent *agent);
 
-/**
- * Returns whether the agent's coop is being deregistered: the sign for a long handler to give up.
- */
+/// Returns whether the agent's coop is being deregistered: the sign for a long handler to give up.
 bool shunt_agent_is_stopping(const struct shunt_agent *agent);
 
-/**
- * Blocks for a time, or in virtual time moves the clock on. Returns SHUNT_INTERRUPTED, early, if the agent is stopping.
- */
-shunt_status shunt_agent_sleep(struct shunt_agent *agent, uint64_t duration_ns);
+/// Blocks for a time, or in virtual time moves the clock on. Returns SHUNT_INTERRUPTED, early, if the agent is stopping.
+shunt_status shunt_agent_sleep(struct shunt_agent *agent,
+                               uint64_t duration_ns);
 
-/**
- * The short form of shunt_agent_subscribe(): an exclusive handler that reads one type from the direct mbox, in the
- * default state.
- */
+/// The short form of shunt_agent_subscribe(): an exclusive handler that reads one type from the direct mbox, in the
+/// default state.
 shunt_status shunt_agent_on(struct shunt_agent *agent,
                             const struct shunt_type *type,
                             shunt_handler_fn handler,
                             void *user);
 
-/**
- * Adds a handler. Returns SHUNT_EXISTS if the agent has one for this mbox, type and state, or if a unique mbox has its
- * subscriber; and SHUNT_INVALID for a mutable handler on a broadcast, or for another agent's direct mbox.
- */
+/// Adds a handler. Returns SHUNT_EXISTS if the agent has one for this mbox, type and state, or if a unique mbox has its
+/// subscriber; and SHUNT_INVALID for a mutable handler on a broadcast, or for another agent's direct mbox.
 shunt_status shunt_agent_subscribe(struct shunt_agent *agent, const struct shunt_subscription *subscription);
 
-/**
- * Removes a handler, if there is one; `from` and `type` may be NULL as in a subscription, and `state` may be
- * SHUNT_STATE_ALL. A handler may remove itself: it is destroyed after it returns.
- */
+/// Removes a handler, if there is one; `from` and `type` may be NULL as in a subscription, and `state` may be
+/// SHUNT_STATE_ALL. A handler may remove itself: it is destroyed after it returns.
 shunt_status shunt_agent_unsubscribe(struct shunt_agent *agent,
                                      struct shunt_mbox *from,
                                      const struct shunt_type *type,
                                      shunt_state state);
 
-/**
- * Replaces the filter on one type from one mbox (NULL is the direct one), in every state. A NULL filter removes it.
- */
+/// Replaces the filter on one type from one mbox (NULL is the direct one), in every state. A NULL filter removes it.
 shunt_status shunt_agent_filter(struct shunt_agent *agent,
                                 struct shunt_mbox *from,
                                 const struct shunt_type *type,
@@ -2061,213 +1292,153 @@ shunt_status shunt_agent_filter(struct shunt_agent *agent,
                                 void *user,
                                 shunt_destroy_fn destroy);
 
-/**
- * Bounds the waiting messages of one type, or with a NULL type the whole mailbox. Start, finish, replies and time
- * limits always get in.
- *
- * Returns SHUNT_WRONG_CONTEXT once the coop is registered, and SHUNT_EXISTS if there is such a limit.
- */
+/// Bounds the waiting messages of one type, or with a NULL type the whole mailbox. Start, finish, replies and time
+/// limits always get in.
+///
+/// Returns SHUNT_WRONG_CONTEXT once the coop is registered, and SHUNT_EXISTS if there is such a limit.
 shunt_status shunt_agent_limit(struct shunt_agent *agent,
                                const struct shunt_type *type,
                                const struct shunt_limit *limit);
 
-/**
- * Like shunt_agent_limit(), for each type that has no limit of its own, counted apart.
- */
+/// Like shunt_agent_limit(), for each type that has no limit of its own, counted apart.
 shunt_status shunt_agent_default_limit(struct shunt_agent *agent, const struct shunt_limit *limit);
 
-/**
- * Returns `agent`, as one more handle for you to release.
- */
+/// Returns `agent`, as one more handle for you to release.
 struct shunt_agent *shunt_agent_retain(struct shunt_agent *agent);
 
-/**
- * Releases a handle. The agent runs until its coop ends.
- */
+/// Releases a handle. The agent runs until its coop ends.
 void shunt_agent_release(struct shunt_agent *agent);
 
-/**
- * Adds a state, which lasts as long as the agent. Returns SHUNT_EXISTS for a second initial substate.
- */
+/// Adds a state, which lasts as long as the agent. Returns SHUNT_EXISTS for a second initial substate.
 shunt_status shunt_state_create(struct shunt_agent *agent, const struct shunt_state_options *options, shunt_state *out);
 
-/**
- * Switches, and runs the exit and enter hooks during the call. From a hook or a listener, the switch follows the one
- * in progress. Returns SHUNT_INVALID for a parent with no initial substate.
- */
+/// Switches, and runs the exit and enter hooks during the call. From a hook or a listener, the switch follows the one
+/// in progress. Returns SHUNT_INVALID for a parent with no initial substate.
 shunt_status shunt_state_switch(struct shunt_agent *agent, shunt_state state);
 
-/**
- * Gives the innermost active state. A thread-safe handler may call it too.
- */
+/// Gives the innermost active state. A thread-safe handler may call it too.
 shunt_status shunt_state_current(struct shunt_agent *agent, shunt_state *out);
 
-/**
- * Tells whether a state or one of its substates is the current one. A thread-safe handler may call it too.
- */
+/// Tells whether a state or one of its substates is the current one. A thread-safe handler may call it too.
 shunt_status shunt_state_is_active(struct shunt_agent *agent, shunt_state state, bool *out);
 
-/**
- * Makes the agent switch to `next` after `limit_ns` in `state`; SHUNT_NEVER removes the limit. If the state is active,
- * its time starts anew.
- */
+/// Makes the agent switch to `next` after `limit_ns` in `state`; SHUNT_NEVER removes the limit. If the state is active,
+/// its time starts anew.
 shunt_status shunt_state_time_limit(struct shunt_agent *agent, shunt_state state, uint64_t limit_ns, shunt_state next);
 
-/**
- * Makes a state forget which of its substates was last active.
- */
+/// Makes a state forget which of its substates was last active.
 shunt_status shunt_state_clear_history(struct shunt_agent *agent, shunt_state state);
 
-/**
- * Adds a listener, which is called after each switch.
- */
+/// Adds a listener, which is called after each switch.
 shunt_status shunt_state_listen(struct shunt_agent *agent,
                                 shunt_state_fn listener,
                                 void *user,
                                 shunt_destroy_fn destroy);
 
-/**
- * Makes a dispatcher with one thread for all its agents. A dispatcher lives as long as a handle or a bound agent does.
- *
- * This and the other constructors return SHUNT_NO_RESOURCES if a thread cannot start, and then leave none running; and
- * SHUNT_CLOSED once the environment has ended.
- */
+/// Makes a dispatcher with one thread for all its agents. A dispatcher lives as long as a handle or a bound agent does.
+///
+/// This and the other constructors return SHUNT_NO_RESOURCES if a thread cannot start, and then leave none running; and
+/// SHUNT_CLOSED once the environment has ended.
 shunt_status shunt_dispatcher_create_one_thread(struct shunt_env *env,
                                                 const struct shunt_dispatcher_options *options,
                                                 struct shunt_dispatcher **out);
 
-/**
- * Makes a dispatcher with a thread for each agent, started when the agent is registered.
- */
+/// Makes a dispatcher with a thread for each agent, started when the agent is registered.
 shunt_status shunt_dispatcher_create_active_object(struct shunt_env *env,
                                                    const struct shunt_dispatcher_options *options,
                                                    struct shunt_dispatcher **out);
 
-/**
- * Makes a dispatcher with one thread, or finds the active group with the same name.
- */
+/// Makes a dispatcher with one thread, or finds the active group with the same name.
 shunt_status shunt_dispatcher_create_active_group(struct shunt_env *env,
                                                   const struct shunt_dispatcher_options *options,
                                                   struct shunt_dispatcher **out);
 
-/**
- * Makes a pool that runs one handler of an agent at a time. It may have lanes and be elastic.
- */
+/// Makes a pool that runs one handler of an agent at a time. It may have lanes and be elastic.
 shunt_status shunt_dispatcher_create_thread_pool(struct shunt_env *env,
                                                  const struct shunt_dispatcher_options *options,
                                                  struct shunt_dispatcher **out);
 
-/**
- * Makes a pool that runs an agent's thread-safe handlers in parallel. It may have lanes and be elastic.
- */
+/// Makes a pool that runs an agent's thread-safe handlers in parallel. It may have lanes and be elastic.
 shunt_status shunt_dispatcher_create_pool(struct shunt_env *env,
                                           const struct shunt_dispatcher_options *options,
                                           struct shunt_dispatcher **out);
 
-/**
- * Makes a dispatcher with one thread, which always serves the agent with the highest priority.
- */
+/// Makes a dispatcher with one thread, which always serves the agent with the highest priority.
 shunt_status shunt_dispatcher_create_strict_priority(struct shunt_env *env,
                                                      const struct shunt_dispatcher_options *options,
                                                      struct shunt_dispatcher **out);
 
-/**
- * Makes a dispatcher with one thread, which serves each priority in turn, up to its quota.
- */
+/// Makes a dispatcher with one thread, which serves each priority in turn, up to its quota.
 shunt_status shunt_dispatcher_create_round_robin_priority(struct shunt_env *env,
                                                           const struct shunt_dispatcher_options *options,
                                                           struct shunt_dispatcher **out);
 
-/**
- * Makes a dispatcher with a thread for each priority.
- */
+/// Makes a dispatcher with a thread for each priority.
 shunt_status shunt_dispatcher_create_thread_per_priority(struct shunt_env *env,
                                                          const struct shunt_dispatcher_options *options,
                                                          struct shunt_dispatcher **out);
 
-/**
- * Makes a dispatcher with no thread: its handlers run inside shunt_dispatcher_run(), and while the thread that made or
- * last ran it waits for a coop or the environment.
- */
+/// Makes a dispatcher with no thread: its handlers run inside shunt_dispatcher_run(), and while the thread that made or
+/// last ran it waits for a coop or the environment.
 shunt_status shunt_dispatcher_create_host(struct shunt_env *env,
                                           const struct shunt_dispatcher_options *options,
                                           struct shunt_dispatcher **out);
 
-/**
- * Blocks, and runs a host dispatcher's demands on this thread for a time, or until the environment has ended. With 0
- * it runs those that are ready, up to 1,024. `*ran`, which may be NULL, tells how many.
- *
- * Returns SHUNT_WRONG_CONTEXT if it is being run already, and SHUNT_CLOSED if the environment had ended before.
- */
+/// Blocks, and runs a host dispatcher's demands on this thread for a time, or until the environment has ended. With 0
+/// it runs those that are ready, up to 1,024. `*ran`, which may be NULL, tells how many.
+///
+/// Returns SHUNT_WRONG_CONTEXT if it is being run already, and SHUNT_CLOSED if the environment had ended before.
 shunt_status shunt_dispatcher_run(struct shunt_dispatcher *dispatcher, uint64_t duration_ns, size_t *ran);
 
-/**
- * Gives a descriptor for an event loop, readable while a host dispatcher has demands and once its environment has
- * ended. The dispatcher owns it: do not read or close it. Returns SHUNT_NO_RESOURCES if the system has none.
- */
+/// Gives a descriptor for an event loop, readable while a host dispatcher has demands and once its environment has
+/// ended. The dispatcher owns it: do not read or close it. Returns SHUNT_NO_RESOURCES if the system has none.
 shunt_status shunt_dispatcher_descriptor(struct shunt_dispatcher *dispatcher, int *fd);
 
-/**
- * Returns `dispatcher`, as one more handle for you to release.
- */
+/// Returns `dispatcher`, as one more handle for you to release.
 struct shunt_dispatcher *shunt_dispatcher_retain(struct shunt_dispatcher *dispatcher);
 
-/**
- * Releases a handle. With no other handle and no bound agent, it blocks until the threads are joined, or inside a
- * callback leaves that to the environment.
- */
+/// Releases a handle. With no other handle and no bound agent, it blocks until the threads are joined, or inside a
+/// callback leaves that to the environment.
 void shunt_dispatcher_release(struct shunt_dispatcher *dispatcher);
 
-/**
- * Makes a dispatcher from callbacks. Returns SHUNT_CLOSED once the environment has ended.
- */
+/// Makes a dispatcher from callbacks. Returns SHUNT_CLOSED once the environment has ended.
 shunt_status shunt_dispatcher_create_custom(struct shunt_env *env,
                                             const char *name,
                                             const struct shunt_dispatcher_table *table,
                                             void *user,
                                             struct shunt_dispatcher **out);
 
-/**
- * Runs a demand on this thread, and ends the handle. Blocks for as long as the handler does, whose failure is its
- * agent's and is not returned. A demand whose message was evicted, expired or cancelled does nothing.
- */
+/// Runs a demand on this thread, and ends the handle. Blocks for as long as the handler does, whose failure is its
+/// agent's and is not returned. A demand whose message was evicted, expired or cancelled does nothing.
 shunt_status shunt_demand_run(struct shunt_demand *demand);
 
-/**
- * Discards a demand, and ends the handle. Its message becomes a dead letter.
- */
+/// Discards a demand, and ends the handle. Its message becomes a dead letter.
 void shunt_demand_release(struct shunt_demand *demand);
 
-/**
- * Returns a SHUNT_DEMAND_ value.
- */
+/// Returns a SHUNT_DEMAND_ value.
 uint32_t shunt_demand_kind(const struct shunt_demand *demand);
 
-/**
- * Returns the type of the demand's message, or NULL if it has none.
- */
+/// Returns the type of the demand's message, or NULL if it has none.
 const struct shunt_type *shunt_demand_message_type(const struct shunt_demand *demand);
 
-/**
- * Returns the demand's agent, which lasts at least as long as the demand.
- */
+/// Returns the demand's agent, which lasts at least as long as the demand.
 struct shunt_agent *shunt_demand_agent(const struct shunt_demand *demand);
 
-/**
- * Returns the priority of the demand's agent.
- */
+/// Returns the priority of the demand's agent.
 uint32_t shunt_demand_priority(const struct shunt_demand *demand);
 
-/**
- * Returns whether the demand's handler is thread-safe.
- */
+/// Returns whether the demand's handler is thread-safe.
 bool shunt_demand_is_thread_safe(const struct shunt_demand *demand);
 
-/**
- * Returns the relocatable message type whose payload is one `shunt_demand*`, for sending demands through an mchain.
- * Destroying such a message discards its demand, unless the pointer has been set to NULL.
- */
+/// Returns the relocatable message type whose payload is one `shunt_demand*`, for sending demands through an mchain.
+/// Destroying such a message discards its demand, unless the pointer has been set to NULL.
 const struct shunt_type *shunt_demand_type(void);
+
+/// Lets an interpreter release its lock only when a call really waits, and end the wait on a signal. Whenever this
+/// thread begins to wait in a send, a receive, a select or an ask, or for a coop or an environment, it calls `hook`,
+/// and again every `period_ns` unless that is 0. A failure ends the wait as a stop ends a handler's, usually with
+/// SHUNT_INTERRUPTED. NULL removes the hook; `user` is borrowed until then.
+shunt_status shunt_thread_on_wait(shunt_callback_fn hook, void *user, uint64_t period_ns);
 
 #ifdef __cplusplus
 }  // extern "C"

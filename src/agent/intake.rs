@@ -15,8 +15,8 @@ use crate::ledger::{Account, EventKind, Reason};
 use crate::mbox::{FilterFn, Limit, Port, Sink, SourceId, Subscriber};
 use crate::message::{Envelope, Type};
 use crate::sys::clock::Deadline;
-use crate::wait::block_until;
 use crate::wait::scope::{self, Role};
+use crate::wait::{block_until, hook};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum LimitScope {
@@ -190,7 +190,8 @@ impl Agent {
         scope::interruptibly(|stop| {
             let stopped = || stop.is_some_and(|stop| stop.is_set());
             let lists = [Some(&self.rare().room), stop.map(|stop| &stop.waiters)];
-            let in_time = block_until(lists.into_iter().flatten(), deadline, || changed() || stopped());
+            let wait = |slice| block_until(lists.into_iter().flatten(), slice, || changed() || stopped());
+            let in_time = hook::around(deadline, wait)?;
             if stopped() && !changed() { Err(Status::Interrupted.into()) } else { Ok(in_time) }
         })
     }

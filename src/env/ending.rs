@@ -14,8 +14,8 @@ use crate::error::{Result, Status};
 use crate::ledger::{Event, EventKind};
 use crate::sys::clock::Deadline;
 use crate::sys::sync::{AcqRel, Relaxed};
-use crate::wait::Latch;
 use crate::wait::scope::{self, Role};
+use crate::wait::{Latch, hook};
 
 pub const END_NORMAL: u32 = 0;
 pub const END_SHUTDOWN: u32 = 1;
@@ -178,7 +178,7 @@ impl Coop {
         if self.needs_this_thread() {
             return Err(Status::WouldDeadlock.because("the coop cannot end while this thread waits for it"));
         }
-        let ended = self.env.dispatchers.wait_for(&self.ended, Deadline::after(timeout));
+        let ended = hook::around(Deadline::after(timeout), |slice| self.env.dispatchers.wait_for(&self.ended, slice))?;
         if ended { Ok(()) } else { Err(Status::Timeout.into()) }
     }
 

@@ -10,6 +10,7 @@ use super::{END_SHUTDOWN, Env};
 use crate::error::{Result, Status};
 use crate::ledger::Callback;
 use crate::sys::clock::{Deadline, NEVER};
+use crate::wait::hook;
 
 /// The most agents and guards that a report on a slow shutdown names.
 const MAX_NAMED: usize = 8;
@@ -87,7 +88,7 @@ impl Env {
     /// Waits until every thread of the environment has been joined.
     pub fn wait(&self, timeout: u64) -> Result {
         self.check_is_outside()?;
-        if !self.dispatchers.wait_for(&self.ended, Deadline::after(timeout)) {
+        if !hook::around(Deadline::after(timeout), |slice| self.dispatchers.wait_for(&self.ended, slice))? {
             return Err(Status::Timeout.because(self.describe_delay()));
         }
         self.dispatchers.join();

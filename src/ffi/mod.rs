@@ -45,7 +45,9 @@ mod dispatcher;
 
 mod demand;
 
+mod thread;
+
 pub use self::{
     agent::*, callback::*, coop::*, demand::*, dispatcher::*, env::*, event::*, limit::*, mbox::*, mchain::*,
-    message::*, select::*, send::*, state::*, stats::*, status::*, timer::*, types::*,
+    message::*, select::*, send::*, state::*, stats::*, status::*, thread::*, timer::*, types::*,
 };

@@ -27,7 +27,7 @@ pub const SHUNT_TOO_LARGE: shunt_status = 6;
 pub const SHUNT_NO_RESOURCES: shunt_status = 7;
 /// Only the calling thread could end the wait.
 pub const SHUNT_WOULD_DEADLOCK: shunt_status = 8;
-/// A stop ended a wait inside a handler.
+/// A stop ended a wait inside a handler, or the thread's wait hook ended one.
 pub const SHUNT_INTERRUPTED: shunt_status = 9;
 /// A callback failed.
 pub const SHUNT_FAILED: shunt_status = 10;

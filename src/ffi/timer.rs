@@ -65,3 +65,10 @@ pub unsafe extern "C" fn shunt_timer_retain(timer: *mut shunt_timer) -> *mut shu
 pub unsafe extern "C" fn shunt_timer_release(timer: *mut shunt_timer) {
     release(timer, |timer| drop(TimerHandle::from_raw(NonNull::new_unchecked(timer))));
 }
+
+/// Releases a handle without cancelling, as a garbage collector should. With no handle left, a periodic timer runs
+/// until its environment ends.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_timer_detach(timer: *mut shunt_timer) {
+    release(timer, |timer| TimerHandle::from_raw(NonNull::new_unchecked(timer)).detach());
+}

@@ -12,7 +12,7 @@ use crate::error::Status;
 use crate::sys::clock::{self, Deadline, MICROSECOND};
 use crate::sys::sync::{AtomicBool, Counter, SeqCst};
 use crate::sys::thread::processors;
-use crate::wait::{Latch, Patience, Waiters, block_until, scope};
+use crate::wait::{Latch, Patience, Waiters, block_until, hook, scope};
 
 const SHORTEST_PAUSE: u64 = MICROSECOND / 4;
 const LONGEST_PAUSE: u64 = 8 * MICROSECOND;
@@ -101,6 +101,7 @@ pub fn wait_for<'a, K>(wants: impl Iterator<Item = (K, Want<'a>)> + Clone, deadl
     if deadline.has_passed() {
         return first_met().ok_or(Status::Timeout);
     }
+    hook::consult()?;
     pause(wants.clone().map(|(_, want)| want));
     let mut met = None;
     Patience::spin(|| {
@@ -128,11 +129,12 @@ fn sleep<'a, K>(
 ) -> Result<K, Status> {
     let lists = wants.clone().map(|(_, want)| &want.side().sleepers).chain(stop.map(|stop| &stop.waiters));
     let mut met = None;
-    let in_time = block_until(lists, deadline, || {
+    let mut has_news = || {
         wants.clone().for_each(|(_, want)| want.side().waking.store(false, SeqCst));
         met = wants.clone().enumerate().find(|(_, (_, want))| want.is_met());
         met.is_some() || stop.is_some_and(Latch::is_set)
-    });
+    };
+    let in_time = hook::in_slices(deadline, |slice| block_until(lists.clone(), slice, &mut has_news))?;
     let Some((chosen, (key, _))) = met else {
         return Err(if in_time { Status::Interrupted } else { Status::Timeout });
     };

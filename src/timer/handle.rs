@@ -109,6 +109,23 @@ impl TimerHandle {
         TimerHandle(NonNull::new(Arc::into_raw(timer).cast_mut()).expect("an Arc is not null"))
     }
 
+    /// Drops the handle, but leaves the timer running if it is the last.
+    pub fn detach(self) {
+        ManuallyDrop::new(self).give_up(|_| {});
+    }
+
+    /// The last use of this handle.
+    #[inline]
+    fn give_up(&mut self, if_last: impl FnOnce(&Timer)) {
+        // Acquire, AcqRel: pair with the other handles' decrements. Nobody can add to an only handle that is dropped.
+        let is_last = self.handles.load(Acquire) == 1 || self.handles.fetch_sub(1, AcqRel) == 1;
+        if is_last && !self.generation.is_inherited() {
+            if_last(self);
+            // SAFETY: the last handle gives up the count that the first was made from.
+            drop(unsafe { Arc::from_raw(self.0.as_ptr()) });
+        }
+    }
+
     pub fn into_raw(self) -> NonNull<Timer> {
         ManuallyDrop::new(self).0
     }
@@ -139,12 +156,6 @@ impl Clone for TimerHandle {
 
 impl Drop for TimerHandle {
     fn drop(&mut self) {
-        // Acquire, AcqRel: pair with the other handles' decrements. Nobody can add to an only handle that is dropped.
-        let is_last = self.handles.load(Acquire) == 1 || self.handles.fetch_sub(1, AcqRel) == 1;
-        if is_last && !self.generation.is_inherited() {
-            self.cancel();
-            // SAFETY: the last handle gives up the count that the first was made from.
-            drop(unsafe { Arc::from_raw(self.0.as_ptr()) });
-        }
+        self.give_up(Timer::cancel);
     }
 }

@@ -10,7 +10,7 @@ use crate::mbox::{Port, Topic};
 use crate::message::{Envelope, Request};
 use crate::sys::clock::{self, Deadline, NEVER};
 use crate::sys::sync::Mutex;
-use crate::wait::{Latch, Patience, block_until, scope};
+use crate::wait::{Latch, Patience, block_until, hook, scope};
 
 /// Sends a request, and calls `on_outcome` once, on any thread and perhaps before returning. On an error the message
 /// stays with the caller and `on_outcome` is dropped uncalled.
@@ -90,12 +90,14 @@ fn check_may_block(to: &Port, request: &Envelope) -> Result {
 
 fn wait_for(ready: &Latch, deadline: Deadline) -> std::result::Result<(), Status> {
     scope::before_blocking();
+    hook::consult()?;
     if Patience::spin(|| ready.is_set()) {
         return Ok(());
     }
     scope::interruptibly(|stop| {
         let lists = std::iter::once(ready).chain(stop).map(|latch| &latch.waiters);
-        match block_until(lists, deadline, || ready.is_set() || stop.is_some_and(Latch::is_set)) {
+        let has_news = || ready.is_set() || stop.is_some_and(Latch::is_set);
+        match hook::in_slices(deadline, |slice| block_until(lists.clone(), slice, has_news))? {
             _ if ready.is_set() => Ok(()),
             true => Err(Status::Interrupted),
             false => Err(Status::Timeout),

@@ -1,5 +1,6 @@
 //! How threads wait, and what each is in the middle of.
 
+pub mod hook;
 mod parker;
 mod patience;
 pub mod scope;

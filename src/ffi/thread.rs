@@ -1,0 +1,26 @@
+//! Settings of the calling thread.
+
+use std::ffi::c_void;
+
+use super::boundary::guard;
+use super::callback::shunt_callback_fn;
+use super::status::shunt_status;
+use crate::sys::clock::NEVER;
+use crate::wait::hook::{self, WaitHook};
+
+/// Lets an interpreter release its lock only when a call really waits, and end the wait on a signal. Whenever this
+/// thread begins to wait in a send, a receive, a select or an ask, or for a coop or an environment, it calls `hook`,
+/// and again every `period_ns` unless that is 0. A failure ends the wait as a stop ends a handler's, usually with
+/// SHUNT_INTERRUPTED. NULL removes the hook; `user` is borrowed until then.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_thread_on_wait(
+    hook: shunt_callback_fn,
+    user: *mut c_void,
+    period_ns: u64,
+) -> shunt_status {
+    guard(|| {
+        let period = if period_ns == 0 { NEVER } else { period_ns };
+        hook::set(hook.map(|call| WaitHook { call, user, period }));
+        Ok(())
+    })
+}
