@@ -33,6 +33,8 @@ void add_message_corners(Catalog& catalog);
 void add_routing_corners(Catalog& catalog);
 void add_scale_corners(Catalog& catalog);
 void add_c_corners(Catalog& catalog);
+/// Adds nothing unless device_sim has been built beside this program.
+void add_device_sim_corners(Catalog& catalog, const std::string& own_path);
 
 /// `first`, ten times that, and so on up to `last`.
 std::vector<Count> tenfold(Count first, Count last);

@@ -108,6 +108,7 @@ int main(int argc, char** argv) {
     bench::add_routing_corners(catalog);
     bench::add_scale_corners(catalog);
     bench::add_c_corners(catalog);
+    bench::add_device_sim_corners(catalog, argv[0]);
 
     const bool once = argc > 1 && std::strcmp(argv[1], "--once") == 0;
     const std::vector<std::string> prefixes(argv + (once ? 2 : 1), argv + argc);

@@ -272,10 +272,8 @@ void add_message_corners(Catalog& catalog) {
     catalog.add("ask/blocking", ask_blocking);
     catalog.sweep("ask/outstanding", tenfold(1, 10'000), ask_from_agent);
 
-    catalog.sweep("timer/churn", tenfold(10'000, 1'000'000), [](Count timers, Count) {
-        const Figure figure = time_timer_churn(timers);
-        return Figure{figure.value, figure.unit};
-    });
+    catalog.sweep("timer/churn", tenfold(10'000, 1'000'000),
+                  [](Count timers, Count n) { return time_rounds(timers, n, [timers] { time_timer_churn(timers); }); });
     catalog.sweep("timer/among", {0, 1'000, 100'000}, timer_among);
     catalog.sweep("timer/delayed", tenfold(1'000, 100'000), delayed_bursts);
     catalog.sweep("timer/periodic", tenfold(10, 10'000), periodic_ticks);
