@@ -57,7 +57,7 @@ private:
 };
 
 void serve(const Request& request) {
-    thread_local std::minstd_rand random;
+    thread_local std::minstd_rand random(std::random_device{}());
     std::this_thread::sleep_for(std::uniform_int_distribution(2, 25)(random) * 1ms);
     shunt::send<Reply>(request.reply_to);
 }
@@ -66,8 +66,8 @@ void serve(const Request& request) {
 shunt::Mbox add_consumer(const shunt::Coop& coop) {
     const shunt::Agent consumer = coop.agent({"consumer", shunt::one_thread(coop.env())});
     const auto signal = [consumer] { shunt::send<HasWork>(consumer); };
-    const shunt::Mchain requests(
-        coop.env(), shunt::MchainOptions(shunt::Limit(10).wait(150ms)).preallocate().on_not_empty(signal));
+    const shunt::Mchain requests(coop.env(),
+                                 shunt::MchainOptions(shunt::Limit(10).wait(150ms)).preallocate().on_not_empty(signal));
 
     consumer.limit<HasWork>(shunt::Limit(1).drop_newest()); // One waiting signal says it all.
     consumer.on([requests, signal](const HasWork&) {

@@ -21,11 +21,8 @@ struct DeviceId {
 
 class Device {
 public:
-    Device(DeviceId device, const Options& options, Census& census) : id(device), options_(options), census_(census) {
-        // Seeded by its identity, a device draws the same numbers under every dispatcher.
-        std::seed_seq seed{static_cast<std::uint32_t>(options.seed), static_cast<std::uint32_t>(options.seed >> 32),
-                           id.number, id.generation};
-        random_.seed(seed);
+    Device(DeviceId device, const Options& options, Census& census)
+        : id(device), options_(options), census_(census), random_(seeded(options.seed, device)) {
         reinits_left = draw(1, options.max_reinits);
         draw_schedule();
         ++census_.created;
@@ -46,6 +43,12 @@ public:
     std::int64_t reinits_left = 0;
 
 private:
+    /// Seeded by its identity, a device draws the same numbers under every dispatcher.
+    static std::minstd_rand seeded(std::uint64_t seed, DeviceId device) {
+        std::seed_seq words{seed, seed >> 32U, std::uint64_t{device.number}, std::uint64_t{device.generation}};
+        return std::minstd_rand(words);
+    }
+
     std::int64_t draw(std::int64_t least, std::int64_t most) {
         return std::uniform_int_distribution<std::int64_t>(least, most)(random_);
     }

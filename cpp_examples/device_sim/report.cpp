@@ -147,7 +147,8 @@ void write_html(std::ostream& out, const Options& options, const Results& result
     }
     for (const Row& row : comparison) {
         if (row.cell == nullptr) {
-            out << "</tr>\n<tr><th scope=\"rowgroup\" colspan=\"" << results.size() + 1 << "\">" << row.label << "</th>";
+            out << "</tr>\n<tr><th scope=\"rowgroup\" colspan=\"" << results.size() + 1 << "\">" << row.label
+                << "</th>";
             continue;
         }
         out << "</tr>\n<tr><th scope=\"row\">" << row.label << "</th>";
