@@ -10,14 +10,16 @@
 
 namespace {
 
-constexpr double margin_left = 68;
+constexpr double margin_left = 72;
 constexpr double header_height = 62;
 constexpr double column_gap = 28;
 constexpr double chart_width = 960;
 constexpr double plot_height = 84;
-constexpr double above_plot = 46;
-constexpr double row_height = above_plot + plot_height + 26;
+constexpr double above_plot = 48;
+constexpr double row_height = above_plot + plot_height + 30;
 constexpr std::size_t most_steps = 240;
+/// Waits are on a log scale, where one long stall does not flatten all the rest.
+constexpr int decades = 4;
 
 // The chart brings its own background, so it reads on any page.
 constexpr const char* style = R"(<style>
@@ -32,7 +34,7 @@ text { font: 12px system-ui, sans-serif; fill: var(--faint); }
 .grid { stroke: var(--grid); }
 .name { font-size: 19px; font-weight: 700; fill: currentColor; }
 .measure { font-size: 14px; font-weight: 700; fill: var(--text); }
-.figure { font-size: 13px; font-weight: 600; fill: currentColor; }
+.figure { font-size: 12px; font-weight: 600; fill: currentColor; }
 .series { stroke: currentColor; stroke-width: 1.25; stroke-linejoin: round; fill: currentColor; fill-opacity: .25; }
 .middle { text-anchor: middle; }
 .end { text-anchor: end; }
@@ -59,11 +61,11 @@ constexpr Measure worst_wait(const char* title) {
 }
 
 constexpr Measure measures[]{
-    worst_wait<Work::io>("Worst I/O wait"),
+    worst_wait<Work::io>("Worst I/O wait in each second (log scale)"),
     {"I/O operations per second", false, true,
      [](const Interval& interval) { return static_cast<double>(interval.waits[Work::io].count); },
      [](const Result& run) { return count_text(run.waits[Work::io].count) + " in all"; }},
-    worst_wait<Work::reinit>("Worst reinit wait"),
+    worst_wait<Work::reinit>("Worst reinit wait in each second (log scale)"),
     {"Threads", false, false, [](const Interval& interval) { return static_cast<double>(interval.threads); },
      [](const Result& run) { return "at most " + count_text(run.peak_threads); }},
 };
@@ -118,21 +120,37 @@ struct Plot {
     double bottom;
     double most_s;
     double most;
+    bool is_log;
 
     double x(double seconds) const { return left + width * seconds / most_s; }
-    double y(double value) const { return bottom - plot_height * value / most; }
+
+    double y(double value) const {
+        return bottom - plot_height * (is_log ? std::max(0.0, 1 + std::log10(value / most) / decades) : value / most);
+    }
+
+    std::vector<double> ticks() const {
+        return is_log ? std::vector{most / 1e4, most / 1e3, most / 100, most / 10, most}
+                      : std::vector{0.0, most / 2, most};
+    }
 
     void draw(std::ostream& out, const std::vector<Step>& steps) const {
-        for (const double value : {0.0, most / 2, most}) {
+        for (const double value : ticks()) {
             out << R"(<path class="grid" d="M)" << left << ' ' << y(value) << 'h' << width << "\"/>\n";
         }
         const double tick_s = round_up(most_s / 4, {1, 2, 5});
         for (int tick = 0; tick * tick_s <= most_s; ++tick) {
-            text(out, "middle", x(tick * tick_s), bottom + 16, tick_text(tick * tick_s, " s"));
+            const double at = x(tick * tick_s);
+            const char* const anchor = tick == 0 ? "start" : at > left + width - 12 ? "end" : "middle";
+            text(out, anchor, at, bottom + 16, tick_text(tick * tick_s, " s"));
         }
         out << R"(<path class="series" d="M)" << left << ' ' << bottom;
         for (const Step& step : steps) {
-            out << 'V' << y(step.value) << 'H' << x(step.end_s);
+            if (step.value > 0) {
+                out << 'V' << y(step.value) << 'H' << x(step.end_s);
+            } else {
+                // A gap, since a line would pass a second in which nothing ran for one with no wait.
+                out << 'V' << bottom << 'M' << x(step.end_s) << ' ' << bottom;
+            }
         }
         out << 'V' << bottom << "\"/>\n";
     }
@@ -151,18 +169,20 @@ public:
     }
 
     void draw_row(const Measure& measure, double top) const {
-        double highest = measure.is_time ? 0.1 : 2;
+        double highest = measure.is_time ? 10 : 2;
         for (const Result& result : results_) {
             for (const Step& step : steps_of(result, measure)) {
                 highest = std::max(highest, step.value);
             }
         }
-        Plot plot{margin_left, pitch_ - column_gap, top + above_plot + plot_height,
-                  results_.front().intervals.back().end_s, round_up(highest, {1, 1.2, 1.6, 2, 3, 4, 5, 6, 8})};
+        const double most =
+            measure.is_time ? round_up(highest, {1}) : 2 * std::ceil(round_up(highest / 2, {1, 1.5, 2, 2.5, 3, 4, 5}));
+        const double most_s = results_.front().intervals.back().end_s;
+        Plot plot{margin_left, pitch_ - column_gap, top + above_plot + plot_height, most_s, most, measure.is_time};
 
         text(out_, "measure", 16, top + 18, measure.title);
-        for (const double value : {0.0, plot.most / 2, plot.most}) {
-            const bool in_seconds = measure.is_time && plot.most >= 1000;
+        for (const double value : plot.ticks()) {
+            const bool in_seconds = measure.is_time && value >= 1000;
             text(out_, "end", margin_left - 8, plot.y(value) + 4,
                  in_seconds ? tick_text(value / 1000, " s") : tick_text(value, measure.is_time ? " ms" : ""));
         }

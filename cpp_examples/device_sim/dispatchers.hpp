@@ -40,7 +40,7 @@ struct Contender {
 
 inline constexpr std::array<Contender, 4> contenders{{
     {"fifo", "one queue for all work", fifo},
-    {"tricky", "custom: some threads kept for I/O", tricky},
+    {"tricky", "custom: threads kept for I/O", tricky},
     {"lanes", "I/O first, slow work capped", lanes},
     {"elastic", "lanes, and threads on demand", elastic},
 }};

@@ -124,7 +124,7 @@ body { margin: 2rem auto; padding: 0 1rem; max-width: 960px; background: var(--p
 p { color: var(--soft); }
 .wide { overflow-x: auto; }
 svg { display: block; min-width: 640px; max-width: 100%; height: auto; }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap; }
+table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap; }
 th, td { padding: .25rem 0 .25rem 1rem; border-bottom: 1px solid var(--rule); text-align: right; width: 9rem; }
 th[scope=row] { text-align: left; font-weight: normal; width: 16rem; }
 th[scope=rowgroup] { text-align: left; padding: 1rem 0 .25rem; }
@@ -139,7 +139,7 @@ void write_html(std::ostream& out, const Options& options, const Results& result
         << " operations, and a new device 1 to " << options.max_reinits << " reinits. The run took "
         << fixed(results.front().intervals.back().end_s, 1) << " s, with seed " << options.seed << ".</p>\n"
         << "<p>A wait is the time from when work was due until its handler started. "
-           "Work that was still in the backlog at the end is in no wait.</p>\n<div class=\"wide\">\n";
+           "The waits leave out work that was still in the backlog at the end.</p>\n<div class=\"wide\">\n";
     write_chart(out, results);
     out << "</div>\n<h2>Comparison</h2>\n<div class=\"wide\"><table>\n<tr><td></td>";
     for (const Result& result : results) {
