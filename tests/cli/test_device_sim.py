@@ -102,7 +102,8 @@ class DeviceSim(unittest.TestCase):
             self.assertEqual((run["devices_created"], run["io"]["count"]), (0, 0))
 
     def test_devices_that_wait_in_timers_are_destroyed(self) -> None:
-        for run in self.runs("-d", "10000", "-i", "0", "-m", "3600000", "-M", "3600000", "--duration", "0.5"):
+        for run in self.runs("-d", "10000", "-i", "0", "-m", "3600000", "-M", "3600000", "--duration", "1"):
+            self.assertGreater(run["devices_created"], 0)
             self.assertEqual(run["devices_created"], run["devices_destroyed"])
 
     def test_slow_work_gets_its_share_of_each_pool_size(self) -> None:
