@@ -41,9 +41,10 @@ int main() {
     std::string heard;
 
     shunt::Environment env;
-    const shunt::Coop coop(env, shunt::custom_dispatcher(env, "asio", [&io](shunt::Demand demand) {
-                               asio::post(io, [demand = std::move(demand)]() mutable { demand.run(); });
-                           }));
+    const shunt::Dispatcher on_asio = shunt::custom_dispatcher(env, "asio", [&io](shunt::Demand demand) {
+        asio::post(io, [demand = std::move(demand)]() mutable { demand.run(); });
+    });
+    const shunt::Coop coop(env, on_asio);
     // Keeps io.run() going for as long as the agents need it.
     coop.on_ended([work = asio::make_work_guard(io)](shunt::EndReason) mutable { work.reset(); });
 
