@@ -20,8 +20,9 @@ if(SHUNT_MOODYCAMEL_INCLUDE_DIR)
     target_include_directories(peer_moodycamel SYSTEM PRIVATE "${SHUNT_MOODYCAMEL_INCLUDE_DIR}")
 endif()
 
-find_package(sobjectizer 5.8 CONFIG QUIET)
-if(sobjectizer_FOUND)
+# Its package accepts only an exact version, so the version is compared here.
+find_package(sobjectizer CONFIG QUIET)
+if(sobjectizer_FOUND AND sobjectizer_VERSION VERSION_GREATER_EQUAL 5.8)
     shunt_add_peer(sobjectizer sobjectizer::$<IF:$<TARGET_EXISTS:sobjectizer::SharedLib>,SharedLib,StaticLib>)
     set_target_properties(peer_sobjectizer PROPERTIES NO_SYSTEM_FROM_IMPORTED OFF)
 endif()

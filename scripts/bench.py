@@ -139,9 +139,9 @@ def idle_share() -> str:
 
 
 def legend(rows: list[Row], runs: int) -> str:
+    method = f"the median of {runs} interleaved runs, with half their range" if runs > 1 else "from one run"
     lines = [
-        f"Lower is better. Each figure is the median of {runs} interleaved {'run' if runs == 1 else 'runs'}, with half"
-        " their range.",
+        f"Lower is better. Each figure is {method}.",
         "In brackets is the median ratio of the peer's figure to Shunt's, in bold where Shunt loses.",
     ]
     if any(row.stand_ins for row in rows):
