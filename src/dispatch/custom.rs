@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use crate::agent::{Agent, Demand, Executor};
 use crate::error::Result;
 use crate::ledger::Ledger;
+use crate::wait::scope::{self, Role};
 
 pub type PushFn = Box<dyn Fn(Demand) -> Result + Send + Sync>;
 pub type BindFn = Box<dyn Fn(&Agent) -> Result + Send + Sync>;
@@ -36,6 +37,9 @@ impl Executor for Custom {
         let Some(_bound) = demand.agent().pin() else { return };
         // SAFETY: the module's invariant. Upgrading would cost two atomic writes to a line that all senders share.
         let table = unsafe { &*self.table.as_ptr() };
-        self.ledger.check("a dispatcher's push", (table.push)(demand));
+        // SAFETY: the pin keeps the agent, also once the demand is gone.
+        let agent = unsafe { &*std::ptr::from_ref(demand.agent()) };
+        // The agent cannot end meanwhile, so a wait for that must be refused.
+        scope::enter(agent, Role::Serving, || self.ledger.check("a dispatcher's push", (table.push)(demand)));
     }
 }

@@ -16,10 +16,12 @@ use super::host::Host;
 use super::options::{Kind, Options};
 use super::placement::Placement;
 use super::pool::Pool;
+use super::worker::{Servant, Worker};
 use crate::error::{Error, Result, Status, at_most};
 use crate::ledger::{Account, Ledger, MAX_NAME};
 use crate::sys::clock::Deadline;
 use crate::sys::sync::Mutex;
+use crate::wait::scope::Occupant;
 use crate::wait::{Latch, block_until, scope};
 
 struct Entry {
@@ -160,6 +162,13 @@ impl Dispatchers {
     /// Runs `chore` after those before it, outside any handler; on the spot once shut down.
     pub fn defer(&self, chore: Chore) {
         self.chores.defer(chore);
+    }
+
+    /// Whether this thread is one of ours outside its demands: in a thread's hook, or at a chore. The housekeeper may be
+    /// joining it, so it cannot wait for a coop.
+    pub fn holds_up_chores(&self) -> bool {
+        scope::any(|servant: &Servant, _| std::ptr::eq(servant.stop(), &self.ledger.stop))
+            && !scope::any(|_: &Worker, _| true)
     }
 
     /// The pools whose demands this thread runs while it waits.

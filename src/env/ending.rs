@@ -190,6 +190,7 @@ impl Coop {
             |coop: &Coop| std::ptr::eq(coop, &**self) || coop.ancestors().any(|ancestor| Arc::ptr_eq(&ancestor, self));
         let mut is_needed = self.env.ledger.manual_clock.is_some()
             || scope::any(|env: &Env, _| std::ptr::eq(env, &*self.env))
+            || self.env.dispatchers.holds_up_chores()
             || scope::any(|agent: &Agent, _| contains(Coop::of(agent)))
             || scope::any(|coop: &Coop, _| contains(coop));
         self.visit_agents(|agent, _| is_needed = is_needed || agent.is_bound_to_this_thread());
