@@ -1,0 +1,28 @@
+// A seeded random program that uses one environment through the C ABI, and checks what the library promises.
+
+#ifndef SHUNT_TESTS_SOAK_PROGRAM_HPP
+#define SHUNT_TESTS_SOAK_PROGRAM_HPP
+
+#include <cstdint>
+#include <memory>
+
+/// Ends the process, naming the promise that is broken and the seed.
+[[noreturn]] void broken(const char* promise, const char* detail = "");
+
+class Program {
+public:
+    /// A `mortal` program may stop its environment at any step.
+    explicit Program(bool mortal);
+    /// Stops the environment, and checks that nothing is left.
+    ~Program();
+
+    /// Has several threads take this many steps each, then ends all that they made and checks the counts. Returns how
+    /// many messages were handled. The seed fixes each thread's choices, but not how the threads interleave.
+    std::uint64_t run(std::uint64_t seed, unsigned steps);
+
+private:
+    struct World;
+    std::unique_ptr<World> world_;
+};
+
+#endif
