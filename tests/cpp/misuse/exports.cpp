@@ -1,0 +1,555 @@
+// Calls every export with each odd value of each argument, with stopped handles, and with handles from before fork().
+
+#include "arguments.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <fstream>
+#include <set>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace {
+
+constexpr Word huge = UINT64_MAX;
+constexpr Word unknown = 0x80000000;
+constexpr shunt_status invalid = SHUNT_INVALID;
+constexpr shunt_status too_large = SHUNT_TOO_LARGE;
+
+void must(shunt_status status) { REQUIRE(status == SHUNT_OK); }
+
+const Parameter env = required(member(&Scene::env));
+const Parameter empty_env = required(member(&Scene::empty_env));
+const Parameter any_type = member(&Scene::type, false);
+const Parameter type = required(any_type);
+const Parameter mchain = required(member(&Scene::mchain));
+const Parameter topic = required(member(&Scene::topic));
+const Parameter from = optional(member(&Scene::topic));
+const Parameter to = required({[](Scene& scene) { return to_word(shunt_mchain_mbox(scene.mchain)); }, {}, true});
+const Parameter message = required(member(&Scene::message, false));
+const Parameter draft = required(member(&Scene::draft));
+const Parameter agent = required(member(&Scene::agent));
+const Parameter state = member(&Scene::state, false).or_else(1000, invalid).or_else(huge - 2, invalid);
+const Parameter host = required(member(&Scene::host));
+const Parameter timer = required(member(&Scene::timer));
+const Parameter selection = required(member(&Scene::select));
+const Parameter stats = required(member(&Scene::stats, false));
+const Parameter demand = required(member(&Scene::demand));
+
+const Parameter name = optional(name_like("name"));
+const Parameter flags = value(0U).or_else(unknown, invalid);
+const Parameter time_span =
+    value(Word{1}).or_else(0, harmless).or_else(Word{1} << 63, harmless).or_else(huge, harmless);
+const Parameter no_time = value(Word{0});
+const Parameter buffer{[](Scene& scene) { return to_word(&scene.payload); }};
+const Parameter payload = required(buffer);
+const Parameter size = value(sizeof(Word)).or_else(0, invalid).or_else(7, invalid).or_else(Word{1} << 40, invalid);
+const Parameter count = value(std::size_t{1}).or_else(huge, too_large).or_else(Word{1} << 60, too_large);
+const Parameter room = value(sizeof(Scene::payload)).or_else(0, harmless).or_else(1, harmless);
+const Parameter any_out{[](Scene& scene) { return to_word(&scene.outs[1]); }};
+const Parameter out = required(any_out);
+const Parameter user{[](Scene& scene) { return to_word(&scene.destructions); }};
+const Parameter destroy{value(count_destruction).good, {}, false, true};
+const Parameter callback = value<shunt_callback_fn>(succeed);
+const Parameter handler = required(value<shunt_handler_fn>(succeed));
+const Parameter hook = optional(value<shunt_event_fn>(succeed));
+
+const Parameter env_options = options<shunt_env_options>(leave_zeroed, false)
+                                  .or_field(FIELD(shunt_env_options, flags), unknown, invalid)
+                                  .or_field(FIELD(shunt_env_options, reaction), SHUNT_REACTION_ABORT + 1, invalid);
+
+const Parameter send_options = options<shunt_send_options>(leave_zeroed, false)
+                                   .or_field(FIELD(shunt_send_options, max_age_ns), huge, harmless)
+                                   .or_field(FIELD(shunt_send_options, delay_ns), huge, harmless)
+                                   .or_field(FIELD(shunt_send_options, flags), unknown, invalid)
+                                   .or_field(FIELD(shunt_send_options, reserved), 1, invalid);
+
+void fill_limit(shunt_limit& limit, Scene& scene) {
+    limit.capacity = 1;
+    give_user_data(limit, scene);
+}
+
+const Parameter limit = options<shunt_limit>(fill_limit, true, invalid)
+                            .or_field(FIELD(shunt_limit, capacity), 0, invalid)
+                            .or_field(FIELD(shunt_limit, capacity), SHUNT_MAX_CAPACITY, harmless)
+                            .or_field(FIELD(shunt_limit, capacity), SHUNT_MAX_CAPACITY + 1, too_large)
+                            .or_field(FIELD(shunt_limit, wait_ns), huge, harmless)
+                            .or_field(FIELD(shunt_limit, max_age_ns), huge, harmless)
+                            .or_field(FIELD(shunt_limit, overflow), SHUNT_OVERFLOW_REDIRECT, invalid)
+                            .or_field(FIELD(shunt_limit, overflow), SHUNT_OVERFLOW_ABORT + 1, invalid)
+                            .or_field(FIELD(shunt_limit, reserved), 1, invalid);
+
+const Parameter mbox_options = options<shunt_mbox_options>(leave_zeroed, false)
+                                   .or_name_at(offsetof(shunt_mbox_options, name))
+                                   .or_field(FIELD(shunt_mbox_options, kind), SHUNT_MBOX_UNIQUE + 1, invalid)
+                                   .or_field(FIELD(shunt_mbox_options, reserved), 1, invalid);
+
+void fill_mbox_table(shunt_mbox_table& table, Scene& /*scene*/) {
+    table = {sizeof table, succeed, succeed, count_destruction};
+}
+
+const Parameter mbox_table =
+    options<shunt_mbox_table>(fill_mbox_table, true, invalid).or_field(FIELD(shunt_mbox_table, deliver), 0, invalid);
+
+void fill_dispatcher_table(shunt_dispatcher_table& table, Scene& /*scene*/) {
+    table = {sizeof table, succeed, succeed, succeed, count_destruction};
+}
+
+const Parameter dispatcher_table = options<shunt_dispatcher_table>(fill_dispatcher_table, true, invalid)
+                                       .or_field(FIELD(shunt_dispatcher_table, push), 0, invalid);
+
+const shunt_limit empty_limit{};
+const Parameter mchain_options =
+    options<shunt_mchain_options>(give_user_data, true)
+        .or_name_at(offsetof(shunt_mchain_options, name))
+        .or_field("limit", offsetof(shunt_mchain_options, limit), sizeof(void*), to_word(&empty_limit), invalid)
+        .or_field(FIELD(shunt_mchain_options, flags), SHUNT_MCHAIN_PREALLOCATE, invalid)
+        .or_field(FIELD(shunt_mchain_options, flags), unknown, invalid)
+        .or_field(FIELD(shunt_mchain_options, reserved), 1, invalid);
+
+const Parameter coop_options = options<shunt_coop_options>(leave_zeroed, false)
+                                   .or_name_at(offsetof(shunt_coop_options, name))
+                                   .or_field(FIELD(shunt_coop_options, reaction), SHUNT_REACTION_ABORT + 1, invalid)
+                                   .or_field(FIELD(shunt_coop_options, reserved), 1, invalid);
+
+const Parameter restart_options = options<shunt_restart_options>(leave_zeroed, false)
+                                      .or_field(FIELD(shunt_restart_options, max_restarts), huge, harmless)
+                                      .or_field(FIELD(shunt_restart_options, backoff_ns), huge, harmless);
+
+const Parameter agent_options = options<shunt_agent_options>(give_user_data, true)
+                                    .or_name_at(offsetof(shunt_agent_options, name))
+                                    .or_field(FIELD(shunt_agent_options, priority), SHUNT_MAX_PRIORITY, harmless)
+                                    .or_field(FIELD(shunt_agent_options, priority), SHUNT_MAX_PRIORITY + 1, too_large)
+                                    .or_field(FIELD(shunt_agent_options, priority), 256, too_large)
+                                    .or_field(FIELD(shunt_agent_options, reserved), 1, invalid);
+
+const Parameter state_options = options<shunt_state_options>(give_user_data, true)
+                                    .or_name_at(offsetof(shunt_state_options, name))
+                                    .or_field(FIELD(shunt_state_options, parent), 1000, invalid)
+                                    .or_field(FIELD(shunt_state_options, parent), huge, invalid)
+                                    .or_field(FIELD(shunt_state_options, flags), unknown, invalid)
+                                    .or_field(FIELD(shunt_state_options, reserved), 1, invalid);
+
+Parameter subscription() {
+    Parameter parameter = options<shunt_subscription>(give_user_data, true, invalid);
+    // With no fields it is a catch-all that ignores everything.
+    parameter.variants[1].expected = harmless;
+    return parameter.or_field(FIELD(shunt_subscription, state), 1000, invalid)
+        .or_field(FIELD(shunt_subscription, state), SHUNT_STATE_ALL, invalid)
+        .or_field(FIELD(shunt_subscription, next_state), 1000, invalid)
+        .or_field(FIELD(shunt_subscription, flags), SHUNT_HANDLER_SWITCH | SHUNT_HANDLER_TRANSFER, invalid)
+        .or_field(FIELD(shunt_subscription, flags), unknown, invalid)
+        .or_field(FIELD(shunt_subscription, reserved), 1, invalid);
+}
+
+using Pool = shunt_dispatcher_options;
+
+const Parameter dispatcher_options = options<Pool>(give_user_data, true)
+                                         .or_name_at(offsetof(Pool, name))
+                                         .or_field(FIELD(Pool, threads), SHUNT_MAX_THREADS + 1, too_large)
+                                         .or_field(FIELD(Pool, max_threads), SHUNT_MAX_THREADS + 1, too_large)
+                                         .or_field(FIELD(Pool, demands_per_turn), huge, harmless)
+                                         .or_field(FIELD(Pool, flags), unknown, invalid)
+                                         .or_field(FIELD(Pool, idle_ns), huge, harmless)
+                                         .or_field(FIELD(Pool, lane_count), 1, invalid)
+                                         .or_field(FIELD(Pool, lane_count), SHUNT_MAX_LANES + 1, too_large)
+                                         .or_field(FIELD(Pool, stack_size), huge, too_large)
+                                         .or_field(FIELD(Pool, cpu_count), 1, invalid)
+                                         .or_field(FIELD(Pool, cpu_count), huge, too_large);
+
+/// Dispatcher options whose variants are those of their one lane.
+Parameter options_with_lane() {
+    Parameter parameter = options<shunt_lane>(leave_zeroed, false)
+                              .or_name_at(offsetof(shunt_lane, name))
+                              .or_field(FIELD(shunt_lane, type_count), 1, invalid)
+                              .or_field(FIELD(shunt_lane, type_count), huge, too_large)
+                              .or_field(FIELD(shunt_lane, priority), unknown, harmless)
+                              .or_field(FIELD(shunt_lane, max_workers), huge, harmless);
+    parameter.variants.front().expected = invalid;
+    static const shunt_lane* lane = nullptr;
+    static Pool pool{};
+    pool.lanes = &lane;
+    pool.lane_count = 1;
+    for (Variant& variant : parameter.variants) {
+        variant.make = [make = variant.make](Word good) {
+            lane = from_word<const shunt_lane*>(make(to_word(lane)));
+            return good;
+        };
+    }
+    parameter.good = [good = parameter.good](Scene& scene) {
+        lane = from_word<const shunt_lane*>(good(scene));
+        return to_word(&pool);
+    };
+    return parameter;
+}
+
+const shunt_event event{SHUNT_EVENT_DROPPED, SHUNT_DROP_FULL, nullptr, nullptr, nullptr, "", ""};
+const shunt_event wild_event{unknown, unknown, nullptr, nullptr, nullptr, nullptr, "\xff"};
+
+const Parameter out_message = out_handle(shunt_message_release);
+const Parameter out_mbox = out_handle(shunt_mbox_release);
+const Parameter out_coop = out_handle(shunt_coop_release);
+const Parameter out_dispatcher = out_handle(shunt_dispatcher_release);
+
+#define ROW(function, ...) Export(#function, function, {__VA_ARGS__})
+#define CONSTRUCTOR(kind) ROW(shunt_dispatcher_create_##kind, env, dispatcher_options, out_dispatcher).closes()
+#define RELEASE(kind, member) ROW(shunt_##kind##_release, optional(consumed(&Scene::member)))
+#define COUNTED(kind, member, handle)                                                                                  \
+    RELEASE(kind, member), ROW(shunt_##kind##_retain, handle).retains(shunt_##kind##_release)
+
+const std::vector<Export> exports = {
+    Export("shunt_version", shunt_version, {}),
+    Export("shunt_agent_current", shunt_agent_current, {}),
+    Export("shunt_demand_type", shunt_demand_type, {}),
+    ROW(shunt_strerror, value(0).or_else(unknown, harmless).or_else(SHUNT_PANIC + 1, harmless)),
+    ROW(shunt_drop_reason_name, value(0U).or_else(unknown, harmless).or_else(SHUNT_DROP_REASONS, harmless)),
+    ROW(shunt_thread_on_wait, optional(callback), user, time_span),
+    ROW(shunt_last_error, optional(buffer), room),
+    ROW(shunt_event_format, required(value(&event)).or_else(to_word(&wild_event), invalid), optional(buffer), room),
+    ROW(shunt_fail, optional(value("text")).or_else(to_word<const char*>("\xff"), harmless))
+        .gives(SHUNT_FAILED, SHUNT_FAILED),
+
+    ROW(shunt_type_register, required(name_like("misuse.other")),
+        value(std::size_t{8})
+            .or_else(SHUNT_MAX_PAYLOAD, harmless)
+            .or_else(SHUNT_MAX_PAYLOAD + 8, too_large)
+            .or_else(huge, too_large),
+        value(std::size_t{8}).or_else(3, invalid).or_else(2 * SHUNT_MAX_ALIGN, too_large),
+        value(unsigned{SHUNT_TYPE_PRIVATE}).or_else(unknown, invalid), value(Word{0}), out),
+    ROW(shunt_type_find, required(name_like("misuse.word"))),
+    ROW(shunt_type_name, type),
+    ROW(shunt_type_size, type),
+
+    ROW(shunt_send, to, type, payload, size).closes(),
+    ROW(shunt_send_with, to, type, payload, size, send_options).closes(),
+    ROW(shunt_send_batch, to, type, payload, size, count.or_else(0, harmless), optional(any_out)).closes(),
+    ROW(shunt_message_create, type, payload, size, out_message),
+    ROW(shunt_message_construct, type, required(value<shunt_construct_fn>(succeed)), user, out_message),
+    ROW(shunt_message_take, message, out_message),
+    ROW(shunt_message_share, message),
+    ROW(shunt_message_is_shared, message),
+    ROW(shunt_message_type, message),
+    ROW(shunt_message_payload, message),
+    ROW(shunt_message_payload_mut, message),
+    ROW(shunt_message_missed_ticks, message),
+    ROW(shunt_message_send, to, message, send_options).closes(),
+    ROW(shunt_message_reply, required(member(&Scene::request, false)), message),
+    ROW(shunt_ask, to, message, no_time, out_message).gives(SHUNT_TIMEOUT, SHUNT_CLOSED),
+    RELEASE(message, message),
+    ROW(shunt_timer_start, to, message, time_span, no_time, out_handle(shunt_timer_release)).closes(),
+    ROW(shunt_timer_cancel, timer),
+    ROW(shunt_timer_is_active, timer),
+    ROW(shunt_timer_detach, optional(consumed(&Scene::timer))),
+    COUNTED(timer, timer, timer),
+
+    ROW(shunt_env_create, env_options, out_handle(shunt_env_release)),
+    ROW(shunt_env_stop, env, flags),
+    ROW(shunt_env_wait, env, no_time).gives(SHUNT_TIMEOUT, SHUNT_OK),
+    ROW(shunt_env_run, empty_env),
+    ROW(shunt_env_now, env),
+    ROW(shunt_env_advance, env, no_time.or_else(SHUNT_NEVER - 1, harmless).or_else(huge, too_large)),
+    ROW(shunt_env_on_dead_letter, env, hook, user, destroy).closes(),
+    ROW(shunt_env_on_failure, env, hook, user, destroy).closes(),
+    ROW(shunt_env_on_trace, env, hook, user, destroy).closes(),
+    ROW(shunt_env_set_timing, env, value(true)),
+    ROW(shunt_env_stats, env, out_handle(shunt_stats_release)),
+    COUNTED(env, empty_env, env),
+    ROW(shunt_stop_guard_create, env, name, optional(callback), user, destroy, out_handle(shunt_stop_guard_release))
+        .closes(),
+    RELEASE(stop_guard, guard),
+    ROW(shunt_stats_count, stats),
+    ROW(shunt_stats_at, stats, value(std::size_t{0}).or_else(huge, invalid)),
+    ROW(shunt_stats_prometheus, stats),
+    ROW(shunt_stats_dropped, stats, value(std::size_t{0}).or_else(huge, invalid), value(0U).or_else(unknown, invalid)),
+    RELEASE(stats, stats),
+
+    ROW(shunt_mbox_create, env, mbox_options, out_mbox).closes(),
+    ROW(shunt_mbox_create_custom, env, name, mbox_table, user, out_mbox).closes(),
+    ROW(shunt_mbox_name, topic),
+    ROW(shunt_mbox_subscribers, topic, type),
+    ROW(shunt_mbox_deliver, topic, message, value(std::size_t{0}).or_else(huge, harmless)).closes(),
+    COUNTED(mbox, topic, topic),
+    ROW(shunt_binding_create, topic, type, to, options<shunt_binding_options>(give_user_data, true),
+        out_handle(shunt_binding_release))
+        .closes(),
+    RELEASE(binding, binding),
+
+    ROW(shunt_mchain_create, env, mchain_options, out_handle(shunt_mchain_release)).closes(),
+    ROW(shunt_mchain_mbox, mchain),
+    ROW(shunt_mchain_close, mchain, flags),
+    ROW(shunt_mchain_size, mchain),
+    ROW(shunt_mchain_is_closed, mchain).falls_back_to(1),
+    ROW(shunt_mchain_descriptor, mchain, out),
+    ROW(shunt_mchain_receive, mchain, time_span, out_message),
+    ROW(shunt_mchain_receive_batch, mchain, type, payload, size, count, time_span, out, value(Word{0})),
+    COUNTED(mchain, mchain, mchain),
+    ROW(shunt_select_create, flags, out_handle(shunt_select_release)),
+    ROW(shunt_select_on, selection, mchain, any_type, flags, handler, user, destroy),
+    ROW(shunt_select_send, selection, mchain, message, optional(callback), user, destroy),
+    ROW(shunt_select_on_close, selection, mchain, required(callback), user, destroy),
+    ROW(shunt_select_stop_when, required(member(&Scene::select, false)), required(value<shunt_condition_fn>(succeed)),
+        user, destroy),
+    ROW(shunt_select_run, selection, value(Word{1}), time_span, value(huge), optional(buffer)),
+    RELEASE(select, select),
+
+    ROW(shunt_coop_create, env, coop_options, out_coop).closes(),
+    ROW(shunt_coop_supervise, env, coop_options, restart_options, required(value<shunt_factory_fn>(succeed)), user,
+        destroy, out_coop)
+        .closes(),
+    ROW(shunt_coop_attach, draft, optional(callback), optional(value<shunt_coop_ended_fn>(succeed)), user, destroy),
+    ROW(shunt_coop_register, draft).closes(),
+    ROW(shunt_coop_deregister, draft, value(0U).or_else(SHUNT_END_USER - 1, invalid).or_else(unknown, harmless), flags),
+    ROW(shunt_coop_wait, draft, no_time).gives(SHUNT_TIMEOUT, SHUNT_TIMEOUT),
+    ROW(shunt_coop_env, draft),
+    COUNTED(coop, draft, draft),
+    ROW(shunt_agent_create, draft, agent_options, out_handle(shunt_agent_release)).closes(),
+    ROW(shunt_agent_mbox, agent),
+    ROW(shunt_agent_coop, agent),
+    ROW(shunt_agent_priority, agent),
+    ROW(shunt_agent_is_stopping, agent).falls_back_to(1),
+    ROW(shunt_agent_sleep, agent, no_time.or_else(huge, SHUNT_WOULD_DEADLOCK)),
+    ROW(shunt_agent_on, agent, type, handler, user),
+    ROW(shunt_agent_subscribe, agent, subscription()),
+    ROW(shunt_agent_unsubscribe, agent, from, optional(any_type), state),
+    ROW(shunt_agent_filter, agent, from, type, optional(value<shunt_filter_fn>(succeed)), user, destroy),
+    ROW(shunt_agent_limit, agent, optional(any_type), limit),
+    ROW(shunt_agent_default_limit, agent, limit),
+    ROW(shunt_agent_ask, agent, to, message, time_span, required(value<shunt_reply_fn>(succeed)), user, destroy)
+        .closes(),
+    COUNTED(agent, agent, agent),
+    ROW(shunt_state_create, agent, state_options, out),
+    ROW(shunt_state_switch, agent, state.or_else(huge, invalid)),
+    ROW(shunt_state_current, agent, out),
+    ROW(shunt_state_is_active, agent, state, out),
+    ROW(shunt_state_time_limit, agent, state, value(Word{1}).or_else(huge, harmless), no_time.or_else(1000, invalid)),
+    ROW(shunt_state_clear_history, agent, state),
+    ROW(shunt_state_listen, agent, required(value<shunt_state_fn>(succeed)), user, destroy),
+
+    CONSTRUCTOR(one_thread),
+    CONSTRUCTOR(active_object),
+    CONSTRUCTOR(active_group),
+    CONSTRUCTOR(thread_pool),
+    CONSTRUCTOR(pool),
+    CONSTRUCTOR(strict_priority),
+    CONSTRUCTOR(round_robin_priority),
+    CONSTRUCTOR(thread_per_priority),
+    CONSTRUCTOR(host),
+    ROW(shunt_dispatcher_create_pool, env, options_with_lane(), out_dispatcher).closes(),
+    ROW(shunt_dispatcher_create_custom, env, name, dispatcher_table, user, out_dispatcher).closes(),
+    ROW(shunt_dispatcher_run, host, time_span, optional(any_out)).closes(),
+    ROW(shunt_dispatcher_descriptor, host, out),
+    COUNTED(dispatcher, host, host),
+    ROW(shunt_demand_run, required(consumed(&Scene::demand))),
+    ROW(shunt_demand_kind, demand).falls_back_to(SHUNT_DEMAND_INTERNAL),
+    ROW(shunt_demand_message_type, demand),
+    ROW(shunt_demand_agent, demand),
+    ROW(shunt_demand_priority, demand),
+    ROW(shunt_demand_is_thread_safe, demand),
+    RELEASE(demand, demand),
+};
+
+std::vector<Word> good_arguments(const Export& row, Scene& scene) {
+    std::vector<Word> words;
+    words.reserve(row.arity);
+    for (const Parameter& parameter : row.parameters) {
+        words.push_back(parameter.good(scene));
+    }
+    return words;
+}
+
+/// Makes the call in a new scene, with one argument changed if there is a variant, and checks all that follows.
+void check_call(const Export& row, bool is_stopped, std::size_t changed = 0, const Variant* variant = nullptr) {
+    int destructions = 0;
+    {
+        Scene scene(destructions);
+        if (is_stopped) {
+            scene.stop();
+        }
+        std::vector<Word> words = good_arguments(row, scene);
+        if (variant != nullptr) {
+            words[changed] = variant->make(words[changed]);
+        }
+        const bool is_bad = variant != nullptr && variant->expected != harmless;
+        shunt_fail("stale");
+        const Word result = row.call(words.data());
+        char text[2048];
+        shunt_last_error(text, sizeof text);
+        INFO(std::string(text));
+        if (row.returns_status) {
+            CHECK(result == (is_bad ? variant->expected : is_stopped ? row.when_stopped : row.usual));
+            CHECK((!is_bad || std::string(text) != "stale"));
+        } else if (is_bad) {
+            CHECK(result == row.fallback);
+        }
+        if (row.release) {
+            row.release(result);
+        }
+        if (const Parameter* const first = row.parameters.data(); row.arity != 0 && first->use_up && words[0] != 0) {
+            first->use_up(scene);
+        }
+        for (std::size_t index = 0; index < row.arity; ++index) {
+            if (row.parameters[index].release && words[index] != 0) {
+                REQUIRE((scene.outs[0] != 0) == (result == SHUNT_OK));
+                row.parameters[index].release(scene.outs[0]);
+            }
+        }
+    }
+    const auto brings_user_data = [](const Parameter& parameter) { return parameter.brings_user_data; };
+    const bool is_hidden = variant != nullptr && variant->hides_user_data && row.parameters[changed].brings_user_data;
+    CHECK(destructions ==
+          (is_hidden ? 0 : std::count_if(row.parameters.begin(), row.parameters.end(), brings_user_data)));
+}
+
+} // namespace
+
+Scene::Scene(int& counter) : destructions(counter) {
+    const shunt_env_options options{0, SHUNT_ENV_VIRTUAL_TIME, 0};
+    for (shunt_env** each : {&env, &empty_env, &held_env}) {
+        must(shunt_env_create(&options, each));
+        must(shunt_env_on_failure(*each, succeed, nullptr, nullptr));
+    }
+    must(shunt_type_register("misuse.word", sizeof(Word), alignof(Word), SHUNT_TYPE_RELOCATABLE, nullptr, &type));
+    must(shunt_mchain_create(env, nullptr, &mchain));
+    shunt_mbox* const queue = shunt_mchain_mbox(mchain);
+    must(shunt_mbox_create(env, nullptr, &topic));
+    must(shunt_binding_create(topic, type, queue, nullptr, &binding));
+    must(shunt_dispatcher_create_host(env, nullptr, &host));
+    must(shunt_coop_create(env, nullptr, &draft));
+    must(shunt_agent_create(draft, nullptr, &agent));
+    must(shunt_state_create(agent, nullptr, &state));
+    const auto with_message = [&](auto use) {
+        must(shunt_message_create(type, payload, sizeof(Word), &message));
+        must(use());
+        shunt_message_release(message);
+    };
+    with_message([&] { return shunt_agent_ask(agent, queue, message, SHUNT_NEVER, succeed, nullptr, nullptr); });
+    must(shunt_mchain_receive(mchain, 0, &request));
+    with_message([&] { return shunt_timer_start(queue, message, 1000, 0, &timer); });
+    with_message([&] { return shunt_message_send(queue, message, nullptr); });
+    must(shunt_message_create(type, payload, sizeof(Word), &message));
+    must(shunt_select_create(0, &select));
+    must(shunt_select_on(select, mchain, nullptr, 0, succeed, nullptr, nullptr));
+    must(shunt_env_stats(env, &stats));
+    must(shunt_stop_guard_create(held_env, "", nullptr, nullptr, nullptr, &guard));
+
+    shunt_dispatcher_table table{};
+    table.push = [](void* kept, shunt_demand* pushed) {
+        if (shunt_demand_kind(pushed) != SHUNT_DEMAND_START) {
+            return shunt_demand_run(pushed);
+        }
+        *static_cast<shunt_demand**>(kept) = pushed;
+        return SHUNT_OK;
+    };
+    shunt_coop_options on_custom{};
+    shunt_coop* coop = nullptr;
+    shunt_agent* starting = nullptr;
+    must(shunt_dispatcher_create_custom(held_env, "", &table, static_cast<void*>(&demand), &on_custom.dispatcher));
+    must(shunt_coop_create(held_env, &on_custom, &coop));
+    must(shunt_agent_create(coop, nullptr, &starting));
+    must(shunt_coop_register(coop));
+    shunt_agent_release(starting);
+    shunt_coop_release(coop);
+    shunt_dispatcher_release(on_custom.dispatcher);
+}
+
+void Scene::stop() const {
+    for (shunt_env* each : {env, empty_env, held_env}) {
+        must(shunt_env_stop(each, 0));
+        CHECK(shunt_env_wait(each, each == held_env ? 0 : SHUNT_NEVER) ==
+              (each == held_env ? SHUNT_TIMEOUT : SHUNT_OK));
+    }
+}
+
+Scene::~Scene() {
+    shunt_thread_on_wait(nullptr, nullptr, 0);
+    shunt_demand_release(demand);
+    shunt_stop_guard_release(guard);
+    // The environments go first: every other handle must be safe to release afterwards.
+    for (shunt_env* each : {env, empty_env, held_env}) {
+        shunt_env_release(each);
+    }
+    shunt_mchain_release(mchain);
+    shunt_mbox_release(topic);
+    shunt_message_release(message);
+    shunt_message_release(request);
+    shunt_coop_release(draft);
+    shunt_agent_release(agent);
+    shunt_dispatcher_release(host);
+    shunt_timer_release(timer);
+    shunt_select_release(select);
+    shunt_binding_release(binding);
+    shunt_stats_release(stats);
+}
+
+TEST_CASE("every function in the header is in the table") {
+    std::set<std::string> covered;
+    for (const Export& row : exports) {
+        INFO(row.name);
+        REQUIRE(row.parameters.size() == row.arity);
+        covered.insert(row.name);
+    }
+    const std::string here = __FILE__;
+    std::ifstream header(here.substr(0, here.rfind("tests/cpp/")) + "include/shunt.h");
+    std::size_t declared = 0;
+    for (std::string line; std::getline(header, line);) {
+        const std::size_t end = line.find('(');
+        if (end != std::string::npos && std::islower(line[0]) != 0 && line.rfind("typedef", 0) != 0) {
+            const std::size_t start = line.find_last_of(" *", end) + 1;
+            INFO(line);
+            CHECK(covered.count(line.substr(start, end - start)) == 1);
+            ++declared;
+        }
+    }
+    CHECK(declared == covered.size());
+}
+
+TEST_CASE("each odd argument gets its status and a text, leaves no handle, and destroys the user data once") {
+    for (const Export& row : exports) {
+        INFO(row.name);
+        check_call(row, false);
+        for (std::size_t argument = 0; argument < row.arity; ++argument) {
+            for (const Variant& variant : row.parameters[argument].variants) {
+                INFO("argument ", argument + 1, " is ", variant.what);
+                check_call(row, false, argument, &variant);
+            }
+        }
+    }
+}
+
+TEST_CASE("handles are safe to use and to release once their environment has ended") {
+    for (const Export& row : exports) {
+        INFO(row.name);
+        check_call(row, true);
+    }
+}
+
+TEST_CASE("in a forked child, every call with an inherited handle says so") {
+    for (const Export& row : exports) {
+        INFO(row.name);
+        int destructions = 0;
+        Scene scene(destructions);
+        const pid_t child = fork();
+        if (child == 0) {
+            const Word result = row.call(good_arguments(row, scene).data());
+            _exit(row.returns_status ? static_cast<int>(result) : 0);
+        }
+        int outcome = -1;
+        REQUIRE(waitpid(child, &outcome, 0) == child);
+        const auto is_bound = [](const Parameter& parameter) { return parameter.is_bound; };
+        const bool is_refused = std::any_of(row.parameters.begin(), row.parameters.end(), is_bound);
+        REQUIRE(WIFEXITED(outcome));
+        CHECK(WEXITSTATUS(outcome) == (!row.returns_status ? 0 : is_refused ? SHUNT_FORKED : row.usual));
+    }
+}
+
+TEST_CASE("states nest to their limit and no further") {
+    int destructions = 0;
+    const Scene scene(destructions);
+    shunt_state_options options{};
+    for (int depth = 1; depth <= SHUNT_MAX_STATE_DEPTH + 1; ++depth) {
+        shunt_state deeper = 0;
+        CHECK(shunt_state_create(scene.agent, &options, &deeper) ==
+              (depth > SHUNT_MAX_STATE_DEPTH ? too_large : SHUNT_OK));
+        options.parent = deeper;
+    }
+}
