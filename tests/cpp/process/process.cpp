@@ -1,0 +1,331 @@
+// The library as a guest in someone's process. Each case runs in a child of its own, which must end well and silently.
+
+#include "../dispatch/support.hpp"
+#include "../resources.hpp"
+
+#include <cerrno>
+#include <csignal>
+#include <dlfcn.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace {
+
+/// How many more threads the system will start; negative for any number.
+std::atomic<int> threads_left{-1};
+
+/// doctest cannot count a child's assertions, so a failed one goes to stderr.
+#define EXPECT(...) ((__VA_ARGS__) ? void() : void(std::fprintf(stderr, "line %d: %s\n", __LINE__, #__VA_ARGS__)))
+
+int wait_status(pid_t child) {
+    int status = -1;
+    return waitpid(child, &status, 0) == child ? status : -1;
+}
+
+void in_child(void (*body)()) {
+    int errors[2];
+    REQUIRE(pipe(errors) == 0);
+    std::fflush(nullptr);
+    const pid_t child = fork();
+    if (child == 0) {
+        dup2(errors[1], STDERR_FILENO);
+        // doctest has installed handlers of its own.
+        for (const int signal : {SIGINT, SIGTERM, SIGSEGV, SIGABRT}) {
+            std::signal(signal, SIG_DFL);
+        }
+        alarm(static_cast<unsigned>(watchdog.count()));
+        [body]() noexcept { body(); }();
+        std::exit(0);
+    }
+    close(errors[1]);
+    std::string text;
+    for (char byte = 0; read(errors[0], &byte, 1) == 1;) {
+        text += byte;
+    }
+    close(errors[0]);
+    CHECK(text == "");
+    CHECK(wait_status(child) == 0);
+}
+
+/// How often the threads other than the main one have gone to sleep, or been put there.
+std::size_t switches() {
+    std::size_t total = 0;
+    for (const std::string& thread : entries_of("/proc/self/task")) {
+        const std::string file = "/proc/self/task/" + thread + "/status";
+        if (thread != std::to_string(getpid())) {
+            total += status_field("voluntary_ctxt_switches:", file) + status_field("nonvoluntary_ctxt_switches:", file);
+        }
+    }
+    return total;
+}
+
+std::chrono::microseconds processor_time() { return std::chrono::microseconds(std::clock()); }
+
+/// An environment with work in progress, on the heap so that only `end` ends it.
+struct Busy {
+    std::atomic<int> handled{0};
+    shunt::Environment env;
+    shunt::Agent agent = spawn(env, shunt::pool(env, 2));
+    shunt::Timer timer = shunt::start_periodic<Task>(agent, 0s, 100us, [] {});
+
+    static void end(void* data) {
+        const std::unique_ptr<Busy> busy(static_cast<Busy*>(data));
+        for (int count = 0; count < 100; ++count) {
+            post(busy->agent, [&handled = busy->handled] { ++handled; });
+        }
+        EXPECT(shunt_env_stop(nullptr, 0) == SHUNT_INVALID && shunt::last_error() == "`env` is NULL");
+        busy->env.shutdown();
+        EXPECT(busy->handled == 100);
+    }
+};
+
+struct Ender {
+    Busy* busy = nullptr;
+    ~Ender() { Busy::end(busy); }
+};
+
+void cap_memory(std::size_t more) {
+    const rlimit cap{status_field("VmSize:") * 1024 + more, RLIM_INFINITY};
+    EXPECT(setrlimit(RLIMIT_AS, &cap) == 0);
+}
+
+} // namespace
+
+/// Stands between the library and the system, because a real limit on threads does not bind root.
+extern "C" int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*body)(void*),
+                              void* argument) noexcept {
+    static const auto real = reinterpret_cast<decltype(&pthread_create)>(dlsym(RTLD_NEXT, "pthread_create"));
+    if (threads_left == 0) {
+        return EAGAIN;
+    }
+    --threads_left;
+    return real(thread, attributes, body, argument);
+}
+
+TEST_CASE("a 1 ms timer costs little, and with no work at all no thread wakes") {
+    in_child([] {
+        const shunt::Environment env;
+        for (const Kind& kind : standard_kinds) {
+            const shunt::Dispatcher dispatcher = DispatcherOptions(3).create(env, kind.create);
+            const shunt::Agent first = spawn(env, dispatcher);
+            const shunt::Agent second = spawn(env, dispatcher, 1);
+            Count ticks;
+            post(first, [&] { post(second, [&] { ticks.add(); }); });
+            ticks.wait(1);
+        }
+        const shunt::Agent elastic = spawn(env, shunt::pool(env, DispatcherOptions(2).elastic(8)));
+        const shunt::Timer distant = shunt::start_timer<Go>(elastic, 1h);
+        {
+            const shunt::Timer timer = shunt::start_periodic<Task>(elastic, 0s, 1ms, [] {});
+            const auto used = processor_time();
+            const auto started = env.now();
+            std::this_thread::sleep_for(300ms);
+            // A thread that spins from tick to tick would use all of the time.
+            EXPECT((processor_time() - used) * 4 < env.now() - started);
+        }
+        await([] {
+            const std::size_t before = switches();
+            std::this_thread::sleep_for(500ms);
+            return switches() == before;
+        });
+    });
+}
+
+TEST_CASE("sending, stopping and releasing work from atexit and from a static destructor") {
+    in_child([] {
+        // Both are registered before the library is first used, so they run after whatever it has registered.
+        static Busy* for_atexit = nullptr;
+        static Ender ender;
+        std::atexit([] { Busy::end(for_atexit); });
+        for_atexit = new Busy;
+        ender.busy = new Busy;
+    });
+}
+
+TEST_CASE("sending, stopping and releasing work from the destructors of a thread that exits") {
+    in_child([] {
+        pthread_key_t key{};
+        pthread_key_create(&key, Busy::end);
+        std::thread([key] {
+            static thread_local Ender ender;
+            ender.busy = new Busy;
+            pthread_setspecific(key, new Busy);
+        }).join();
+        // This thread meets the library for the first time as it exits.
+        std::thread([key, busy = new Busy] { pthread_setspecific(key, busy); }).join();
+        EXPECT(threads_fall_to(1));
+    });
+}
+
+TEST_CASE("a process may exit with an environment running, also from inside a handler") {
+    in_child([] {
+        static const Busy* const busy = new Busy;
+        call(busy->agent);
+    });
+    in_child([] {
+        static const Busy busy;
+        post(busy.agent, [] { std::exit(0); });
+        pause();
+    });
+}
+
+TEST_CASE("after fork, inherited handles are refused, a new environment works, and the parent carries on") {
+    in_child([] {
+        auto* const busy = new Busy;
+        // These keep the library's locks and process-wide tables in use at the moment of each fork.
+        std::atomic<bool> is_over{false};
+        std::thread churn([&] {
+            for (const shunt_type* type = nullptr; !is_over;) {
+                shunt_type_register("process.churn", 1, 1, 0, nullptr, &type);
+                shunt_type_find("process.churn");
+                shunt::start_timer<Go>(busy->agent, 1h).cancel();
+            }
+        });
+        for (int round = 0; round < 100; ++round) {
+            const pid_t child = fork();
+            if (child == 0) {
+                alarm(static_cast<unsigned>(watchdog.count()));
+                const shunt_type* type = nullptr;
+                EXPECT(shunt_type_register("process.child", 1, 1, 0, nullptr, &type) == SHUNT_OK);
+                EXPECT(shunt::try_send<Go>(busy->agent) == Status::forked);
+                EXPECT(busy->env.try_wait() == Status::forked);
+                EXPECT(!busy->timer.is_active());
+                delete busy;
+                Busy::end(new Busy);
+                _exit(0);
+            }
+            EXPECT(wait_status(child) == 0);
+        }
+        is_over = true;
+        churn.join();
+        Busy::end(busy);
+    });
+}
+
+TEST_CASE("a signal that the host blocks after the start reaches the host, and no worker") {
+    in_child([] {
+        const Busy busy;
+        for (const Kind& kind : standard_kinds) {
+            call(spawn(busy.env, DispatcherOptions(2).create(busy.env, kind.create)));
+        }
+        sigset_t signals;
+        pthread_sigmask(SIG_SETMASK, nullptr, &signals);
+        EXPECT(sigismember(&signals, SIGTERM) == 0);
+        for (const int signal : {SIGTERM, SIGINT, SIGSEGV, SIGBUS, SIGPIPE}) {
+            struct sigaction action {};
+            sigaction(signal, nullptr, &action);
+            EXPECT(action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN);
+        }
+        sigemptyset(&signals);
+        sigaddset(&signals, SIGTERM);
+        pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+        // A thread that took it would end the process.
+        kill(getpid(), SIGTERM);
+        call(busy.agent);
+        int received = 0;
+        EXPECT(sigwait(&signals, &received) == 0 && received == SIGTERM);
+    });
+}
+
+TEST_CASE("when the system refuses the third of eight threads, the first two are joined and all else works") {
+    in_child([] {
+        const shunt::Environment env;
+        const shunt::Agent bystander = spawn(env, {});
+        const std::size_t before = thread_count();
+        std::atomic<int> alive{0};
+        const auto options = DispatcherOptions(8).on_thread_start([&] { ++alive; }).on_thread_stop([&] { --alive; });
+        const auto check_refused = [&](int granted, const std::function<void()>& start) {
+            threads_left = granted;
+            EXPECT(status_of(start) == Status::no_resources);
+            EXPECT(shunt::last_error().find("cannot start thread") == 0);
+            EXPECT(threads_left == 0 && alive == 0 && threads_fall_to(before));
+            threads_left = -1;
+            call(bystander);
+        };
+        check_refused(2, [&] { shunt::pool(env, options).reset(); });
+        check_refused(8, [&] { shunt::pool(env, options).reset(); });
+        check_refused(2, [&] { shunt::thread_per_priority(env, options).reset(); });
+        check_refused(2, [&] {
+            const shunt::Coop coop(env, shunt::active_object(env, options));
+            for (int count = 0; count < 8; ++count) {
+                coop.agent(shunt::AgentOptions().on_start([] { EXPECT(!"an agent of a refused coop starts"); }));
+            }
+            coop.start();
+        });
+        check_refused(0, [&] { shunt::send_delayed<Go>(bystander, 1ns); });
+        check_refused(0, [] { shunt::Environment().reset(); });
+
+        Count ran;
+        shunt::send_delayed<Task>(spawn(env, shunt::pool(env, options)), 1ns, [&] { ran.add(); });
+        ran.wait(1);
+        env.shutdown();
+    });
+}
+
+TEST_CASE("an elastic pool that is refused a thread carries on, and grows when it can") {
+    in_child([] {
+        Count together;
+        const shunt::Environment env;
+        const shunt::Agent agent = spawn(env, shunt::pool(env, DispatcherOptions(1).elastic(3)));
+        threads_left = 0;
+        for (int count = 0; count < 3; ++count) {
+            post_safe(agent, [&] { together.meet(3); });
+        }
+        std::this_thread::sleep_for(20ms);
+        threads_left = -1;
+        together.wait(3);
+    });
+}
+
+TEST_CASE("under a memory cap, what is too large is refused and nothing aborts") {
+    in_child([] {
+        const shunt::Environment env;
+        const shunt::Agent agent = spawn(env, {});
+        call(agent);
+        const shunt_type* giant = nullptr;
+        EXPECT(shunt_type_register("process.giant", SHUNT_MAX_PAYLOAD, 1, 0, nullptr, &giant) == SHUNT_OK);
+        // Never read: there is no room to copy it to.
+        const std::unique_ptr<char[]> bytes(new char[SHUNT_MAX_PAYLOAD]);
+        cap_memory(100 << 20);
+
+        const auto chain_of = [&](std::size_t capacity) {
+            return status_of([&] { shunt::Mchain(env, shunt::MchainOptions(shunt::Limit(capacity)).preallocate()); });
+        };
+        EXPECT(chain_of(std::size_t{SHUNT_MAX_CAPACITY} + 1) == Status::too_large);
+        EXPECT(chain_of(SHUNT_MAX_CAPACITY) == Status::no_resources);
+        EXPECT(chain_of(4 << 20) == Status::no_resources);
+        EXPECT(chain_of(1000) == Status::ok);
+        shunt::send<Go>(shunt::Mchain(env, shunt::Limit(SHUNT_MAX_CAPACITY)));
+
+        shunt_message* message = nullptr;
+        shunt_mbox* const to = shunt_agent_mbox(agent.get());
+        EXPECT(shunt_message_create(giant, bytes.get(), SHUNT_MAX_PAYLOAD, &message) == SHUNT_NO_RESOURCES);
+        EXPECT(shunt_send(to, giant, bytes.get(), SHUNT_MAX_PAYLOAD) == SHUNT_NO_RESOURCES);
+        EXPECT(shunt_send_batch(to, giant, bytes.get(), SHUNT_MAX_PAYLOAD, 1, nullptr) == SHUNT_NO_RESOURCES);
+
+        const auto pool_of = [&](const DispatcherOptions& options) {
+            return status_of([&] { shunt::pool(env, options).reset(); });
+        };
+        EXPECT(pool_of(SHUNT_MAX_THREADS + 1) == Status::too_large);
+        EXPECT(pool_of(DispatcherOptions(1).stack_size(1 << 30)) == Status::no_resources);
+        EXPECT(pool_of(SHUNT_MAX_THREADS) == Status::no_resources);
+        call(agent);
+    });
+}
+
+TEST_CASE("with no descriptor left, asking for one is an error that passes") {
+    in_child([] {
+        const shunt::Environment env;
+        const shunt::Mchain chain(env);
+        const shunt::HostDispatcher host(env);
+        rlimit limit{};
+        getrlimit(RLIMIT_NOFILE, &limit);
+        const rlimit none{0, limit.rlim_max};
+        setrlimit(RLIMIT_NOFILE, &none);
+        EXPECT(status_of([&] { static_cast<void>(chain.descriptor()); }) == Status::no_resources);
+        EXPECT(status_of([&] { static_cast<void>(host.descriptor()); }) == Status::no_resources);
+        setrlimit(RLIMIT_NOFILE, &limit);
+        EXPECT(chain.descriptor() >= 0 && host.descriptor() >= 0);
+    });
+}
