@@ -17,11 +17,6 @@ using Binding = Handle<shunt_binding, shunt_binding_release>;
 
 namespace detail {
 
-/// A destination that is full or has stopped counts that itself. It is no failure of the transform.
-inline Status unless_refused(Status status) noexcept {
-    return status == Status::full || status == Status::closed ? Status::ok : status;
-}
-
 /// Adapts a transform, in any form that bind_transformed() takes, to C's forwarding callback.
 template <class F>
 struct Transform {
@@ -32,11 +27,11 @@ struct Transform {
         const Borrowed<Message> original(message);
         // The limit of an mchain or of a whole mailbox sees every type.
         if (!(*original).is<T>()) {
-            return unless_refused(try_send_with(Destination(to), SendOptions().may_share(), *original));
+            return try_send_with(Destination(to), SendOptions().may_share(), *original);
         }
         const T& value = payload_as<T>(payload);
         if constexpr (std::is_invocable_v<F&, const T&>) {
-            return unless_refused(shunt::try_send(Destination(to), function(value)));
+            return shunt::try_send(Destination(to), function(value));
         } else if constexpr (std::is_invocable_v<F&, const T&, const Mbox&>) {
             return static_cast<Status>(guard([&] { return function(value, *Borrowed<Mbox>(to)); }));
         } else {

@@ -88,8 +88,15 @@ impl<'a> Editor<'a> {
     }
 
     /// Destroys the handlers that were unsubscribed, now that none of them is running.
-    #[inline]
+    #[inline(always)]
     pub(super) fn tidy(&self) {
+        if self.with(|behaviour| behaviour.more.as_ref().is_some_and(|more| !more.retired.is_empty())) {
+            self.destroy_retired();
+        }
+    }
+
+    #[cold]
+    fn destroy_retired(&self) {
         while let Some(handler) = self.with(|behaviour| behaviour.more.as_mut()?.retired.pop()) {
             drop(handler);
         }

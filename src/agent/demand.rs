@@ -2,6 +2,7 @@
 //!
 //! Invariants:
 //! - A demand is one word: its job's address, with the low bit set if it is thread-safe.
+//! - The recall of a leased token travels like a demand, but only to a runway, which takes it out at once.
 //! - Running or discarding it ends it at the gate, which may release the next.
 //! - Demands that a dispatcher runs or discards inside `push` nest only so deep. Past that they wait for the enclosing
 //!   one, so the stack does not grow with the number of messages.
@@ -11,13 +12,15 @@ use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
-use super::Agent;
 use super::job::{Job, Work};
+use super::mailbox::Mailbox;
+use super::{Agent, Runway};
 use crate::message::Type;
 use crate::sys::blocks;
-use crate::wait::scope;
+use crate::wait::scope::{self, Reusable, Role};
 
 const OVERLAPPING: usize = 1;
+const RECALL: usize = 2;
 const MAX_NESTING: u32 = 16;
 
 /// The numbers are part of the ABI.
@@ -99,27 +102,70 @@ impl Demand {
 
     /// Gives the demand to its agent's dispatcher.
     #[inline]
-    pub(super) fn dispatch(self) {
-        self.job().agent().executor.get().expect("a launched agent is bound").push(self);
+    pub fn dispatch(self) {
+        let agent = self.job().agent();
+        match Runway::of(agent) {
+            Some(runway) => runway.push(self),
+            None => agent.executor().push(self),
+        }
+    }
+
+    /// # Safety
+    /// The gate of the agent's own mailbox has given the caller this duty.
+    #[cold]
+    pub(super) unsafe fn send_recall(mailbox: NonNull<Mailbox>, agent: &Agent) {
+        let recall = Demand(mailbox.map_addr(|address| address | RECALL).cast());
+        match Runway::of(agent) {
+            Some(runway) => runway.admit(recall),
+            None => agent.executor().push(recall),
+        }
+    }
+
+    /// Turns a recall into the demand that it releases, if any. The calling thread serves the agent's runway.
+    #[inline]
+    pub(super) fn unless_recall(self) -> Option<Demand> {
+        if self.0.addr().get() & RECALL == 0 {
+            return Some(self);
+        }
+        // SAFETY: the agent's finish is queued behind the recall, so its mailbox is alive.
+        unsafe { self.into_raw().byte_sub(RECALL).cast::<Mailbox>().as_ref().recall() }
     }
 
     /// For the built-in dispatchers: runs this demand and those that its mailbox releases next, up to `quota` in all.
     /// Returns the demand after those, which is the caller's to queue or run.
-    #[inline]
-    pub fn run_turn(mut self, mut quota: u32) -> Option<Demand> {
+    #[inline(always)]
+    pub fn run_turn(mut self, mut quota: u32, scope: &Reusable) -> Option<Demand> {
         loop {
-            let (ty, agent) = (self.ty(), std::ptr::from_ref(self.agent()));
-            let (was_void, next) = self.end(true);
-            self = next?;
-            // Under a flood, a demand that waits for its turn is always evicted first. So a void one costs no turn, as
-            // long as its successor would have been queued in the same place.
-            if !(was_void && self.ty() == ty && std::ptr::eq(self.agent(), agent)) {
-                if quota <= 1 {
-                    return Some(self);
-                }
+            if self.is_thread_safe() || self.job().work() != Work::Message {
+                let took_a_turn;
+                (self, took_a_turn) = self.run_unusual()?;
+                quota -= u32::from(took_a_turn);
+            } else {
+                // SAFETY: the demand owned the job and the token, which keeps the agent alive until it is given up.
+                self = unsafe {
+                    let job = self.into_raw().cast::<Job>().as_mut();
+                    let agent = job.agent();
+                    scope.lend(agent, Role::Exclusive, || job.run_message(true));
+                    agent.mailbox().advance()?
+                };
                 quota -= 1;
             }
+            if quota == 0 {
+                return Some(self);
+            }
         }
+    }
+
+    /// Returns the next demand, and whether this one took a turn. Under a flood, a demand that waits for its turn is
+    /// always evicted first. So a void one takes none, as long as its successor would have been queued in its place.
+    #[inline(never)]
+    fn run_unusual(self) -> Option<(Demand, bool)> {
+        let (ty, agent) = (self.ty(), std::ptr::from_ref(self.agent()));
+        let (was_void, next) = self.end(true);
+        next.map(|next| {
+            let is_free = was_void && next.ty() == ty && std::ptr::eq(next.agent(), agent);
+            (next, !is_free)
+        })
     }
 
     /// For custom dispatchers, which may call it from anywhere.

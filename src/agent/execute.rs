@@ -30,23 +30,28 @@ impl Job {
     /// The caller has the job's demand, which is exclusive if `exclusive` says so.
     #[inline(always)]
     pub(super) unsafe fn run(&mut self, exclusive: bool) -> bool {
-        let agent = self.agent();
-        scope::enter(agent, if exclusive { Role::Exclusive } else { Role::Shared }, || {
-            // SAFETY: as the caller promises.
-            let editor = exclusive.then(|| unsafe { Editor::assume(agent) });
-            if self.work() == Work::Message {
-                if exclusive {
-                    agent.taken.bump()
-                } else {
-                    agent.taken.add(1)
-                };
-                // SAFETY: as the caller promises.
-                unsafe { agent.handle(self.source(), &mut self.message, editor.as_ref()) };
-                return true;
+        // SAFETY: as the caller promises.
+        scope::enter(self.agent(), if exclusive { Role::Exclusive } else { Role::Shared }, || unsafe {
+            if self.work() != Work::Message {
+                return self.run_other(exclusive.then(|| Editor::assume(self.agent())).as_ref());
             }
-            // SAFETY: as the caller promises.
-            unsafe { self.run_other(editor.as_ref()) }
+            self.run_message(exclusive);
+            true
         })
+    }
+
+    /// # Safety
+    /// As for `run`. The job is a message, and the thread is in the agent's scope.
+    #[inline(always)]
+    pub(super) unsafe fn run_message(&mut self, exclusive: bool) {
+        let agent = self.agent();
+        if exclusive {
+            agent.taken.bump()
+        } else {
+            agent.taken.add(1)
+        };
+        // SAFETY: as the caller promises.
+        unsafe { agent.handle(self.source(), &mut self.message, exclusive.then(|| Editor::assume(agent)).as_ref()) };
     }
 
     /// # Safety
@@ -103,7 +108,28 @@ impl Agent {
     /// The caller has this message's demand, and gives an editor if that is exclusive.
     #[inline(always)]
     unsafe fn handle(&self, source: SourceId, message: &mut Envelope, editor: Option<&Editor>) {
-        let count_handled = || if editor.is_some() { self.handled.bump() } else { self.handled.add(1) };
+        // SAFETY: as the caller promises.
+        unsafe {
+            if let Some(editor) = editor
+                && !(self.has(DISCARDING) || message.extras().is_some() || self.port.ledger.is_tracing())
+                && let Some(ty) = message.ty()
+                && let Some(handler) = self.behaviour().find_plain(source, ty, message.is_shared())
+            {
+                self.handled.bump();
+                return self.attend(ty, message, Some(editor), |message| handler.as_ref()(message));
+            }
+            self.handle_with_care(source, message, editor.is_some());
+        }
+    }
+
+    /// # Safety
+    /// As for `handle`.
+    #[inline(never)]
+    unsafe fn handle_with_care(&self, source: SourceId, message: &mut Envelope, exclusive: bool) {
+        // SAFETY: as the caller promises.
+        let editor = exclusive.then(|| unsafe { Editor::assume(self) });
+        let editor = editor.as_ref();
+        let count_handled = || if exclusive { self.handled.bump() } else { self.handled.add(1) };
         if self.has(DISCARDING) {
             return self.port.drop_message(message, Reason::Discarded);
         }
@@ -146,11 +172,28 @@ impl Agent {
             let state = unsafe { self.behaviour() }.state_name();
             port.ledger.publish(&Event { detail: &state, ..port.event(EventKind::Handled, Some(message)) });
         }
-        self.running.store(ptr::from_ref(ty).cast_mut(), Relaxed);
-        // SAFETY: a handler that is unsubscribed meanwhile is kept until `tidy`.
-        let mut run = || port.timed(message, |message| unsafe { call.run(message) });
-        let outcome = if call.thread_safe && editor.is_some() { scope::enter(self, Role::Shared, run) } else { run() };
-        self.check(Some(ty), outcome.and_then(|()| call.switch_after(editor)));
+        self.attend(ty, message, editor, |message| {
+            // SAFETY: a handler that is unsubscribed meanwhile is kept until `tidy`.
+            let mut run = || port.timed(message, |message| unsafe { call.run(message) });
+            if call.thread_safe && editor.is_some() { scope::enter(self, Role::Shared, run) } else { run() }?;
+            call.switch_after(editor)
+        });
+    }
+
+    /// Runs a handler, deals with its failure, and destroys the message.
+    #[inline(always)]
+    fn attend(
+        &self,
+        ty: &'static Type,
+        message: &mut Envelope,
+        editor: Option<&Editor>,
+        run: impl FnOnce(&mut Envelope) -> Result,
+    ) {
+        // Thread-safe handlers would fight over this cache line.
+        if editor.is_some() || !ptr::eq(self.running.load(Relaxed), ty) {
+            self.running.store(ptr::from_ref(ty).cast_mut(), Relaxed);
+        }
+        self.check(Some(ty), run(message));
         message.clear();
         if let Some(editor) = editor {
             self.running.store(ptr::null_mut(), Relaxed);
@@ -179,7 +222,7 @@ impl Agent {
         self.rare().errands.lock().pop_front().expect("each errand job has its errand")
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check(&self, ty: Option<&'static Type>, outcome: Result) {
         if let Err(error) = outcome {
             self.fail(ty, &error);

@@ -4,6 +4,7 @@
 
 use std::alloc::Layout;
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use crate::sys::blocks;
@@ -51,16 +52,25 @@ impl<T> Fifo<T> {
 
     #[inline]
     pub fn push(&mut self, item: T) {
+        // SAFETY: the place is filled at once.
+        unsafe { self.push_uninit().write(item) };
+    }
+
+    /// # Safety
+    /// The caller fills the place before the queue is used again.
+    #[inline(always)]
+    pub unsafe fn push_uninit(&mut self) -> NonNull<T> {
         // SAFETY: `last` is a chunk of this queue with a free slot at `write`.
         unsafe {
             if self.first.is_none() || self.last.as_ref().write == self.last.as_ref().capacity {
                 self.grow();
             }
-            Self::slot(self.last, self.last.as_ref().write).write(item);
             self.last.as_mut().write += 1;
+            Self::slot(self.last, self.last.as_ref().write - 1)
         }
     }
 
+    #[inline(never)]
     fn grow(&mut self) {
         // SAFETY: `last` is valid if there is a first chunk, and the new block fits a header.
         unsafe {
@@ -74,17 +84,37 @@ impl<T> Fifo<T> {
 
     #[inline]
     pub fn pop(&mut self) -> Option<T> {
-        let mut chunk = self.first?;
-        // SAFETY: a linked chunk has an item at `read`, and is unlinked before it is freed.
+        let mut item = MaybeUninit::<T>::uninit();
+        // SAFETY: the place fits an item, and is filled if that succeeds.
+        unsafe { self.pop_into(NonNull::from(&mut item).cast()).then(|| item.assume_init()) }
+    }
+
+    /// Returns false if the queue is empty.
+    ///
+    /// # Safety
+    /// `place` is valid for writing an item.
+    #[inline(always)]
+    pub unsafe fn pop_into(&mut self, place: NonNull<T>) -> bool {
+        let Some(mut chunk) = self.first else { return false };
+        // SAFETY: a linked chunk has an item at `read`.
         unsafe {
-            let item = Self::slot(chunk, chunk.as_ref().read).read();
+            place.copy_from_nonoverlapping(Self::slot(chunk, chunk.as_ref().read), 1);
             chunk.as_mut().read += 1;
-            let Chunk { next, read, write, capacity } = *chunk.as_ref();
-            if read == write {
-                self.first = next;
-                blocks::free(chunk.cast(), Self::layout(capacity));
+            if chunk.as_ref().read == chunk.as_ref().write {
+                self.free_first(chunk);
             }
-            Some(item)
+        }
+        true
+    }
+
+    /// # Safety
+    /// `chunk` is the first, and holds no item.
+    #[inline(never)]
+    unsafe fn free_first(&mut self, chunk: NonNull<Chunk>) {
+        // SAFETY: the chunk is unlinked before it is freed.
+        unsafe {
+            self.first = chunk.as_ref().next;
+            blocks::free(chunk.cast(), Self::layout(chunk.as_ref().capacity));
         }
     }
 }

@@ -6,6 +6,8 @@
 //!   finds the gate idle knows that nothing waits, and may go past the queue without breaking the order.
 //! - Readers are the thread-safe demands that are out. Only the token's holder adds one. An exclusive demand that finds
 //!   readers leaves the token to the last of them.
+//! - A dispatcher's only thread may lease the token, and then keeps it between messages. The first sender to queue a
+//!   job recalls it, and the queue is not touched until that recall has reached the thread.
 
 use crate::sys::sync::{AcqRel, Acquire, AtomicU32, Relaxed, Release};
 
@@ -15,10 +17,21 @@ const BUSY: u32 = 1;
 const QUEUED: u32 = 2;
 /// Senders must take the lock.
 const NO_FAST_PATH: u32 = 4;
+/// The token stays with one thread until it is recalled. Only that thread changes this.
+const LEASED: u32 = 8;
 
 /// In `readers`: the token waits for the last reader.
 const PARKED: u32 = 1;
 const READER: u32 = 2;
+
+/// What a sender must do after queueing a job.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Duty {
+    None,
+    /// It holds the token.
+    Pump,
+    Recall,
+}
 
 pub struct Gate {
     state: AtomicU32,
@@ -32,17 +45,53 @@ impl Gate {
     }
 
     /// Takes the token if the mailbox is idle and empty.
-    #[inline]
+    #[inline(always)]
     pub fn try_acquire(&self) -> bool {
-        // Acquire: pairs with `try_release`.
-        self.state.load(Relaxed) == 0 && self.state.compare_exchange(0, BUSY, Acquire, Relaxed).is_ok()
+        self.leave_idle(BUSY)
     }
 
-    /// Under the lock, after queueing a job. Returns whether the caller now holds the token.
-    #[inline]
-    pub fn announce(&self) -> bool {
+    /// Like `try_acquire`, for a dispatcher's only thread, which keeps the token.
+    #[inline(always)]
+    pub fn try_lease(&self) -> bool {
+        self.leave_idle(BUSY | LEASED)
+    }
+
+    #[inline(always)]
+    fn leave_idle(&self, next: u32) -> bool {
+        // Acquire: pairs with `try_release`.
+        self.state.load(Relaxed) == 0 && self.state.compare_exchange(0, next, Acquire, Relaxed).is_ok()
+    }
+
+    /// For the thread that could have the lease: whether it has, and nothing is queued. Relaxed: a send that must go
+    /// first has happened before this call, and so has its `announce`.
+    #[inline(always)]
+    pub fn is_leased_and_clear(&self) -> bool {
+        self.state.load(Relaxed) == BUSY | LEASED
+    }
+
+    /// For the token's holder.
+    #[inline(always)]
+    pub fn is_leased(&self) -> bool {
+        self.state.load(Relaxed) & LEASED != 0
+    }
+
+    /// By the thread that has the lease, when the recall reaches it.
+    pub fn end_lease(&self) {
+        self.state.fetch_and(!LEASED, Relaxed);
+    }
+
+    /// Under the lock, after queueing a job.
+    #[inline(always)]
+    pub fn announce(&self) -> Duty {
+        if self.state.load(Relaxed) & QUEUED != 0 {
+            return Duty::None;
+        }
         // Acquire: pairs with `try_release`. The lock orders the job itself.
-        self.state.load(Relaxed) & QUEUED == 0 && self.state.fetch_or(QUEUED | BUSY, Acquire) & BUSY == 0
+        match self.state.fetch_or(QUEUED | BUSY, Acquire) {
+            before if before & BUSY == 0 => Duty::Pump,
+            before if before & LEASED != 0 => Duty::Recall,
+            _ => Duty::None,
+        }
     }
 
     /// Under the lock, by the token's holder, once nothing is left in the queue.
@@ -79,11 +128,17 @@ impl Gate {
         inherits
     }
 
+    #[inline(always)]
+    pub fn has_readers(&self) -> bool {
+        // Acquire: pairs with `end_reader`.
+        self.readers.load(Acquire) != 0
+    }
+
     /// By the token's holder, before it releases an exclusive demand. Returns false if the token went to the readers.
     #[inline]
     pub fn keep_unless_readers(&self) -> bool {
-        // Acquire and AcqRel: pair with `end_reader`.
-        self.readers.load(Acquire) == 0
+        // AcqRel: pairs with `end_reader`.
+        !self.has_readers()
             || self.readers.fetch_update(AcqRel, Acquire, |readers| (readers != 0).then_some(readers | PARKED)).is_err()
     }
 }

@@ -219,7 +219,7 @@ impl Agent {
         self.queued.set(self.queued.get() - victims.iter().flatten().count() as u64);
         bounded.push(Job::message(self, source, message), terms);
         self.count_queued();
-        self.mailbox().publish(backlog);
+        self.mailbox().publish(self, backlog);
         for (mut victim, reason) in victims.into_iter().flatten() {
             // It may have been of another type, for which a sender waits.
             self.rare().room.wake_all();

@@ -44,6 +44,21 @@ impl Job {
         Job { message: message.take(), agent: agent.into(), code: source.0 }
     }
 
+    /// Like `message`, in place.
+    ///
+    /// # Safety
+    /// `place` is valid for writing a job.
+    #[inline(always)]
+    pub unsafe fn write_message(place: NonNull<Job>, agent: &Agent, source: SourceId, message: &mut Envelope) {
+        let job = place.as_ptr();
+        // SAFETY: as the caller promises.
+        unsafe {
+            message.move_into(&raw mut (*job).message);
+            (&raw mut (*job).agent).write(agent.into());
+            (&raw mut (*job).code).write(source.0);
+        }
+    }
+
     pub fn start(agent: &Agent) -> Job {
         Job { message: Envelope::default(), agent: agent.into(), code: START }
     }

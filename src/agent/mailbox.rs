@@ -6,15 +6,15 @@
 //! - An exclusive demand is the job in `head`, and carries the token. A thread-safe one has a block of its own.
 //! - Once the token is given up or passed on, the agent may finish and be freed, so nothing here is touched again.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use super::bounded::{Bounded, Next};
 use super::fifo::Fifo;
-use super::gate::Gate;
+use super::gate::{Duty, Gate};
 use super::job::{Errand, Job};
-use super::{Agent, CLOSED, Demand, OVERLAPS};
+use super::{Agent, CLOSED, Demand, OVERLAPS, Runway};
 use crate::error::{Result, Status};
 use crate::mbox::SourceId;
 use crate::message::Envelope;
@@ -26,6 +26,8 @@ pub struct Mailbox {
     head: UnsafeCell<MaybeUninit<Job>>,
     batch: UnsafeCell<Fifo<Job>>,
     pub gate: Gate,
+    /// The token is leased, and no demand has it.
+    is_resting: Cell<bool>,
     backlog: Mutex<Backlog>,
 }
 
@@ -58,7 +60,8 @@ impl Mailbox {
     /// The coop holds the token until it launches the agent, so early messages wait.
     pub fn held() -> Mailbox {
         let head = UnsafeCell::new(MaybeUninit::uninit());
-        Mailbox { head, batch: UnsafeCell::default(), gate: Gate::held(), backlog: Mutex::default() }
+        let (batch, is_resting) = (UnsafeCell::default(), Cell::new(false));
+        Mailbox { head, batch, gate: Gate::held(), is_resting, backlog: Mutex::default() }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Backlog> {
@@ -66,22 +69,59 @@ impl Mailbox {
     }
 
     /// Stores a message that is under no limit.
-    #[inline]
+    #[inline(always)]
     pub fn store(&self, agent: &Agent, source: SourceId, message: &mut Envelope) -> Result {
-        if !self.gate.try_acquire() {
+        let runway = Runway::of(agent);
+        let is_idle = match runway {
+            Some(_) if self.gate.is_leased_and_clear() => {
+                if !self.is_resting.replace(false) {
+                    // SAFETY: this thread has the lease.
+                    unsafe { self.store_behind_own(agent, source, message) };
+                    return Ok(());
+                }
+                true
+            }
+            Some(_) if !agent.has(OVERLAPS) => self.gate.try_lease(),
+            _ => self.gate.try_acquire(),
+        };
+        if !is_idle {
             return self.enqueue(agent, source, message);
         }
         agent.handed.bump();
-        // SAFETY: this thread has the token, and the mailbox is empty.
+        // SAFETY: this thread has the token, and the mailbox is empty. Only an agent that overlaps can have readers.
         unsafe {
-            self.head().write(Job::message(agent, source, message));
+            Job::write_message(self.head(), agent, source, message);
             if agent.has(OVERLAPS) {
                 self.release_overlapping(agent);
-            } else if self.gate.keep_unless_readers() {
-                Demand::exclusive(self.head()).dispatch();
+            } else {
+                let demand = Demand::exclusive(self.head());
+                match runway {
+                    Some(runway) => runway.push(demand),
+                    None => agent.executor().push(demand),
+                }
             }
         }
         Ok(())
+    }
+
+    /// # Safety
+    /// The calling thread has the lease, and nothing is queued.
+    #[inline(never)]
+    unsafe fn store_behind_own(&self, agent: &Agent, source: SourceId, message: &mut Envelope) {
+        // SAFETY: the batch belongs to the thread that has the token.
+        unsafe { Job::write_message((*self.batch.get()).push_uninit(), agent, source, message) };
+        agent.handed.bump();
+        agent.note_depth();
+    }
+
+    /// Ends the lease, and returns the demand that may go now.
+    ///
+    /// # Safety
+    /// The calling thread has the lease, and the recall.
+    pub unsafe fn recall(&self) -> Option<Demand> {
+        self.gate.end_lease();
+        // SAFETY: a token that rests is this thread's, and the head is then vacant.
+        self.is_resting.replace(false).then(|| unsafe { self.advance() }).flatten()
     }
 
     /// # Safety
@@ -103,9 +143,13 @@ impl Mailbox {
             agent.port.cancel_check_in(message);
             return Err(Status::Closed.into());
         }
-        backlog.push(Job::message(agent, source, message));
+        match &mut backlog.bounded {
+            // SAFETY: the place is filled at once.
+            None => unsafe { Job::write_message(backlog.plain.push_uninit(), agent, source, message) },
+            Some(bounded) => bounded.push_unlimited(Job::message(agent, source, message)),
+        }
         agent.count_queued();
-        self.publish(backlog);
+        self.publish(agent, backlog);
         Ok(())
     }
 
@@ -117,7 +161,7 @@ impl Mailbox {
         }
         agent.rare().errands.lock().push_back(errand);
         backlog.push(Job::errand(agent));
-        self.publish(backlog);
+        self.publish(agent, backlog);
         None
     }
 
@@ -126,17 +170,21 @@ impl Mailbox {
         agent.raise(CLOSED);
         self.gate.close_fast_path();
         backlog.push(Job::finish(agent));
-        self.publish(backlog);
+        self.publish(agent, backlog);
     }
 
     /// Unlocks after a push, and gets the mailbox moving if it was idle.
-    #[inline]
-    pub fn publish(&self, backlog: MutexGuard<'_, Backlog>) {
-        let acquired = self.gate.announce();
+    #[inline(always)]
+    pub fn publish(&self, agent: &Agent, backlog: MutexGuard<'_, Backlog>) {
+        let duty = self.gate.announce();
         drop(backlog);
-        if acquired {
-            // SAFETY: this thread has the token.
-            unsafe { self.pump() };
+        // SAFETY: the gate has given this thread the token, or the recall. Only an agent's own mailbox is leased.
+        unsafe {
+            match duty {
+                Duty::None => {}
+                Duty::Pump => self.pump(),
+                Duty::Recall => Demand::send_recall(self.into(), agent),
+            }
         }
     }
 
@@ -162,7 +210,7 @@ impl Mailbox {
     ///
     /// # Safety
     /// As for `pump`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn advance(&self) -> Option<Demand> {
         // SAFETY: as the caller promises; `fetch` keeps the token if it fills the head.
         unsafe { if self.fetch() { self.release() } else { None } }
@@ -170,8 +218,21 @@ impl Mailbox {
 
     /// # Safety
     /// The caller holds the token and gives it up. The head is filled.
-    #[inline]
+    #[inline(always)]
     unsafe fn release(&self) -> Option<Demand> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            if !self.head().as_ref().agent().has(OVERLAPS) && !self.gate.has_readers() {
+                return Some(Demand::exclusive(self.head()));
+            }
+            self.release_among_readers()
+        }
+    }
+
+    /// # Safety
+    /// As for `release`.
+    #[inline(never)]
+    unsafe fn release_among_readers(&self) -> Option<Demand> {
         // SAFETY: the token is held until `fetch` returns false or the exclusive demand takes it.
         unsafe {
             while self.head().as_ref().may_overlap() {
@@ -223,20 +284,22 @@ impl Mailbox {
         }
     }
 
-    /// Moves the next job into the head, or gives the token up and returns false.
+    /// Moves the next job into the head, or gives the token up, or lets a leased one rest, and returns false.
     ///
     /// # Safety
     /// The caller holds the token. The head is vacant.
-    #[inline]
+    #[inline(always)]
     unsafe fn fetch(&self) -> bool {
         // SAFETY: as the caller promises.
-        unsafe {
-            match (*self.batch.get()).pop() {
-                Some(job) => self.head().write(job),
-                None => return !self.gate.try_release() && self.fetch_from_backlog(),
-            }
+        if unsafe { (*self.batch.get()).pop_into(self.head()) } {
+            return true;
         }
-        true
+        if self.gate.is_leased() {
+            self.is_resting.set(true);
+            return false;
+        }
+        // SAFETY: as the caller promises.
+        !self.gate.try_release() && unsafe { self.fetch_from_backlog() }
     }
 
     /// # Safety

@@ -19,6 +19,7 @@ mod gate;
 mod intake;
 mod job;
 mod mailbox;
+mod runway;
 mod states;
 mod subscriptions;
 
@@ -31,6 +32,7 @@ pub use ask::ReplyFn;
 pub use behaviour::{Editor, Lifecycle};
 pub use demand::{Demand, DemandKind};
 pub use intake::LimitScope;
+pub use runway::Runway;
 pub use states::{History, ListenerFn, MAX_STATE_DEPTH, StateId, StateSpec};
 pub use subscriptions::{Action, HandlerFn, Transition};
 
@@ -51,6 +53,11 @@ pub const MAX_PRIORITY: u8 = 7;
 /// Where an agent's demands go.
 pub trait Executor: Send + Sync {
     fn push(&self, demand: Demand);
+
+    /// Whether one thread at a time serves it, through a [`Runway`]. Then `push` gets only what other threads release.
+    fn is_solo(&self) -> bool {
+        false
+    }
 
     /// Whether the calling thread is the only one that runs these demands.
     fn needs_this_thread(&self) -> bool {
@@ -102,6 +109,8 @@ const UNSTARTED: u32 = 16;
 const RULED: u32 = 32;
 /// It has a thread-safe handler on a parallel dispatcher, so the gate must look each handler up.
 const OVERLAPS: u32 = 64;
+/// It is bound, and its executor has a runway.
+const SOLO: u32 = 128;
 
 /// The fields run from those that senders write, through those that are only read, to those that the worker writes, so
 /// that the first and the last are on different cache lines.
@@ -247,7 +256,11 @@ impl Agent {
     /// # Safety
     /// The caller is registering the coop, and so holds the tokens of its mailboxes.
     pub unsafe fn prepare(&self, executor: Arc<dyn Executor>) {
+        let is_solo = executor.is_solo();
         assert!(self.executor.set(executor).is_ok(), "an agent is bound once");
+        if is_solo {
+            self.raise(SOLO);
+        }
         // SAFETY: as the caller promises.
         unsafe { self.mailbox().push_ahead(Job::start(self)) };
     }
@@ -333,6 +346,11 @@ impl Agent {
     #[inline]
     fn mailbox(&self) -> &Mailbox {
         self.leader.as_ref().map_or(&self.mailbox, |leader| &leader.mailbox)
+    }
+
+    #[inline(always)]
+    fn executor(&self) -> &dyn Executor {
+        &**self.executor.get().expect("a launched agent is bound")
     }
 
     fn rare(&self) -> &Rare {

@@ -92,11 +92,15 @@ impl Default for Table {
 }
 
 impl Table {
-    #[inline]
+    #[inline(always)]
     fn get(&self, key: Key) -> Option<&Action<Index>> {
+        #[inline(never)]
+        fn look_up(entries: &HashMap<Key, Action<Index>>, key: Key) -> Option<&Action<Index>> {
+            entries.get(&key)
+        }
         match self {
             Table::Few(entries) => entries.iter().find(|entry| entry.0 == key).map(|entry| &entry.1),
-            Table::Many(entries) => entries.get(&key),
+            Table::Many(entries) => look_up(entries, key),
         }
     }
 
@@ -124,8 +128,21 @@ impl Behaviour {
     /// Looks in the current state, its ancestors and the fallback; first for the type, then for a catch-all.
     #[inline]
     pub fn find(&self, source: SourceId, ty: &'static Type) -> Option<&Action<Index>> {
+        self.find_own(source, ty).or_else(|| self.find_inherited(source, ty))
+    }
+
+    /// The handler, if the current state has one that needs nothing but a call.
+    #[inline(always)]
+    pub fn find_plain(&self, source: SourceId, ty: &'static Type, is_shared: bool) -> Option<NonNull<HandlerFn>> {
+        let action = self.find_own(source, ty)?;
+        let is_plain = action.transition == Transition::Stay && !action.thread_safe && !(action.mutable && is_shared);
+        action.handler.as_deref().filter(|_| is_plain).map(NonNull::from)
+    }
+
+    #[inline(always)]
+    fn find_own(&self, source: SourceId, ty: &'static Type) -> Option<&Action<Index>> {
         let state = self.more.as_ref().map_or(DEFAULT, |more| more.states.current());
-        self.table.get(Key { ty: Some(ty), source, state }).or_else(|| self.find_inherited(source, ty))
+        self.table.get(Key { ty: Some(ty), source, state })
     }
 
     #[inline(never)]

@@ -6,8 +6,7 @@
 //!   needs no fence, and a wake that it misses costs only parallelism.
 //! - A worker serves its slot at most `MAX_STREAK` times in a row, and then its FIFO and `shared` by turns.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::cell::Cell;
 use std::ptr::NonNull;
 
 use crossbeam_deque::{Injector, Steal, Stealer, Worker as Fifo};
@@ -15,10 +14,12 @@ use crossbeam_utils::CachePadded;
 
 use super::pool::Pool;
 use super::slot::{Slot, Word};
-use crate::agent::Demand;
+use crate::agent::{Demand, Runway};
 use crate::sys::sync::Mutex;
 
 const MAX_STREAK: u32 = 16;
+/// A lone worker takes in this many at a time, so that senders cannot keep it from running any.
+const MAX_ADMITTED: usize = 256;
 
 impl Word for Demand {
     #[inline]
@@ -92,35 +93,29 @@ impl Plain {
     }
 }
 
-/// The demands of a pool's only worker, in the order of their release. Nobody could rescue them, so nothing is atomic.
-#[derive(Default)]
-pub struct Solo(RefCell<VecDeque<Demand>>);
+/// The private side of a pool's only worker. Nobody could rescue its demands, so nothing is atomic.
+pub struct Solo(pub Runway);
 
 impl Solo {
-    #[inline]
-    pub fn keep(&self, demand: Demand) {
-        self.0.borrow_mut().push_back(demand);
+    /// `again` is what the last turn left over.
+    #[inline(always)]
+    pub fn next(&self, plain: &Plain, again: Option<Demand>) -> Option<Demand> {
+        if !plain.shared.is_empty() {
+            self.admit(plain);
+        }
+        if let Some(again) = again {
+            self.0.push(again);
+        }
+        self.0.pop()
     }
 
-    /// `again` is what the last turn left over.
-    #[inline]
-    pub fn next(&self, plain: &Plain, again: Option<Demand>) -> Option<Demand> {
-        let mut kept = self.0.borrow_mut();
-        if !plain.shared.is_empty() {
-            if kept.is_empty() && again.is_none() {
-                return plain.pop();
-            }
-            kept.extend((0..plain.shared.len()).map_while(|_| plain.pop()));
-        }
-        let Some(first) = kept.pop_front() else { return again };
-        if let Some(again) = again {
-            kept.push_back(again);
-        }
-        Some(first)
+    #[inline(never)]
+    fn admit(&self, plain: &Plain) {
+        std::iter::from_fn(|| plain.pop()).take(MAX_ADMITTED).for_each(|demand| self.0.admit(demand));
     }
 
     pub fn leave(&self, plain: &Plain) {
-        self.0.take().into_iter().for_each(|demand| plain.push(demand));
+        std::iter::from_fn(|| self.0.pop()).for_each(|demand| plain.push(demand));
     }
 }
 

@@ -178,6 +178,10 @@ impl Executor for Pool {
         }
     }
 
+    fn is_solo(&self) -> bool {
+        matches!(&self.queue, Queue::Plain(plain) if plain.desks.is_empty())
+    }
+
     fn needs_this_thread(&self) -> bool {
         self.seats.len() == 1 && scope::any::<Worker>(|worker, _| worker.serves(self))
     }

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use super::plain::{Solo, Teammate};
 use super::pool::{Pool, Queue, Seat};
 use super::ranked::Claim;
-use crate::agent::{Demand, Executor};
+use crate::agent::{Demand, Runway};
 use crate::error::Status;
 use crate::ledger::Ledger;
 use crate::sys::sync::{Relaxed, Release, SeqCst};
 use crate::wait::Latch;
-use crate::wait::scope::{self, Occupant, Role};
+use crate::wait::scope::{self, Occupant, Reusable, Role};
 
 thread_local! {
     static CURRENT: Cell<*const Worker> = const { Cell::new(std::ptr::null()) };
@@ -45,7 +45,7 @@ pub fn survive<R>(ledger: &Ledger, what: &str, body: impl FnOnce() -> R) -> Opti
 impl Worker {
     pub fn new(pool: &Arc<Pool>, seat: usize) -> Worker {
         let local = match &pool.queue {
-            Queue::Plain(plain) if plain.desks.is_empty() => Local::Solo(Solo::default()),
+            Queue::Plain(plain) if plain.desks.is_empty() => Local::Solo(Solo(Runway::new(&**pool))),
             Queue::Plain(plain) => Local::Team(Teammate::new(plain, seat)),
             Queue::Ranked(_) => Local::Ranked(Cell::new(None)),
         };
@@ -58,12 +58,11 @@ impl Worker {
     }
 
     /// Leaves `demand` with the calling thread, if that works for `pool`; otherwise gives it back.
-    #[inline]
+    #[inline(always)]
     pub fn try_keep(pool: &Pool, demand: Demand) -> Option<Demand> {
         // SAFETY: the module's invariant.
         let worker = unsafe { CURRENT.get().as_ref() }.filter(|worker| worker.serves(pool));
         match (worker.map(|worker| &worker.local), &pool.queue) {
-            (Some(Local::Solo(solo)), _) => solo.keep(demand),
             // A thread-safe demand asks for another thread.
             (Some(Local::Team(mate)), Queue::Plain(plain)) if !demand.is_thread_safe() => {
                 mate.hand_off(pool, plain, demand);
@@ -80,6 +79,10 @@ impl Worker {
                 return result;
             }
         };
+        let mut body = || match &self.local {
+            Local::Solo(solo) => solo.0.serve(&mut body),
+            _ => body(),
+        };
         CURRENT.with(|current| scope::with_value(current, self, || scope::enter(self, Role::Serving, &mut body)))
     }
 
@@ -89,26 +92,39 @@ impl Worker {
 
     /// Takes turns, starting with `first`, until nothing is left or `go_on` says no after one.
     #[inline]
-    pub fn run(&self, first: Demand, mut go_on: impl FnMut() -> bool) {
-        let (seat, turn) = (self.seat(), self.pool.turn);
-        if matches!(self.local, Local::Team(_)) {
-            // SeqCst: pairs with the monitor's load, so that it sees this worker busy or the worker sees itself unwatched.
-            seat.is_busy.store(true, SeqCst);
-        } else {
-            seat.is_busy.store(true, Relaxed);
-        }
-        let mut next = Some(first);
-        while let Some(demand) = next {
-            seat.turns.bump();
-            let again = demand.run_turn(turn);
-            if !go_on() {
-                again.into_iter().for_each(|again| self.pool.push(again));
-                break;
+    pub fn run(&self, first: Demand, go_on: impl FnMut() -> bool) {
+        let (pool, seat) = (&*self.pool, self.seat());
+        // SeqCst: pairs with the monitor's load, so that it sees this worker busy or the worker sees itself unwatched.
+        seat.is_busy.store(true, if matches!(self.local, Local::Team(_)) { SeqCst } else { Relaxed });
+        // Each kind of queue gets a loop of its own.
+        match (&self.local, &pool.queue) {
+            (Local::Solo(solo), Queue::Plain(plain)) => self.take_turns(first, go_on, |again| solo.next(plain, again)),
+            (Local::Team(mate), Queue::Plain(plain)) => {
+                self.take_turns(first, go_on, |again| mate.next(pool, plain, again))
             }
-            next = self.next(again);
+            _ => self.take_turns(first, go_on, |again| self.next(again)),
         }
         // Release: pairs with the monitor's load.
         seat.is_busy.store(false, Release);
+    }
+
+    #[inline(never)]
+    fn take_turns(
+        &self,
+        mut demand: Demand,
+        mut go_on: impl FnMut() -> bool,
+        next: impl Fn(Option<Demand>) -> Option<Demand>,
+    ) {
+        let (seat, turn, scope) = (self.seat(), self.pool.turn, Reusable::for_this_thread());
+        loop {
+            seat.turns.bump();
+            let again = demand.run_turn(turn, &scope);
+            if !go_on() {
+                return again.into_iter().for_each(Demand::dispatch);
+            }
+            let Some(following) = next(again) else { return };
+            demand = following;
+        }
     }
 
     /// `again` is what the last turn left over.

@@ -178,8 +178,14 @@ impl Port {
 
     /// A queue calls this, with no lock held, before it tries to store a message. Returns false if the message has been
     /// merged into a waiting tick, and is gone.
-    #[inline]
+    #[inline(always)]
     pub fn check_in(&self, message: &mut Envelope, max_age: Option<u64>) -> bool {
+        (max_age.is_none() && message.extras().is_none() && !self.ledger.is_observing())
+            || self.check_in_with_care(message, max_age)
+    }
+
+    #[inline(never)]
+    fn check_in_with_care(&self, message: &mut Envelope, max_age: Option<u64>) -> bool {
         if self.ledger.is_observing() {
             self.observe(message);
         }

@@ -196,6 +196,21 @@ impl Envelope {
         taken
     }
 
+    /// Like `take`, for an envelope that may have been filled just now. It moves word by word, because a wide load from
+    /// narrow stores stalls until they reach the cache.
+    ///
+    /// # Safety
+    /// `place` is valid for writing an envelope.
+    #[inline(always)]
+    pub unsafe fn move_into(&mut self, place: *mut Envelope) {
+        let (from, to) = (ptr::from_mut(self).cast::<MaybeUninit<*mut u8>>(), place.cast::<MaybeUninit<*mut u8>>());
+        for word in 0..size_of::<Envelope>() / size_of::<usize>() {
+            // SAFETY: both are envelopes. Volatile keeps the compiler from merging the loads.
+            unsafe { to.add(word).write(from.add(word).read_volatile()) };
+        }
+        self.tag = ptr::null();
+    }
+
     /// Destroys the message in place.
     #[inline]
     pub fn clear(&mut self) {

@@ -53,7 +53,7 @@ impl<T: Copy> Drop for Restore<'_, T> {
 }
 
 /// Runs `body` with `cell` set to `value`.
-#[inline]
+#[inline(always)]
 pub fn with_value<T: Copy, R>(cell: &Cell<T>, value: T, body: impl FnOnce() -> R) -> R {
     let _restore = Restore(cell, cell.replace(value));
     body()
@@ -61,10 +61,26 @@ pub fn with_value<T: Copy, R>(cell: &Cell<T>, value: T, body: impl FnOnce() -> R
 
 #[inline(always)]
 pub fn enter<R>(occupant: &dyn Occupant, role: Role, body: impl FnOnce() -> R) -> R {
-    // SAFETY: the cell has no destructor, so it lasts as long as this thread. Inside `with`, `body` would not be inlined.
-    let innermost = unsafe { &*INNERMOST.with(std::ptr::from_ref) };
-    let scope = Scope { occupant, role, outer: innermost.get() };
-    with_value(innermost, std::ptr::from_ref(&scope).cast(), body)
+    Reusable::for_this_thread().lend(occupant, role, body)
+}
+
+/// Lets a worker enter one scope after another without looking its thread's list up each time.
+pub struct Reusable {
+    innermost: &'static Cell<*const Scope<'static>>,
+}
+
+impl Reusable {
+    #[inline(always)]
+    pub fn for_this_thread() -> Reusable {
+        // SAFETY: the cell has no destructor, so it lasts as long as this thread, which a `Reusable` cannot leave.
+        Reusable { innermost: unsafe { &*INNERMOST.with(std::ptr::from_ref) } }
+    }
+
+    #[inline(always)]
+    pub fn lend<R>(&self, occupant: &dyn Occupant, role: Role, body: impl FnOnce() -> R) -> R {
+        let scope = Scope { occupant, role, outer: self.innermost.get() };
+        with_value(self.innermost, std::ptr::from_ref(&scope).cast(), body)
+    }
 }
 
 /// Asks each enclosing scope, innermost first, until one answers.
