@@ -1,0 +1,176 @@
+// The GIL, signals and the interpreter's end.
+//
+// Invariants:
+// - `current` is the call that the library is serving on this thread, and NULL while Python code runs inside it.
+// - After close_interpreter() no thread starts to take the GIL here. One that is already inside Python never unwinds
+//   into the library.
+
+#include "native.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+static const uint64_t signal_period_ns = 50 * 1000 * 1000;
+
+static unsigned long main_thread;
+static void (*keep_thread_state)(void);
+// Sequentially consistent: a thread counts itself and then reads the flag; the closer sets it and then reads the count.
+static atomic_bool is_closed;
+static atomic_int entering;
+
+static _Thread_local Call* current;
+static _Thread_local bool has_wait_hook;
+
+static bool is_main_thread(void) { return PyThread_get_thread_ident() == main_thread; }
+
+static void reset_in_child(void) {
+    main_thread = PyThread_get_thread_ident();
+    has_wait_hook = false;
+    entering = 0;
+}
+
+void open_interpreter(unsigned long main, void (*keep)(void)) {
+    main_thread = main;
+    keep_thread_state = keep;
+    pthread_atfork(NULL, NULL, reset_in_child);
+}
+
+void close_interpreter(void) {
+    is_closed = true;
+    PyThreadState* const state = PyEval_SaveThread();
+    while (entering != 0) {
+        sched_yield();
+    }
+    PyEval_RestoreThread(state);
+}
+
+static PyObject* take_exception(void) {
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback != NULL) {
+        PyException_SetTraceback(exception, traceback);
+    }
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return exception;
+}
+
+/// Ctrl-C or sys.exit() in a callback on the main thread also has to reach the code that made `call`.
+static shunt_status report_exception(Call* call) {
+    const bool ends_program = !PyErr_ExceptionMatches(PyExc_Exception) && is_main_thread();
+    PyObject* const exception = take_exception();
+    PyObject* const text = PyObject_CallFunctionObjArgs(package.describe, exception, NULL);
+    PyErr_Clear();
+    if (ends_program && call != NULL && call->interruption == NULL) {
+        call->interruption = Py_NewRef(exception);
+    } else if (call == NULL && ends_program && PyErr_GivenExceptionMatches(exception, PyExc_KeyboardInterrupt)) {
+        PyErr_SetInterrupt();
+    }
+    Py_DECREF(exception);
+    const shunt_status status = shunt_fail(text != NULL ? PyBytes_AsString(text) : "a Python exception");
+    Py_XDECREF(text);
+    return status;
+}
+
+/// A finalising interpreter ends other threads with pthread_exit(), which would abort in the library's frames.
+static void sleep_for_ever(void* unused) {
+    (void)unused;
+    for (;;) {
+        pause();
+    }
+}
+
+static shunt_status work_with_gil(Work* work, void* argument) {
+    if (PyGILState_GetThisThreadState() == NULL) {
+        keep_thread_state();
+    }
+    const PyGILState_STATE state = PyGILState_Ensure();
+    --entering;
+    Call* const call = current;
+    current = NULL;
+    // A destructor may run while an exception is on its way.
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    const shunt_status status = work(argument) ? SHUNT_OK : report_exception(call);
+    PyErr_Restore(type, exception, traceback);
+    current = call;
+    PyGILState_Release(state);
+    return status;
+}
+
+shunt_status with_gil(Work* work, void* argument) {
+    ++entering;
+    if (is_closed) {
+        --entering;
+        return shunt_fail("the Python interpreter is exiting");
+    }
+    shunt_status status;
+    pthread_cleanup_push(sleep_for_ever, NULL);
+    status = work_with_gil(work, argument);
+    pthread_cleanup_pop(false);
+    return status;
+}
+
+static bool run_signal_handlers(void* argument) {
+    Call* const call = argument;
+    if (PyErr_CheckSignals() != 0) {
+        call->interruption = take_exception();
+    }
+    return true;
+}
+
+static shunt_status on_wait(void* unused) {
+    (void)unused;
+    Call* const call = current;
+    if (call == NULL) {
+        return SHUNT_OK;
+    }
+    if (call->holds_gil) {
+        call->holds_gil = false;
+        call->released = PyEval_SaveThread();
+    } else if (call->interruption == NULL && is_main_thread()) {
+        with_gil(run_signal_handlers, call);
+    }
+    return call->interruption == NULL ? SHUNT_OK : SHUNT_INTERRUPTED;
+}
+
+void begin_call(Call* call, bool holds_gil) {
+    if (!has_wait_hook) {
+        has_wait_hook = true;
+        shunt_thread_on_wait(on_wait, NULL, is_main_thread() ? signal_period_ns : SHUNT_NEVER);
+    }
+    *call = (Call){.outer = current, .holds_gil = holds_gil};
+    current = call;
+}
+
+bool end_call(Call* call, shunt_status status) {
+    current = call->outer;
+    if (call->released != NULL) {
+        PyEval_RestoreThread(call->released);
+    }
+    PyObject* const exception = call->interruption;
+    if (exception == NULL) {
+        return check(status);
+    }
+    PyErr_Restore(Py_NewRef((PyObject*)Py_TYPE(exception)), exception, PyException_GetTraceback(exception));
+    return false;
+}
+
+bool check(shunt_status status) {
+    if (status == SHUNT_OK) {
+        return true;
+    }
+    char text[2049];
+    shunt_last_error(text, sizeof text);
+    PyObject* const code = PyLong_FromLong(status);
+    PyObject* const error = code != NULL ? PyObject_GetItem(package.errors, code) : NULL;
+    if (error != NULL) {
+        PyErr_SetString(error, text);
+    }
+    Py_XDECREF(code);
+    Py_XDECREF(error);
+    return false;
+}

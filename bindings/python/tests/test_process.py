@@ -1,0 +1,142 @@
+"""Exits, signals and forks, each in a process of its own."""
+
+import signal
+import textwrap
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+
+from support import finish, start
+
+import shunt
+
+TICKING = """
+import shunt, sys, threading
+env = shunt.Environment()
+ticked = threading.Event()
+with shunt.Coop(env) as coop:
+    agent = coop.agent()
+    agent.on(str)(lambda _: ticked.set())
+    agent.on_finish(lambda: print("finished"))
+agent.start_timer("tick", period=0.001)
+ticked.wait()
+"""
+
+
+class Exit(unittest.TestCase):
+    def test_a_script_with_a_running_timer_ends_without_stopping(self):
+        with ThreadPoolExecutor(2) as threads:
+            endings = set(threads.map(lambda _: finish(start(TICKING, dev_mode=False)), range(200)))
+        self.assertEqual(endings, {(0, "finished\n", "")})
+
+    def test_the_exit_status_is_kept(self):
+        self.assertEqual(finish(start(TICKING + "sys.exit(3)")), (3, "finished\n", ""))
+
+    def test_daemon_threads_may_be_anywhere(self):
+        script = """
+            import time
+            def spin():
+                inside.set()
+                while True:
+                    time.sleep(0)
+            def churn():
+                while True:
+                    chain.send([])
+                    try: chain.receive(0.001)
+                    except shunt.Error: pass
+            class Slow:
+                def __del__(self, sleep=time.sleep): sleep(0.05)
+            inside, chain, slow = threading.Event(), shunt.Mchain(env), Slow()
+            notified = shunt.Mchain(env, on_not_empty=spin)
+            for work in churn, lambda: list(shunt.Mchain(env)), lambda: notified.send(0):
+                threading.Thread(target=work, daemon=True).start()
+            inside.wait()
+            sys.modules["slow"] = slow
+            del slow
+        """
+        self.assertEqual(finish(start(TICKING + textwrap.dedent(script))), (0, "finished\n", ""))
+
+    def test_late_exit_hooks_get_answers_and_no_crash(self):
+        script = """
+            import atexit
+            @atexit.register
+            def late():
+                print(chain.send(1), chain.receive())
+                try: shunt.Environment()
+                except shunt.WrongContext as error: print(error)
+            import shunt
+            chain = shunt.Mchain(shunt.Environment())
+            chain.send_many(["kept", "left"])
+        """
+        self.assertEqual(finish(start(script)), (0, "False kept\nthe Python interpreter is exiting\n", ""))
+
+    def test_a_forked_child_starts_afresh(self):
+        script = """
+            import os, warnings
+            warnings.simplefilter("ignore", DeprecationWarning)
+            if os.fork() == 0:
+                try: agent.send("inherited")
+                except shunt.Forked: print("forked")
+                chain = shunt.Mchain(shunt.Environment())
+                chain.send("child", delay=0.001)
+                print(chain.receive())
+                sys.exit(5)
+            print(os.waitstatus_to_exitcode(os.wait()[1]), agent.send("tick"))
+        """
+        self.assertEqual(finish(start(TICKING + textwrap.dedent(script))), (0, "forked\nchild\n5 True\nfinished\n", ""))
+
+
+class Signals(unittest.TestCase):
+    # The switch interval is so long that the announcing thread gets the GIL only once the main thread waits.
+    ENDLESS = """
+        import asyncio, shunt, signal, sys, threading, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with shunt.Environment() as env:
+            empty, full = shunt.Mchain(env), shunt.Mchain(env, shunt.Limit(1, wait=None))
+            full.send(0)
+            host = shunt.HostDispatcher(env)
+            with shunt.Coop(env, dispatcher=host) as coop:
+                sleeper = coop.agent()
+                sleeper.on(int)(time.sleep)
+            env.on_failure(lambda event: None)
+            draft = shunt.Coop(env)
+            stuck = draft.agent()
+            stuck.limit(shunt.Limit(1, wait=None))
+            stuck.send(0)
+            go = threading.Event()
+            threading.Thread(target=lambda: go.wait() and print("waiting", flush=True)).start()
+            sys.setswitchinterval(100)
+            async def read():
+                go.set()
+                await empty
+            {}
+    """
+
+    def test_ctrl_c_ends_every_wait(self):
+        waits = ["empty.receive()", "list(empty)", "empty.receive_many(2)", "empty.receive_message()", "full.send(1)"]
+        waits += ["stuck.send(1)", "empty.ask(1)", "coop.wait()", "env.wait()", "env.run()", "host.run()"]
+        waits += ["sleeper.send(100); env.run()"]
+        for wait in [*(f"go.set(); {wait}" for wait in waits), "asyncio.run(read())"]:
+            with self.subTest(wait):
+                process = start(self.ENDLESS.format(wait))
+                first = process.stdout.readline()
+                process.send_signal(signal.SIGINT)
+                status, _, errors = finish(process)
+                self.assertEqual((first, status), ("waiting\n", -signal.SIGINT), errors)
+                self.assertTrue(errors.endswith("\nKeyboardInterrupt\n"), errors)
+
+    def test_a_signal_handler_runs_during_a_wait_and_may_send(self):
+        with shunt.Environment() as env:
+            chain = shunt.Mchain(env)
+            previous = signal.signal(signal.SIGALRM, lambda *_: chain.send("alarm"))
+            self.addCleanup(signal.signal, signal.SIGALRM, previous)
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+            self.assertEqual(chain.receive(60), "alarm")
+
+    def test_the_host_gets_a_signal_that_it_blocks_after_starting(self):
+        script = """
+            import os, signal
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            os.kill(os.getpid(), signal.SIGTERM)
+            print(signal.sigwait([signal.SIGTERM]).name)
+        """
+        self.assertEqual(finish(start(TICKING + textwrap.dedent(script))), (0, "SIGTERM\nfinished\n", ""))

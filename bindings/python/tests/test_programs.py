@@ -1,0 +1,52 @@
+"""The installed package as a whole: the manual's code, the example, the benchmark and the types."""
+
+import importlib.metadata
+import re
+import subprocess
+import sys
+import tempfile
+import tomllib
+import unittest
+from pathlib import Path
+
+from support import ROOT, finish, start
+
+SOURCES = ROOT / "bindings/python"
+BLOCKS = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def python(*arguments, cwd=None):
+    return subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True, timeout=300)
+
+
+class Programs(unittest.TestCase):
+    def test_each_block_of_the_manual_prints_what_its_comments_say(self):
+        self.assertTrue(BLOCKS)
+        for block in BLOCKS:
+            with self.subTest(block):
+                promised = "".join(re.findall(r"print\(.*  # (.*\n)", block))
+                self.assertEqual(finish(start(block)), (0, promised, ""))
+
+    def test_a_type_checker_accepts_the_manual_and_finds_a_wrong_message(self):
+        with tempfile.TemporaryDirectory() as folder:
+            for index, block in enumerate(BLOCKS):
+                Path(folder, f"block_{index}.py").write_text(block)
+            Path(folder, "wrong.py").write_text("import shunt\nshunt.Mchain[int](shunt.Environment()).send('one')\n")
+            report = python("-m", "mypy", "--strict", "--no-error-summary", ".", cwd=folder)
+        self.assertRegex(report.stdout + report.stderr, r'\Awrong.py:2: .* "str"; expected "int".*\n\Z')
+
+    def test_python_and_cpp_agents_exchange_structs(self):
+        done = python(SOURCES / "examples/thermostat.py")
+        self.assertEqual(done.stdout, "room 0: heating on\nroom 0: heating off\nroom 1: heating on\n", done.stderr)
+
+    def test_every_workload_of_the_benchmark_runs_and_is_published(self):
+        def titles(text):
+            return [line.split("|")[1] for line in text[text.index("| workload") :].split("\n\n")[0].splitlines()]
+
+        done = python(SOURCES / "benchmark.py", "--quick", "--runs=1")
+        self.assertEqual((done.returncode, done.stderr), (0, ""))
+        self.assertEqual(titles(done.stdout), titles((ROOT / "docs/python.md").read_text()))
+
+    def test_the_version_is_the_crates(self):
+        crate = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]
+        self.assertEqual(importlib.metadata.version("shunt"), crate["version"])
