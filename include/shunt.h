@@ -1437,7 +1437,9 @@ const struct shunt_type *shunt_demand_type(void);
 /// Lets an interpreter release its lock only when a call really waits, and end the wait on a signal. Whenever this
 /// thread begins to wait in a send, a receive, a select or an ask, or for a coop or an environment, it calls `hook`,
 /// and again every `period_ns` unless that is 0. A failure ends the wait as a stop ends a handler's, usually with
-/// SHUNT_INTERRUPTED. NULL removes the hook; `user` is borrowed until then.
+/// SHUNT_INTERRUPTED. A worker also calls it whenever it runs out of work, and ignores the result.
+///
+/// NULL removes the hook; `user` is borrowed until then.
 shunt_status shunt_thread_on_wait(shunt_callback_fn hook, void *user, uint64_t period_ns);
 
 #ifdef __cplusplus

@@ -13,8 +13,8 @@ use crate::agent::{Demand, Runway};
 use crate::error::Status;
 use crate::ledger::Ledger;
 use crate::sys::sync::{Relaxed, Release, SeqCst};
-use crate::wait::Latch;
 use crate::wait::scope::{self, Occupant, Reusable, Role};
+use crate::wait::{Latch, hook};
 
 thread_local! {
     static CURRENT: Cell<*const Worker> = const { Cell::new(std::ptr::null()) };
@@ -157,7 +157,11 @@ impl Worker {
     pub fn serve(&self) {
         let pool = &*self.pool;
         let demand_or_stop = || self.search().map(Some).or_else(|| pool.stopping.is_set().then_some(None));
-        let wait = || pool.idle.find(self.seat, pool.crew.idle_limit(), demand_or_stop, || pool.pass_on()).flatten();
+        let wait = || {
+            // An interpreter may have kept its lock since the last handler. Only the pool's stop can end this wait.
+            let _ = hook::consult();
+            pool.idle.find(self.seat, pool.crew.idle_limit(), demand_or_stop, || pool.pass_on()).flatten()
+        };
         self.work(|| {
             // A panic may have left demands or a claim behind.
             let mut next = self.next(None);

@@ -11,7 +11,9 @@ use crate::wait::hook::{self, WaitHook};
 /// Lets an interpreter release its lock only when a call really waits, and end the wait on a signal. Whenever this
 /// thread begins to wait in a send, a receive, a select or an ask, or for a coop or an environment, it calls `hook`,
 /// and again every `period_ns` unless that is 0. A failure ends the wait as a stop ends a handler's, usually with
-/// SHUNT_INTERRUPTED. NULL removes the hook; `user` is borrowed until then.
+/// SHUNT_INTERRUPTED. A worker also calls it whenever it runs out of work, and ignores the result.
+///
+/// NULL removes the hook; `user` is borrowed until then.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_thread_on_wait(
     hook: shunt_callback_fn,
