@@ -32,7 +32,7 @@ static bool handle(void* argument) {
     PyObject* const value = decode(handling->message);
     PyObject* result = value != NULL ? PyObject_CallFunctionObjArgs(handling->handler, value, NULL) : NULL;
     if (result != NULL) {
-        empty_out(handling->message, value);
+        empty_out(handling->message);
     }
     if (result != NULL && result != Py_None && (handling->reply = encode(result)) == NULL) {
         Py_CLEAR(result);
@@ -45,13 +45,22 @@ shunt_status shunt_python_handler(void* user, const void* payload, shunt_message
     (void)payload;
     Handling handling = {user, message, NULL};
     const shunt_status status = with_gil(handle, &handling);
-    // Without the GIL, which the asker wants next. It is no failure if nobody asked, or the asker has gone.
+    // It is no failure if nobody asked, or the asker has gone. One that waits wants the GIL next.
     if (handling.reply != NULL) {
-        shunt_message_reply(message, handling.reply);
+        if (shunt_message_reply(message, handling.reply) == SHUNT_OK) {
+            release_kept_gil();
+        }
         shunt_message_release(handling.reply);
     }
     return status;
 }
+
+shunt_status shunt_python_worker_start(void* user) {
+    keep_gil_while(user);
+    return SHUNT_OK;
+}
+
+shunt_status shunt_python_worker_stop(void* user) { return shunt_python_worker_start(NULL); }
 
 /// A call of an attribute with the first `count` addresses.
 typedef struct Invocation {

@@ -16,6 +16,10 @@ void shunt_python_destroy_payload(void* payload);
 /// Calls the object itself with the message's value. A result other than None answers a request.
 shunt_status shunt_python_handler(void* user, const void* payload, shunt_message* message);
 
+/// Between these two, a worker keeps the GIL while it has work and the object is true.
+shunt_status shunt_python_worker_start(void* user);
+shunt_status shunt_python_worker_stop(void* user);
+
 shunt_status shunt_python_on_message(void* user, const void* payload, shunt_message* message);
 shunt_status shunt_python_on_start(void* user);
 shunt_status shunt_python_on_finish(void* user);

@@ -2,6 +2,7 @@
 //
 // Invariants:
 // - `current` is the call that the library is serving on this thread, and NULL while Python code runs inside it.
+// - A worker keeps the GIL only between callbacks, and calls on_wait() before it sleeps.
 // - After close_interpreter() no thread starts to take the GIL here. One that is already inside Python never unwinds
 //   into the library.
 
@@ -10,9 +11,12 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <time.h>
 #include <unistd.h>
 
 static const uint64_t signal_period_ns = 50 * 1000 * 1000;
+/// A handler that is a built-in function never offers the GIL to other threads, as bytecode does.
+static const uint64_t longest_keep_ns = 5 * 1000 * 1000;
 
 static unsigned long main_thread;
 static void (*keep_thread_state)(void);
@@ -23,6 +27,15 @@ static atomic_int entering;
 static _Thread_local Call* current;
 static _Thread_local bool has_wait_hook;
 
+/// Beside a computing thread, each release of the GIL can cost a whole switch interval. So a busy worker keeps it.
+static _Thread_local struct {
+    PyObject* flag;
+    /// How many callbacks this thread is inside.
+    int depth;
+    bool has_gil;
+    uint64_t since_ns;
+} worker;
+
 static bool is_main_thread(void) { return PyThread_get_thread_ident() == main_thread; }
 
 static void reset_in_child(void) {
@@ -31,8 +44,8 @@ static void reset_in_child(void) {
     entering = 0;
 }
 
-void open_interpreter(unsigned long main, void (*keep)(void)) {
-    main_thread = main;
+void open_interpreter(unsigned long thread, void (*keep)(void)) {
+    main_thread = thread;
     keep_thread_state = keep;
     pthread_atfork(NULL, NULL, reset_in_child);
 }
@@ -83,12 +96,43 @@ static void sleep_for_ever(void* unused) {
     }
 }
 
+static uint64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+void release_kept_gil(void) {
+    if (worker.has_gil && worker.depth == 0) {
+        worker.has_gil = false;
+        PyGILState_Release(PyGILState_UNLOCKED);
+    }
+}
+
+static void leave_python(PyGILState_STATE state) {
+    if (--worker.depth != 0 || worker.flag == NULL) {
+        PyGILState_Release(state);
+        return;
+    }
+    const uint64_t now = now_ns();
+    if (worker.has_gil) {
+        PyGILState_Release(state);
+    } else {
+        worker.has_gil = true;
+        worker.since_ns = now;
+    }
+    if (!PyObject_IsTrue(worker.flag) || now - worker.since_ns > longest_keep_ns) {
+        release_kept_gil();
+    }
+}
+
 static shunt_status work_with_gil(Work* work, void* argument) {
     if (PyGILState_GetThisThreadState() == NULL) {
         keep_thread_state();
     }
     const PyGILState_STATE state = PyGILState_Ensure();
     --entering;
+    ++worker.depth;
     Call* const call = current;
     current = NULL;
     // A destructor may run while an exception is on its way.
@@ -97,7 +141,7 @@ static shunt_status work_with_gil(Work* work, void* argument) {
     const shunt_status status = work(argument) ? SHUNT_OK : report_exception(call);
     PyErr_Restore(type, exception, traceback);
     current = call;
-    PyGILState_Release(state);
+    leave_python(state);
     return status;
 }
 
@@ -105,6 +149,7 @@ shunt_status with_gil(Work* work, void* argument) {
     ++entering;
     if (is_closed) {
         --entering;
+        release_kept_gil();
         return shunt_fail("the Python interpreter is exiting");
     }
     shunt_status status;
@@ -126,6 +171,7 @@ static shunt_status on_wait(void* unused) {
     (void)unused;
     Call* const call = current;
     if (call == NULL) {
+        release_kept_gil();
         return SHUNT_OK;
     }
     if (call->holds_gil) {
@@ -137,11 +183,21 @@ static shunt_status on_wait(void* unused) {
     return call->interruption == NULL ? SHUNT_OK : SHUNT_INTERRUPTED;
 }
 
-void begin_call(Call* call, bool holds_gil) {
+static void install_wait_hook(void) {
     if (!has_wait_hook) {
         has_wait_hook = true;
         shunt_thread_on_wait(on_wait, NULL, is_main_thread() ? signal_period_ns : SHUNT_NEVER);
     }
+}
+
+void keep_gil_while(PyObject* flag) {
+    install_wait_hook();
+    release_kept_gil();
+    worker.flag = flag;
+}
+
+void begin_call(Call* call, bool holds_gil) {
+    install_wait_hook();
     *call = (Call){.outer = current, .holds_gil = holds_gil};
     current = call;
 }

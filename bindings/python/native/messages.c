@@ -24,26 +24,51 @@ static shunt_message* encode_struct(const shunt_type* type, PyObject* value) {
     return message;
 }
 
-shunt_message* encode(PyObject* value) {
+const shunt_type* type_of(PyObject* value, bool* is_struct) {
     PyObject* const entry = look_up(package.types, (PyObject*)Py_TYPE(value));
-    if (entry == NULL) {
-        return NULL;
-    }
-    const shunt_type* const type = PyLong_AsVoidPtr(PyTuple_GetItem(entry, 0));
-    if (PyTuple_GetItem(entry, 1) == Py_True) {
+    *is_struct = entry != NULL && PyTuple_GetItem(entry, 1) == Py_True;
+    return entry != NULL ? PyLong_AsVoidPtr(PyTuple_GetItem(entry, 0)) : NULL;
+}
+
+shunt_message* encode(PyObject* value) {
+    bool is_struct;
+    const shunt_type* const type = type_of(value, &is_struct);
+    if (is_struct) {
         return encode_struct(type, value);
     }
     shunt_message* message = NULL;
-    if (check(shunt_message_create(type, &value, sizeof value, &message))) {
+    if (type != NULL && check(shunt_message_create(type, &value, sizeof value, &message))) {
         Py_INCREF(value);
     }
     return message;
 }
 
-PyObject* decode_payload(const shunt_type* type, const void* payload) {
+/// The latest type found to hold references, which it then does for good. The GIL guards this.
+static const shunt_type* known_reference_type;
+
+static PyObject* reader_of(const shunt_type* type) {
+    if (type == known_reference_type && type != NULL) {
+        return Py_None;
+    }
     PyObject* const address = PyLong_FromVoidPtr((void*)type);
     PyObject* const reader = address != NULL ? look_up(package.readers, address) : NULL;
     Py_XDECREF(address);
+    if (reader == Py_None) {
+        known_reference_type = type;
+    }
+    return reader;
+}
+
+bool holds_reference(const shunt_type* type) {
+    PyObject* const reader = reader_of(type);
+    if (reader == NULL) {
+        PyErr_Clear();
+    }
+    return reader == Py_None;
+}
+
+PyObject* decode_payload(const shunt_type* type, const void* payload) {
+    PyObject* const reader = reader_of(type);
     if (reader == NULL) {
         return NULL;
     }
@@ -64,12 +89,9 @@ PyObject* decode(const shunt_message* message) {
     return decode_payload(shunt_message_type(message), shunt_message_payload(message));
 }
 
-void empty_out(shunt_message* message, PyObject* value) {
+void empty_out(shunt_message* message) {
     PyObject** const slot = shunt_message_payload_mut(message);
-    // A struct is decoded into a new object, and is told by its class.
-    PyObject* const entry = slot != NULL ? PyDict_GetItem(package.types, (PyObject*)Py_TYPE(value)) : NULL;
-    if (entry != NULL && PyTuple_GetItem(entry, 1) == Py_False &&
-        PyLong_AsVoidPtr(PyTuple_GetItem(entry, 0)) == shunt_message_type(message)) {
+    if (slot != NULL && holds_reference(shunt_message_type(message))) {
         Py_CLEAR(*slot);
     }
 }

@@ -9,11 +9,14 @@ Package package;
 #define ADDRESS(index) PyLong_AsVoidPtr(arguments[index])
 #define NANOSECONDS(index) PyLong_AsUnsignedLongLong(arguments[index])
 
-/// Returns 1 if the value was accepted, 0 if the receiver has stopped, and -1 with an exception set.
-static int send_value(shunt_mbox* to, PyObject* value, uint64_t delay_ns, uint64_t max_age_ns, Py_ssize_t* sent) {
+/// The most references that cross in one call.
+enum { batch_size = 256 };
+
+/// Counts the value in `*sent` if it is accepted. A receiver that has stopped is no failure.
+static bool send_value(shunt_mbox* to, PyObject* value, uint64_t delay_ns, uint64_t max_age_ns, Py_ssize_t* sent) {
     shunt_message* const message = encode(value);
     if (message == NULL) {
-        return -1;
+        return false;
     }
     const shunt_send_options options = {sizeof options, delay_ns, max_age_ns, SHUNT_SEND_MAY_SHARE, 0};
     Call call;
@@ -22,14 +25,44 @@ static int send_value(shunt_mbox* to, PyObject* value, uint64_t delay_ns, uint64
     const bool ok = end_call(&call, status == SHUNT_CLOSED ? SHUNT_OK : status);
     shunt_message_release(message);
     *sent += status == SHUNT_OK;
-    return ok ? status == SHUNT_OK : -1;
+    return ok;
 }
 
 FUNCTION(native_send) {
     Py_ssize_t sent = 0;
     const bool is_timed = count > 2;
     const uint64_t delay_ns = is_timed ? NANOSECONDS(2) : 0, max_age_ns = is_timed ? NANOSECONDS(3) : 0;
-    return send_value(ADDRESS(0), arguments[1], delay_ns, max_age_ns, &sent) < 0 ? NULL : PyBool_FromLong(sent);
+    return send_value(ADDRESS(0), arguments[1], delay_ns, max_age_ns, &sent) ? PyBool_FromLong(sent) : NULL;
+}
+
+/// Like send_value() for the values from `*next` on that share a class, and moves `*next` past those that are done.
+static bool send_run(shunt_mbox* to, PyObject* values, Py_ssize_t* next, Py_ssize_t* sent) {
+    PyObject* const first = PyTuple_GetItem(values, *next);
+    bool is_struct;
+    const shunt_type* const type = type_of(first, &is_struct);
+    if (type == NULL || is_struct) {
+        ++*next;
+        return type != NULL && send_value(to, first, 0, 0, sent);
+    }
+    PyObject* run[batch_size];
+    size_t length = 0, accepted = 0;
+    for (Py_ssize_t index = *next, size = PyTuple_Size(values); index < size && length < batch_size; ++index) {
+        PyObject* const value = PyTuple_GetItem(values, index);
+        if (Py_TYPE(value) != Py_TYPE(first)) {
+            break;
+        }
+        run[length++] = Py_NewRef(value);
+    }
+    Call call;
+    begin_call(&call, true);
+    const shunt_status status = shunt_send_batch(to, type, run, sizeof *run, length, &accepted);
+    const bool ok = end_call(&call, status == SHUNT_CLOSED ? SHUNT_OK : status);
+    for (size_t index = accepted; index < length; ++index) {
+        Py_DECREF(run[index]);
+    }
+    *sent += (Py_ssize_t)accepted;
+    *next += (Py_ssize_t)accepted + (status == SHUNT_CLOSED);
+    return ok;
 }
 
 /// Tells the exception that is set how far a batch got.
@@ -47,15 +80,12 @@ static void note_sent(Py_ssize_t sent) {
 
 FUNCTION(native_send_many) {
     shunt_mbox* const to = ADDRESS(0);
-    const Py_ssize_t size = PyTuple_Size(arguments[1]);
     Py_ssize_t sent = 0;
-    int outcome = 1;
-    for (Py_ssize_t index = 0; index < size && outcome >= 0; ++index) {
-        outcome = send_value(to, PyTuple_GetItem(arguments[1], index), 0, 0, &sent);
-    }
-    if (outcome < 0) {
-        note_sent(sent);
-        return NULL;
+    for (Py_ssize_t next = 0; next < PyTuple_Size(arguments[1]);) {
+        if (!send_run(to, arguments[1], &next, &sent)) {
+            note_sent(sent);
+            return NULL;
+        }
     }
     return PyLong_FromSsize_t(sent);
 }
@@ -64,36 +94,74 @@ FUNCTION(native_send_many) {
 static PyObject* unwrap(shunt_message* message, bool ok) {
     PyObject* const value = ok && message != NULL ? decode(message) : NULL;
     if (value != NULL) {
-        empty_out(message, value);
+        empty_out(message);
     }
     shunt_message_release(message);
     return value;
 }
 
-/// With `must_have` false, returns NULL with no exception if the chain has nothing.
-static PyObject* receive_value(shunt_mchain* chain, uint64_t timeout_ns, bool must_have) {
-    shunt_message* message = NULL;
+/// Returns false with an exception set if there is no message.
+static bool receive(shunt_mchain* chain, uint64_t timeout_ns, shunt_message** message) {
     Call call;
     begin_call(&call, true);
-    const shunt_status status = shunt_mchain_receive(chain, timeout_ns, &message);
-    return unwrap(message, end_call(&call, must_have ? status : SHUNT_OK));
+    return end_call(&call, shunt_mchain_receive(chain, timeout_ns, message));
 }
 
-FUNCTION(native_receive) { return receive_value(ADDRESS(0), NANOSECONDS(1), true); }
+FUNCTION(native_receive) {
+    shunt_message* message = NULL;
+    const bool ok = receive(ADDRESS(0), NANOSECONDS(1), &message);
+    return unwrap(message, ok);
+}
+
+/// Gives up the reference to `value`, which may be NULL after a failure.
+static bool append(PyObject* values, PyObject* value) {
+    const bool ok = value != NULL && PyList_Append(values, value) == 0;
+    Py_XDECREF(value);
+    return ok;
+}
+
+/// Appends up to `room` ready references of one type, and puts a message that ends the run in `*other`.
+static bool receive_run(shunt_mchain* chain, const shunt_type* type, Py_ssize_t room, PyObject* values,
+                        shunt_message** other) {
+    PyObject* run[batch_size];
+    size_t length = 0;
+    const bool can_move = holds_reference(type);
+    Call call;
+    begin_call(&call, true);
+    if (can_move) {
+        const size_t capacity = room < batch_size ? (size_t)room : batch_size;
+        shunt_mchain_receive_batch(chain, type, run, sizeof *run, capacity, 0, &length, other);
+    } else {
+        shunt_mchain_receive(chain, 0, other);
+    }
+    // An empty or closed chain only ends the batch.
+    bool ok = end_call(&call, SHUNT_OK);
+    for (size_t index = 0; index < length; ++index) {
+        ok = ok && PyList_Append(values, run[index]) == 0;
+        Py_DECREF(run[index]);
+    }
+    return ok;
+}
 
 FUNCTION(native_receive_many) {
     shunt_mchain* const chain = ADDRESS(0);
     const Py_ssize_t most = PyLong_AsSsize_t(arguments[2]);
     PyObject* values = PyErr_Occurred() ? NULL : PyList_New(0);
-    for (Py_ssize_t index = 0; values != NULL && index < most; ++index) {
-        PyObject* const value = receive_value(chain, index == 0 ? NANOSECONDS(1) : 0, index == 0);
-        if (value == NULL && !PyErr_Occurred()) {
-            break;
+    shunt_message* message = NULL;
+    const shunt_type* type = NULL;
+    bool ok = values != NULL && receive(chain, NANOSECONDS(1), &message);
+    for (Py_ssize_t before = -1; ok && (message != NULL || PyList_Size(values) != before);) {
+        if (message != NULL) {
+            type = shunt_message_type(message);
+            ok = append(values, unwrap(message, true));
+            message = NULL;
         }
-        if (value == NULL || PyList_Append(values, value) != 0) {
-            Py_CLEAR(values);
-        }
-        Py_XDECREF(value);
+        before = PyList_Size(values);
+        ok = ok && (before == most || receive_run(chain, type, most - before, values, &message));
+    }
+    shunt_message_release(message);
+    if (!ok) {
+        Py_CLEAR(values);
     }
     return values;
 }
@@ -125,9 +193,9 @@ FUNCTION(native_run_demand) {
         Py_RETURN_FALSE;
     }
     Call call;
-    begin_call(&call, false);
-    // The handler may be in another language, and take long.
-    call.released = PyEval_SaveThread();
+    const bool keeps_gil = arguments[1] == Py_True;
+    begin_call(&call, keeps_gil);
+    call.released = keeps_gil ? NULL : PyEval_SaveThread();
     return end_call(&call, shunt_demand_run(demand)) ? Py_NewRef(Py_True) : NULL;
 }
 

@@ -41,6 +41,10 @@ void open_interpreter(unsigned long main_thread, void (*keep_thread_state)(void)
 void close_interpreter(void);
 /// Does `work` from any thread, and turns its exception into a failure.
 shunt_status with_gil(Work* work, void* argument);
+/// Lets this worker keep the GIL from one callback to the next while `flag` is true. NULL ends that.
+void keep_gil_while(PyObject* flag);
+/// Releases the GIL if this worker has kept it.
+void release_kept_gil(void);
 /// `holds_gil` is false if the caller releases the GIL by itself.
 void begin_call(Call* call, bool holds_gil);
 /// Takes the GIL back, and returns false with an exception set if the call was interrupted or `status` is a failure.
@@ -52,10 +56,13 @@ bool check(shunt_status status);
 
 /// Returns a message to release, or NULL with an exception set.
 shunt_message* encode(PyObject* value);
+/// Returns NULL with an exception set if the value's class cannot be registered.
+const shunt_type* type_of(PyObject* value, bool* is_struct);
+bool holds_reference(const shunt_type* type);
 PyObject* decode_payload(const shunt_type* type, const void* payload);
 PyObject* decode(const shunt_message* message);
 /// Lets go of a used message's object now, which spares its destructor from taking the GIL.
-void empty_out(shunt_message* message, PyObject* value);
+void empty_out(shunt_message* message);
 
 // callbacks.c
 

@@ -1,4 +1,6 @@
 import contextlib
+import ctypes
+import functools
 import io
 import queue
 import random
@@ -200,6 +202,42 @@ class Dispatchers(Case):
 
         agent = self.spawn(count, dispatcher=shunt.OneThread(self.env))
         self.assertEqual([agent.ask(0) for _ in range(3)], [1, 2, 3])
+
+    def test_a_busy_worker_keeps_the_gil_between_handlers(self):
+        seen, samples = [], set()
+        with Coop(self.env) as coop:
+            agent = coop.agent()
+            agent.on(int)(seen.append)
+            agent.send_many(range(100_000))
+        while len(seen) < 100_000:
+            samples.add(len(seen))
+        # One that gave it up each time would let this thread in after every few dozen.
+        self.assertLess(len(samples), 500)
+
+    def test_a_worker_gives_up_the_gil_once_foreign_agents_could_share_it(self):
+        library, handle = ctypes.CDLL(str(shunt.library_path())), ctypes.c_void_p
+        foreign, held = handle(), []
+        with Coop(self.env) as coop:
+            coop.agent().on_start(lambda: None)
+            # As a C handler, PyGILState_Check() fails if it finds the GIL held, because it then returns 1.
+            self.assertEqual(library.shunt_agent_create(handle(coop.address), None, ctypes.byref(foreign)), 0)
+            self.assertEqual(library.shunt_agent_on(foreign, None, ctypes.pythonapi.PyGILState_Check, None), 0)
+            library.shunt_agent_mbox.restype = handle
+            shunt.Mbox(library.shunt_agent_mbox(foreign)).send(self.token())
+            library.shunt_agent_release(foreign)
+            self.env.on_failure(held.append)
+        coop.deregister()
+        coop.wait()
+        self.assertEqual((held, self.env.stats().total.handled), ([], 1))
+
+    def test_a_worker_that_never_runs_out_of_built_in_handlers_still_shares_the_gil(self):
+        with Coop(self.env) as coop:
+            agent = coop.agent()
+            # No bytecode runs: the handler is the compiled function behind `send`.
+            agent.on(int)(functools.partial(shunt._native.send, agent.address))
+        agent.send(0)
+        while self.env.stats().total.handled < 1000:
+            pass
 
     def test_a_capped_lane_leaves_workers_for_the_rest(self):
         entered, release = Mchain(self.env), threading.Event()

@@ -9,6 +9,7 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from datetime import timedelta
+from itertools import chain as chained
 
 from support import WATCHDOG, Case
 
@@ -42,6 +43,22 @@ class Mchains(Case):
         chain.receive_message()
         chain.receive_many(5)
         self.assertEqual(sys.getrefcount(token), before)
+
+    def test_batches_of_mixed_types_keep_their_order_and_their_references(self):
+        makers = [self.token, str, lambda number: Point(number, 0)]
+        for seed in range(20):
+            dice, sent, received = random.Random(seed), [], []
+            for _ in range(8):
+                sent += map(dice.choice(makers), range(dice.choice([1, 2, 255, 256, 257, 600])))
+            with Mchain(self.env) as chain:
+                self.assertEqual(chain.send_many(sent), len(sent))
+            self.assertEqual(chain.send_many(sent), 0)
+            while left := chain.size:
+                most = dice.choice([1, 2, 256, 1000])
+                received.append(chain.receive_many(most))
+                self.assertEqual(len(received[-1]), min(most, left))
+            labels = [[getattr(value, "x", value) for value in values] for values in (sent, chained(*received))]
+            self.assertEqual(*labels)
 
     def test_a_struct_is_copied(self):
         chain, point = Mchain(self.env), Point(1, 2.5)
@@ -122,7 +139,8 @@ class Mchains(Case):
         edges = []
         chain = Mchain(self.env, on_not_empty=lambda: edges.append(chain.size), on_empty=lambda: edges.append("empty"))
         for _ in range(2):
-            chain.send_many("ab")
+            chain.send("a")
+            chain.send("b")
             chain.receive_many(2)
         self.assertEqual(edges, [1, "empty", 1, "empty"])
 
@@ -146,7 +164,7 @@ class Mchains(Case):
             self.assertEqual([writer.result() for writer in writers], [1000] * 3)
             chain.close()
         shares = [reader.result() for reader in readers]
-        self.assertEqual(sorted(sum(shares, [])), [(who, n) for who in range(3) for n in range(1000)])  # noqa: RUF017
+        self.assertEqual(sorted(chained(*shares)), [(who, n) for who in range(3) for n in range(1000)])
         for share in shares:
             self.assertEqual(sorted(share, key=lambda pair: pair[0]), sorted(share))
 

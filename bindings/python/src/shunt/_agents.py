@@ -9,7 +9,7 @@ from types import UnionType
 from typing import Any, Self, TypeVar, get_origin, overload
 
 from ._calls import Duration, Handle, Options, c_text, call, create, nanoseconds
-from ._dispatchers import Dispatcher
+from ._dispatchers import Dispatcher, default_dispatcher
 from ._environment import Environment, Reaction, stop_flags
 from ._errors import Closed, WrongContext
 from ._handlers import annotated_type, callback_for, check_is_plain, classes_in
@@ -138,16 +138,25 @@ class Coop(Handle):
         parent: "Coop | None" = None,
         reaction: Reaction = Reaction.INHERIT,
     ) -> None:
+        owner = Environment._raw_of(env)
+        dispatcher = default_dispatcher(env) if dispatcher is None else dispatcher
         options = Options(
             "shunt_coop_options",
             name=c_text(name),
             parent=Coop._raw_or_null(parent),
-            dispatcher=Dispatcher._raw_or_null(dispatcher),
+            dispatcher=Dispatcher._raw_of(dispatcher),
             reaction=Reaction(reaction).value,
         )
-        self._adopt(create("shunt_coop*", lib.shunt_coop_create, Environment._raw_of(env), options.raw))
+        self._adopt(create("shunt_coop*", lib.shunt_coop_create, owner, options.raw))
+        self._keeps_gil = dispatcher._keeps_gil
         self._drafts = env._drafts
         self._drafts[self._address] = self
+
+    @property
+    def address(self) -> int:
+        """The C handle, which also gives away the coop's dispatcher."""
+        self._keeps_gil.clear()
+        return self._address
 
     def agent(self, name: str | None = None, *, dispatcher: Dispatcher | None = None, priority: int = 0) -> Agent:
         """Adds an agent to the draft."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from enum import Enum
+from typing import Any
 
 from . import _native
 from ._agents import Agent
@@ -28,21 +29,21 @@ _KINDS = {kind.value: kind for kind in DemandKind}
 class Demand:
     """The right to run one handler once, on any thread and at any time. Dropping it discards it."""
 
-    __slots__ = ("_capsule", "agent", "is_thread_safe", "kind", "message_type", "priority")
+    __slots__ = ("_capsule", "_keeps_gil", "agent", "is_thread_safe", "kind", "message_type", "priority")
 
     def __init__(
-        self, capsule: object, kind: DemandKind, message_type: type | None, agent: Agent, priority: int, safe: bool
+        self, table: "_Table", capsule: object, kind: int, c_type: int, agent: int, priority: int, safe: int
     ) -> None:
-        self._capsule = capsule
-        self.kind = kind
-        self.message_type = message_type
-        self.agent = agent
+        self._capsule, self._keeps_gil = capsule, table.keeps_gil
+        self.kind = _KINDS[kind]
+        self.message_type = class_of(c_type)
+        self.agent = table.agents[agent]
         self.priority = priority
-        self.is_thread_safe = safe
+        self.is_thread_safe = bool(safe)
 
     def run(self) -> None:
         """Runs the handler on this thread. Its failure goes to the environment, not to the caller."""
-        if not _native.run_demand(self._capsule):
+        if not _native.run_demand(self._capsule, bool(self._keeps_gil)):
             raise Invalid("the demand has been run or discarded")
 
     def discard(self) -> None:
@@ -67,20 +68,20 @@ class Placer(ABC):
 class _Table:
     """The user data of the C callbacks."""
 
-    def __init__(self, placer: Placer) -> None:
-        self._placer = placer
-        self._agents: dict[int, Agent] = {}
+    def __init__(self, placer: Placer, keeps_gil: list[bool]) -> None:
+        self._placer, self.keeps_gil = placer, keeps_gil
+        self.agents: dict[int, Agent] = {}
 
-    def push(self, capsule: object, kind: int, c_type: int, agent: int, priority: int, safe: int) -> None:
-        self._placer.push(Demand(capsule, _KINDS[kind], class_of(c_type), self._agents[agent], priority, bool(safe)))
+    def push(self, *demand: Any) -> None:
+        self._placer.push(Demand(self, *demand))
 
     def bind(self, address: int) -> None:
         agent = Agent._around(lib.shunt_agent_retain(ffi.cast("shunt_agent*", address)))
         self._placer.bind(agent)
-        self._agents[address] = agent
+        self.agents[address] = agent
 
     def unbind(self, address: int) -> None:
-        self._placer.unbind(self._agents.pop(address))
+        self._placer.unbind(self.agents.pop(address))
 
 
 class CustomDispatcher(Dispatcher):
@@ -89,6 +90,7 @@ class CustomDispatcher(Dispatcher):
     def __init__(self, env: Environment, placer: Placer, *, name: str | None = None) -> None:
         if not isinstance(placer, Placer):
             raise TypeError(f"expected Placer, not {type(placer).__name__}")
+        super().__init__()
         table = Options(
             "shunt_dispatcher_table",
             push=lib.shunt_python_push,
@@ -96,5 +98,5 @@ class CustomDispatcher(Dispatcher):
             unbind=lib.shunt_python_unbind,
             destroy=lib.shunt_python_release,
         )
-        arguments = Environment._raw_of(env), c_text(name), table.raw, lend(_Table(placer))
+        arguments = Environment._raw_of(env), c_text(name), table.raw, lend(_Table(placer, self._keeps_gil))
         self._adopt(create("shunt_dispatcher*", lib.shunt_dispatcher_create_custom, *arguments))

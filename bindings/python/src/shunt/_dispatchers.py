@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, cast
 
 from ._calls import Duration, Handle, Options, c_text, create, nanoseconds, optional_nanoseconds
 from ._environment import Environment
@@ -20,9 +20,22 @@ class Dispatcher(Handle):
 
     _release = lib.shunt_dispatcher_release
 
+    def __init__(self) -> None:
+        # A flag that the workers share, and true while it is not empty.
+        self._keeps_gil = [True]
+
+    @property
+    def address(self) -> int:
+        """The C handle. Foreign agents may then be bound here, so the workers stop keeping the GIL between handlers."""
+        self._keeps_gil.clear()
+        return self._address
+
     def _create(self, function: Any, env: Environment, name: str | None, **fields: Any) -> None:
-        options = Options("shunt_dispatcher_options", name=c_text(name), **fields)
-        self._adopt(create("shunt_dispatcher*", function, Environment._raw_of(env), options.raw))
+        Dispatcher.__init__(self)
+        if function != lib.shunt_dispatcher_create_host:
+            fields.update(on_thread_start=lib.shunt_python_worker_start, on_thread_stop=lib.shunt_python_worker_stop)
+        owner, options = Environment._raw_of(env), Options("shunt_dispatcher_options", name=c_text(name), **fields)
+        self._adopt(create("shunt_dispatcher*", function, owner, options.with_user(self._keeps_gil)))
 
 
 class OneThread(Dispatcher):
@@ -31,6 +44,13 @@ class OneThread(Dispatcher):
     def __init__(self, env: Environment, *, name: str | None = None, by_priority: bool = False) -> None:
         kind = lib.shunt_dispatcher_create_strict_priority if by_priority else lib.shunt_dispatcher_create_one_thread
         self._create(kind, env, name)
+
+
+def default_dispatcher(env: Environment) -> Dispatcher:
+    """Python's agents have a thread of their own, so that those of other languages never wait for the GIL."""
+    if "python" not in env._dispatchers:
+        env._dispatchers.setdefault("python", OneThread(env, name="python"))
+    return cast(Dispatcher, env._dispatchers["python"])
 
 
 class ActiveObject(Dispatcher):

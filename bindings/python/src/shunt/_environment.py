@@ -47,6 +47,7 @@ class Environment(Handle):
         options = Options("shunt_env_options", flags=flags, reaction=Reaction(reaction).value)
         self._adopt(create("shunt_env*", lib.shunt_env_create, options.raw))
         self._drafts: WeakValueDictionary[int, Handle] = WeakValueDictionary()
+        self._dispatchers: dict[str, Handle] = {}
         _running.add(self)
         self.on_failure(_print_failure)
 
