@@ -13,6 +13,11 @@ import shunt
 from shunt import Coop, DemandKind, Limit, Mchain, Overflow, StatsKind
 
 
+@shunt.struct("test.Ping")
+class Ping(ctypes.Structure):
+    _fields_ = ()
+
+
 class Handlers(Case):
     virtual_time = True
 
@@ -216,14 +221,14 @@ class Dispatchers(Case):
 
     def test_a_worker_gives_up_the_gil_once_foreign_agents_could_share_it(self):
         library, handle = ctypes.CDLL(str(shunt.library_path())), ctypes.c_void_p
-        foreign, held = handle(), []
+        library.shunt_agent_mbox.restype = library.shunt_type_find.restype = handle
+        foreign, ping, held = handle(), handle(library.shunt_type_find(b"test.Ping")), []
         with Coop(self.env) as coop:
             coop.agent().on_start(lambda: None)
-            # As a C handler, PyGILState_Check() fails if it finds the GIL held, because it then returns 1.
             self.assertEqual(library.shunt_agent_create(handle(coop.address), None, ctypes.byref(foreign)), 0)
-            self.assertEqual(library.shunt_agent_on(foreign, None, ctypes.pythonapi.PyGILState_Check, None), 0)
-            library.shunt_agent_mbox.restype = handle
-            shunt.Mbox(library.shunt_agent_mbox(foreign)).send(self.token())
+            # As a C handler, PyGILState_Check() fails if it finds the GIL held, because it then returns 1.
+            self.assertEqual(library.shunt_agent_on(foreign, ping, ctypes.pythonapi.PyGILState_Check, None), 0)
+            shunt.Mbox(library.shunt_agent_mbox(foreign)).send(Ping())
             library.shunt_agent_release(foreign)
             self.env.on_failure(held.append)
         coop.deregister()
@@ -236,8 +241,9 @@ class Dispatchers(Case):
             # No bytecode runs: the handler is the compiled function behind `send`.
             agent.on(int)(functools.partial(shunt._native.send, agent.address))
         agent.send(0)
-        while self.env.stats().total.handled < 1000:
-            pass
+        alarm = Mchain(self.env)
+        alarm.send("awake", delay=0.05)
+        self.assertEqual(alarm.receive(), "awake")
 
     def test_a_capped_lane_leaves_workers_for_the_rest(self):
         entered, release = Mchain(self.env), threading.Event()

@@ -124,6 +124,24 @@ class Signals(unittest.TestCase):
                 self.assertEqual((first, status), ("waiting\n", -signal.SIGINT), errors)
                 self.assertTrue(errors.endswith("\nKeyboardInterrupt\n"), errors)
 
+    def test_ctrl_c_ends_an_exit_that_a_handler_holds_up(self):
+        script = """
+            import signal, time
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            def hold_up():
+                print("stuck", flush=True)
+                while True:
+                    time.sleep(0)
+            with shunt.Coop(env) as coop:
+                coop.agent().on_finish(hold_up)
+        """
+        process = start(TICKING.replace('print("finished")', "None") + textwrap.dedent(script))
+        self.assertEqual(process.stdout.readline(), "stuck\n")
+        process.send_signal(signal.SIGINT)
+        status, _, errors = finish(process)
+        self.assertEqual(status, 0, errors)
+        self.assertIn("KeyboardInterrupt", errors)
+
     def test_a_signal_handler_runs_during_a_wait_and_may_send(self):
         with shunt.Environment() as env:
             chain = shunt.Mchain(env)

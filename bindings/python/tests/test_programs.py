@@ -1,5 +1,6 @@
 """The installed package as a whole: the manual's code, the example, the benchmark and the types."""
 
+import ctypes
 import importlib.metadata
 import re
 import subprocess
@@ -10,6 +11,8 @@ import unittest
 from pathlib import Path
 
 from support import ROOT, finish, start
+
+import shunt
 
 SOURCES = ROOT / "bindings/python"
 BLOCKS = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), flags=re.DOTALL | re.MULTILINE)
@@ -38,6 +41,15 @@ class Programs(unittest.TestCase):
     def test_python_and_cpp_agents_exchange_structs(self):
         done = python(SOURCES / "examples/thermostat.py")
         self.assertEqual(done.stdout, "room 0: heating on\nroom 0: heating off\nroom 1: heating on\n", done.stderr)
+
+    def test_a_type_of_another_language_arrives_opaque(self):
+        library, handle, c_type = ctypes.CDLL(str(shunt.library_path())), ctypes.c_void_p, ctypes.c_void_p()
+        none = ctypes.c_size_t(0)
+        self.assertEqual(library.shunt_type_register(b"foreign", none, none, 0, None, ctypes.byref(c_type)), 0)
+        with shunt.Environment() as env:
+            chain = shunt.Mchain(env)
+            self.assertEqual(library.shunt_send(handle(chain.address), c_type, None, none), 0)
+        self.assertEqual(chain.receive_many(2), [shunt.Opaque("foreign")])
 
     def test_every_workload_of_the_benchmark_runs_and_is_published(self):
         def titles(text):
