@@ -3,6 +3,7 @@
 #include "support.hpp"
 
 #include <algorithm>
+#include <random>
 
 namespace {
 
@@ -63,6 +64,26 @@ TEST_CASE("a message does not wait behind a sender that blocks for it") {
             std::sort(waits.begin(), waits.end());
             CHECK(waits[10] < 80ms);
         }
+    }
+}
+
+TEST_CASE("a lone message is never stranded, whether it finds the workers searching, falling asleep or retiring") {
+    std::minstd_rand random;
+    bool is_first = true;
+    for (const DispatcherOptions& options : {DispatcherOptions(1), DispatcherOptions(3), with_slow_lane(3, 0, 1),
+                                             DispatcherOptions(1).elastic(3).retire_after(20us)}) {
+        const shunt::Environment env;
+        const shunt::Dispatcher pool = shunt::pool(env, options);
+        const shunt::Agent first = spawn(env, pool);
+        const shunt::Agent second = spawn(env, pool);
+        const bool is_single = std::exchange(is_first, false);
+        for (int round = 0; round < 1500; ++round) {
+            for (const auto until = env.now() + random() % 100 * 1us; env.now() < until;) {
+            }
+            call(first, [&] { round % 50 == 0 && !is_single ? call(second) : post_slow(second, [] {}); });
+        }
+        env.shutdown();
+        CHECK(env.stats().total().handled == 3000);
     }
 }
 

@@ -1,8 +1,9 @@
-// The library as a guest in someone's process. Each case runs in a child of its own, which must end well and silently.
+// The library as a guest in someone's process. Each case runs in a child of its own.
 
 #include "../dispatch/support.hpp"
 #include "../resources.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <dlfcn.h>
@@ -23,7 +24,8 @@ int wait_status(pid_t child) {
     return waitpid(child, &status, 0) == child ? status : -1;
 }
 
-void in_child(void (*body)()) {
+/// Checks that the child ends by `signal`, or else with 0, and writes to stderr only a line with `complaint` in it.
+void in_child(void (*body)(), const std::string& complaint = "", int signal = 0) {
     int errors[2];
     REQUIRE(pipe(errors) == 0);
     std::fflush(nullptr);
@@ -31,9 +33,11 @@ void in_child(void (*body)()) {
     if (child == 0) {
         dup2(errors[1], STDERR_FILENO);
         // doctest has installed handlers of its own.
-        for (const int signal : {SIGINT, SIGTERM, SIGSEGV, SIGABRT}) {
-            std::signal(signal, SIG_DFL);
+        for (const int caught : {SIGINT, SIGTERM, SIGSEGV, SIGABRT}) {
+            std::signal(caught, SIG_DFL);
         }
+        const rlimit no_core{0, 0};
+        setrlimit(RLIMIT_CORE, &no_core);
         alarm(static_cast<unsigned>(watchdog.count()));
         [body]() noexcept { body(); }();
         std::exit(0);
@@ -44,8 +48,11 @@ void in_child(void (*body)()) {
         text += byte;
     }
     close(errors[0]);
-    CHECK(text == "");
-    CHECK(wait_status(child) == 0);
+    INFO(text);
+    CHECK(text.find(complaint) != std::string::npos);
+    CHECK(std::count(text.begin(), text.end(), '\n') == (complaint.empty() ? 0 : 1));
+    const int status = wait_status(child);
+    CHECK((signal == 0 ? status == 0 : WIFSIGNALED(status) && WTERMSIG(status) == signal));
 }
 
 /// How often the threads other than the main one have gone to sleep, or been put there.
@@ -168,6 +175,31 @@ TEST_CASE("a process may exit with an environment running, also from inside a ha
         post(busy.agent, [] { std::exit(0); });
         pause();
     });
+}
+
+TEST_CASE("the library writes only a failure that no hook takes, and aborts only where that was chosen") {
+    in_child(
+        [] {
+            const shunt::Environment env;
+            post(spawn(env, {}), [] { explode({}); });
+            EXPECT(status_of([&] { env.run(); }) == Status::failed);
+        },
+        "boom");
+    in_child(
+        [] {
+            const shunt::Environment env(shunt::Reaction::abort);
+            env.on_failure([](const shunt::Event&) {});
+            post(spawn(env, {}), [] { explode({}); });
+        },
+        "boom", SIGABRT);
+    in_child(
+        [] {
+            const shunt::Environment env;
+            const shunt::Mchain chain(env, shunt::Limit(1).abort());
+            shunt::send<Go>(chain);
+            shunt::send<Go>(chain);
+        },
+        "the limit of 1 is reached", SIGABRT);
 }
 
 TEST_CASE("after fork, inherited handles are refused, a new environment works, and the parent carries on") {

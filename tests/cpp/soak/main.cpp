@@ -1,7 +1,7 @@
 // Runs random programs, and checks that the process does not grow meanwhile.
 //
-// Each round runs one program in an environment that lasts for the whole soak, and one in an environment of its own,
-// which may be stopped at any step. Both are at rest when the process is measured.
+// Each round runs one program in an environment that lasts for the whole soak, and several in environments of their
+// own, which may be stopped at any step. All are at rest when the process is measured.
 
 #include "../resources.hpp"
 #include "program.hpp"
@@ -19,6 +19,7 @@
 
 namespace {
 
+constexpr std::uint64_t brief_programs = 8;
 constexpr double quick_seconds = 3;
 /// A shorter run ends before the allocator's and the library's bounded caches are warm.
 constexpr double least_seconds_to_judge_memory = 30;
@@ -87,7 +88,9 @@ int main(int count, char** arguments) {
     for (double elapsed = 0; elapsed < seconds; ++current_seed) {
         alarm(watchdog_seconds);
         handled += lasting.run(current_seed, 1000);
-        handled += Program(true).run(~current_seed, 400);
+        for (std::uint64_t brief = 1; brief <= brief_programs; ++brief) {
+            handled += Program(true).run(current_seed + (brief << 50), 100);
+        }
         if (!threads_fall_to(most_threads) || descriptor_count() != descriptors) {
             broken("threads and descriptors stay flat");
         }

@@ -107,6 +107,10 @@ struct Program::World final : Stage {
             restart.backoff_ns = 50 * microsecond;
             coops.put(make(end_coop, shunt_coop_supervise, env.get(), &options, &restart, fill, user(), User::destroy));
         } else if (const auto coop = make(end_coop, shunt_coop_create, env.get(), &options)) {
+            if (one_in(8)) {
+                // Other threads may now deregister the draft, or make it a parent, while it is being filled.
+                coops.put(coop);
+            }
             User* const data = user();
             fill(data, coop.get());
             User::destroy(data);
@@ -196,6 +200,17 @@ struct Program::World final : Stage {
     }
 
     void add_topic() {
+        if (one_in(6)) {
+            auto table = zeroed<shunt_mbox_table>();
+            table.deliver = [](void* data, const void* /*payload*/, shunt_message* message, shunt_mbox* self) {
+                User::of(data);
+                return shunt_mbox_deliver(self, message, one_in(2) ? below(3) : SHUNT_ALL_SUBSCRIBERS);
+            };
+            table.on_subscribers = [](void* data, const shunt_type*, std::size_t) { return on_anything(data); };
+            table.destroy = User::destroy;
+            topics.put(make(shunt_mbox_release, shunt_mbox_create_custom, env.get(), "", &table, user()));
+            return;
+        }
         auto options = zeroed<shunt_mbox_options>();
         options.kind = one_in(2) ? SHUNT_MBOX_BROADCAST : below(4);
         const std::string name = std::to_string(options.kind);
@@ -230,6 +245,10 @@ struct Program::World final : Stage {
             return SHUNT_OK;
         };
         const auto select = make(shunt_select_release, shunt_select_create, below(2));
+        if (const auto chain = chains.pick(); chain && one_in(4)) {
+            attempt(shunt_select_send(select.get(), chain.get(), timed_message().get(), on_anything, user(),
+                                      User::destroy));
+        }
         if (const auto chain = chains.pick()) {
             attempt(shunt_select_on(select.get(), chain.get(), nullptr, 0, on_read, user(), User::destroy));
             attempt(
@@ -263,9 +282,13 @@ struct Program::World final : Stage {
             attempt(shunt_coop_wait(coop.get(), 100 * microsecond));
         } else if (dice == 6) {
             attempt(shunt_env_set_timing(env.get(), one_in(4)));
-            attempt(shunt_env_on_trace(env.get(), nullptr, user(), User::destroy));
+            const shunt_event_fn tracer = [](void* data, const shunt_event* /*event*/) {
+                User::of(data).world.meddle(20000);
+                return SHUNT_OK;
+            };
+            attempt(shunt_env_on_trace(env.get(), one_in(4) ? tracer : nullptr, user(), User::destroy));
             shunt_stats_prometheus(make(shunt_stats_release, shunt_env_stats, env.get()).get());
-        } else if (dice == 7 && mortal && one_in(10)) {
+        } else if (dice == 7 && mortal) {
             attempt(shunt_env_stop(env.get(), below(2)));
             attempt(shunt_env_wait(env.get(), 100 * microsecond));
         }
@@ -283,6 +306,8 @@ struct Program::World final : Stage {
         } else if (dice < 60 || payloads.live() > most_payloads) {
             read();
             std::this_thread::yield();
+        } else if (dice < 80) {
+            send_batch(any_mbox(), stamp);
         } else {
             send(any_mbox(), stamp, 1 + below(depth == 1 ? 100 : 4), depth == 1 ? 2 : 0);
         }
@@ -309,6 +334,7 @@ struct Program::World final : Stage {
 
     /// Returns the promise that is not kept yet, if there is one.
     const char* tidy() {
+        attempt(shunt_env_on_trace(env.get(), nullptr, nullptr, nullptr));
         timers.clear(), bindings.clear(), coops.clear(), agents.clear();
         topics.clear(), chains.clear(), dispatchers.clear();
         if (!users.is_settled()) {

@@ -259,7 +259,20 @@ struct Stage {
         }
     }
 
-    /// For a timer, a request or a reply, any of which may come to nothing.
+    void send_batch(const Mbox& to, Stamp& stamp) {
+        Note notes[16];
+        for (Note& note : notes) {
+            ++stamp.number;
+            note = {this, payloads.open(), stamp, 0, 0, false};
+        }
+        std::size_t sent = 0;
+        attempt(to ? shunt_send_batch(to.get(), types[0], notes, sizeof(Note), std::size(notes), &sent) : SHUNT_OK);
+        for (; sent < std::size(notes); ++sent) {
+            payloads.close(notes[sent].token);
+        }
+    }
+
+    /// For a timer, a select, a request or a reply, any of which may come to nothing.
     std::shared_ptr<shunt_message> timed_message() {
         const Bytes bytes{{this, payloads.open(), {}, 0, 1, true}, {}};
         return make(shunt_message_release, shunt_message_create, types[2], &bytes, sizes[2]);
