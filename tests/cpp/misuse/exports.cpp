@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstdio>
 #include <fstream>
 #include <set>
 #include <sys/wait.h>
@@ -528,6 +529,7 @@ TEST_CASE("in a forked child, every call with an inherited handle says so") {
         INFO(row.name);
         int destructions = 0;
         Scene scene(destructions);
+        std::fflush(nullptr);
         const pid_t child = fork();
         if (child == 0) {
             const Word result = row.call(good_arguments(row, scene).data());

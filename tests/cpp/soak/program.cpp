@@ -35,6 +35,24 @@ struct Program::World final : Stage {
                           : shunt_agent_limit(agent, one_in(2) ? any_type() : nullptr, &limit));
     }
 
+    void elaborate(const std::shared_ptr<Cell>& cell) {
+        for (const unsigned index : {1, 2}) {
+            auto state = zeroed<shunt_state_options>();
+            state.on_enter = state.on_exit = on_anything;
+            state.user = user();
+            state.destroy = User::destroy;
+            attempt(shunt_state_create(cell->agent, &state, &cell->states[index]));
+        }
+        attempt(shunt_state_time_limit(cell->agent, cell->states[2], 200 * microsecond, cell->states[1]));
+        const Mbox topic = topics.pick();
+        for (const shunt_type* type : types) {
+            subscribe(cell, topic, type, !is_retained(topic));
+        }
+        while (one_in(3)) {
+            limit(cell->agent);
+        }
+    }
+
     void add_agent(shunt_coop* coop, const std::shared_ptr<Team>& team, shunt_dispatcher* dispatcher) {
         const auto cell = std::make_shared<Cell>();
         cell->team = team;
@@ -54,21 +72,13 @@ struct Program::World final : Stage {
             return;
         }
         cell->agent = agent.get();
-        for (const unsigned index : {1, 2}) {
-            auto state = zeroed<shunt_state_options>();
-            state.on_enter = state.on_exit = on_anything;
-            state.user = user();
-            state.destroy = User::destroy;
-            attempt(shunt_state_create(cell->agent, &state, &cell->states[index]));
+        team->members.push_back(shunt_agent_mbox(cell->agent));
+        cell->is_plain = one_in(2);
+        if (!cell->is_plain) {
+            elaborate(cell);
         }
-        attempt(shunt_state_time_limit(cell->agent, cell->states[2], 200 * microsecond, cell->states[1]));
-        const Mbox topic = topics.pick();
         for (const shunt_type* type : types) {
             subscribe(cell, nullptr, type, true);
-            subscribe(cell, topic, type, !is_retained(topic));
-        }
-        while (one_in(4)) {
-            limit(cell->agent);
         }
         agents.put(retained(shunt_agent_mbox(cell->agent)));
     }
@@ -309,7 +319,7 @@ struct Program::World final : Stage {
         } else if (dice < 80) {
             send_batch(any_mbox(), stamp);
         } else {
-            send(any_mbox(), stamp, 1 + below(depth == 1 ? 100 : 4), depth == 1 ? 2 : 0);
+            send(any_mbox(), stamp, 1 + below(depth == 1 ? 100 : 4), depth == 1 ? 3 : 0);
         }
         --depth;
     }

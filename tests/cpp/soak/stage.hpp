@@ -204,18 +204,20 @@ struct Stage {
         Cell& cell = *user.cell;
         Stamp unordered;
         const unsigned dice = below(4000);
-        if (dice < 500 && offspring > 0 && payloads.live() < 2 * most_payloads) {
-            send(any_mbox(), user.is_exclusive ? cell.own : unordered, 1 + dice % 2, offspring - 1);
-        } else if (dice < 520 && offspring > 0 && !shunt_message_is_shared(message)) {
+        if (dice < 900 && offspring > 0 && payloads.live() < 2 * most_payloads) {
+            const auto& members = cell.team->members;
+            const Mbox to = one_in(2) ? any_mbox() : retained(members[below(static_cast<unsigned>(members.size()))]);
+            send(to, user.is_exclusive ? cell.own : unordered, 1 + dice % 2, offspring - 1);
+        } else if (dice < 920 && offspring > 0 && !shunt_message_is_shared(message)) {
             auto* note = static_cast<Note*>(shunt_message_payload_mut(message));
             note->stamp = {};
             --note->offspring;
             if (const Mbox to = any_queue()) {
                 attempt(shunt_message_send(to.get(), message, nullptr));
             }
-        } else if (dice == 520) {
+        } else if (dice == 920) {
             attempt(shunt_agent_sleep(cell.agent, below(300) * microsecond));
-        } else if (dice == 521 && one_in(10)) {
+        } else if (dice == 921 && one_in(10)) {
             // Blocks where the library cannot see it.
             std::this_thread::sleep_for(std::chrono::milliseconds(2));
         } else if (dice > 3970 && user.is_exclusive) {
@@ -280,12 +282,12 @@ struct Stage {
 
     void subscribe(const std::shared_ptr<Cell>& cell, const Mbox& from, const shunt_type* type, bool is_ordered) {
         User* const data = user(cell);
-        data->is_exclusive = !one_in(3);
+        data->is_exclusive = (cell->is_plain && !cell->has_started) || !one_in(3);
         data->is_ordered = is_ordered;
         auto subscription = zeroed<shunt_subscription>();
         subscription.from = from.get();
         subscription.type = type;
-        subscription.state = one_in(8) ? cell->states[below(3)] : SHUNT_STATE_ANY;
+        subscription.state = cell->is_plain || one_in(8) ? cell->states[below(3)] : SHUNT_STATE_ANY;
         subscription.flags = data->is_exclusive ? 0 : SHUNT_HANDLER_THREAD_SAFE;
         subscription.handler = on_message;
         subscription.user = data;

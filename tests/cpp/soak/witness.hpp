@@ -10,6 +10,7 @@
 #include <atomic>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 inline void expect(bool holds, const char* promise) {
     if (!holds) {
@@ -96,6 +97,8 @@ struct Note {
 /// What the agents of a coop share.
 struct Team {
     std::atomic<bool> has_ended{false};
+    /// Borrowed: they live until the coop ends. Messages between these take the paths that stay on one thread.
+    std::vector<shunt_mbox*> members;
 };
 
 /// An agent's own data. The plain fields also show ThreadSanitizer any overlap that the counts miss.
@@ -105,6 +108,8 @@ struct Cell {
     shunt_state states[3] = {};
     /// Its dispatcher may discard its finish.
     bool is_neglected = false;
+    /// It starts out with only exclusive handlers on its direct mbox, as the fastest paths need.
+    bool is_plain = false;
     bool has_started = false;
     bool has_finished = false;
     Stamp own;
