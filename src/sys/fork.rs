@@ -16,6 +16,8 @@ impl Generation {
         }
         static WATCH: Once = Once::new();
         WATCH.call_once(|| {
+            // Sets the clock's origin before a thread of ours could be caught doing so.
+            super::clock::now();
             // SAFETY: the handler is async-signal-safe, and the library is never unmapped.
             unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
         });

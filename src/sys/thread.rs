@@ -1,7 +1,7 @@
 //! Starting threads, and what the system knows about them.
 
 use std::mem::MaybeUninit;
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{Builder, JoinHandle};
 
 use crate::error::{Result, Status};
@@ -10,8 +10,12 @@ use crate::error::{Result, Status};
 const DEFAULT_STACK: usize = 8 << 20;
 
 pub fn processors() -> usize {
-    static COUNT: OnceLock<usize> = OnceLock::new();
-    *COUNT.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from))
+    // Not a `OnceLock`, which a `fork` during the slow first call would leave locked. Relaxed: it guards nothing.
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    if COUNT.load(Relaxed) == 0 {
+        COUNT.store(std::thread::available_parallelism().map_or(1, usize::from), Relaxed);
+    }
+    COUNT.load(Relaxed)
 }
 
 /// Starts a thread that takes none of the host's signals. A `stack_size` of 0 is the default.
