@@ -30,15 +30,14 @@ typedef struct Handling {
 static bool handle(void* argument) {
     Handling* const handling = argument;
     PyObject* const value = decode(handling->message);
-    PyObject* result = value != NULL ? PyObject_CallFunctionObjArgs(handling->handler, value, NULL) : NULL;
+    PyObject* const result = value != NULL ? PyObject_CallFunctionObjArgs(handling->handler, value, NULL) : NULL;
     if (result != NULL) {
         empty_out(handling->message);
     }
-    if (result != NULL && result != Py_None && (handling->reply = encode(result)) == NULL) {
-        Py_CLEAR(result);
-    }
+    const bool has_reply = result != NULL && result != Py_None;
+    handling->reply = has_reply ? encode(result) : NULL;
     Py_XDECREF(value);
-    return succeeded(result);
+    return succeeded(result) && (!has_reply || handling->reply != NULL);
 }
 
 shunt_status shunt_python_handler(void* user, const void* payload, shunt_message* message) {

@@ -37,7 +37,7 @@ shunt_message* encode(PyObject* value) {
         return encode_struct(type, value);
     }
     shunt_message* message = NULL;
-    if (type != NULL && check(shunt_message_create(type, &value, sizeof value, &message))) {
+    if (type != NULL && check(shunt_message_create(type, (const void*)&value, sizeof(PyObject*), &message))) {
         Py_INCREF(value);
     }
     return message;
@@ -90,7 +90,7 @@ PyObject* decode(const shunt_message* message) {
 }
 
 void empty_out(shunt_message* message) {
-    PyObject** const slot = shunt_message_payload_mut(message);
+    PyObject** const slot = (PyObject**)shunt_message_payload_mut(message);
     if (slot != NULL && holds_reference(shunt_message_type(message))) {
         Py_CLEAR(*slot);
     }

@@ -55,7 +55,7 @@ static bool send_run(shunt_mbox* to, PyObject* values, Py_ssize_t* next, Py_ssiz
     }
     Call call;
     begin_call(&call, true);
-    const shunt_status status = shunt_send_batch(to, type, run, sizeof *run, length, &accepted);
+    const shunt_status status = shunt_send_batch(to, type, (const void*)run, sizeof *run, length, &accepted);
     const bool ok = end_call(&call, status == SHUNT_CLOSED ? SHUNT_OK : status);
     for (size_t index = accepted; index < length; ++index) {
         Py_DECREF(run[index]);
@@ -130,7 +130,7 @@ static bool receive_run(shunt_mchain* chain, const shunt_type* type, Py_ssize_t 
     begin_call(&call, true);
     if (can_move) {
         const size_t capacity = room < batch_size ? (size_t)room : batch_size;
-        shunt_mchain_receive_batch(chain, type, run, sizeof *run, capacity, 0, &length, other);
+        shunt_mchain_receive_batch(chain, type, (void*)run, sizeof *run, capacity, 0, &length, other);
     } else {
         shunt_mchain_receive(chain, 0, other);
     }
@@ -217,6 +217,7 @@ FUNCTION(native_lend) { return PyLong_FromVoidPtr(Py_NewRef(arguments[0])); }
 
 FUNCTION(native_start) {
     package = (Package){Py_NewRef(arguments[0]), Py_NewRef(arguments[1]), NULL, NULL};
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): ISO C has no direct cast to a function pointer.
     open_interpreter(PyLong_AsUnsignedLong(arguments[2]), (void (*)(void))(uintptr_t)ADDRESS(3));
     Py_RETURN_NONE;
 }
