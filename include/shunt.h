@@ -69,7 +69,7 @@
 /// Send flag: do not wait for room, even where a limit allows that.
 #define SHUNT_SEND_NO_WAIT 1
 
-/// Send flag: a broadcast may make a mutable message shared, where it would otherwise refuse it.
+/// Send flag: a broadcast or a periodic timer may make a mutable message shared, where it would otherwise refuse it.
 #define SHUNT_SEND_MAY_SHARE 2
 
 /// Environment flag, for tests: it has no threads and a manual clock, and runs only inside shunt_env_advance() and the
@@ -79,8 +79,8 @@
 /// Flag of a stop, a deregistration or a close: the waiting messages become dead letters.
 #define SHUNT_STOP_DISCARD 1
 
-/// Event: a message is about to enter a queue.
-#define SHUNT_EVENT_QUEUED 0
+/// Event: a message has reached a queue. A later event says what became of it.
+#define SHUNT_EVENT_OFFERED 0
 
 /// Event: a message has reached its handler or reader.
 #define SHUNT_EVENT_HANDLED 1
@@ -527,8 +527,8 @@ typedef struct shunt_agent_options {
     struct shunt_dispatcher *dispatcher;
     /// From 0 up to SHUNT_MAX_PRIORITY, for the dispatchers that heed one.
     uint32_t priority;
-    /// Must be 0.
-    uint32_t reserved;
+    /// What follows when one of its callbacks fails. The default is its coop's reaction.
+    shunt_reaction reaction;
     /// Runs alone, before any other handler.
     shunt_callback_fn on_start;
     /// Runs alone, after every other handler.
@@ -935,12 +935,14 @@ shunt_status shunt_message_reply(struct shunt_message *request, struct shunt_mes
 /// Sends the message after `delay_ns`, never earlier, and then every `period_ns` unless that is 0. Empties the handle
 /// on success. A tick never waits for room, and merges with an earlier one that its receiver has not taken yet.
 ///
-/// Returns SHUNT_INVALID for a mutable message with a period or to a broadcast, SHUNT_CLOSED once the environment has
-/// ended, and SHUNT_NO_RESOURCES if its timer thread cannot start.
+/// Returns SHUNT_INVALID for a mutable message with a period or to a broadcast, unless `flags` is
+/// SHUNT_SEND_MAY_SHARE; SHUNT_CLOSED once the environment has ended; and SHUNT_NO_RESOURCES if its timer thread cannot
+/// start.
 shunt_status shunt_timer_start(struct shunt_mbox *to,
                                struct shunt_message *message,
                                uint64_t delay_ns,
                                uint64_t period_ns,
+                               uint32_t flags,
                                struct shunt_timer **out);
 
 /// Cancels a timer. Once this has returned, no handler or reader begins on one of its ticks, even a queued one.
@@ -1283,6 +1285,10 @@ shunt_status shunt_agent_unsubscribe(struct shunt_agent *agent,
                                      struct shunt_mbox *from,
                                      const struct shunt_type *type,
                                      shunt_state state);
+
+/// Returns the agent to its default state and removes all its handlers and filters, after which a subscription, a filter
+/// or a switch is SHUNT_WRONG_CONTEXT. It stays in its coop, hears the outcomes of its requests, and gets its finish.
+shunt_status shunt_agent_deactivate(struct shunt_agent *agent);
 
 /// Replaces the filter on one type from one mbox (NULL is the direct one), in every state. A NULL filter removes it.
 shunt_status shunt_agent_filter(struct shunt_agent *agent,

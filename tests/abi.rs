@@ -77,7 +77,7 @@ fn c_and_rust_agree_on_layouts() {
         shunt_select_result { extracted, handled, sent, closed }
         shunt_coop_options { struct_size, name, parent, dispatcher, reaction, reserved }
         shunt_restart_options { struct_size, max_restarts, backoff_ns, max_backoff_ns, reset_after_ns }
-        shunt_agent_options { struct_size, name, dispatcher, priority, reserved, on_start, on_finish, user, destroy }
+        shunt_agent_options { struct_size, name, dispatcher, priority, reaction, on_start, on_finish, user, destroy }
         shunt_subscription { struct_size, from, r#type, state, next_state, flags, reserved, handler, user, destroy }
         shunt_state_options { struct_size, name, parent, flags, reserved, on_enter, on_exit, user, destroy }
         shunt_lane { struct_size, name, types, type_count, priority, max_workers }
@@ -114,7 +114,7 @@ fn c_and_the_core_agree_on_constants() {
         SHUNT_NO_REPLY = Status::NoReply,
         SHUNT_FORKED = Status::Forked,
         SHUNT_PANIC = Status::Panic,
-        SHUNT_EVENT_QUEUED = EventKind::Queued,
+        SHUNT_EVENT_OFFERED = EventKind::Offered,
         SHUNT_EVENT_HANDLED = EventKind::Handled,
         SHUNT_EVENT_DROPPED = EventKind::Dropped,
         SHUNT_EVENT_REFUSED = EventKind::Refused,

@@ -157,7 +157,7 @@ Figure timer_churn(Count pending, Count operations) {
             shunt_message* message = nullptr;
             must(shunt_message_create(setting.type, setting.payload, setting.size, &message));
             const auto delay = static_cast<Count>(std::chrono::nanoseconds(distant_delay(index)).count());
-            must(shunt_timer_start(shunt_mchain_mbox(setting.chain), message, delay, 0, &timers[index]));
+            must(shunt_timer_start(shunt_mchain_mbox(setting.chain), message, delay, 0, 0, &timers[index]));
             shunt_message_release(message);
         }
         expect(shunt_timer_is_active(timers.front()), "the timers to be armed");

@@ -78,6 +78,9 @@ public:
         in(all_states).unsubscribe<T>();
     }
 
+    /// Leaves its states, and removes its handlers and filters for good. It stays in its coop, and gets its finish.
+    void deactivate() const { detail::check(shunt_agent_deactivate(get())); }
+
     /// Bounds the waiting messages of type `T`.
     template <class T>
     const Agent& limit(const Limit& bound) const {

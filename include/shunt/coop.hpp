@@ -31,6 +31,12 @@ public:
         return *this;
     }
 
+    /// What follows when one of its handlers fails, in place of its coop's reaction.
+    AgentOptions& reaction(Reaction value) noexcept {
+        reaction_ = value;
+        return *this;
+    }
+
     /// Calls `hook()` or `hook(const Agent& self)` before any handler.
     template <class F>
     AgentOptions& on_start(F hook) {
@@ -62,12 +68,14 @@ private:
         raw.name = detail::name_or_null(name_);
         raw.dispatcher = dispatcher_.get();
         raw.priority = priority_;
+        raw.reaction = static_cast<shunt_reaction>(reaction_);
         return raw;
     }
 
     std::string name_;
     Dispatcher dispatcher_;
     std::uint32_t priority_ = 0;
+    Reaction reaction_ = Reaction::inherit;
     detail::HookPair hooks_;
 };
 
@@ -150,7 +158,8 @@ private:
 
 /// Agents that are registered and deregistered together.
 ///
-/// A coop is a draft until start(). A draft ends with its last handle; a started coop runs on without one.
+/// A coop is a draft until start(). A draft ends with its last handle or its environment; a started
+/// coop runs on without one.
 class Coop : public detail::CoopHandle {
 public:
     using Handle::Handle;

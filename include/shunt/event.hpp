@@ -13,7 +13,7 @@ namespace shunt {
 
 /// What happened to a message or an agent.
 enum class EventKind : std::uint32_t {
-    queued = SHUNT_EVENT_QUEUED,               ///< It entered a mailbox or an mchain.
+    offered = SHUNT_EVENT_OFFERED,             ///< It reached a mailbox or an mchain, which may yet refuse it.
     handled = SHUNT_EVENT_HANDLED,             ///< A handler or a reader got it.
     dropped = SHUNT_EVENT_DROPPED,             ///< It became a dead letter.
     refused = SHUNT_EVENT_REFUSED,             ///< Its sender was told no.

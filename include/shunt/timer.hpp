@@ -28,12 +28,10 @@ namespace detail {
 template <class T, class... Args>
 Timer start_timer_as(Destination to, std::uint64_t delay_ns, std::uint64_t period_ns, Args&&... args) {
     shunt_timer* raw = nullptr;
+    // A message that is built here is nobody's yet.
+    constexpr std::uint32_t flags = std::is_same_v<T, Message> ? 0 : SHUNT_SEND_MAY_SHARE;
     const auto start = [&](shunt_message* message) {
-        const auto attempt = [&] { return shunt_timer_start(to.get(), message, delay_ns, period_ns, &raw); };
-        const shunt_status status = attempt();
-        // A periodic timer and a broadcast refuse a mutable message. One built here is nobody's yet, so share it.
-        const bool may_share = status == SHUNT_INVALID && !std::is_same_v<T, Message>;
-        return may_share && shunt_message_share(message) == SHUNT_OK ? attempt() : status;
+        return shunt_timer_start(to.get(), message, delay_ns, period_ns, flags, &raw);
     };
     check_unless_closed(detail::with_message<T>(start, std::forward<Args>(args)...));
     return {adopt, raw};

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use super::states::States;
 use super::subscriptions::{HandlerFn, Links, Table};
-use super::{Agent, CLOSED, EDITING, LIVE};
+use super::{Agent, CLOSED, EDITING, INACTIVE, LIVE};
 use crate::error::{Result, Status};
 use crate::sys::sync::Release;
 use crate::wait::scope::{self, Role};
@@ -78,6 +78,18 @@ impl<'a> Editor<'a> {
     pub(super) fn finish(&self) {
         self.call_lifecycle(|lifecycle| lifecycle.finish());
         self.leave_states();
+    }
+
+    /// Leaves every state, subscription and filter for good. The agent stays in its coop, and still gets its finish.
+    pub fn deactivate(&self) {
+        self.leave_states();
+        self.agent.raise(INACTIVE);
+        self.unsubscribe_from_all();
+        self.agent.remove_filters();
+    }
+
+    pub(super) fn check_is_active(&self) -> Result {
+        if self.agent.has(INACTIVE) { Err(Status::WrongContext.because("the agent is deactivated")) } else { Ok(()) }
     }
 
     fn call_lifecycle(&self, call: impl FnOnce(&dyn Lifecycle) -> Result) {

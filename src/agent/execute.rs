@@ -233,7 +233,7 @@ impl Agent {
     #[cold]
     pub(super) fn fail(&self, ty: Option<&'static Type>, error: &Error) {
         let text = self.report(ty, error);
-        if !self.home.ignores_failures() {
+        if self.reaction() != super::Reaction::Ignore {
             self.give_up(&text);
         }
     }
@@ -246,6 +246,6 @@ impl Agent {
 
     fn give_up(&self, text: &str) {
         self.discard_backlog();
-        self.home.clone().on_failure(text);
+        self.home.clone().on_failure(self.reaction(), text);
     }
 }

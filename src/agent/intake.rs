@@ -43,6 +43,7 @@ impl Rules {
 impl Editor<'_> {
     /// Replaces or removes the filter on one type from one mbox, which is the direct one if `from` is `None`.
     pub fn set_filter(&self, from: Option<&Port>, ty: &'static Type, filter: Option<Arc<FilterFn>>) -> Result {
+        self.check_is_active()?;
         let source = self.source(from)?;
         if source.chain().is_some() {
             return Err(Status::Invalid.because("an mchain takes no filter, because each message has one reader"));
@@ -122,6 +123,10 @@ impl Subscriber for Agent {
 }
 
 impl Agent {
+    pub(super) fn remove_filters(&self) {
+        drop(self.rare.get().map(|rare| std::mem::take(&mut rare.rules.lock().filters)));
+    }
+
     #[inline(always)]
     fn store(&self, source: SourceId, message: &mut Envelope) -> Result {
         if self.port.check_in(message, None) { self.mailbox().store(self, source, message) } else { Ok(()) }

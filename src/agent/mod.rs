@@ -70,15 +70,23 @@ pub trait Executor: Send + Sync {
     }
 }
 
+/// What follows a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reaction {
+    Deregister,
+    Ignore,
+    Stop,
+    Abort,
+    /// Given only by a supervisor, and inherited from the coop that it made.
+    Restart,
+}
+
 /// An agent's coop, as the agent sees it.
 pub trait Home: Any + Send + Sync {
     /// Set when deregistration begins.
     fn stopping(&self) -> &Latch;
 
-    /// Whether the reaction to a failure is to carry on.
-    fn ignores_failures(&self) -> bool;
-
-    fn on_failure(self: Arc<Self>, text: &str);
+    fn on_failure(self: Arc<Self>, reaction: Reaction, text: &str);
 
     /// The agent has finished, and no callback of it is running.
     fn on_agent_ended(self: Arc<Self>);
@@ -90,6 +98,7 @@ pub struct AgentSpec {
     /// The agent whose mailbox this one shares.
     pub leader: Option<Arc<Agent>>,
     pub priority: u8,
+    pub reaction: Reaction,
     /// Whether the dispatcher runs thread-safe handlers side by side.
     pub parallel: bool,
     pub lifecycle: Option<Box<dyn Lifecycle>>,
@@ -111,6 +120,10 @@ const RULED: u32 = 32;
 const OVERLAPS: u32 = 64;
 /// It is bound, and its executor has a runway.
 const SOLO: u32 = 128;
+/// It has left its states and subscriptions for good.
+const INACTIVE: u32 = 1 << 28;
+/// The bits from here up hold its reaction.
+const REACTION_SHIFT: u32 = 29;
 
 /// The fields run from those that senders write, through those that are only read, to those that the worker writes, so
 /// that the first and the last are on different cache lines.
@@ -182,7 +195,7 @@ impl Agent {
             port,
             leader: spec.leader,
             executor: OnceLock::new(),
-            flags: AtomicU32::new(0),
+            flags: AtomicU32::new((spec.reaction as u32) << REACTION_SHIFT),
             priority: spec.priority,
             parallel: spec.parallel,
             rare: OnceLock::new(),
@@ -351,6 +364,13 @@ impl Agent {
     #[inline(always)]
     fn executor(&self) -> &dyn Executor {
         &**self.executor.get().expect("a launched agent is bound")
+    }
+
+    fn reaction(&self) -> Reaction {
+        use Reaction::*;
+        // Relaxed: these bits never change.
+        let number = self.flags.load(Relaxed) >> REACTION_SHIFT;
+        [Ignore, Stop, Abort, Restart].into_iter().find(|&one| one as u32 == number).unwrap_or(Deregister)
     }
 
     fn rare(&self) -> &Rare {

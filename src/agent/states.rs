@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::behaviour::Behaviour;
-use super::{Agent, Editor};
+use super::{Agent, Editor, INACTIVE};
 use crate::error::{Result, Status, at_most};
 use crate::ledger::{Callback, Event, EventKind};
 use crate::mbox::SourceId;
@@ -57,6 +57,9 @@ struct State {
     id: StateId,
     spec: Arc<StateSpec>,
     parent: Option<Index>,
+    /// The number of its ancestors.
+    level: u8,
+    has_hooks: bool,
     has_children: bool,
     initial: Option<Index>,
     remembered: Option<Index>,
@@ -67,11 +70,13 @@ struct State {
 }
 
 impl State {
-    fn new(id: StateId, spec: Arc<StateSpec>, parent: Option<Index>) -> State {
+    fn new(id: StateId, spec: Arc<StateSpec>, parent: Option<Index>, level: u8) -> State {
         State {
             id,
+            has_hooks: spec.on_enter.is_some() || spec.on_exit.is_some(),
             spec,
             parent,
+            level,
             has_children: false,
             initial: None,
             remembered: None,
@@ -82,12 +87,23 @@ impl State {
     }
 }
 
+/// Innermost first.
+#[derive(Default)]
+struct Path {
+    states: [Index; MAX_STATE_DEPTH],
+    len: usize,
+}
+
 /// Empty until the agent uses states; then the default state comes first, and ids ascend.
 #[derive(Default)]
 pub(super) struct States {
     list: Vec<State>,
     current: Index,
     switching: bool,
+    /// Some state has a history.
+    remembers: bool,
+    /// Some state has a hook, or has had a time limit.
+    has_duties: bool,
     /// Switches that hooks and listeners asked for.
     postponed: VecDeque<Index>,
     listeners: Vec<Arc<ListenerFn>>,
@@ -99,12 +115,32 @@ impl States {
         self.current
     }
 
+    #[inline]
     fn at(&mut self, index: Index) -> &mut State {
-        if self.list.is_empty() {
-            let spec = StateSpec { name: c"default".into(), ..StateSpec::default() };
-            self.list.push(State::new(StateId::DEFAULT, Arc::new(spec), None));
-        }
         &mut self.list[index as usize]
+    }
+
+    #[cold]
+    fn add_default(&mut self) {
+        let spec = StateSpec { name: c"default".into(), ..StateSpec::default() };
+        self.list.push(State::new(StateId::DEFAULT, Arc::new(spec), None, 0));
+    }
+
+    /// The states that a switch to another leaf leaves, and those that it enters.
+    fn route_to(&self, leaf: Index) -> [Path; 2] {
+        let (mut paths, mut ends) = ([Path::default(), Path::default()], [Some(self.current), Some(leaf)]);
+        while ends[0] != ends[1] {
+            let states = ends.map(|end| end.map(|index| (index, &self.list[index as usize])));
+            let deepest = states.iter().flatten().map(|(_, state)| state.level).max();
+            for side in 0..2 {
+                if let Some((index, state)) = states[side].filter(|(_, state)| Some(state.level) == deepest) {
+                    paths[side].states[paths[side].len] = index;
+                    paths[side].len += 1;
+                    ends[side] = state.parent;
+                }
+            }
+        }
+        paths
     }
 
     /// A state and its ancestors, innermost first.
@@ -191,10 +227,9 @@ impl Editor<'_> {
         let spec = Arc::new(spec);
         let parent = spec.parent.map(|parent| self.index(parent)).transpose()?;
         self.states(|states| {
-            states.at(DEFAULT);
             let (id, index) = (StateId(SourceId::unique().0), states.list.len() as Index);
             if let Some(parent) = parent {
-                at_most("the depth of a state", states.lineage(parent).count() + 1, MAX_STATE_DEPTH)?;
+                at_most("the depth of a state", usize::from(states.at(parent).level) + 2, MAX_STATE_DEPTH)?;
                 if parent == states.current || parent == DEFAULT {
                     return Err(Status::Invalid.because("the current state and the default state take no new substate"));
                 }
@@ -209,13 +244,17 @@ impl Editor<'_> {
             } else if spec.initial {
                 return Err(Status::Invalid.because("an initial substate needs a parent"));
             }
-            states.list.push(State::new(id, spec.clone(), parent));
+            let state = State::new(id, spec.clone(), parent, parent.map_or(0, |parent| states.at(parent).level + 1));
+            states.remembers |= spec.history != History::None;
+            states.has_duties |= state.has_hooks;
+            states.list.push(state);
             Ok(id)
         })
     }
 
     /// From a hook or a listener, the switch follows the one in progress.
     pub fn switch_to(&self, id: StateId) -> Result {
+        self.check_is_active()?;
         self.switch(self.index(id)?)
     }
 
@@ -226,6 +265,7 @@ impl Editor<'_> {
             return Err(Status::Invalid.because("a state's time limit is 0"));
         }
         let is_active = self.states(|states| {
+            states.has_duties = true;
             states.at(index).time_limit = (duration < NEVER).then_some((duration, next));
             states.lineage(states.current).any(|active| active == index)
         });
@@ -241,52 +281,63 @@ impl Editor<'_> {
     }
 
     pub(super) fn switch(&self, target: Index) -> Result {
-        let was_switching = self.states(|states| {
-            states.leaf_under(target)?;
-            states.postponed.push_back(target);
-            Ok::<_, crate::error::Error>(std::mem::replace(&mut states.switching, true))
-        })?;
-        if !was_switching {
-            while let Some(leaf) =
-                self.states(|states| states.postponed.pop_front().map(|next| states.leaf_under(next)))
-            {
-                self.agent.check(None, leaf.map(|leaf| self.move_to(leaf)));
-            }
-            self.states(|states| states.switching = false);
+        if self.agent.has(INACTIVE) {
+            return Ok(());
         }
+        let leaf = self.states(|states| states.leaf_under(target))?;
+        if self.states(|states| std::mem::replace(&mut states.switching, true)) {
+            self.states(|states| states.postponed.push_back(target));
+            return Ok(());
+        }
+        self.move_to(leaf);
+        while let Some(leaf) = self.states(|states| states.postponed.pop_front().map(|next| states.leaf_under(next))) {
+            self.agent.check(None, leaf.map(|leaf| self.move_to(leaf)));
+        }
+        self.states(|states| states.switching = false);
         Ok(())
     }
 
-    /// After finish, so that the exit hooks run.
+    /// After finish and at deactivation, so that the exit hooks run.
     pub(super) fn leave_states(&self) {
         if self.with(|behaviour| behaviour.states().len() > 1) {
             self.agent.check(None, self.switch(DEFAULT));
         }
     }
 
-    /// A failing hook is the agent's failure, and the switch still completes.
     fn move_to(&self, leaf: Index) {
-        let (from, mut path, mut depth) = (self.states(|states| states.current), [DEFAULT; MAX_STATE_DEPTH], 0);
-        if from == leaf {
+        if self.states(|states| states.current == leaf) {
             // Nothing is left or entered, but the time limit starts anew, which makes the state a watchdog.
             return self.agent.check(None, self.arm(leaf));
         }
-        self.states(|states| states.lineage(leaf).for_each(|index| (path[depth], depth) = (index, depth + 1)));
-        let mut leaving = Some(from);
-        while let Some(index) = leaving.filter(|index| !path[..depth].contains(index)) {
+        if self.states(|states| states.has_duties) {
+            self.walk_to(leaf);
+        }
+        self.states(|states| {
+            states.current = leaf;
+            if states.remembers {
+                states.remember(leaf);
+            }
+        });
+        self.announce(leaf);
+    }
+
+    /// Sees to the hooks and time limits on the way. A failing hook is the agent's failure, and the walk still completes.
+    fn walk_to(&self, leaf: Index) {
+        let [left, entered] = self.states(|states| states.route_to(leaf));
+        // Asked at each step, because a hook may set the time limit of a later one.
+        let has_duties = |&&index: &&Index| {
+            self.states(|states| states.at(index).has_hooks || states.at(index).time_limit.is_some())
+        };
+        for &index in left.states[..left.len].iter().filter(has_duties) {
             self.disarm(index);
             self.run_hook(index, |spec| &spec.on_exit);
             // The hook may have set the limit again.
             self.disarm(index);
-            leaving = self.states(|states| states.at(index).parent);
         }
-        let entering = path[..depth].iter().position(|&index| Some(index) == leaving).unwrap_or(depth);
-        for &index in path[..entering].iter().rev() {
+        for &index in entered.states[..entered.len].iter().rev().filter(has_duties) {
             self.run_hook(index, |spec| &spec.on_enter);
             self.agent.check(None, self.arm(index));
         }
-        self.states(|states| states.remember(leaf));
-        self.announce(leaf);
     }
 
     fn run_hook(&self, index: Index, choose: impl Fn(&StateSpec) -> &Option<Callback>) {
@@ -343,7 +394,14 @@ impl Editor<'_> {
         self.with(|behaviour| behaviour.index(id))
     }
 
+    #[inline]
     fn states<R>(&self, change: impl FnOnce(&mut States) -> R) -> R {
-        self.with(|behaviour| change(&mut behaviour.more().states))
+        self.with(|behaviour| {
+            let states = &mut behaviour.more().states;
+            if states.list.is_empty() {
+                states.add_default();
+            }
+            change(states)
+        })
     }
 }

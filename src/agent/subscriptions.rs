@@ -213,6 +213,7 @@ impl Links {
 impl Editor<'_> {
     /// `from` is `None` for the direct mbox, and `ty` is `None` for the catch-all.
     pub fn subscribe(&self, from: Option<&Port>, ty: Option<&'static Type>, state: StateId, action: Action) -> Result {
+        self.check_is_active()?;
         let source = self.source(from)?;
         let key = Key { ty, source: source.id(), state: self.with(|behaviour| behaviour.index_or_any(state))? };
         let transition = self.with(|behaviour| match action.transition {
@@ -243,6 +244,19 @@ impl Editor<'_> {
         })?;
         states.into_iter().for_each(|state| self.remove(&source, Key { ty, source: source.id(), state }));
         Ok(())
+    }
+
+    pub(super) fn unsubscribe_from_all(&self) {
+        let links = self.with(|behaviour| {
+            let actions: Vec<_> = match std::mem::take(&mut behaviour.table) {
+                Table::Few(entries) => entries,
+                Table::Many(entries) => entries.into_iter().collect(),
+            };
+            let more = behaviour.more();
+            more.retired.extend(actions.into_iter().filter_map(|(_, action)| action.handler));
+            std::mem::take(&mut more.links)
+        });
+        links.cut_all(self.agent);
     }
 
     /// Follows transfers from the current state, and returns the action at their end.

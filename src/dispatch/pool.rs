@@ -183,7 +183,8 @@ impl Executor for Pool {
     }
 
     fn needs_this_thread(&self) -> bool {
-        self.seats.len() == 1 && scope::any::<Worker>(|worker, _| worker.serves(self))
+        self.host.as_ref().is_some_and(Host::is_on_this_thread)
+            || (self.seats.len() == 1 && scope::any::<Worker>(|worker, _| worker.serves(self)))
     }
 
     fn lane(&self, _: &Agent, ty: &Type) -> Option<&Account> {

@@ -13,23 +13,13 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::{END_NORMAL, Env, Handles};
-use crate::agent::{Agent, AgentSpec, Lifecycle, MAX_PRIORITY};
+use crate::agent::{Agent, AgentSpec, Lifecycle, MAX_PRIORITY, Reaction};
 use crate::dispatch::Dispatcher;
 use crate::error::{Result, Status, at_most};
 use crate::ledger::{Account, Callback};
 use crate::sys::sync::{AtomicUsize, Mutex, Relaxed};
 use crate::wait::Latch;
 use crate::wait::scope::{self, Occupant, Role};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reaction {
-    Deregister,
-    Ignore,
-    Stop,
-    Abort,
-    /// Given only by a supervisor, and inherited from the coop that it made.
-    Restart,
-}
 
 #[derive(Clone, Default)]
 pub struct CoopOptions {
@@ -46,6 +36,8 @@ pub struct AgentOptions {
     pub name: CString,
     pub dispatcher: Option<Arc<Dispatcher>>,
     pub priority: u32,
+    /// `None` follows the coop's.
+    pub reaction: Option<Reaction>,
     pub lifecycle: Option<Box<dyn Lifecycle>>,
 }
 
@@ -86,7 +78,8 @@ pub(super) struct Inner {
     pub reason: Option<u32>,
     pub discard: bool,
     pub parent: Option<Arc<Coop>>,
-    pub key_in_parent: usize,
+    /// Among the environment's drafts, and later among its parent's children.
+    pub key: usize,
     pub children: Slab<Arc<Coop>>,
     pub groups: Vec<Group>,
     /// For a draft with several groups: a dispatcher's address, and its group's place.
@@ -153,7 +146,11 @@ impl Coop {
             return Err(Status::Invalid.because("the parent coop belongs to another environment"));
         }
         options.dispatcher.as_deref().map_or(Ok(()), |dispatcher| check_belongs(dispatcher, env))?;
-        Ok(Coop::build(env, Some(parent), options))
+        let draft = Coop::build(env, Some(parent), options);
+        let mut inner = draft.inner.lock();
+        inner.key = env.note_draft(&draft);
+        drop(inner);
+        Ok(draft)
     }
 
     pub(super) fn root(env: &Arc<Env>) -> Arc<Coop> {
@@ -209,6 +206,7 @@ impl Coop {
             home: self.clone(),
             leader: group.agents.first().filter(|_| dispatcher.coop_fifo).cloned(),
             priority: options.priority as u8,
+            reaction: options.reaction.unwrap_or(self.reaction),
             parallel: dispatcher.parallel,
             lifecycle: options.lifecycle,
         };
@@ -231,6 +229,7 @@ impl Coop {
         let mut inner = self.inner.lock();
         inner.check_is_draft()?;
         inner.phase = Phase::Registering;
+        self.env.forget_draft(inner.key);
         inner.group_places = None;
         let hold = self.hold();
         let groups: Vec<_> =
@@ -273,7 +272,7 @@ impl Coop {
                 Err(Status::Closed.because("the coop has been deregistered"))
             }
             Phase::Registered => {
-                inner.key_in_parent = outer.children.insert(self.clone());
+                inner.key = outer.children.insert(self.clone());
                 inner.phase = Phase::Registered;
                 Ok(())
             }

@@ -54,6 +54,7 @@ impl Coop {
             match inner.phase {
                 Phase::Draft => {
                     inner.phase = Phase::Abandoned;
+                    coop.env.forget_draft(inner.key);
                     drop(inner);
                     coop.abandon();
                     continue;
@@ -128,7 +129,7 @@ impl Coop {
         let (was_registered, reason) = (inner.phase == Phase::Closing, inner.reason.unwrap_or(END_NORMAL));
         inner.agents().for_each(|agent| agent.port.account.absorb(agent.tally()));
         let (groups, attachments) = (std::mem::take(&mut inner.groups), std::mem::take(&mut inner.attachments));
-        let (default_dispatcher, key) = (inner.default_dispatcher.take(), inner.key_in_parent);
+        let (default_dispatcher, key) = (inner.default_dispatcher.take(), inner.key);
         inner.children.shrink_to_fit();
         drop(inner);
         for group in &groups {
@@ -240,13 +241,9 @@ impl Home for Coop {
         &self.stopping
     }
 
-    fn ignores_failures(&self) -> bool {
-        self.reaction == Reaction::Ignore
-    }
-
-    fn on_failure(self: Arc<Self>, text: &str) {
+    fn on_failure(self: Arc<Self>, reaction: Reaction, text: &str) {
         // Only a discarded start gets here under `Ignore`, and that agent cannot carry on.
-        self.react(if self.ignores_failures() { Reaction::Deregister } else { self.reaction }, text);
+        self.react(if reaction == Reaction::Ignore { Reaction::Deregister } else { reaction }, text);
     }
 
     fn on_agent_ended(self: Arc<Self>) {

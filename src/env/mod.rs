@@ -6,6 +6,7 @@
 //! - Coops end on the housekeeping thread, one at a time, so a dispatcher is never joined from its own worker.
 
 mod coop;
+mod drafts;
 mod ending;
 mod mboxes;
 mod prometheus;
@@ -15,18 +16,19 @@ mod supervisor;
 
 use std::sync::Arc;
 
-pub use coop::{AgentOptions, Attachment, Coop, CoopOptions, EndedFn, Reaction};
+pub use coop::{AgentOptions, Attachment, Coop, CoopOptions, EndedFn};
 pub use ending::{END_FAILURE, END_NORMAL, END_PARENT, END_SHUTDOWN};
 pub use prometheus::render_prometheus;
 pub use stats::{Row, RowKind};
 pub use stop::StopGuard;
 pub use supervisor::{FactoryFn, RestartPolicy};
 
+pub use crate::agent::Reaction;
 use crate::dispatch::Dispatchers;
 use crate::error::{Result, Status};
 use crate::ledger::{self, Hook, Ledger};
 use crate::sys::clock::{self, NEVER};
-use crate::sys::sync::{AcqRel, AtomicUsize, Mutex, Relaxed};
+use crate::sys::sync::{AcqRel, Acquire, AtomicUsize, Mutex, Relaxed};
 use crate::timer::Timers;
 use crate::wait::Latch;
 use crate::wait::scope::{self, Occupant, Role};
@@ -39,6 +41,7 @@ pub struct Env {
     /// Gone once the environment has ended.
     root: Hook<Coop>,
     mboxes: Mutex<mboxes::Registry>,
+    drafts: Mutex<drafts::Drafts>,
     stopping: Mutex<stop::Stopping>,
     first_failure: Mutex<Option<String>>,
     ended: Latch,
@@ -56,6 +59,11 @@ impl Handles {
     fn add(&self) {
         // Relaxed: the caller has a reference already.
         self.0.fetch_add(1, Relaxed);
+    }
+
+    fn is_zero(&self) -> bool {
+        // Acquire: pairs with `remove`.
+        self.0.load(Acquire) == 0
     }
 
     /// Returns whether that was the last.
@@ -78,6 +86,7 @@ impl Env {
             reaction: reaction.unwrap_or(Reaction::Deregister),
             root: Hook::default(),
             mboxes: Mutex::default(),
+            drafts: Mutex::default(),
             stopping: Mutex::default(),
             first_failure: Mutex::default(),
             ended: Latch::default(),

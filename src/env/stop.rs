@@ -92,6 +92,7 @@ impl Env {
             return Err(Status::Timeout.because(self.describe_delay()));
         }
         self.dispatchers.join();
+        self.abandon_drafts();
         self.first_failure.lock().as_ref().map_or(Ok(()), |text| Err(Status::Failed.because(text)))
     }
 
@@ -120,6 +121,7 @@ impl Env {
     /// The last coop has ended. Mchains close only now, because dispatchers may be built from them.
     pub(super) fn end(&self) {
         self.root.set(None);
+        self.abandon_drafts();
         self.timers.shut_down();
         self.shut_mboxes_down();
         self.dispatchers.shut_down();

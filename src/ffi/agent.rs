@@ -9,6 +9,7 @@ use super::boundary::{guard, guard_or, outcome};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn, shunt_filter_fn, shunt_handler_fn};
 use super::coop::shunt_coop;
 use super::dispatcher::shunt_dispatcher;
+use super::env::{reaction, shunt_reaction};
 use super::handle::{
     Handle, borrow, borrow_counted, borrow_optional, counted, lend, release_counted, retain_counted, share_optional,
 };
@@ -57,8 +58,8 @@ pub struct shunt_agent_options {
     pub dispatcher: *mut shunt_dispatcher,
     /// From 0 up to SHUNT_MAX_PRIORITY, for the dispatchers that heed one.
     pub priority: u32,
-    /// Must be 0.
-    pub reserved: u32,
+    /// What follows when one of its callbacks fails. The default is its coop's reaction.
+    pub reaction: shunt_reaction,
     /// Runs alone, before any other handler.
     pub on_start: shunt_callback_fn,
     /// Runs alone, after every other handler.
@@ -70,11 +71,7 @@ pub struct shunt_agent_options {
 }
 
 // SAFETY: integers, pointers and nullable functions.
-unsafe impl Options for shunt_agent_options {
-    fn reserved(&self) -> u32 {
-        self.reserved
-    }
-}
+unsafe impl Options for shunt_agent_options {}
 
 /// A handler for one mbox, type and state.
 #[repr(C)]
@@ -153,6 +150,7 @@ pub unsafe extern "C" fn shunt_agent_create(
             name: optional_name(given.name)?,
             dispatcher: share_optional(given.dispatcher)?,
             priority,
+            reaction: reaction(given.reaction)?,
             lifecycle: is_needed.then(|| Box::new(ends) as Box<dyn Lifecycle>),
         };
         *out = counted(borrow_counted(coop, "coop")?.add_agent(options)?);
@@ -254,6 +252,18 @@ pub unsafe extern "C" fn shunt_agent_unsubscribe(
         let (from, ty) = (borrow_optional(from)?, borrow_optional(r#type)?);
         let state = (state != SHUNT_STATE_ALL).then_some(StateId(state));
         borrow(agent, "agent")?.edit(|editor| editor.unsubscribe(from, ty, state))
+    })
+}
+
+/// Returns the agent to its default state and removes all its handlers and filters, after which a subscription, a filter
+/// or a switch is SHUNT_WRONG_CONTEXT. It stays in its coop, hears the outcomes of its requests, and gets its finish.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_deactivate(agent: *mut shunt_agent) -> shunt_status {
+    guard(|| {
+        borrow(agent, "agent")?.edit(|editor| {
+            editor.deactivate();
+            Ok(())
+        })
     })
 }
 

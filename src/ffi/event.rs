@@ -14,8 +14,8 @@ use super::status::shunt_status;
 use super::types::{lend_type, shunt_type};
 use crate::ledger::{Event, EventFn, EventKind, Reason};
 
-/// Event: a message is about to enter a queue.
-pub const SHUNT_EVENT_QUEUED: u32 = 0;
+/// Event: a message has reached a queue. A later event says what became of it.
+pub const SHUNT_EVENT_OFFERED: u32 = 0;
 /// Event: a message has reached its handler or reader.
 pub const SHUNT_EVENT_HANDLED: u32 = 1;
 /// Event: a message has become a dead letter.

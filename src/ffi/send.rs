@@ -19,7 +19,7 @@ use crate::wait::scope;
 
 /// Send flag: do not wait for room, even where a limit allows that.
 pub const SHUNT_SEND_NO_WAIT: u32 = 1;
-/// Send flag: a broadcast may make a mutable message shared, where it would otherwise refuse it.
+/// Send flag: a broadcast or a periodic timer may make a mutable message shared, where it would otherwise refuse it.
 pub const SHUNT_SEND_MAY_SHARE: u32 = 2;
 
 /// Larger payloads of a batch go one by one, so that a lack of memory is a status.

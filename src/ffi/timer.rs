@@ -3,11 +3,12 @@
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
-use super::arguments::output;
+use super::arguments::{Flags, output};
 use super::boundary::{guard, guard_or};
 use super::handle::{Handle, borrow, release};
 use super::mbox::shunt_mbox;
 use super::message::{filled, shunt_message};
+use super::send::SHUNT_SEND_MAY_SHARE;
 use super::status::shunt_status;
 use crate::timer::{self, Timer, TimerHandle};
 
@@ -21,18 +22,23 @@ impl Handle for shunt_timer {
 /// Sends the message after `delay_ns`, never earlier, and then every `period_ns` unless that is 0. Empties the handle
 /// on success. A tick never waits for room, and merges with an earlier one that its receiver has not taken yet.
 ///
-/// Returns SHUNT_INVALID for a mutable message with a period or to a broadcast, SHUNT_CLOSED once the environment has
-/// ended, and SHUNT_NO_RESOURCES if its timer thread cannot start.
+/// Returns SHUNT_INVALID for a mutable message with a period or to a broadcast, unless `flags` is
+/// SHUNT_SEND_MAY_SHARE; SHUNT_CLOSED once the environment has ended; and SHUNT_NO_RESOURCES if its timer thread cannot
+/// start.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_timer_start(
     to: *mut shunt_mbox,
     message: *mut shunt_message,
     delay_ns: u64,
     period_ns: u64,
+    flags: u32,
     out: *mut *mut shunt_timer,
 ) -> shunt_status {
     guard(|| {
         let (out, to, message) = (output(out, "out")?, borrow(to, "to")?, filled(message, "message")?);
+        if Flags::of(flags, SHUNT_SEND_MAY_SHARE)?.has(SHUNT_SEND_MAY_SHARE) && (period_ns != 0 || to.sink().shares()) {
+            message.share();
+        }
         to.check_takes_owned(message)?;
         *out = timer::of(&to.ledger)?.start(to, message, delay_ns, period_ns)?.into_raw().as_ptr().cast();
         Ok(())

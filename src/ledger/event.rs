@@ -9,7 +9,7 @@ use crate::message::{Envelope, Type};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum EventKind {
-    Queued,
+    Offered,
     Handled,
     Dropped,
     Refused,
@@ -22,7 +22,7 @@ pub enum EventKind {
 impl EventKind {
     pub const ALL: [EventKind; 8] = {
         use EventKind::*;
-        [Queued, Handled, Dropped, Refused, Forwarded, Filtered, StateChanged, Failed]
+        [Offered, Handled, Dropped, Refused, Forwarded, Filtered, StateChanged, Failed]
     };
 }
 
@@ -95,7 +95,7 @@ impl Event<'_> {
 impl fmt::Display for Event<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self.kind {
-            EventKind::Queued => "queued",
+            EventKind::Offered => "offered",
             EventKind::Handled => "handled",
             EventKind::Dropped => "dropped",
             EventKind::Refused => "refused",

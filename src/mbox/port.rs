@@ -193,7 +193,7 @@ impl Port {
     }
 
     fn observe(&self, message: &mut Envelope) {
-        self.trace(EventKind::Queued, message);
+        self.trace(EventKind::Offered, message);
         if let Some(weight) = self.ledger.is_timing().then(Timing::next_weight).flatten() {
             message.extras_mut().sample = Some(Sample { entered: self.ledger.now(), weight });
         }

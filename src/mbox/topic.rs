@@ -70,7 +70,9 @@ type Subscribers = IndexMap<usize, Arc<dyn Subscriber>, foldhash::fast::RandomSt
 struct Route {
     /// Edited in place unless a delivery holds it.
     subscribers: Arc<Subscribers>,
-    /// Counts the messages that met a subscriber or were retained: the round robin's turn, and the value's version.
+    /// In a round robin, the place after that of the subscriber whose turn it was last.
+    turn: usize,
+    /// Counts the values that were retained.
     sent: usize,
     retained: Option<(Envelope, ThreadId)>,
 }
@@ -152,7 +154,13 @@ impl Topic {
     /// Does nothing if it is not subscribed.
     pub fn unsubscribe(&self, ty: &'static Type, subscriber: &dyn Subscriber) {
         let removed = route(&mut self.routes.lock(), ty).ok().and_then(|route| {
-            let removed = Arc::make_mut(&mut route.subscribers).swap_remove(&subscriber.key())?;
+            let subscribers = Arc::make_mut(&mut route.subscribers);
+            // Keeping the order costs a shift, so only the kinds that number their subscribers do.
+            let (place, _, removed) = match self.policy {
+                Policy::RoundRobin | Policy::Custom => subscribers.shift_remove_full(&subscriber.key())?,
+                _ => subscribers.swap_remove_full(&subscriber.key())?,
+            };
+            route.turn -= usize::from(place < route.turn);
             Some((removed, route.subscribers.len()))
         });
         if let Some((_, count)) = removed {
@@ -215,9 +223,11 @@ impl Topic {
 
     fn rotate(&self, message: &mut Envelope) -> Result {
         let (subscribers, turn) = route(&mut self.routes.lock(), type_of(message)?).map(|route| {
-            (route.subscribers.clone(), if route.subscribers.is_empty() { 0 } else { route.count_one() })
+            let turn = if route.turn < route.subscribers.len() { route.turn } else { 0 };
+            route.turn = route.subscribers.len().min(turn + 1);
+            (route.subscribers.clone(), turn)
         })?;
-        let (served, next) = subscribers.as_slice().split_at(turn % subscribers.len().max(1));
+        let (served, next) = subscribers.as_slice().split_at(turn);
         self.offer_to_first(next.values().chain(served.values()), message);
         Ok(())
     }
@@ -230,7 +240,7 @@ impl Topic {
                 // A kept request would keep its asker waiting. This is not its last envelope, so no user code runs.
                 value.extras_mut().request = None;
             }
-            route.count_one();
+            route.sent = route.sent.wrapping_add(1);
             (route.subscribers.clone(), route.retained.replace((value, ThreadId::current())))
         })?;
         self.offer_to_all(&subscribers, message);
@@ -259,15 +269,6 @@ impl Topic {
             }
         }
         Ok(())
-    }
-}
-
-impl Route {
-    /// Returns the count before.
-    fn count_one(&mut self) -> usize {
-        let before = self.sent;
-        self.sent = before.wrapping_add(1);
-        before
     }
 }
 

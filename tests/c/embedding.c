@@ -1,19 +1,8 @@
 /* What an interpreter needs: a hook that ends waits, and timers that outlive their handles. */
 
+#include "expect.h"
+
 #include <shunt.h>
-
-#include <stdio.h>
-
-static int failures = 0;
-
-#define EXPECT(condition) expect(condition, #condition, __LINE__)
-
-static void expect(bool holds, const char* text, int line) {
-    if (!holds) {
-        fprintf(stderr, "line %d: %s\n", line, text);
-        ++failures;
-    }
-}
 
 static shunt_status fail_every_third(void* calls) { return ++*(int*)calls % 3 == 0 ? SHUNT_FAILED : SHUNT_OK; }
 
@@ -47,7 +36,7 @@ int main(void) {
     EXPECT(shunt_thread_on_wait(NULL, NULL, 0) == SHUNT_OK);
 
     EXPECT(shunt_message_create(type, NULL, 0, &message) == SHUNT_OK);
-    EXPECT(shunt_timer_start(mbox, message, 1000000, 0, &timer) == SHUNT_OK);
+    EXPECT(shunt_timer_start(mbox, message, 1000000, 0, 0, &timer) == SHUNT_OK);
     shunt_timer_detach(timer);
     EXPECT(shunt_mchain_receive(chain, 60000000000, &received) == SHUNT_OK);
 

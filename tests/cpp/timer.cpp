@@ -153,7 +153,7 @@ TEST_CASE("huge times mean never") {
             const Message message = shunt::make_message(value);
             message.share();
             timers.push_back(
-                shunt::detail::create<Timer>(shunt_timer_start, chain.mbox().get(), message.get(), delay, period));
+                shunt::detail::create<Timer>(shunt_timer_start, chain.mbox().get(), message.get(), delay, period, 0U));
         };
         for (const std::uint64_t huge : {std::uint64_t{1} << 62U, std::uint64_t{1} << 63U, UINT64_MAX}) {
             start(huge, 0, -1);

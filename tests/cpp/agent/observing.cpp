@@ -75,7 +75,7 @@ TEST_CASE_FIXTURE(Bench, "a trace says in one line why a handler did not run") {
     env.on_trace(nullptr);
     shunt::send<Number>(agent, 2);
     run();
-    CHECK(lines == std::vector<std::string>{R"(queued "Number" at "door")",
+    CHECK(lines == std::vector<std::string>{R"(offered "Number" at "door")",
                                             R"(dropped "Number" at "door" in state "locked": no_handler)"});
 }
 

@@ -140,8 +140,8 @@ TEST_CASE("releasing a chain makes dead letters of its content and keeps its cou
 TEST_CASE("notificators fire on the edges only") {
     std::string log;
     const shunt::Environment env;
-    const Mchain chain(
-        env, named(Limit(2).drop_oldest()).on_not_empty([&] { log += '+'; }).on_empty([&] { log += '-'; }));
+    const Mchain chain(env,
+                       named(Limit(2).drop_oldest()).on_not_empty([&] { log += '+'; }).on_empty([&] { log += '-'; }));
     fill(chain, {1, 2, 3});
     CHECK(log == "+");
     shunt::receive(chain, shunt::Until().no_wait(), [&](const int& value) { log += std::to_string(value); });
@@ -166,9 +166,8 @@ TEST_CASE("user code may call back into the chain") {
     Ints seen;
     const shunt::Environment env;
     SUBCASE("a notificator") {
-        chain = Mchain(env, shunt::MchainOptions().on_not_empty([&] { seen = drain(chain); }).on_empty([&] {
-            chain.close();
-        }));
+        chain = Mchain(
+            env, shunt::MchainOptions().on_not_empty([&] { seen = drain(chain); }).on_empty([&] { chain.close(); }));
         shunt::send(chain, 1);
         CHECK(chain.is_closed());
     }
@@ -259,7 +258,7 @@ TEST_CASE("every way of reading is traced once") {
     const shunt::Environment env;
     const Mchain chain(env);
     env.on_trace([&](const shunt::Event& event) {
-        const char* const verb = event.kind() == shunt::EventKind::queued ? "q" : "h";
+        const char* const verb = event.kind() == shunt::EventKind::offered ? "q" : "h";
         log += verb + std::to_string(event.payload<int>() != nullptr ? *event.payload<int>() : -1);
     });
     const Ints values{1, 2, 3};

@@ -122,7 +122,7 @@ const Parameter agent_options = options<shunt_agent_options>(give_user_data, tru
                                     .or_field(FIELD(shunt_agent_options, priority), SHUNT_MAX_PRIORITY, harmless)
                                     .or_field(FIELD(shunt_agent_options, priority), SHUNT_MAX_PRIORITY + 1, too_large)
                                     .or_field(FIELD(shunt_agent_options, priority), 256, too_large)
-                                    .or_field(FIELD(shunt_agent_options, reserved), 1, invalid);
+                                    .or_field(FIELD(shunt_agent_options, reaction), 99, invalid);
 
 const Parameter state_options = options<shunt_state_options>(give_user_data, true)
                                     .or_name_at(offsetof(shunt_state_options, name))
@@ -237,7 +237,7 @@ const std::vector<Export> exports = {
     ROW(shunt_message_reply, required(member(&Scene::request, false)), message),
     ROW(shunt_ask, to, message, no_time, out_message).gives(SHUNT_TIMEOUT, SHUNT_CLOSED),
     RELEASE(message, message),
-    ROW(shunt_timer_start, to, message, time_span, no_time, out_handle(shunt_timer_release)).closes(),
+    ROW(shunt_timer_start, to, message, time_span, no_time, flags, out_handle(shunt_timer_release)).closes(),
     ROW(shunt_timer_cancel, timer),
     ROW(shunt_timer_is_active, timer),
     ROW(shunt_timer_detach, optional(consumed(&Scene::timer))),
@@ -297,10 +297,11 @@ const std::vector<Export> exports = {
     ROW(shunt_coop_supervise, env, coop_options, restart_options, required(value<shunt_factory_fn>(succeed)), user,
         destroy, out_coop)
         .closes(),
-    ROW(shunt_coop_attach, draft, optional(callback), optional(value<shunt_coop_ended_fn>(succeed)), user, destroy),
+    ROW(shunt_coop_attach, draft, optional(callback), optional(value<shunt_coop_ended_fn>(succeed)), user, destroy)
+        .closes(),
     ROW(shunt_coop_register, draft).closes(),
     ROW(shunt_coop_deregister, draft, value(0U).or_else(SHUNT_END_USER - 1, invalid).or_else(unknown, harmless), flags),
-    ROW(shunt_coop_wait, draft, no_time).gives(SHUNT_TIMEOUT, SHUNT_TIMEOUT),
+    ROW(shunt_coop_wait, draft, no_time).gives(SHUNT_TIMEOUT, SHUNT_OK),
     ROW(shunt_coop_env, draft),
     COUNTED(coop, draft, draft),
     ROW(shunt_agent_create, draft, agent_options, out_handle(shunt_agent_release)).closes(),
@@ -308,23 +309,25 @@ const std::vector<Export> exports = {
     ROW(shunt_agent_coop, agent),
     ROW(shunt_agent_priority, agent),
     ROW(shunt_agent_is_stopping, agent).falls_back_to(1),
-    ROW(shunt_agent_sleep, agent, no_time.or_else(huge, SHUNT_WOULD_DEADLOCK)),
-    ROW(shunt_agent_on, agent, type, handler, user),
-    ROW(shunt_agent_subscribe, agent, subscription()),
-    ROW(shunt_agent_unsubscribe, agent, from, optional(any_type), state),
-    ROW(shunt_agent_filter, agent, from, type, optional(value<shunt_filter_fn>(succeed)), user, destroy),
-    ROW(shunt_agent_limit, agent, optional(any_type), limit),
-    ROW(shunt_agent_default_limit, agent, limit),
+    ROW(shunt_agent_sleep, agent, no_time.or_else(huge, SHUNT_WOULD_DEADLOCK)).gives(SHUNT_OK, SHUNT_INTERRUPTED),
+    ROW(shunt_agent_on, agent, type, handler, user).closes(),
+    ROW(shunt_agent_subscribe, agent, subscription()).closes(),
+    ROW(shunt_agent_deactivate, agent).closes(),
+    ROW(shunt_agent_unsubscribe, agent, from, optional(any_type), state).closes(),
+    ROW(shunt_agent_filter, agent, from, type, optional(value<shunt_filter_fn>(succeed)), user, destroy).closes(),
+    ROW(shunt_agent_limit, agent, optional(any_type), limit).closes(),
+    ROW(shunt_agent_default_limit, agent, limit).closes(),
     ROW(shunt_agent_ask, agent, to, message, time_span, required(value<shunt_reply_fn>(succeed)), user, destroy)
         .closes(),
     COUNTED(agent, agent, agent),
-    ROW(shunt_state_create, agent, state_options, out),
-    ROW(shunt_state_switch, agent, state.or_else(huge, invalid)),
-    ROW(shunt_state_current, agent, out),
-    ROW(shunt_state_is_active, agent, state, out),
-    ROW(shunt_state_time_limit, agent, state, value(Word{1}).or_else(huge, harmless), no_time.or_else(1000, invalid)),
-    ROW(shunt_state_clear_history, agent, state),
-    ROW(shunt_state_listen, agent, required(value<shunt_state_fn>(succeed)), user, destroy),
+    ROW(shunt_state_create, agent, state_options, out).closes(),
+    ROW(shunt_state_switch, agent, state.or_else(huge, invalid)).closes(),
+    ROW(shunt_state_current, agent, out).closes(),
+    ROW(shunt_state_is_active, agent, state, out).closes(),
+    ROW(shunt_state_time_limit, agent, state, value(Word{1}).or_else(huge, harmless), no_time.or_else(1000, invalid))
+        .closes(),
+    ROW(shunt_state_clear_history, agent, state).closes(),
+    ROW(shunt_state_listen, agent, required(value<shunt_state_fn>(succeed)), user, destroy).closes(),
 
     CONSTRUCTOR(one_thread),
     CONSTRUCTOR(active_object),
@@ -425,7 +428,7 @@ Scene::Scene(int& counter) : destructions(counter) {
     };
     with_message([&] { return shunt_agent_ask(agent, queue, message, SHUNT_NEVER, succeed, nullptr, nullptr); });
     must(shunt_mchain_receive(mchain, 0, &request));
-    with_message([&] { return shunt_timer_start(queue, message, 1000, 0, &timer); });
+    with_message([&] { return shunt_timer_start(queue, message, 1000, 0, 0, &timer); });
     with_message([&] { return shunt_message_send(queue, message, nullptr); });
     must(shunt_message_create(type, payload, sizeof(Word), &message));
     must(shunt_select_create(0, &select));

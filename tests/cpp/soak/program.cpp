@@ -274,7 +274,7 @@ struct Program::World final : Stage {
             const auto message = timed_message();
             attempt(shunt_message_share(message.get()));
             const auto old = timers.put(make(shunt_timer_release, shunt_timer_start, to.get(), message.get(),
-                                             below(300) * microsecond, below(2) * 300 * microsecond));
+                                             below(300) * microsecond, below(2) * 300 * microsecond, 0U));
             shunt_timer_cancel(one_in(2) ? old.get() : nullptr);
         } else if (dice == 3 && to && topic && !is_retained(topic)) {
             auto options = zeroed<shunt_binding_options>();

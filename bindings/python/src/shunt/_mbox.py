@@ -80,7 +80,7 @@ class Mbox(Handle, Generic[T]):
         tick = Message._of(message)
         call(lib.shunt_message_share, tick._raw)
         try:
-            return Timer._adopting(create("shunt_timer*", lib.shunt_timer_start, self._raw, tick._raw, *times))
+            return Timer._adopting(create("shunt_timer*", lib.shunt_timer_start, self._raw, tick._raw, *times, 0))
         except Closed:
             # As for a send, a receiver that has stopped is no error.
             return Timer()

@@ -1,0 +1,42 @@
+//! The drafts of an environment, so that one whose callbacks hold a handle to it does not outlive the shutdown.
+//!
+//! Whoever builds a draft may still be using the user data that it owns. So a draft that another thread of the host's
+//! made is abandoned only when that thread waits for the end too, or when the environment has no handle left.
+
+use std::sync::{Arc, Weak};
+
+use slab::Slab;
+
+use super::{Coop, END_SHUTDOWN, Env};
+use crate::sys::thread::ThreadId;
+use crate::wait::scope;
+
+/// Each draft with the thread that made it, or `None` if a callback of the environment did.
+pub(super) type Drafts = Slab<(Weak<Coop>, Option<ThreadId>)>;
+
+impl Env {
+    /// Returns the key for `forget_draft`.
+    pub(super) fn note_draft(&self, draft: &Arc<Coop>) -> usize {
+        let maker = (!scope::serves(&self.ledger.stop)).then(ThreadId::current);
+        self.drafts.lock().insert((Arc::downgrade(draft), maker))
+    }
+
+    pub(super) fn forget_draft(&self, key: usize) {
+        let mut drafts = self.drafts.lock();
+        drafts.remove(key);
+        if drafts.is_empty() && drafts.capacity() > 64 {
+            *drafts = Slab::new();
+        }
+    }
+
+    /// Call it once the last coop has ended.
+    pub(super) fn abandon_drafts(&self) {
+        let is_unattended = self.handles.is_zero();
+        let is_left = |maker: Option<ThreadId>| is_unattended || maker.is_none_or(|maker| maker == ThreadId::current());
+        let drafts = self.drafts.lock();
+        let left: Vec<_> =
+            drafts.iter().filter(|(_, draft)| is_left(draft.1)).map(|(_, draft)| draft.0.clone()).collect();
+        drop(drafts);
+        left.iter().filter_map(Weak::upgrade).for_each(|draft| draft.deregister(END_SHUTDOWN, true));
+    }
+}

@@ -1,0 +1,108 @@
+/* Traps that an actor runtime can set for its users, and that this one must not, from C. */
+
+#include "expect.h"
+
+#include <shunt.h>
+
+#include <string.h>
+
+static const shunt_type* letter = NULL;
+static char seen[32];
+
+static shunt_status send_letter(shunt_mbox* to, char value) { return shunt_send(to, letter, &value, 1); }
+
+/* Notes the letter, or the agent's own if it has one. It fails on '!', and gives up on '.'. */
+static shunt_status on_letter(void* own, const void* payload, shunt_message* message) {
+    (void)message;
+    const char value = *(const char*)payload;
+    seen[strlen(seen)] = *(const char*)(own != NULL ? own : payload);
+    if (value == '.') {
+        return shunt_agent_deactivate(shunt_agent_current());
+    }
+    return value == '!' ? SHUNT_FAILED : SHUNT_OK;
+}
+
+static bool runs(shunt_env* env, const char* expected) {
+    const bool matches = shunt_env_advance(env, 0) == SHUNT_OK && strcmp(seen, expected) == 0;
+    for (size_t index = 0; index < sizeof seen; ++index) {
+        seen[index] = 0;
+    }
+    return matches;
+}
+
+static shunt_status count_offers(void* offers, const shunt_event* event) {
+    *(int*)offers += event->kind == SHUNT_EVENT_OFFERED;
+    return SHUNT_OK;
+}
+
+static void release_draft(void* draft) {
+    shunt_coop_release(draft);
+    seen[0] = 'd';
+}
+
+static void test_one_agent(shunt_env* env) {
+    shunt_coop* coop = NULL;
+    shunt_agent* agent = NULL;
+    shunt_message* message = NULL;
+    shunt_message* reply = NULL;
+    shunt_timer* timer = NULL;
+    int offers = 0;
+    EXPECT(shunt_coop_create(env, NULL, &coop) == SHUNT_OK);
+    EXPECT(shunt_agent_create(coop, &(shunt_agent_options){.reaction = SHUNT_REACTION_IGNORE}, &agent) == SHUNT_OK);
+    EXPECT(shunt_agent_on(agent, letter, on_letter, NULL) == SHUNT_OK && shunt_coop_register(coop) == SHUNT_OK);
+    shunt_mbox* const mbox = shunt_agent_mbox(agent);
+
+    EXPECT(shunt_env_on_trace(env, count_offers, &offers, NULL) == SHUNT_OK);
+    EXPECT(send_letter(mbox, '!') == SHUNT_OK && send_letter(mbox, 'a') == SHUNT_OK && runs(env, "!a") && offers == 2);
+    EXPECT(shunt_env_on_trace(env, NULL, NULL, NULL) == SHUNT_OK);
+
+    EXPECT(shunt_message_create(letter, "t", 1, &message) == SHUNT_OK);
+    EXPECT(shunt_ask(mbox, message, SHUNT_NEVER, &reply) == SHUNT_WOULD_DEADLOCK);
+    EXPECT(shunt_timer_start(mbox, message, 5, 5, 0, &timer) == SHUNT_INVALID);
+    EXPECT(shunt_timer_start(mbox, message, 5, 5, SHUNT_SEND_MAY_SHARE, &timer) == SHUNT_OK);
+    EXPECT(shunt_env_advance(env, 10) == SHUNT_OK && runs(env, "tt"));
+
+    shunt_timer_release(timer);
+    shunt_message_release(message);
+    shunt_agent_release(agent);
+    shunt_coop_release(coop);
+}
+
+static void test_round_robin(shunt_env* env) {
+    static char names[] = "wxyz";
+    shunt_coop* coop = NULL;
+    shunt_mbox* turns = NULL;
+    EXPECT(shunt_coop_create(env, NULL, &coop) == SHUNT_OK);
+    EXPECT(shunt_mbox_create(env, &(shunt_mbox_options){.kind = SHUNT_MBOX_ROUND_ROBIN}, &turns) == SHUNT_OK);
+    for (char* name = names; *name != 0; ++name) {
+        const shunt_subscription subscription = {.from = turns, .type = letter, .handler = on_letter, .user = name};
+        shunt_agent* agent = NULL;
+        EXPECT(shunt_agent_create(coop, NULL, &agent) == SHUNT_OK);
+        EXPECT(shunt_agent_subscribe(agent, &subscription) == SHUNT_OK);
+        shunt_agent_release(agent);
+    }
+    EXPECT(shunt_coop_register(coop) == SHUNT_OK && send_letter(turns, '.') == SHUNT_OK && runs(env, "w"));
+    for (const char* next = "xyzx"; *next != 0; ++next) {
+        EXPECT(send_letter(turns, 'a') == SHUNT_OK && runs(env, (char[]){*next, 0}));
+    }
+    shunt_mbox_release(turns);
+    shunt_coop_release(coop);
+}
+
+static void test_shutdown(shunt_env* env) {
+    shunt_coop* draft = NULL;
+    EXPECT(shunt_coop_create(env, NULL, &draft) == SHUNT_OK);
+    EXPECT(shunt_coop_attach(draft, NULL, NULL, draft, release_draft) == SHUNT_OK);
+    EXPECT(shunt_env_stop(env, 0) == SHUNT_OK && shunt_env_wait(env, SHUNT_NEVER) == SHUNT_OK && seen[0] == 'd');
+}
+
+int main(void) {
+    shunt_env* env = NULL;
+    EXPECT(shunt_type_register("letter", 1, 0, SHUNT_TYPE_RELOCATABLE, NULL, &letter) == SHUNT_OK);
+    EXPECT(shunt_env_create(&(shunt_env_options){.flags = SHUNT_ENV_VIRTUAL_TIME}, &env) == SHUNT_OK);
+    test_one_agent(env);
+    test_round_robin(env);
+    test_shutdown(env);
+    shunt_env_release(env);
+    return failures;
+}
