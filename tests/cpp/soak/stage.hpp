@@ -182,8 +182,10 @@ struct Stage {
             const Note& note = Note::sight(payload);
             expect(cell.has_started, "start is first");
             expect(shunt_agent_current() == cell.agent, "a handler knows its agent");
-            cell.check_order(user.is_ordered ? note.stamp : Stamp{}, user.is_exclusive);
-            user.world.react(user, note.offspring, message);
+            if (user.is_ordered) {
+                cell.check_order(note, user.is_exclusive);
+            }
+            user.world.react(user, note.stamp, note.offspring, message);
         });
         User::of(data);
         return perhaps_fail(5000);
@@ -200,14 +202,14 @@ struct Stage {
         return SHUNT_OK;
     }
 
-    void react(const User& user, unsigned offspring, shunt_message* message) {
+    void react(const User& user, Stamp cause, unsigned offspring, shunt_message* message) {
         Cell& cell = *user.cell;
-        Stamp unordered;
         const unsigned dice = below(4000);
         if (dice < 900 && offspring > 0 && payloads.live() < 2 * most_payloads) {
             const auto& members = cell.team->members;
             const Mbox to = one_in(2) ? any_mbox() : retained(members[below(static_cast<unsigned>(members.size()))]);
-            send(to, user.is_exclusive ? cell.own : unordered, 1 + dice % 2, offspring - 1);
+            const bool is_effect = !user.is_exclusive || one_in(2);
+            send(to, is_effect ? cause : cell.own, 1 + dice % 2, offspring - 1, is_effect);
         } else if (dice < 920 && offspring > 0 && !shunt_message_is_shared(message)) {
             auto* note = static_cast<Note*>(shunt_message_payload_mut(message));
             note->stamp = {};
@@ -244,7 +246,7 @@ struct Stage {
         char rest[sizes[type_count - 1] - sizeof(Note)];
     };
 
-    void send(const Mbox& to, Stamp& stamp, unsigned count, unsigned offspring) {
+    void send(const Mbox& to, Stamp& stamp, unsigned count, unsigned offspring, bool is_effect = false) {
         auto options = zeroed<shunt_send_options>();
         options.delay_ns = one_in(40) ? below(500) * microsecond + 1 : 0;
         options.max_age_ns = one_in(20) ? 100 * microsecond : 0;
@@ -253,8 +255,9 @@ struct Stage {
         for (unsigned sent = 0; to && sent < count; ++sent) {
             const bool is_timed = options.delay_ns != 0;
             const unsigned type = one_in(2) ? 0 : below(type_count);
-            ++stamp.number;
-            bytes.note = {this, payloads.open(), is_timed ? Stamp{} : stamp, 0, std::uint8_t(offspring), is_timed};
+            stamp.number += is_effect ? 0 : 1;
+            bytes.note = {this,     payloads.open(), is_timed ? Stamp{} : stamp, 0, std::uint8_t(offspring),
+                          is_timed, is_effect};
             if (!attempt(shunt_send_with(to.get(), types[type], &bytes, sizes[type], &options))) {
                 return payloads.close(bytes.note.token);
             }

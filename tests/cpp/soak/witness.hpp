@@ -85,6 +85,8 @@ struct Note {
     std::uint8_t offspring;
     /// A timer may be cancelled or stopped before it delivers anything.
     bool is_timed;
+    /// The stamp is that of a message which led to this one. So its sender's earlier sends had returned by then.
+    bool is_effect = false;
 
     static const Note& sight(const void* payload) {
         const Note& note = *static_cast<const Note*>(payload);
@@ -136,12 +138,13 @@ struct Cell {
     }
 
     /// One send may arrive twice, through a topic and a binding.
-    void check_order(Stamp stamp, bool exclusive) {
-        Stamp& last = latest[stamp.sender % 32];
-        expect(stamp.sender == 0 || stamp.sender != last.sender || stamp.number >= last.number,
+    void check_order(const Note& note, bool exclusive) {
+        Stamp& last = latest[note.stamp.sender % 32];
+        const bool is_behind = note.stamp.sender == last.sender && note.stamp.number < last.number;
+        expect(!is_behind || note.stamp.sender == 0 || note.is_effect,
                "messages are handled in the order of their sends");
-        if (exclusive) {
-            last = stamp;
+        if (exclusive && !is_behind) {
+            last = note.stamp;
         }
     }
 };
