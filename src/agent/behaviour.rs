@@ -18,6 +18,7 @@ pub trait Lifecycle: Send {
 }
 
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Behaviour {
     pub table: Table,
     pub more: Option<Box<More>>,
@@ -93,7 +94,9 @@ impl<'a> Editor<'a> {
     }
 
     fn call_lifecycle(&self, call: impl FnOnce(&dyn Lifecycle) -> Result) {
-        if let Some(lifecycle) = self.with(|behaviour| behaviour.lifecycle.take()) {
+        if self.with(|behaviour| behaviour.lifecycle.is_some())
+            && let Some(lifecycle) = self.with(|behaviour| behaviour.lifecycle.take())
+        {
             self.agent.check(None, call(&*lifecycle));
             self.with(|behaviour| behaviour.lifecycle = Some(lifecycle));
         }

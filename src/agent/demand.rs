@@ -16,7 +16,7 @@ use super::job::{Job, Work};
 use super::mailbox::Mailbox;
 use super::{Agent, Runway};
 use crate::message::Type;
-use crate::sys::blocks;
+use crate::sys::{blocks, cache};
 use crate::wait::scope::{self, Reusable, Role};
 
 const OVERLAPPING: usize = 1;
@@ -100,6 +100,23 @@ impl Demand {
         self.job().agent()
     }
 
+    /// What `prefetch` takes.
+    #[inline(always)]
+    pub fn address(&self) -> usize {
+        self.0.addr().get()
+    }
+
+    /// Fetches what running the demand at `address` will touch first. The demand need not exist any more.
+    #[inline(always)]
+    pub fn prefetch(address: usize) {
+        let job = std::ptr::without_provenance::<Job>(address & !(OVERLAPPING | RECALL));
+        Mailbox::prefetch_for_run(job);
+        if address & OVERLAPPING == 0 {
+            // The worker's counters follow the head.
+            cache::prefetch_for_write(job.wrapping_byte_add(size_of::<Job>() + 48));
+        }
+    }
+
     /// Gives the demand to its agent's dispatcher.
     #[inline]
     pub fn dispatch(self) {
@@ -145,7 +162,12 @@ impl Demand {
                 self = unsafe {
                     let job = self.into_raw().cast::<Job>().as_mut();
                     let agent = job.agent();
-                    scope.lend(agent, Role::Exclusive, || job.run_message(true));
+                    scope.lend(
+                        agent,
+                        Role::Exclusive,
+                        #[inline(always)]
+                        || job.run_message(true),
+                    );
                     agent.mailbox().advance()?
                 };
                 quota -= 1;

@@ -7,10 +7,12 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
-use crate::sys::blocks;
+use crate::sys::{blocks, cache};
 
 /// Capacities are 1, 3, 7 and so on, which with the header come close to the sizes of blocks.
 const MAX_CAPACITY: u16 = 63;
+/// How many items ahead a slot is fetched from the other side's cache.
+const LOOK_AHEAD: usize = 12;
 
 #[repr(C, align(16))]
 struct Chunk {
@@ -66,7 +68,11 @@ impl<T> Fifo<T> {
                 self.grow();
             }
             self.last.as_mut().write += 1;
-            Self::slot(self.last, self.last.as_ref().write - 1)
+            let place = Self::slot(self.last, self.last.as_ref().write - 1);
+            if usize::from(self.last.as_ref().write) + LOOK_AHEAD <= self.last.as_ref().capacity.into() {
+                cache::prefetch_for_write(place.as_ptr().add(LOOK_AHEAD + 1));
+            }
+            place
         }
     }
 
@@ -76,9 +82,38 @@ impl<T> Fifo<T> {
         unsafe {
             let capacity = self.first.map_or(1, |_| (2 * self.last.as_ref().capacity + 1).min(MAX_CAPACITY));
             let chunk = blocks::allocate(Self::layout(capacity)).cast();
+            Self::first_slots(chunk, capacity).for_each(cache::prefetch_for_write);
             chunk.write(Chunk { next: None, read: 0, write: 0, capacity });
             *(if self.first.is_some() { &mut self.last.as_mut().next } else { &mut self.first }) = Some(chunk);
             self.last = chunk;
+        }
+    }
+
+    fn first_slots(chunk: NonNull<Chunk>, count: u16) -> impl Iterator<Item = *const T> {
+        let slots = chunk.as_ptr().wrapping_add(1).cast::<T>().cast_const();
+        (0..=LOOK_AHEAD.min(count.into())).map(move |index| slots.wrapping_add(index).wrapping_byte_sub(1))
+    }
+
+    /// Fetches the first items, which another thread has pushed, and the start of the chunk after them.
+    pub fn prefetch(&self) {
+        if let Some(chunk) = self.first {
+            // SAFETY: a linked chunk is valid.
+            let Chunk { next, write, .. } = *unsafe { chunk.as_ref() };
+            Self::first_slots(chunk, write).for_each(cache::prefetch);
+            next.into_iter().flat_map(|next| Self::first_slots(next, 2 * write + 1)).for_each(cache::prefetch);
+        }
+    }
+
+    /// The item with `ahead` before it, if that is in the first chunk.
+    #[inline(always)]
+    pub fn peek(&self, ahead: u16) -> Option<&T> {
+        // SAFETY: a linked chunk holds items in `read..write`.
+        unsafe {
+            let (chunk, index) = self.first.map(|chunk| (chunk, chunk.as_ref().read + ahead))?;
+            if usize::from(index) + LOOK_AHEAD < chunk.as_ref().write.into() {
+                cache::prefetch(Self::slot(chunk, index).as_ptr().add(LOOK_AHEAD));
+            }
+            (index < chunk.as_ref().write).then(|| Self::slot(chunk, index).as_ref())
         }
     }
 
@@ -116,6 +151,7 @@ impl<T> Fifo<T> {
             self.first = chunk.as_ref().next;
             blocks::free(chunk.cast(), Self::layout(chunk.as_ref().capacity));
         }
+        self.prefetch();
     }
 }
 

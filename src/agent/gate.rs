@@ -4,8 +4,8 @@
 //! - There is one token. Whoever holds it owns the mailbox's head and batch, and passes it to an exclusive demand.
 //! - `QUEUED` changes only under the mailbox's lock, and the token cannot be given up while it is set. So a sender that
 //!   finds the gate idle knows that nothing waits, and may go past the queue without breaking the order.
-//! - Readers are the thread-safe demands that are out. Only the token's holder adds one. An exclusive demand that finds
-//!   readers leaves the token to the last of them.
+//! - Readers are the thread-safe demands that are out. Only the token's holder adds one, to a count of its own, which it
+//!   settles with those that have ended when an exclusive demand is next. If any are left, the last one gets the token.
 //! - A dispatcher's only thread may lease the token, and then keeps it between messages. The first sender to queue a
 //!   job recalls it, and the queue is not touched until that recall has reached the thread.
 
@@ -20,7 +20,7 @@ const NO_FAST_PATH: u32 = 4;
 /// The token stays with one thread until it is recalled. Only that thread changes this.
 const LEASED: u32 = 8;
 
-/// In `readers`: the token waits for the last reader.
+/// In the count of readers: the token waits for the last reader.
 const PARKED: u32 = 1;
 const READER: u32 = 2;
 
@@ -35,13 +35,32 @@ pub enum Duty {
 
 pub struct Gate {
     state: AtomicU32,
-    readers: AtomicU32,
+    /// The readers added since the last settling, plus one if there were any. Relaxed: it goes with the token.
+    unsettled: AtomicU32,
+}
+
+/// The readers that are settled, less those that have ended. It is apart from the gate so that it can be on the
+/// workers' cache line.
+#[derive(Default)]
+pub struct Readers(AtomicU32);
+
+impl Readers {
+    /// Returns whether the caller inherits the token, and must release the exclusive demand that waits.
+    #[inline]
+    pub fn end_one(&self) -> bool {
+        // AcqRel: pairs with `keep_unless_readers`, and with the other readers here.
+        let inherits = self.0.fetch_sub(READER, AcqRel) == READER | PARKED;
+        if inherits {
+            self.0.store(0, Relaxed);
+        }
+        inherits
+    }
 }
 
 impl Gate {
     /// The caller holds the token.
     pub fn held() -> Gate {
-        Gate { state: AtomicU32::new(BUSY), readers: AtomicU32::new(0) }
+        Gate { state: AtomicU32::new(BUSY), unsettled: AtomicU32::new(0) }
     }
 
     /// Takes the token if the mailbox is idle and empty.
@@ -59,7 +78,12 @@ impl Gate {
     #[inline(always)]
     fn leave_idle(&self, next: u32) -> bool {
         // Acquire: pairs with `try_release`.
-        self.state.load(Relaxed) == 0 && self.state.compare_exchange(0, next, Acquire, Relaxed).is_ok()
+        self.is_idle() && self.state.compare_exchange(0, next, Acquire, Relaxed).is_ok()
+    }
+
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.state.load(Relaxed) == 0
     }
 
     /// For the thread that could have the lease: whether it has, and nothing is queued. Relaxed: a send that must go
@@ -114,31 +138,22 @@ impl Gate {
     /// By the token's holder, before it releases a thread-safe demand.
     #[inline]
     pub fn add_reader(&self) {
-        self.readers.fetch_add(READER, Relaxed);
-    }
-
-    /// Returns whether the caller inherits the token, and must release the exclusive demand that waits.
-    #[inline]
-    pub fn end_reader(&self) -> bool {
-        // AcqRel: pairs with `keep_unless_readers`, and with the other readers here.
-        let inherits = self.readers.fetch_sub(READER, AcqRel) == READER | PARKED;
-        if inherits {
-            self.readers.store(0, Relaxed);
-        }
-        inherits
-    }
-
-    #[inline(always)]
-    pub fn has_readers(&self) -> bool {
-        // Acquire: pairs with `end_reader`.
-        self.readers.load(Acquire) != 0
+        self.unsettled.store(self.unsettled.load(Relaxed).wrapping_add(READER) | PARKED, Relaxed);
     }
 
     /// By the token's holder, before it releases an exclusive demand. Returns false if the token went to the readers.
     #[inline]
-    pub fn keep_unless_readers(&self) -> bool {
-        // AcqRel: pairs with `end_reader`.
-        !self.has_readers()
-            || self.readers.fetch_update(AcqRel, Acquire, |readers| (readers != 0).then_some(readers | PARKED)).is_err()
+    pub fn keep_unless_readers(&self, readers: &Readers) -> bool {
+        let unsettled = self.unsettled.load(Relaxed);
+        if unsettled == 0 {
+            return true;
+        }
+        self.unsettled.store(0, Relaxed);
+        // AcqRel: pairs with `end_one`.
+        let none_is_left = readers.0.fetch_add(unsettled, AcqRel).wrapping_add(unsettled) == PARKED;
+        if none_is_left {
+            readers.0.store(0, Relaxed);
+        }
+        none_is_left
     }
 }

@@ -221,7 +221,7 @@ impl Agent {
             }
             Err(full) => return Ok(Some(full)),
         };
-        self.queued.set(self.queued.get() - victims.iter().flatten().count() as u64);
+        self.count_removed(victims.iter().flatten().count() as u64);
         bounded.push(Job::message(self, source, message), terms);
         self.count_queued();
         self.mailbox().publish(self, backlog);
@@ -231,20 +231,6 @@ impl Agent {
             self.port.drop_message(&mut victim.message, reason);
         }
         Ok(None)
-    }
-
-    /// Under the mailbox's lock.
-    #[inline]
-    pub(super) fn count_queued(&self) {
-        self.queued.bump();
-        if self.queued.get().wrapping_sub(self.drained_seen.get()) > self.high_water.get() {
-            self.drained_seen.set(self.taken.get().wrapping_sub(self.handed.get()));
-            self.note_depth();
-        }
-    }
-
-    pub(super) fn note_depth(&self) {
-        self.high_water.raise_to((self.queued.get() + self.handed.get()).saturating_sub(self.taken.get()));
     }
 }
 

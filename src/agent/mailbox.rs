@@ -6,29 +6,39 @@
 //! - An exclusive demand is the job in `head`, and carries the token. A thread-safe one has a block of its own.
 //! - Once the token is given up or passed on, the agent may finish and be freed, so nothing here is touched again.
 
+use std::alloc::Layout;
 use std::cell::{Cell, UnsafeCell};
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use super::bounded::{Bounded, Next};
 use super::fifo::Fifo;
-use super::gate::{Duty, Gate};
+use super::gate::{Duty, Gate, Readers};
 use super::job::{Errand, Job};
-use super::{Agent, CLOSED, Demand, OVERLAPS, Runway};
+use super::{Agent, CLOSED, Demand, Inflow, OVERLAPS, Runway, SHARES_MAILBOX};
 use crate::error::{Result, Status};
 use crate::mbox::SourceId;
 use crate::message::Envelope;
-use crate::sys::blocks;
-use crate::sys::sync::{Mutex, MutexGuard};
+use crate::sys::{QuickGuard, QuickLock, blocks, cache};
+use crate::wait::Pace;
 
+/// At every `YIELD_STEP` jobs within this range a sender offers its processor, which the worker may be waiting for.
+const YIELD_RANGE: std::ops::Range<u32> = 1024..16384;
+const YIELD_STEP: u32 = 512;
+/// How many jobs ahead a payload is fetched.
+const PAYLOAD_LOOK_AHEAD: u16 = 6;
+
+/// The senders' fields come first and the worker's last, so far apart that no cache line holds both.
 #[repr(C)]
 pub struct Mailbox {
-    head: UnsafeCell<MaybeUninit<Job>>,
-    batch: UnsafeCell<Fifo<Job>>,
+    backlog: QuickLock<Backlog>,
     pub gate: Gate,
     /// The token is leased, and no demand has it.
     is_resting: Cell<bool>,
-    backlog: Mutex<Backlog>,
+    apart: MaybeUninit<[u8; 47]>,
+    head: UnsafeCell<MaybeUninit<Job>>,
+    batch: UnsafeCell<Fifo<Job>>,
+    readers: Readers,
 }
 
 #[derive(Default)]
@@ -36,6 +46,13 @@ pub struct Backlog {
     plain: Fifo<Job>,
     /// Takes over from `plain` once an agent has a limit.
     bounded: Option<Box<Bounded>>,
+    /// The messages that came since the last batch was taken.
+    arrivals: u32,
+}
+
+thread_local! {
+    /// The mailbox whose backlog this thread took last, and the pace for it.
+    static STREAM: (Cell<*const Mailbox>, Pace) = const { (Cell::new(std::ptr::null()), Pace::new()) };
 }
 
 impl Backlog {
@@ -59,13 +76,34 @@ impl Backlog {
 impl Mailbox {
     /// The coop holds the token until it launches the agent, so early messages wait.
     pub fn held() -> Mailbox {
-        let head = UnsafeCell::new(MaybeUninit::uninit());
-        let (batch, is_resting) = (UnsafeCell::default(), Cell::new(false));
-        Mailbox { head, batch, gate: Gate::held(), is_resting, backlog: Mutex::default() }
+        Mailbox {
+            backlog: QuickLock::default(),
+            gate: Gate::held(),
+            is_resting: Cell::new(false),
+            apart: MaybeUninit::uninit(),
+            head: UnsafeCell::new(MaybeUninit::uninit()),
+            batch: UnsafeCell::default(),
+            readers: Readers::default(),
+        }
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, Backlog> {
+    #[inline(always)]
+    pub fn lock(&self) -> QuickGuard<'_, Backlog> {
         self.backlog.lock()
+    }
+
+    /// Fetches the cache lines that a sender writes to first.
+    #[inline(always)]
+    pub fn prefetch_entrance(&self) {
+        cache::prefetch_for_write(&raw const self.gate);
+        cache::prefetch_for_write(std::ptr::from_ref(self).wrapping_byte_sub(size_of::<Inflow>()));
+    }
+
+    /// Fetches the cache lines that running the exclusive demand at `head` writes to.
+    #[inline(always)]
+    pub fn prefetch_for_run(head: *const Job) {
+        cache::prefetch_for_write(head);
+        cache::prefetch_for_write(head.wrapping_byte_add(size_of::<Job>() - 1));
     }
 
     /// Stores a message that is under no limit.
@@ -82,23 +120,31 @@ impl Mailbox {
                 true
             }
             Some(_) if !agent.has(OVERLAPS) => self.gate.try_lease(),
-            _ => self.gate.try_acquire(),
+            _ => {
+                self.prefetch_entrance();
+                self.gate.is_idle() && {
+                    if !agent.has(OVERLAPS) {
+                        Mailbox::prefetch_for_run(self.head().as_ptr());
+                    }
+                    self.gate.try_acquire()
+                }
+            }
         };
         if !is_idle {
             return self.enqueue(agent, source, message);
         }
-        agent.handed.bump();
+        agent.inflow.handed.bump();
         // SAFETY: this thread has the token, and the mailbox is empty. Only an agent that overlaps can have readers.
         unsafe {
-            Job::write_message(self.head(), agent, source, message);
             if agent.has(OVERLAPS) {
-                self.release_overlapping(agent);
-            } else {
-                let demand = Demand::exclusive(self.head());
-                match runway {
-                    Some(runway) => runway.push(demand),
-                    None => agent.executor().push(demand),
-                }
+                self.store_overlapping(agent, source, message);
+                return Ok(());
+            }
+            Job::write_message(self.head(), agent, source, message);
+            let demand = Demand::exclusive(self.head());
+            match runway {
+                Some(runway) => runway.push(demand),
+                None => agent.executor().push(demand),
             }
         }
         Ok(())
@@ -110,7 +156,7 @@ impl Mailbox {
     unsafe fn store_behind_own(&self, agent: &Agent, source: SourceId, message: &mut Envelope) {
         // SAFETY: the batch belongs to the thread that has the token.
         unsafe { Job::write_message((*self.batch.get()).push_uninit(), agent, source, message) };
-        agent.handed.bump();
+        agent.inflow.handed.bump();
         agent.note_depth();
     }
 
@@ -124,14 +170,27 @@ impl Mailbox {
         self.is_resting.replace(false).then(|| unsafe { self.advance() }).flatten()
     }
 
+    /// A thread-safe message goes past the head, whose cache lines the workers are writing to.
+    ///
     /// # Safety
-    /// The caller holds the token, and the head is filled.
+    /// The caller holds the token and gives it up. The mailbox is empty.
     #[inline(never)]
-    unsafe fn release_overlapping(&self, agent: &Agent) {
+    unsafe fn store_overlapping(&self, agent: &Agent, source: SourceId, message: &mut Envelope) {
         agent.note_depth();
-        // SAFETY: as the caller promises.
-        if let Some(demand) = unsafe { self.release() } {
-            demand.dispatch();
+        // SAFETY: as the caller promises. The reader keeps the agent alive once the token is gone.
+        unsafe {
+            if self.gate.is_leased() || !agent.behaviour().is_thread_safe(source, message.ty()) {
+                Job::write_message(self.head(), agent, source, message);
+                return self.release().into_iter().for_each(Demand::dispatch);
+            }
+            let job = blocks::allocate(Layout::new::<Job>()).cast();
+            Job::write_message(job, agent, source, message);
+            self.gate.add_reader();
+            let is_released = self.gate.try_release();
+            Demand::overlapping(job).dispatch();
+            if !is_released {
+                self.pump();
+            }
         }
     }
 
@@ -149,7 +208,12 @@ impl Mailbox {
             Some(bounded) => bounded.push_unlimited(Job::message(agent, source, message)),
         }
         agent.count_queued();
+        backlog.arrivals = backlog.arrivals.wrapping_add(1);
+        let is_piling_up = backlog.arrivals.is_multiple_of(YIELD_STEP) && YIELD_RANGE.contains(&backlog.arrivals);
         self.publish(agent, backlog);
+        if is_piling_up {
+            std::thread::yield_now();
+        }
         Ok(())
     }
 
@@ -168,14 +232,23 @@ impl Mailbox {
     pub fn close(&self, agent: &Agent) {
         let mut backlog = self.lock();
         agent.raise(CLOSED);
+        let is_idle = self.gate.try_acquire();
         self.gate.close_fast_path();
+        if is_idle {
+            drop(backlog);
+            // SAFETY: this thread has the token, and the mailbox is empty.
+            return unsafe {
+                self.head().write(Job::finish(agent));
+                self.release().into_iter().for_each(Demand::dispatch);
+            };
+        }
         backlog.push(Job::finish(agent));
         self.publish(agent, backlog);
     }
 
     /// Unlocks after a push, and gets the mailbox moving if it was idle.
     #[inline(always)]
-    pub fn publish(&self, agent: &Agent, backlog: MutexGuard<'_, Backlog>) {
+    pub fn publish(&self, agent: &Agent, backlog: QuickGuard<'_, Backlog>) {
         let duty = self.gate.announce();
         drop(backlog);
         // SAFETY: the gate has given this thread the token, or the recall. Only an agent's own mailbox is leased.
@@ -222,7 +295,7 @@ impl Mailbox {
     unsafe fn release(&self) -> Option<Demand> {
         // SAFETY: as the caller promises.
         unsafe {
-            if !self.head().as_ref().agent().has(OVERLAPS) && !self.gate.has_readers() {
+            if !self.head().as_ref().agent().has(OVERLAPS | SHARES_MAILBOX) {
                 return Some(Demand::exclusive(self.head()));
             }
             self.release_among_readers()
@@ -242,7 +315,7 @@ impl Mailbox {
                     return None;
                 }
             }
-            self.gate.keep_unless_readers().then(|| Demand::exclusive(self.head()))
+            self.gate.keep_unless_readers(&self.readers).then(|| Demand::exclusive(self.head()))
         }
     }
 
@@ -250,14 +323,14 @@ impl Mailbox {
     #[inline]
     pub fn end_reader(&self) -> Option<Demand> {
         // SAFETY: the token was parked with an exclusive job in the head.
-        self.gate.end_reader().then(|| unsafe { Demand::exclusive(self.head()) })
+        self.readers.end_one().then(|| unsafe { Demand::exclusive(self.head()) })
     }
 
     /// Takes the message that a ticket stands for, or `None` if it was evicted.
     pub fn claim(&self, ticket: &Job) -> Option<Job> {
         let (agent, mut backlog) = (ticket.agent(), self.lock());
         let (job, inherits_token) = backlog.bounded().claim(ticket);
-        agent.queued.set(agent.queued.get() - u64::from(job.is_some()));
+        agent.count_removed(u64::from(job.is_some()));
         drop(backlog);
         agent.rare().room.wake_all();
         if inherits_token {
@@ -291,7 +364,12 @@ impl Mailbox {
     #[inline(always)]
     unsafe fn fetch(&self) -> bool {
         // SAFETY: as the caller promises.
-        if unsafe { (*self.batch.get()).pop_into(self.head()) } {
+        let batch = unsafe { &mut *self.batch.get() };
+        // SAFETY: as the caller promises.
+        if unsafe { batch.pop_into(self.head()) } {
+            if let Some(coming) = batch.peek(PAYLOAD_LOOK_AHEAD) {
+                coming.message.prefetch_payload();
+            }
             return true;
         }
         if self.gate.is_leased() {
@@ -306,6 +384,13 @@ impl Mailbox {
     /// As for `fetch`. The batch is empty.
     #[inline(never)]
     unsafe fn fetch_from_backlog(&self) -> bool {
+        // SAFETY: the pace has no destructor, so it lasts as long as this thread.
+        let (last, pace) = unsafe { &*STREAM.with(std::ptr::from_ref) };
+        if std::ptr::eq(last.replace(self), self) {
+            pace.wait()
+        } else {
+            pace.reset()
+        }
         loop {
             let mut backlog = self.lock();
             let job = match backlog.bounded.as_mut().map(|bounded| bounded.next()) {
@@ -316,7 +401,10 @@ impl Mailbox {
                     let batch = unsafe { &mut *self.batch.get() };
                     std::mem::swap(batch, &mut backlog.plain);
                     self.gate.queue_emptied();
+                    let arrivals = std::mem::take(&mut backlog.arrivals);
                     drop(backlog);
+                    batch.prefetch();
+                    pace.took(arrivals as usize);
                     batch.pop()
                 }
             };

@@ -125,34 +125,46 @@ const INACTIVE: u32 = 1 << 28;
 /// The bits from here up hold its reaction.
 const REACTION_SHIFT: u32 = 29;
 
-/// The fields run from those that senders write, through those that are only read, to those that the worker writes, so
-/// that the first and the last are on different cache lines.
+/// The mailbox is another agent's, or another agent's mailbox is this one.
+const SHARES_MAILBOX: u32 = 256;
+
+/// The fields run from those that are only read, through cold ones, to those that senders write and those that the
+/// worker writes. So none of the three hot groups shares a cache line with another, wherever the agent lies.
 #[repr(C)]
 pub struct Agent {
-    mailbox: Mailbox,
-    /// Messages queued under the mailbox's lock, less those evicted or claimed under it.
-    queued: Counter,
-    /// `taken - handed` as last seen under the lock, which spares most senders a look at the worker's cache line.
-    drained_seen: Counter,
-    high_water: Counter,
-
     pub port: Port,
     leader: Option<Arc<Agent>>,
     executor: OnceLock<Arc<dyn Executor>>,
     flags: AtomicU32,
     pub priority: u8,
     parallel: bool,
-    rare: OnceLock<Box<Rare>>,
-    home: Arc<dyn Home>,
+    /// Its last field is cold.
     behaviour: UnsafeCell<Behaviour>,
 
-    /// Messages handed straight to an idle mailbox.
-    handed: Counter,
+    rare: OnceLock<Box<Rare>>,
+    home: Arc<dyn Home>,
+
+    inflow: Inflow,
+    mailbox: Mailbox,
+
     taken: Counter,
     handled: Counter,
     /// The type of the message in a handler, for the report on a slow shutdown. Relaxed: types never change.
     running: AtomicPtr<Type>,
     pins: AtomicU32,
+}
+
+/// What senders count.
+#[derive(Default)]
+struct Inflow {
+    /// Messages queued under the mailbox's lock, less those evicted or claimed under it.
+    queued: Counter,
+    /// Messages stored by the token's holder.
+    handed: Counter,
+    /// While the two together stay at or below this, the depth sets no record. That spares most senders a look at the
+    /// worker's cache line.
+    next_look: Counter,
+    high_water: Counter,
 }
 
 // SAFETY: the invariants above and the mailbox's say who may touch each cell.
@@ -186,22 +198,22 @@ impl Agent {
         if let Some(leader) = &spec.leader {
             // Each sender must check under the lock whether its own agent is closed.
             leader.mailbox.gate.close_fast_path();
+            leader.raise(SHARES_MAILBOX);
         }
         Port::host(ledger, spec.account, |port| Agent {
             mailbox: Mailbox::held(),
-            queued: Counter::default(),
-            drained_seen: Counter::default(),
-            high_water: Counter::default(),
+            inflow: Inflow::default(),
             port,
-            leader: spec.leader,
             executor: OnceLock::new(),
-            flags: AtomicU32::new((spec.reaction as u32) << REACTION_SHIFT),
+            flags: AtomicU32::new(
+                (spec.reaction as u32) << REACTION_SHIFT | spec.leader.as_ref().map_or(0, |_| SHARES_MAILBOX),
+            ),
+            leader: spec.leader,
             priority: spec.priority,
             parallel: spec.parallel,
             rare: OnceLock::new(),
             home: spec.home,
             behaviour: UnsafeCell::new(Behaviour::new(spec.lifecycle)),
-            handed: Counter::default(),
             taken: Counter::default(),
             handled: Counter::default(),
             running: AtomicPtr::default(),
@@ -329,10 +341,34 @@ impl Agent {
         unsafe { std::mem::take(&mut *self.behaviour.get()) }.dismantle(self);
     }
 
+    /// Under the mailbox's lock.
+    #[inline(always)]
+    fn count_queued(&self) {
+        self.inflow.queued.bump();
+        self.note_depth();
+    }
+
+    /// Under the mailbox's lock, for messages that leave without being taken.
+    fn count_removed(&self, count: u64) {
+        self.inflow.queued.set(self.inflow.queued.get() - count);
+    }
+
+    #[inline(always)]
+    fn note_depth(&self) {
+        let Inflow { queued, handed, next_look, high_water } = &self.inflow;
+        let stored = queued.get() + handed.get();
+        if stored > next_look.get() {
+            let taken = self.taken.get();
+            high_water.raise_to(stored.saturating_sub(taken));
+            // A deep queue that keeps growing is looked at in steps of a thousandth.
+            next_look.set(taken + high_water.get() + high_water.get() / 1024);
+        }
+    }
+
     pub fn tally(&self) -> Tally {
         let taken = self.taken.get();
-        let waiting = (self.queued.get() + self.handed.get()).saturating_sub(taken);
-        let high_water = self.high_water.get().max(waiting).max(taken.min(1));
+        let waiting = (self.inflow.queued.get() + self.inflow.handed.get()).saturating_sub(taken);
+        let high_water = self.inflow.high_water.get().max(waiting).max(taken.min(1));
         Tally { handled: self.handled.get(), waiting, high_water }
     }
 

@@ -9,6 +9,9 @@ use std::collections::VecDeque;
 use super::{Agent, Demand, Executor, SOLO};
 use crate::wait::scope;
 
+/// How many turns ahead a demand is fetched from its sender's cache.
+const LOOK_AHEAD: usize = 4;
+
 thread_local! {
     static CURRENT: Cell<*const Runway> = const { Cell::new(std::ptr::null()) };
 }
@@ -55,8 +58,23 @@ impl Runway {
 
     #[inline(always)]
     pub fn pop(&self) -> Option<Demand> {
+        self.first.take().or_else(|| {
+            // SAFETY: as in `push`.
+            let later = unsafe { &mut *self.later.get() };
+            later.get(LOOK_AHEAD).map(Demand::address).into_iter().for_each(Demand::prefetch);
+            later.pop_front()
+        })
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
         // SAFETY: as in `push`.
-        self.first.take().or_else(|| unsafe { (*self.later.get()).pop_front() })
+        unsafe { usize::from((*self.first.as_ptr()).is_some()) + (*self.later.get()).len() }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 
     /// Takes in what another thread gave to the executor.

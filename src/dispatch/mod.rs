@@ -15,6 +15,7 @@ mod custom;
 mod dispatcher;
 mod host;
 mod idle;
+mod inbox;
 mod monitor;
 mod options;
 mod placement;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::plain::{Solo, Teammate};
 use super::pool::{Pool, Queue, Seat};
 use super::ranked::Claim;
-use crate::agent::{Demand, Runway};
+use crate::agent::Demand;
 use crate::error::Status;
 use crate::ledger::Ledger;
 use crate::sys::sync::{Relaxed, Release, SeqCst};
@@ -45,7 +45,7 @@ pub fn survive<R>(ledger: &Ledger, what: &str, body: impl FnOnce() -> R) -> Opti
 impl Worker {
     pub fn new(pool: &Arc<Pool>, seat: usize) -> Worker {
         let local = match &pool.queue {
-            Queue::Plain(plain) if plain.desks.is_empty() => Local::Solo(Solo(Runway::new(&**pool))),
+            Queue::Plain(plain) if plain.desks.is_empty() => Local::Solo(Solo::new(pool)),
             Queue::Plain(plain) => Local::Team(Teammate::new(plain, seat)),
             Queue::Ranked(_) => Local::Ranked(Cell::new(None)),
         };
@@ -80,7 +80,7 @@ impl Worker {
             }
         };
         let mut body = || match &self.local {
-            Local::Solo(solo) => solo.0.serve(&mut body),
+            Local::Solo(solo) => solo.runway.serve(&mut body),
             _ => body(),
         };
         CURRENT.with(|current| scope::with_value(current, self, || scope::enter(self, Role::Serving, &mut body)))

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::{Extras, Type};
 use crate::error::{Result, Status};
-use crate::sys::blocks;
+use crate::sys::{blocks, cache};
 
 pub(super) const INLINE_SIZE: usize = 32;
 pub(super) const INLINE_ALIGN: usize = 16;
@@ -178,6 +178,14 @@ impl Envelope {
             self.inline.as_ptr().cast()
         } else {
             ptr::null()
+        }
+    }
+
+    #[inline(always)]
+    pub fn prefetch_payload(&self) {
+        if self.has(HEAP) {
+            cache::prefetch(self.heap_payload());
+            cache::prefetch(self.heap_payload().wrapping_add(cache::LINE - 1));
         }
     }
 

@@ -7,16 +7,22 @@
 //!   it survives `fork`.
 
 use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
-use std::cell::Cell;
+use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::cache;
+
 const ALIGN: usize = 16;
 const SIZES: [usize; 13] = [64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096];
 const GRAIN: usize = 32;
-const MAGAZINE_BYTES: usize = 16 << 10;
-const DEPOT_SLOTS: usize = 32;
+const MAGAZINE_BYTES: usize = 32 << 10;
+const MAGAZINE_BLOCKS: usize = 125;
+const DEPOT_SLOTS: usize = 64;
+/// How many allocations ahead a block is fetched.
+const LOOK_AHEAD: usize = 8;
 
 /// The class for each size, in grains.
 const CLASSES: [u8; SIZES[SIZES.len() - 1] / GRAIN + 1] = {
@@ -29,27 +35,34 @@ const CLASSES: [u8; SIZES[SIZES.len() - 1] / GRAIN + 1] = {
     classes
 };
 
-/// A block in a magazine.
-struct Free {
-    next: *mut Free,
-    /// The bytes in this block and those after it.
-    bytes: usize,
+/// Free blocks of one class. They are listed here and not linked, so that they can be fetched ahead of their use.
+struct Magazine {
+    len: usize,
+    /// How many blocks make it full.
+    capacity: usize,
+    class: usize,
+    blocks: [MaybeUninit<NonNull<u8>>; MAGAZINE_BLOCKS],
 }
 
 struct Shelf {
-    loaded: Cell<*mut Free>,
-    /// A full magazine, or none.
-    spare: Cell<*mut Free>,
+    loaded: Option<Box<Magazine>>,
+    /// Full or empty.
+    spare: Option<Box<Magazine>>,
 }
 
-struct Cache([Shelf; SIZES.len()]);
-
-static DEPOT: [[AtomicPtr<Free>; DEPOT_SLOTS]; SIZES.len()] =
+static DEPOT: [[AtomicPtr<Magazine>; DEPOT_SLOTS]; SIZES.len()] =
     [const { [const { AtomicPtr::new(null_mut()) }; DEPOT_SLOTS] }; SIZES.len()];
 
 thread_local! {
-    static CACHE: Cache =
-        const { Cache([const { Shelf { loaded: Cell::new(null_mut()), spare: Cell::new(null_mut()) } }; SIZES.len()]) };
+    static SHELVES: UnsafeCell<[Shelf; SIZES.len()]> =
+        const { UnsafeCell::new([const { Shelf { loaded: None, spare: None } }; SIZES.len()]) };
+}
+
+/// `None` while the thread exits.
+#[inline(always)]
+fn with_shelf<R>(class: usize, work: impl FnOnce(&mut Shelf) -> R) -> Option<R> {
+    // SAFETY: the shelves are this thread's, and nothing that `work` calls comes back to this module.
+    SHELVES.try_with(UnsafeCell::get).ok().map(|shelves| work(unsafe { &mut (*shelves)[class] }))
 }
 
 #[inline]
@@ -67,7 +80,7 @@ fn class_layout(class: usize) -> Layout {
 #[inline]
 pub fn try_allocate(layout: Layout) -> Option<NonNull<u8>> {
     let class = class_of(layout);
-    let cached = class.and_then(|class| CACHE.try_with(|cache| cache.0[class].take(class)).ok().flatten());
+    let cached = class.and_then(|class| with_shelf(class, |shelf| shelf.take(class)).flatten());
     // SAFETY: an empty layout has a class, so the size is not zero.
     cached.or_else(|| NonNull::new(unsafe { alloc(class.map_or(layout, class_layout)) }))
 }
@@ -84,7 +97,7 @@ pub unsafe fn free(block: NonNull<u8>, layout: Layout) {
     let class = class_of(layout);
     // SAFETY: the caller hands the block over.
     unsafe {
-        if class.is_none_or(|class| CACHE.try_with(|cache| cache.0[class].put(class, block.as_ptr().cast())).is_err()) {
+        if class.is_none_or(|class| with_shelf(class, |shelf| shelf.put(class, block)).is_none()) {
             dealloc(block.as_ptr(), class.map_or(layout, class_layout));
         }
     }
@@ -113,65 +126,92 @@ pub unsafe fn destroy<T>(value: NonNull<T>) {
 }
 
 impl Shelf {
-    #[inline]
-    fn take(&self, class: usize) -> Option<NonNull<u8>> {
-        let block = NonNull::new(self.loaded.get()).or_else(|| self.reload(class))?;
-        // SAFETY: this thread owns the magazine.
-        self.loaded.set(unsafe { block.as_ref().next });
-        Some(block.cast())
+    #[inline(always)]
+    fn take(&mut self, class: usize) -> Option<NonNull<u8>> {
+        self.loaded.as_mut().and_then(|magazine| magazine.pop()).or_else(|| self.reload(class))
     }
 
     #[cold]
-    fn reload(&self, class: usize) -> Option<NonNull<Free>> {
-        NonNull::new(self.spare.replace(null_mut())).or_else(|| {
+    fn reload(&mut self, class: usize) -> Option<NonNull<u8>> {
+        if self.spare.as_ref().is_none_or(|spare| spare.len == 0) {
             let mut filled = DEPOT[class].iter().filter(|slot| !slot.load(Relaxed).is_null());
             // Acquire: pairs with the Release in `deposit`.
-            filled.find_map(|slot| NonNull::new(slot.swap(null_mut(), Acquire)))
-        })
+            let full = filled.find_map(|slot| NonNull::new(slot.swap(null_mut(), Acquire)))?;
+            // SAFETY: the swap took the magazine over from its slot.
+            self.spare = Some(unsafe { Box::from_raw(full.as_ptr()) });
+        }
+        std::mem::swap(&mut self.loaded, &mut self.spare);
+        let magazine = self.loaded.as_mut()?;
+        (1..=LOOK_AHEAD).for_each(|ahead| magazine.prefetch(ahead));
+        magazine.pop()
     }
 
     /// # Safety
     /// The caller owns `block`, which is of `class`.
-    #[inline]
-    unsafe fn put(&self, class: usize, block: *mut Free) {
-        let next = self.loaded.replace(block);
-        // SAFETY: this thread owns the block and both magazines.
-        unsafe {
-            let bytes = SIZES[class] + next.as_ref().map_or(0, |next| next.bytes);
-            block.write(Free { next, bytes });
-            if bytes >= MAGAZINE_BYTES {
-                deposit(class, self.spare.replace(self.loaded.replace(null_mut())));
-            }
+    #[inline(always)]
+    unsafe fn put(&mut self, class: usize, block: NonNull<u8>) {
+        let magazine = match &mut self.loaded {
+            Some(magazine) if magazine.len < magazine.capacity => magazine,
+            _ => self.unload(class),
+        };
+        magazine.blocks[magazine.len].write(block);
+        magazine.len += 1;
+    }
+
+    /// Returns an empty magazine, now loaded.
+    #[cold]
+    fn unload(&mut self, class: usize) -> &mut Magazine {
+        std::mem::swap(&mut self.loaded, &mut self.spare);
+        if let Some(full) = self.loaded.take_if(|magazine| magazine.len != 0) {
+            deposit(full);
         }
+        let capacity = MAGAZINE_BLOCKS.min(MAGAZINE_BYTES / SIZES[class]);
+        let blocks = [const { MaybeUninit::uninit() }; MAGAZINE_BLOCKS];
+        self.loaded.get_or_insert_with(|| Box::new(Magazine { len: 0, capacity, class, blocks }))
     }
 }
 
-/// # Safety
-/// The caller owns `magazine`, which is of `class` or null.
-#[cold]
-unsafe fn deposit(class: usize, mut magazine: *mut Free) {
-    let mut empty = DEPOT[class].iter().filter(|slot| slot.load(Relaxed).is_null());
-    // Release: pairs with the Acquire in `reload`.
-    if magazine.is_null() || empty.any(|slot| slot.compare_exchange(null_mut(), magazine, Release, Relaxed).is_ok()) {
-        return;
-    }
-    while !magazine.is_null() {
-        // SAFETY: the caller owns every block in the list.
-        unsafe {
-            let next = (*magazine).next;
-            dealloc(magazine.cast(), class_layout(class));
-            magazine = next;
-        }
-    }
-}
-
-impl Drop for Cache {
+impl Drop for Shelf {
     fn drop(&mut self) {
-        for (class, shelf) in self.0.iter().enumerate() {
-            for magazine in [&shelf.loaded, &shelf.spare] {
-                // SAFETY: the exiting thread owns its magazines.
-                unsafe { deposit(class, magazine.get()) };
-            }
+        self.loaded.take().into_iter().chain(self.spare.take()).filter(|magazine| magazine.len != 0).for_each(deposit);
+    }
+}
+
+impl Magazine {
+    #[inline(always)]
+    fn pop(&mut self) -> Option<NonNull<u8>> {
+        self.len = self.len.checked_sub(1)?;
+        self.prefetch(LOOK_AHEAD);
+        // SAFETY: the blocks below the old length are listed.
+        Some(unsafe { self.blocks.get_unchecked(self.len).assume_init() })
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, ahead: usize) {
+        if let Some(index) = self.len.checked_sub(ahead) {
+            // SAFETY: the blocks below the length are listed.
+            let block = unsafe { self.blocks.get_unchecked(index).assume_init() }.as_ptr();
+            cache::prefetch_for_write(block);
+            cache::prefetch_for_write(block.wrapping_add(cache::LINE - 1 + usize::from(self.class != 0) * ALIGN));
         }
+    }
+}
+
+impl Drop for Magazine {
+    fn drop(&mut self) {
+        for block in &self.blocks[..self.len] {
+            // SAFETY: the magazine owns the blocks that it lists.
+            unsafe { dealloc(block.assume_init().as_ptr(), class_layout(self.class)) };
+        }
+    }
+}
+
+fn deposit(magazine: Box<Magazine>) {
+    let mut empty = DEPOT[magazine.class].iter().filter(|slot| slot.load(Relaxed).is_null());
+    let magazine = Box::into_raw(magazine);
+    // Release: pairs with the Acquire in `reload`.
+    if !empty.any(|slot| slot.compare_exchange(null_mut(), magazine, Release, Relaxed).is_ok()) {
+        // SAFETY: no slot has taken it.
+        drop(unsafe { Box::from_raw(magazine) });
     }
 }

@@ -2,9 +2,12 @@
 
 mod beacon;
 pub mod blocks;
+pub mod cache;
 pub mod clock;
 pub mod fork;
+mod quick_lock;
 pub mod sync;
 pub mod thread;
 
 pub use beacon::Beacon;
+pub use quick_lock::{QuickGuard, QuickLock};

@@ -24,20 +24,26 @@ impl<T> Mutex<T> {
         self.0.try_lock().unwrap_or_else(|_| self.lock_contended())
     }
 
-    /// Stays off the lock's cache line between tries, so that the holder gets a run of turns without losing it.
     #[cold]
     fn lock_contended(&self) -> MutexGuard<'_, T> {
-        for round in 0..12 {
-            if round < 4 && super::thread::processors() > 1 {
-                (0..8 << round).for_each(|_| std::hint::spin_loop());
-            } else {
-                std::thread::yield_now();
-            }
+        for round in 0..ROUNDS_AWAKE {
+            back_off(round);
             if let Ok(guard) = self.0.try_lock() {
                 return guard;
             }
         }
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+const ROUNDS_AWAKE: u64 = 12;
+
+/// Stays off a lock's cache line between two tries, so that its holder gets a run of turns without losing it.
+pub(super) fn back_off(round: u64) {
+    match round {
+        ..4 if super::thread::processors() > 1 => (0..8 << round).for_each(|_| std::hint::spin_loop()),
+        ..ROUNDS_AWAKE => std::thread::yield_now(),
+        _ => std::thread::sleep(Duration::from_micros(round.min(1000))),
     }
 }
 

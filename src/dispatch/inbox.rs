@@ -1,0 +1,86 @@
+//! The queue in which any thread leaves work for a pool. Workers take many items under one lock.
+//!
+//! Invariants:
+//! - A lone item is on the lock's own cache line, so handing it over moves one line.
+//! - `is_empty` takes the lock. So of a thread that pushes and then looks for sleepers, and a worker that lies down and
+//!   then asks `is_empty`, one sees the other.
+
+use std::collections::VecDeque;
+
+use crate::sys::QuickLock;
+use crate::sys::sync::{AtomicUsize, Relaxed};
+
+/// An empty queue gives back its memory beyond this many items.
+const KEPT_CAPACITY: usize = 4096;
+
+struct Items<T> {
+    /// Filled only while `later` is empty.
+    first: Option<T>,
+    later: VecDeque<T>,
+}
+
+#[repr(C, align(128))]
+pub struct Inbox<T> {
+    /// What the pusher of the first item said about it, or 0 if there is none. Relaxed: it is only a hint.
+    hint: AtomicUsize,
+    items: QuickLock<Items<T>>,
+}
+
+impl<T> Default for Items<T> {
+    fn default() -> Self {
+        Items { first: None, later: VecDeque::new() }
+    }
+}
+
+impl<T> Default for Inbox<T> {
+    fn default() -> Self {
+        Inbox { hint: AtomicUsize::new(0), items: QuickLock::default() }
+    }
+}
+
+impl<T> Items<T> {
+    #[inline(always)]
+    fn len(&self) -> usize {
+        usize::from(self.first.is_some()) + self.later.len()
+    }
+}
+
+impl<T> Inbox<T> {
+    /// `hint` is not 0.
+    #[inline(always)]
+    pub fn push(&self, item: T, hint: usize) {
+        let mut items = self.items.lock();
+        if items.len() == 0 {
+            items.first = Some(item);
+            self.hint.store(hint, Relaxed);
+        } else {
+            items.later.push_back(item);
+        }
+    }
+
+    /// Writes nothing, and may be out of date.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<usize> {
+        Some(self.hint.load(Relaxed)).filter(|&hint| hint != 0)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.items.lock().len() == 0
+    }
+
+    /// Gives `keep` the oldest items, as many as `share` wants of the total, and returns that total.
+    #[inline(always)]
+    pub fn take(&self, share: impl FnOnce(usize) -> usize, mut keep: impl FnMut(T)) -> usize {
+        let mut items = self.items.lock();
+        let (total, first) = (items.len(), items.first.take());
+        let from_later = share(total).max(1).min(total) - usize::from(first.is_some());
+        first.into_iter().chain(items.later.drain(..from_later)).for_each(&mut keep);
+        if items.later.is_empty() {
+            self.hint.store(0, Relaxed);
+            if items.later.capacity() > KEPT_CAPACITY {
+                items.later = VecDeque::new();
+            }
+        }
+        total
+    }
+}
