@@ -341,7 +341,7 @@ TEST_CASE("running or discarding inside push does not grow the stack with the me
         coop.start();
         CHECK(env.stats().total().dropped_for(DropReason::discarded) == length);
     }
-    CHECK(reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) - lowest < 1 << 20);
+    CHECK(reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) - lowest < 1U << 20U);
 }
 
 TEST_CASE("a refused bind unbinds the others, and a dispatcher lives while a handle or an agent needs it") {

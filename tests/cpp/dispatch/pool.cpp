@@ -3,7 +3,6 @@
 #include "support.hpp"
 
 #include <algorithm>
-#include <random>
 
 namespace {
 
@@ -68,7 +67,6 @@ TEST_CASE("a message does not wait behind a sender that blocks for it") {
 }
 
 TEST_CASE("a lone message is never stranded, whether it finds the workers searching, falling asleep or retiring") {
-    std::minstd_rand random;
     bool is_first = true;
     for (const DispatcherOptions& options : {DispatcherOptions(1), DispatcherOptions(3), with_slow_lane(3, 0, 1),
                                              DispatcherOptions(1).elastic(3).retire_after(20us)}) {
@@ -78,7 +76,7 @@ TEST_CASE("a lone message is never stranded, whether it finds the workers search
         const shunt::Agent second = spawn(env, pool);
         const bool is_single = std::exchange(is_first, false);
         for (int round = 0; round < 1500; ++round) {
-            for (const auto until = env.now() + random() % 100 * 1us; env.now() < until;) {
+            for (const auto until = env.now() + round * 37 % 100 * 1us; env.now() < until;) {
             }
             call(first, [&] { round % 50 == 0 && !is_single ? call(second) : post_slow(second, [] {}); });
         }

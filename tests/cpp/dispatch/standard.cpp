@@ -96,7 +96,7 @@ TEST_CASE("threads get their name, stack size and processors") {
     for (const Kind& kind : standard_kinds) {
         INFO(std::string(kind.name));
         const shunt::Environment env;
-        const auto options = DispatcherOptions("a name of over fifteen bytes").stack_size(3 << 20).cpus({cpu});
+        const auto options = DispatcherOptions("a name of over fifteen bytes").stack_size(3U << 20U).cpus({cpu});
         call(spawn(env, options.create(env, kind.create)), [&] {
             char name[16] = "";
             pthread_getname_np(pthread_self(), name, sizeof name);
@@ -107,7 +107,7 @@ TEST_CASE("threads get their name, stack size and processors") {
             pthread_attr_getstacksize(&attributes, &stack);
             pthread_attr_destroy(&attributes);
             // The C library may reuse a cached stack of up to four times the size.
-            CHECK((stack >= 3 << 20 && stack <= 12 << 20));
+            CHECK((stack >= 3U << 20U && stack <= 12U << 20U));
             cpu_set_t allowed;
             pthread_getaffinity_np(pthread_self(), sizeof allowed, &allowed);
             CHECK((CPU_COUNT(&allowed) == 1 && CPU_ISSET(cpu, &allowed)));
@@ -119,8 +119,8 @@ TEST_CASE("threads get their name, stack size and processors") {
 
 TEST_CASE("a stack is as large as asked for, and a tiny one is raised to what the library needs") {
     const shunt::Environment env;
-    call(spawn(env, shunt::one_thread(env, DispatcherOptions().stack_size(64 << 20))), [] {
-        volatile char deep[32 << 20];
+    call(spawn(env, shunt::one_thread(env, DispatcherOptions().stack_size(64U << 20U))), [] {
+        volatile char deep[32U << 20U];
         deep[0] = 1;
         CHECK(deep[0] == 1);
     });

@@ -118,17 +118,18 @@ struct Parameter {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define FIELD(type, field) #field, offsetof(type, field), sizeof(decltype(type::field))
 
-inline const std::string longest_name(SHUNT_MAX_NAME, 'n');
-inline const std::string overlong_name(SHUNT_MAX_NAME + 1, 'n');
-inline const std::pair<const char*, shunt_status> odd_names[] = {{longest_name.c_str(), harmless},
-                                                                 {"\xe2\x82\xac\"\n%s", harmless},
-                                                                 {overlong_name.c_str(), SHUNT_TOO_LARGE},
-                                                                 {"\xff", SHUNT_INVALID},
-                                                                 {"cut \xe2\x82", SHUNT_INVALID}};
+inline std::vector<std::pair<const char*, shunt_status>> odd_names() {
+    static const std::string overlong(SHUNT_MAX_NAME + 1, 'n');
+    return {{overlong.c_str() + 1, harmless},
+            {"\xe2\x82\xac\"\n%s", harmless},
+            {overlong.c_str(), SHUNT_TOO_LARGE},
+            {"\xff", SHUNT_INVALID},
+            {"cut \xe2\x82", SHUNT_INVALID}};
+}
 
 inline Parameter Parameter::or_name_at(std::size_t offset) const {
     Parameter more = *this;
-    for (const auto& [name, expected] : odd_names) {
+    for (const auto& [name, expected] : odd_names()) {
         more = more.or_field("name", offset, sizeof(void*), to_word(name), expected);
     }
     return more;
@@ -144,7 +145,7 @@ inline Parameter optional(const Parameter& parameter) { return parameter.or_else
 
 inline Parameter name_like(const char* good) {
     Parameter name = value(good);
-    for (const auto& [text, expected] : odd_names) {
+    for (const auto& [text, expected] : odd_names()) {
         name = name.or_else(to_word(text), expected);
     }
     return name;

@@ -19,6 +19,7 @@ constexpr shunt_status too_large = SHUNT_TOO_LARGE;
 
 void must(shunt_status status) { REQUIRE(status == SHUNT_OK); }
 
+// NOLINTBEGIN(bugprone-throwing-static-initialization): a table that cannot be built fails the test either way.
 const Parameter env = required(member(&Scene::env));
 const Parameter empty_env = required(member(&Scene::empty_env));
 const Parameter any_type = member(&Scene::type, false);
@@ -40,12 +41,12 @@ const Parameter demand = required(member(&Scene::demand));
 const Parameter name = optional(name_like("name"));
 const Parameter flags = value(0U).or_else(unknown, invalid);
 const Parameter time_span =
-    value(Word{1}).or_else(0, harmless).or_else(Word{1} << 63, harmless).or_else(huge, harmless);
+    value(Word{1}).or_else(0, harmless).or_else(Word{1} << 63U, harmless).or_else(huge, harmless);
 const Parameter no_time = value(Word{0});
 const Parameter buffer{[](Scene& scene) { return to_word(&scene.payload); }};
 const Parameter payload = required(buffer);
-const Parameter size = value(sizeof(Word)).or_else(0, invalid).or_else(7, invalid).or_else(Word{1} << 40, invalid);
-const Parameter count = value(std::size_t{1}).or_else(huge, too_large).or_else(Word{1} << 60, too_large);
+const Parameter size = value(sizeof(Word)).or_else(0, invalid).or_else(7, invalid).or_else(Word{1} << 40U, invalid);
+const Parameter count = value(std::size_t{1}).or_else(huge, too_large).or_else(Word{1} << 60U, too_large);
 const Parameter room = value(sizeof(Scene::payload)).or_else(0, harmless).or_else(1, harmless);
 const Parameter any_out{[](Scene& scene) { return to_word(&scene.outs[1]); }};
 const Parameter out = required(any_out);
@@ -138,7 +139,7 @@ Parameter subscription() {
     return parameter.or_field(FIELD(shunt_subscription, state), 1000, invalid)
         .or_field(FIELD(shunt_subscription, state), SHUNT_STATE_ALL, invalid)
         .or_field(FIELD(shunt_subscription, next_state), 1000, invalid)
-        .or_field(FIELD(shunt_subscription, flags), SHUNT_HANDLER_SWITCH | SHUNT_HANDLER_TRANSFER, invalid)
+        .or_field(FIELD(shunt_subscription, flags), SHUNT_HANDLER_SWITCH + SHUNT_HANDLER_TRANSFER, invalid)
         .or_field(FIELD(shunt_subscription, flags), unknown, invalid)
         .or_field(FIELD(shunt_subscription, reserved), 1, invalid);
 }
@@ -351,6 +352,7 @@ const std::vector<Export> exports = {
     ROW(shunt_demand_is_thread_safe, demand),
     RELEASE(demand, demand),
 };
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 std::vector<Word> good_arguments(const Export& row, Scene& scene) {
     std::vector<Word> words;

@@ -56,7 +56,7 @@ void bind_to_custom(Handles& own, const Act& act) {
     }));
 }
 
-const Site sites[] = {
+constexpr Site sites[] = {
     {"a handler", nothing, [](const Handles& own, const Act& act) { post(own.agent, act); }},
     {"a thread-safe handler", nothing, [](const Handles& own, const Act& act) { post_safe(own.agent, act); }},
     {"start", [](Handles& own, const Act& act) { own.draft.agent(shunt::AgentOptions().on_start(act)); }, wait_for_it},
@@ -115,7 +115,7 @@ const Site sites[] = {
 
 void check_completes(Status status) { CHECK((status == Status::ok || status == Status::would_deadlock)); }
 
-const std::pair<const char*, void (*)(Handles&)> actions[] = {
+constexpr std::pair<const char*, void (*)(Handles&)> actions[] = {
     {"stop and wait",
      [](Handles& victims) {
          victims.env.stop();

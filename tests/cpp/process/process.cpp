@@ -269,7 +269,7 @@ TEST_CASE("when the system refuses the third of eight threads, the first two are
         const auto options = DispatcherOptions(8).on_thread_start([&] { ++alive; }).on_thread_stop([&] { --alive; });
         const auto check_refused = [&](int granted, const std::function<void()>& start) {
             threads_left = granted;
-            EXPECT(status_of(start) == Status::no_resources);
+            EXPECT(status_of(std::cref(start)) == Status::no_resources);
             EXPECT(shunt::last_error().find("cannot start thread") == 0);
             EXPECT(threads_left == 0 && alive == 0 && threads_fall_to(before));
             threads_left = -1;
@@ -319,14 +319,14 @@ TEST_CASE("under a memory cap, what is too large is refused and nothing aborts")
         EXPECT(shunt_type_register("process.giant", SHUNT_MAX_PAYLOAD, 1, 0, nullptr, &giant) == SHUNT_OK);
         // Never read: there is no room to copy it to.
         const std::unique_ptr<char[]> bytes(new char[SHUNT_MAX_PAYLOAD]);
-        cap_memory(100 << 20);
+        cap_memory(100U << 20U);
 
         const auto chain_of = [&](std::size_t capacity) {
             return status_of([&] { shunt::Mchain(env, shunt::MchainOptions(shunt::Limit(capacity)).preallocate()); });
         };
         EXPECT(chain_of(std::size_t{SHUNT_MAX_CAPACITY} + 1) == Status::too_large);
         EXPECT(chain_of(SHUNT_MAX_CAPACITY) == Status::no_resources);
-        EXPECT(chain_of(4 << 20) == Status::no_resources);
+        EXPECT(chain_of(4U << 20U) == Status::no_resources);
         EXPECT(chain_of(1000) == Status::ok);
         shunt::send<Go>(shunt::Mchain(env, shunt::Limit(SHUNT_MAX_CAPACITY)));
 
@@ -340,7 +340,7 @@ TEST_CASE("under a memory cap, what is too large is refused and nothing aborts")
             return status_of([&] { shunt::pool(env, options).reset(); });
         };
         EXPECT(pool_of(SHUNT_MAX_THREADS + 1) == Status::too_large);
-        EXPECT(pool_of(DispatcherOptions(1).stack_size(1 << 30)) == Status::no_resources);
+        EXPECT(pool_of(DispatcherOptions(1).stack_size(1U << 30U)) == Status::no_resources);
         EXPECT(pool_of(SHUNT_MAX_THREADS) == Status::no_resources);
         call(agent);
     });

@@ -89,7 +89,7 @@ int main(int count, char** arguments) {
         alarm(watchdog_seconds);
         handled += lasting.run(current_seed, 1000);
         for (std::uint64_t brief = 1; brief <= brief_programs; ++brief) {
-            handled += Program(true).run(current_seed + (brief << 50), 100);
+            handled += Program(true).run(current_seed + (brief << 50U), 100);
         }
         if (!threads_fall_to(most_threads) || descriptor_count() != descriptors) {
             broken("threads and descriptors stay flat");

@@ -141,7 +141,8 @@ struct Program::World final : Stage {
             shunt_mbox* const chain = shunt_mchain_mbox(static_cast<Careless*>(self)->chain.get());
             if (one_in(3)) {
                 attempt(shunt_demand_run(demand));
-            } else if (one_in(100) || !attempt(shunt_send(chain, shunt_demand_type(), &demand, sizeof(void*)))) {
+            } else if (one_in(100) ||
+                       !attempt(shunt_send(chain, shunt_demand_type(), static_cast<void*>(&demand), sizeof(void*)))) {
                 shunt_demand_release(demand);
             }
             return SHUNT_OK;
@@ -150,8 +151,8 @@ struct Program::World final : Stage {
         void serve() {
             shunt_demand* demand = nullptr;
             std::size_t count = 0;
-            while (attempt(shunt_mchain_receive_batch(chain.get(), shunt_demand_type(), &demand, sizeof(void*), 1,
-                                                      SHUNT_NEVER, &count, nullptr))) {
+            while (attempt(shunt_mchain_receive_batch(chain.get(), shunt_demand_type(), static_cast<void*>(&demand),
+                                                      sizeof(void*), 1, SHUNT_NEVER, &count, nullptr))) {
                 user->world.count_handled();
                 attempt(shunt_demand_run(demand));
             }

@@ -25,7 +25,7 @@ inline std::atomic<std::uint32_t> senders{0};
 /// Gives each of the library's threads random numbers of its own.
 inline void seed_this_thread() {
     if (Dice::state == 0) {
-        Dice::state = ++streams << 40;
+        Dice::state = ++streams << 40U;
     }
 }
 

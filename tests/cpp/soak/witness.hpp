@@ -35,9 +35,9 @@ struct Dice {
 
     static std::uint64_t next() {
         std::uint64_t bits = state += 0x9e3779b97f4a7c15;
-        bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-        bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-        return bits ^ (bits >> 31);
+        bits = (bits ^ (bits >> 30U)) * 0xbf58476d1ce4e5b9;
+        bits = (bits ^ (bits >> 27U)) * 0x94d049bb133111eb;
+        return bits ^ (bits >> 31U);
     }
 };
 
@@ -48,7 +48,7 @@ inline bool one_in(unsigned odds) { return below(odds) == 0; }
 class Balance {
 public:
     std::uint64_t open() {
-        const std::uint64_t token = Dice::next() | 1;
+        const std::uint64_t token = Dice::next() | 1U;
         sum_.fetch_add(token, std::memory_order_relaxed);
         live_.fetch_add(1, std::memory_order_relaxed);
         return token;
