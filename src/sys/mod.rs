@@ -5,6 +5,7 @@ pub mod blocks;
 pub mod cache;
 pub mod clock;
 pub mod fork;
+pub mod pages;
 mod quick_lock;
 pub mod sync;
 pub mod thread;

@@ -2,15 +2,18 @@
 //!
 //! Invariants:
 //! - One thread fires an environment's timers, in order, never early, with no lock held and without waiting for room.
-//! - While that thread sleeps, `State::alarm` is when it wakes. Whoever adds an earlier timer wakes it.
-//! - Cancelling does not touch the schedule. Once cancels amount to half of it, the cancelled timers are purged in one
-//!   pass, by the thread or by whoever adds a timer.
+//! - While that thread sleeps, `alarm` is when it wakes. Whoever adds an earlier timer wakes it.
+//! - Each thread adds to one shard. The clock is read before the shards are compared, so a timer is not passed by one
+//!   that was started after it and is due later. Virtual time, where many are due at once, has a single shard.
 
+mod arena;
 mod handle;
 pub mod request;
 mod schedule;
+mod shard;
 mod slot;
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
@@ -22,34 +25,53 @@ use crate::ledger::{Ledger, Reason};
 use crate::mbox::Port;
 use crate::message::Envelope;
 use crate::sys::clock::{self, Deadline, NEVER};
-use crate::sys::sync::{AtomicUsize, Mutex, Relaxed};
+use crate::sys::fork::Generation;
+use crate::sys::sync::{AtomicBool, AtomicU64, Mutex, Relaxed};
 use crate::sys::thread;
 use crate::wait::scope::{self, Occupant, Role};
 use crate::wait::{Latch, Parker, Wake};
-use handle::{Job, Mode};
-use schedule::Schedule;
+use handle::{Job, Mode, Terms};
+use shard::Shard;
 
-/// Fewer cancelled timers than this are not worth a purge.
-const SMALLEST_PURGE: usize = 1024;
+const MOST_SHARDS: usize = 32;
 
 /// The timers of one environment.
 pub struct Timers {
     /// Weak, because the ledger owns the timers.
     ledger: Weak<Ledger>,
-    state: Mutex<State>,
-    parker: Parker,
-    /// Cancels since the last purge, and how many call for the next. Relaxed: they only decide when to tidy up.
-    cancelled: AtomicUsize,
-    purge_at: AtomicUsize,
+    generation: Generation,
+    is_virtual: bool,
+    /// Their number is a power of two.
+    shards: Box<[Arc<Shard>]>,
+    /// 0 while the thread is awake. Relaxed: it is raised before the thread takes the shards' locks, and read after
+    /// an adder has held one.
+    alarm: AtomicU64,
+    parker: Arc<Parker>,
+    /// Relaxed: it only spares adders the lock of `thread`.
+    needs_thread: AtomicBool,
+    thread: Mutex<Thread>,
 }
 
 #[derive(Default)]
-struct State {
-    schedule: Schedule,
-    /// 0 while the thread is awake.
-    alarm: u64,
-    thread: Option<JoinHandle<()>>,
+struct Thread {
+    handle: Option<JoinHandle<()>>,
     closed: bool,
+}
+
+/// Threads are numbered as they start their first timer, which spreads them evenly over the shards.
+#[inline]
+fn thread_number() -> usize {
+    static NUMBERED: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
+    thread_local! {
+        static NUMBER: Cell<usize> = const { Cell::new(0) };
+    }
+    NUMBER.with(|number| {
+        if number.get() == 0 {
+            // Relaxed: any number will do.
+            number.set(NUMBERED.fetch_add(1, Relaxed) + 1);
+        }
+        number.get()
+    })
 }
 
 /// The timers of the environment that `ledger` belongs to.
@@ -70,12 +92,17 @@ impl Occupant for Firing {
 impl Timers {
     /// Starts no thread until a timer needs it. Call it once for each ledger.
     pub fn new(ledger: &Arc<Ledger>) -> Arc<Timers> {
+        let (is_virtual, parker) = (ledger.manual_clock.is_some(), Arc::<Parker>::default());
+        let shards = if is_virtual { 1 } else { (2 * thread::processors()).next_power_of_two().min(MOST_SHARDS) };
         let timers = Arc::new(Timers {
             ledger: Arc::downgrade(ledger),
-            state: Mutex::new(State::default()),
-            parker: Parker::default(),
-            cancelled: AtomicUsize::new(0),
-            purge_at: AtomicUsize::new(SMALLEST_PURGE),
+            generation: ledger.generation,
+            is_virtual,
+            shards: (0..shards).map(|_| Shard::new(parker.clone())).collect(),
+            alarm: AtomicU64::new(0),
+            parker,
+            needs_thread: AtomicBool::new(!is_virtual),
+            thread: Mutex::default(),
         });
         assert!(ledger.timers.set(timers.clone()).is_ok(), "an environment has one set of timers");
         timers
@@ -83,8 +110,7 @@ impl Timers {
 
     /// Sends once and for good. The message stays with the caller on an error.
     pub fn send_later(&self, to: &Port, message: &mut Envelope, delay: u64) -> Result {
-        let timer = Timer::new(Job::Send { to: to.retain(), message: message.take() }, 0, Mode::Plain);
-        self.arm_send(to, timer, message, delay)
+        self.add_send(to, message, delay, 0, Mode::Detached).map(drop)
     }
 
     /// Sends after `delay`, and then every `period` unless that is 0. The message stays with the caller on an error.
@@ -95,138 +121,126 @@ impl Timers {
             }
             message.share();
         }
-        let timer = Timer::new(Job::Send { to: to.retain(), message: message.take() }, period, Mode::Cancellable);
-        self.arm_send(to, timer.clone(), message, delay).map(|()| TimerHandle::new(timer))
+        self.add_send(to, message, delay, period, Mode::Cancellable).map(|handle| handle.expect("it is not detached"))
     }
 
     /// Calls on the timer thread, where nothing may wait. A cancel does not stop a call that has just been taken up.
     pub fn call_later(&self, delay: u64, call: Box<dyn FnOnce() + Send>) -> Result<TimerHandle> {
-        let ledger = self.ledger.upgrade().ok_or(Status::Closed)?;
-        let due = clock::after(ledger.now(), delay);
-        let timer = Timer::new(Job::Call { ledger, call }, 0, Mode::Plain);
-        self.add(due, &mut Some(timer.clone())).map(|()| TimerHandle::new(timer))
+        // Upgrading writes to a line that all threads share.
+        let now = if self.is_virtual { self.ledger.upgrade().ok_or(Status::Closed)?.now() } else { clock::now() };
+        let mut call = Some(call);
+        let job = |shard: &Arc<Shard>| Job::Call { shard: shard.clone(), call: call.take().expect("it is made once") };
+        self.add(clock::after(now, delay), 0, Mode::Plain, job).map(|handle| handle.expect("it is not detached"))
     }
 
-    /// Gives the message back on an error.
-    fn arm_send(&self, to: &Port, timer: Arc<Timer>, message: &mut Envelope, delay: u64) -> Result {
-        let mut timer = Some(timer);
-        self.add(clock::after(to.ledger.now(), delay), &mut timer).inspect_err(|error| {
-            if let Some(Job::Send { message: unsent, .. }) = timer.and_then(|timer| timer.job.end()) {
-                *message = unsent;
-            }
+    #[inline(always)]
+    fn add_send(
+        &self,
+        to: &Port,
+        message: &mut Envelope,
+        delay: u64,
+        period: u64,
+        mode: Mode,
+    ) -> Result<Option<TimerHandle>> {
+        let job = |_: &Arc<Shard>| Job::Send { to: to.retain(), message: message.take() };
+        self.add(clock::after(to.ledger.now(), delay), period, mode, job).inspect_err(|error| {
             if error.status == Status::Closed {
                 to.count_dropped(message, Reason::Closed, "");
             }
         })
     }
 
-    /// Takes the timer only on success.
-    fn add(&self, due: u64, timer: &mut Option<Arc<Timer>>) -> Result {
-        let mut state = self.state.lock();
-        if state.closed {
-            return Err(Status::Closed.into());
+    /// Calls `job` only on success.
+    #[inline(always)]
+    fn add(
+        &self,
+        due: u64,
+        period: u64,
+        mode: Mode,
+        job: impl FnOnce(&Arc<Shard>) -> Job,
+    ) -> Result<Option<TimerHandle>> {
+        if self.needs_thread.load(Relaxed) {
+            self.spawn()?;
         }
-        if state.thread.is_none() {
-            state.thread = self.spawn()?;
-        }
-        if let Some(timer) = timer.take() {
-            state.schedule.add(due, timer);
-        }
-        self.tidy(&mut state.schedule);
-        if due < state.alarm {
-            state.alarm = 0;
-            drop(state);
+        let index = thread_number() & (self.shards.len() - 1);
+        let (shard, terms) =
+            (&self.shards[index], Terms { period, generation: self.generation, shard: index as u8, mode });
+        let handle = shard.add(due, terms, || job(shard))?;
+        if due < self.alarm.load(Relaxed) {
+            self.alarm.store(0, Relaxed);
             self.parker.wake();
         }
-        Ok(())
+        Ok(handle)
     }
 
-    /// Virtual time needs no thread.
     #[cold]
-    fn spawn(&self) -> Result<Option<JoinHandle<()>>> {
-        let Some(ledger) = self.ledger.upgrade().filter(|ledger| ledger.manual_clock.is_none()) else {
-            return Ok(None);
-        };
-        thread::spawn("shunt-timer", 0, move || of(&ledger).map_or((), Timers::serve)).map(Some)
+    fn spawn(&self) -> Result {
+        let ledger = self.ledger.upgrade().ok_or(Status::Closed)?;
+        let mut thread = self.thread.lock();
+        if thread.closed {
+            return Err(Status::Closed.into());
+        }
+        if thread.handle.is_none() {
+            thread.handle = Some(thread::spawn("shunt-timer", 0, move || of(&ledger).map_or((), Timers::serve))?);
+            self.needs_thread.store(false, Relaxed);
+        }
+        Ok(())
     }
 
     fn serve(&self) {
         thread::sharpen_timers();
         let mut woken = false;
-        loop {
+        while !self.thread.lock().closed {
+            self.alarm.store(0, Relaxed);
             self.fire_due();
-            let mut state = self.state.lock();
-            if state.closed {
-                return;
-            }
-            self.tidy(&mut state.schedule);
+            self.alarm.store(NEVER, Relaxed);
             // A timer that woke the thread sets the alarm even if it is cancelled by now. Otherwise each of a series of
             // short-lived timeouts would wake it again.
-            if !woken {
-                state.schedule.skip_cancelled();
-            }
-            state.alarm = state.schedule.earliest().unwrap_or(NEVER);
-            let alarm = Deadline(state.alarm);
-            drop(state);
-            woken = self.parker.park(alarm);
+            let alarm = self.tidy(woken);
+            self.alarm.store(alarm, Relaxed);
+            woken = self.parker.park(Deadline(alarm));
         }
     }
 
-    fn note_cancelled(&self) {
-        if self.cancelled.fetch_add(1, Relaxed) + 1 == self.purge_at.load(Relaxed) {
-            self.parker.wake();
-        }
-    }
-
-    fn tidy(&self, schedule: &mut Schedule) {
-        let threshold = |schedule: &Schedule| SMALLEST_PURGE.max(schedule.len() / 2);
-        while self.cancelled.load(Relaxed) >= threshold(schedule) {
-            self.cancelled.store(0, Relaxed);
-            schedule.purge_cancelled();
-        }
-        self.purge_at.store(threshold(schedule), Relaxed);
+    /// Returns when the first timer is due.
+    fn tidy(&self, counts_cancelled: bool) -> u64 {
+        self.shards.iter().map(|shard| shard.next_due(counts_cancelled)).min().unwrap_or(NEVER)
     }
 
     /// When the earliest timer is due, unless that is never.
     pub fn next_due(&self) -> Option<u64> {
-        let mut state = self.state.lock();
-        state.schedule.skip_cancelled();
-        state.schedule.earliest().filter(|&due| due < NEVER)
+        Some(self.tidy(false)).filter(|&due| due < NEVER)
     }
 
     /// Fires, in order, every timer whose time has come. In virtual time the environment calls it.
     pub fn fire_due(&self) {
         let Some(firing) = self.ledger.upgrade().map(Firing) else { return };
-        let fire_all = || scope::without_waiting(|| scope::with_no_hops(|| while self.fire_next(&firing.0) {}));
+        let fire_all = || scope::without_waiting(|| scope::with_no_hops(|| while self.fire_next(firing.0.now()) {}));
         while catch_unwind(AssertUnwindSafe(|| scope::enter(&firing, Role::Serving, fire_all))).is_err() {
             firing.0.fail("a timer", &Status::Panic.into());
         }
     }
 
-    fn fire_next(&self, ledger: &Ledger) -> bool {
-        let now = ledger.now().min(NEVER - 1);
-        let mut state = self.state.lock();
-        state.alarm = 0;
-        let Some((due, timer)) = state.schedule.take_due(now) else { return false };
-        let skipped = (now - due).checked_div(timer.period).unwrap_or(0);
-        if timer.period != 0 && timer.is_active() {
-            // The rate is fixed: lateness does not move later ticks.
-            state.schedule.add(clock::after(due + skipped * timer.period, timer.period), timer.clone());
+    /// Returns whether any timer was due.
+    fn fire_next(&self, now: u64) -> bool {
+        let now = now.min(NEVER - 1);
+        let first = self.shards.iter().map(|shard| (shard.earliest(), shard)).min_by_key(|&(due, _)| due);
+        let Some((due, shard)) = first.filter(|&(due, _)| due <= now) else { return false };
+        if let Some((timer, skipped)) = shard.take(due, now) {
+            timer.fire(skipped);
         }
-        drop(state);
-        timer.fire(skipped);
         true
     }
 
     /// Destroys what is pending and joins the thread. Later timers are refused.
     pub fn shut_down(&self) {
-        let closed = State { closed: true, ..State::default() };
-        let State { schedule, thread, .. } = std::mem::replace(&mut *self.state.lock(), closed);
+        let pending: Vec<_> = self.shards.iter().map(|shard| shard.close()).collect();
+        let Thread { handle, .. } = std::mem::replace(&mut *self.thread.lock(), Thread { handle: None, closed: true });
         self.parker.wake();
-        if let Some(thread) = thread.filter(|thread| thread.thread().id() != std::thread::current().id()) {
+        if let Some(thread) = handle.filter(|thread| thread.thread().id() != std::thread::current().id()) {
             // The thread has reported its panics itself.
             let _ = thread.join();
         }
-        schedule.abandon();
+        pending.into_iter().for_each(schedule::Schedule::abandon);
     }
 }

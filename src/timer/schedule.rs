@@ -2,15 +2,14 @@
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
-use std::sync::Arc;
 
-use super::Timer;
+use super::handle::Owner;
 
 struct Entry {
     due: u64,
     /// Keeps equal times in the order in which they were added.
     number: u64,
-    timer: Arc<Timer>,
+    timer: Owner,
 }
 
 impl Ord for Entry {
@@ -46,7 +45,8 @@ impl Schedule {
         self.heap.len()
     }
 
-    pub fn add(&mut self, due: u64, timer: Arc<Timer>) {
+    #[inline]
+    pub fn add(&mut self, due: u64, timer: Owner) {
         self.added += 1;
         self.heap.push(Entry { due, number: self.added, timer });
     }
@@ -56,7 +56,7 @@ impl Schedule {
     }
 
     /// Takes the earliest timer, with its time, if that has come.
-    pub fn take_due(&mut self, now: u64) -> Option<(u64, Arc<Timer>)> {
+    pub fn take_due(&mut self, now: u64) -> Option<(u64, Owner)> {
         self.earliest().filter(|&due| due <= now)?;
         self.heap.pop().map(|entry| (entry.due, entry.timer))
     }
@@ -69,6 +69,14 @@ impl Schedule {
 
     pub fn purge_cancelled(&mut self) {
         self.heap.retain(|entry| !entry.timer.job.has_ended());
+    }
+
+    /// Gives back the room of a burst.
+    pub fn shrink(&mut self, least: usize) {
+        let enough = least.max(2 * self.heap.len());
+        if self.heap.capacity() > 2 * enough {
+            self.heap.shrink_to(enough);
+        }
     }
 
     /// Destroys the jobs that are left. Hold no lock.

@@ -1,0 +1,167 @@
+//! Memory for a burst of timers, which is cheap to touch and goes back to the system when the burst is over.
+//!
+//! Invariants:
+//! - A region is a header and then cells. A cell is in use, in the arena's stock, or on its region's list of returns.
+//! - Any thread adds to a list of returns. It is only emptied whole, under the lock of the regions.
+//! - Whoever returns a region's last cell unmaps it, having taken it out of the regions under that lock.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crate::sys::pages::{self, REGION};
+use crate::sys::sync::{AcqRel, Acquire, AtomicU32, Mutex, Relaxed};
+
+pub const CELL: usize = 128;
+/// Cells are numbered from 1, because the header takes the place of the first. So 0 ends a list.
+const CELLS: u32 = (REGION / CELL) as u32 - 1;
+/// A region with fewer returns is not worth restocking from.
+const LEAST_STOCK: u32 = CELLS / 8;
+/// A list is its length in these units, plus the number of its first cell.
+const ONE: u32 = 1 << 16;
+
+struct Header {
+    /// AcqRel: a return pairs with whoever reuses or unmaps the cell.
+    returns: AtomicU32,
+    regions: Arc<Mutex<Vec<Region>>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Region(NonNull<Header>);
+
+// SAFETY: the header is Sync.
+unsafe impl Send for Region {}
+
+impl Region {
+    fn header(&self) -> &Header {
+        // SAFETY: a region is only used under the lock that lists it, or by the owner of one of its cells.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// A free cell starts with the number of the next.
+    fn cell(self, number: u32) -> NonNull<u32> {
+        // SAFETY: every number is within the region.
+        unsafe { self.0.byte_add(number as usize * CELL).cast() }
+    }
+}
+
+#[derive(Default)]
+pub struct Arena {
+    regions: Arc<Mutex<Vec<Region>>>,
+    /// The stock: cells of one region that were never used, or a list of them.
+    source: Option<Region>,
+    unused: Range<u32>,
+    listed: u32,
+}
+
+impl Arena {
+    /// `None` if the system has no memory.
+    #[inline]
+    pub fn allocate(&mut self) -> Option<NonNull<u8>> {
+        self.take_from_stock().or_else(|| self.restock().and_then(|()| self.take_from_stock()))
+    }
+
+    /// Gives the stock up, so that its region can go.
+    pub fn shrink(&mut self) {
+        while let Some(cell) = self.take_from_stock() {
+            // SAFETY: the cell was just allocated.
+            unsafe { free(cell) };
+        }
+    }
+
+    #[inline]
+    fn take_from_stock(&mut self) -> Option<NonNull<u8>> {
+        let region = self.source?;
+        if self.listed == 0 {
+            return self.unused.next().map(|number| region.cell(number).cast());
+        }
+        let cell = region.cell(self.listed);
+        // SAFETY: `free` wrote the link, and the stock owns the cell.
+        self.listed = unsafe { cell.read() };
+        Some(cell.cast())
+    }
+
+    #[cold]
+    fn restock(&mut self) -> Option<()> {
+        let mut regions = self.regions.lock();
+        // Relaxed: the count only grows until the swap.
+        self.source = regions.iter().copied().find(|region| region.header().returns.load(Relaxed) / ONE >= LEAST_STOCK);
+        if let Some(region) = self.source {
+            self.listed = region.header().returns.swap(0, AcqRel) % ONE;
+        } else {
+            let region = Region(pages::map_region()?.cast());
+            // SAFETY: the region is new.
+            unsafe { region.0.write(Header { returns: AtomicU32::new(0), regions: self.regions.clone() }) };
+            regions.push(region);
+            (self.source, self.unused) = (Some(region), 1..CELLS + 1);
+        }
+        Some(())
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        self.shrink();
+    }
+}
+
+/// # Safety
+/// `cell` came from an arena, which may be gone, and is not used again.
+pub unsafe fn free(cell: NonNull<u8>) {
+    let offset = cell.addr().get() % REGION;
+    // SAFETY: a region is aligned to its size.
+    let region = Region(unsafe { cell.sub(offset) }.cast());
+    let returns = &region.header().returns;
+    let mut list = returns.load(Acquire);
+    loop {
+        if list / ONE == CELLS - 1 && unlist_if_unused(region) {
+            // SAFETY: this was the last cell, and no arena can find the region now.
+            return unsafe {
+                region.0.drop_in_place();
+                pages::unmap_region(region.0.cast());
+            };
+        }
+        // SAFETY: the caller hands the cell over.
+        unsafe { cell.cast::<u32>().write(list % ONE) };
+        match returns.compare_exchange(list, (list / ONE + 1) * ONE + (offset / CELL) as u32, AcqRel, Acquire) {
+            Ok(_) => return,
+            Err(changed) => list = changed,
+        }
+    }
+}
+
+#[cold]
+fn unlist_if_unused(region: Region) -> bool {
+    let mut regions = region.header().regions.lock();
+    let is_unused = region.header().returns.load(Acquire) / ONE == CELLS - 1;
+    if is_unused {
+        regions.retain(|&listed| listed != region);
+    }
+    is_unused
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn cells_are_distinct_and_reused_and_regions_go_back() {
+        let mut arena = Arena::default();
+        let mut cells: Vec<_> = (0..3 * CELLS).map(|_| arena.allocate().unwrap()).collect();
+        for cell in cells.iter_mut().step_by(2) {
+            // SAFETY: the cell is replaced below.
+            unsafe { free(*cell) };
+        }
+        cells.iter_mut().step_by(2).for_each(|cell| *cell = arena.allocate().unwrap());
+        assert_eq!(arena.regions.lock().len(), 3);
+        assert_eq!(cells.iter().collect::<HashSet<_>>().len(), cells.len());
+        cells.push(arena.allocate().unwrap());
+        // SAFETY: each is freed once.
+        cells.into_iter().for_each(|cell| unsafe { free(cell) });
+        assert_eq!(arena.regions.lock().len(), 1);
+        arena.shrink();
+        assert_eq!(arena.regions.lock().len(), 0);
+    }
+}
