@@ -1,14 +1,16 @@
 //! Counts the messages that enter and leave a chain, which gives it an exact capacity, length and end.
 //!
 //! Invariants:
-//! - A writer reserves before it stores, and a reader releases after it has taken. So the storage never holds more
-//!   than `len`, and holds less only while one of them is between its two steps, where it runs no user code.
-//! - The tail counts reservations and the head counts releases. Both only grow, and `head <= tail <= head + capacity`.
+//! - The tail counts reservations, and the head the messages that have left. Both only grow, and
+//!   `head <= tail <= head + capacity`.
+//! - A message that is set aside is counted as such before the head passes it, so `handled` is never too high.
 //! - Closing and reserving change the same word, so nothing is reserved after a close.
 //! - Every access to a cursor is SeqCst. It pairs with the fence of a waiter that enlists, and of a writer and a reader
 //!   that each move their own cursor and then read the other's, one sees the other.
 
-use crossbeam_utils::CachePadded;
+use std::ops::Range;
+
+use crossbeam_utils::{Backoff, CachePadded};
 
 use crate::error::Status;
 use crate::sys::sync::{AtomicU64, Counter, SeqCst};
@@ -24,11 +26,13 @@ struct WritersLine {
     high_water: Counter,
 }
 
-/// The head is the sum of the two, so that releasing an ordinary message also counts it as handled.
+/// What has left and was not set aside is handled, so that an ordinary message needs no count of its own.
 #[derive(Default)]
 struct ReadersLine {
-    handled: AtomicU64,
+    head: AtomicU64,
     set_aside: AtomicU64,
+    /// The most that `handled` has answered, which keeps it from going back.
+    reported: Counter,
 }
 
 pub struct Cursors {
@@ -38,10 +42,23 @@ pub struct Cursors {
 }
 
 /// Places that must now be filled.
-#[derive(Clone, Copy)]
 pub struct Reservation {
     first: u64,
-    pub count: u64,
+    count: u64,
+    /// The places before this one are free, or reserved.
+    end_of_room: u64,
+}
+
+impl Reservation {
+    #[inline(always)]
+    pub fn positions(&self) -> Range<u64> {
+        self.first..self.first + self.count
+    }
+
+    #[inline(always)]
+    pub fn knows_free(&self, position: u64) -> bool {
+        position < self.end_of_room
+    }
 }
 
 /// Why messages leave.
@@ -52,16 +69,22 @@ pub enum Exit {
     SetAside,
 }
 
+/// After losing a race for a cursor. Two threads that take turns at one cache line are slower than either alone.
+#[cold]
+fn give_way(backoff: &Backoff) {
+    backoff.spin();
+}
+
 impl Cursors {
     pub fn new(capacity: u64) -> Cursors {
         Cursors { capacity, writers: CachePadded::default(), readers: CachePadded::default() }
     }
 
     /// Reserves as many of `wanted` places as are free, or fails with `Full` or `Closed`.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&self, wanted: u64) -> Result<Reservation, Status> {
         let line = &*self.writers;
-        let backoff = crossbeam_utils::Backoff::new();
+        let backoff = Backoff::new();
         loop {
             let tail = line.tail.load(SeqCst);
             if tail & CLOSED != 0 {
@@ -81,21 +104,44 @@ impl Cursors {
             }
             if line.tail.compare_exchange(tail, tail + count, SeqCst, SeqCst).is_ok() {
                 line.high_water.raise_to(len + count);
-                return Ok(Reservation { first: tail, count });
+                return Ok(Reservation { first: tail, count, end_of_room: tail - len + self.capacity });
             }
-            backoff.spin();
+            give_way(&backoff);
         }
     }
 
     /// Whether a reader may have found the chain empty just before this reservation.
-    pub fn ended_emptiness(&self, reservation: Reservation) -> bool {
+    pub fn ended_emptiness(&self, reservation: &Reservation) -> bool {
         self.head() >= reservation.first
     }
 
-    #[inline]
+    /// Moves the head past messages that have been taken.
+    #[inline(always)]
     pub fn release(&self, count: u64, exit: Exit) {
-        let cursor = if exit == Exit::Handled { &self.readers.handled } else { &self.readers.set_aside };
-        cursor.fetch_add(count, SeqCst);
+        if exit == Exit::SetAside {
+            self.readers.set_aside.fetch_add(count, SeqCst);
+        }
+        self.readers.head.fetch_add(count, SeqCst);
+    }
+
+    /// Moves the head past as many messages as `choose` finds there. Returns the first one's position, and the count.
+    #[inline(always)]
+    pub fn claim(&self, mut choose: impl FnMut(u64) -> Option<(u64, Exit)>) -> Option<(u64, u64)> {
+        let (line, backoff) = (&*self.readers, Backoff::new());
+        loop {
+            let head = self.head();
+            let Some((count, exit)) = choose(head) else { if self.head() == head { return None } else { continue } };
+            if exit == Exit::SetAside {
+                line.set_aside.fetch_add(count, SeqCst);
+            }
+            if line.head.compare_exchange(head, head + count, SeqCst, SeqCst).is_ok() {
+                return Some((head, count));
+            }
+            if exit == Exit::SetAside {
+                line.set_aside.fetch_sub(count, SeqCst);
+            }
+            give_way(&backoff);
+        }
     }
 
     /// Returns whether this call closed it.
@@ -128,7 +174,9 @@ impl Cursors {
     }
 
     pub fn handled(&self) -> u64 {
-        self.readers.handled.load(SeqCst)
+        let (head, reported) = (self.head(), &self.readers.reported);
+        reported.raise_to(head.saturating_sub(self.readers.set_aside.load(SeqCst)));
+        reported.get()
     }
 
     pub fn high_water(&self) -> u64 {
@@ -137,7 +185,7 @@ impl Cursors {
 
     #[inline]
     fn head(&self) -> u64 {
-        self.handled() + self.readers.set_aside.load(SeqCst)
+        self.readers.head.load(SeqCst)
     }
 
     fn tail(&self) -> u64 {

@@ -1,25 +1,27 @@
 //! Queues that threads read, and select.
 //!
-//! A crossbeam channel only stores the messages. `cursors` decides who may store, and `waiting` who sleeps.
-//!
-//! Invariant: between the two steps of a store or of a take, a thread runs no user code and waits for nothing. So a
-//! reader that finds the storage behind the cursors need only try again.
+//! `storage` holds the messages, in a crossbeam channel or a preallocated `ring`. `cursors` decides who may store and
+//! take, and `waiting` who sleeps. `bells` spares a large select from looking at idle chains.
 
+mod bells;
 mod cursors;
 mod receive;
+mod ring;
 mod select;
 mod send;
+mod storage;
 mod waiting;
 
 use std::ffi::CString;
 use std::os::fd::RawFd;
 use std::sync::{Arc, OnceLock};
 
-use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
 pub use select::{ConditionFn, HandlerFn, Progress, Select, Until};
 
+use self::bells::Bells;
 use self::cursors::{Cursors, UNBOUNDED};
+use self::storage::Storage;
 use self::waiting::Side;
 use crate::error::{Result, Status};
 use crate::ledger::{Account, Callback, Hook, Ledger, Reason, Tally};
@@ -46,8 +48,8 @@ pub struct Chain {
     pub id: SourceId,
     /// Agents that wait to be fed. All are woken after each store.
     pub watchers: Waiters,
-    sender: Sender<Envelope>,
-    receiver: Receiver<Envelope>,
+    bells: Bells,
+    storage: Storage,
     cursors: Cursors,
     readers: CachePadded<Side>,
     writers: CachePadded<Side>,
@@ -73,13 +75,13 @@ impl Chain {
             return Err(Status::Invalid.because("an mchain's limit cannot have a key; only a mailbox's can"));
         }
         let capacity = limit.as_ref().map(|limit| limit.capacity);
-        let (sender, receiver) = if preallocate { ring(capacity)? } else { crossbeam_channel::unbounded() };
+        let storage = if preallocate { Storage::preallocated(capacity)? } else { Storage::on_demand() };
         let chain = Port::host(ledger, Account::new(name, Some(&ledger.account)), |port| Chain {
             port,
             id: SourceId::unique(),
             watchers: Waiters::default(),
-            sender,
-            receiver,
+            bells: Bells::default(),
+            storage,
             cursors: Cursors::new(capacity.map_or(UNBOUNDED, |capacity| capacity as u64)),
             readers: CachePadded::default(),
             writers: CachePadded::default(),
@@ -103,6 +105,7 @@ impl Chain {
         if self.cursors.close() {
             self.readers.wake_all();
             self.writers.wake_all();
+            self.bells.ring();
             self.update_beacon();
             if discard {
                 self.drop_content(Reason::Discarded);
@@ -158,18 +161,6 @@ impl Chain {
             self.port.ledger.check("an mchain's notificator", notify());
         }
     }
-}
-
-/// crossbeam aborts if it cannot allocate, so the memory is tried first.
-fn ring(capacity: Option<usize>) -> Result<(Sender<Envelope>, Receiver<Envelope>)> {
-    let capacity = capacity.ok_or_else(|| Status::Invalid.because("a preallocated mchain needs a limit"))?;
-    let mut slots = Vec::<(usize, Envelope)>::new();
-    slots
-        .try_reserve_exact(capacity)
-        .map_err(|_| Status::NoResources.because(format_args!("no memory to preallocate {capacity} messages")))?;
-    // Without this the optimiser may remove the allocation and assume that it succeeded.
-    drop(std::hint::black_box(slots));
-    Ok(crossbeam_channel::bounded(capacity))
 }
 
 impl Sink for Chain {

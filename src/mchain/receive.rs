@@ -6,6 +6,7 @@ use crossbeam_utils::Backoff;
 
 use super::Chain;
 use super::cursors::Exit;
+use super::ring::Label;
 use super::waiting::{Want, wait_for};
 use crate::error::{Result, Status};
 use crate::ledger::{EventKind, Reason};
@@ -18,7 +19,7 @@ impl Chain {
     /// `Closed` or `Interrupted`.
     #[inline]
     pub fn receive(&self, timeout: u64, out: &mut Envelope) -> Result {
-        self.read(timeout, || self.pop(out) && self.hand_out(out))
+        self.read(timeout, || self.take(out, |_| true).is_some_and(|exit| self.hand_out(out, exit)))
     }
 
     /// Waits like `receive` for the first message, moves up to `capacity` payloads out, and returns how many. It stops
@@ -41,25 +42,23 @@ impl Chain {
             // SAFETY: every index is below the capacity.
             message.ty() == Some(ty) && unsafe { message.move_payload_to(payloads.wrapping_add(index * ty.size)) }
         };
+        let can_move = |label: Label| ty.destructor.is_none() || (ty.relocatable && !label.is_shared());
+        let fits = |label: Label| label.ty() == Some(ty) && can_move(label) && self.is_plain(label);
         let (mut message, mut received) = (Envelope::default(), 0);
         self.read(timeout, || {
             loop {
-                // A run of plain messages calls no user code, so one release serves them all.
-                let first = received;
-                while received < capacity && self.pop(&mut message) && self.is_plain(&message) {
-                    if !move_out(&mut message, received) {
-                        break;
-                    }
-                    received += 1;
+                // A run of plain messages calls no user code, so one step of the cursor serves them all.
+                let (room, mut next) = ((capacity - received) as u64, received);
+                let consume = |message: &mut Envelope| next += usize::from(move_out(message, next));
+                let count = self.storage.take_run(&self.cursors, room, fits, consume, &mut message);
+                received = next;
+                if count != 0 || !message.is_empty() {
+                    self.note_taken();
                 }
                 if message.is_empty() {
-                    if received != first {
-                        self.release(received - first, Exit::Handled);
-                    }
                     return received != 0;
                 }
-                self.cursors.release((received - first) as u64, Exit::Handled);
-                if !self.set_aside(&mut message) {
+                if !self.port.check_out(&mut message) {
                     continue;
                 }
                 if message.ty() == Some(ty) || other.is_some() {
@@ -86,7 +85,7 @@ impl Chain {
     /// For an agent: puts the next message into the empty `out`, checked out but not yet counted. If this returns
     /// false, the chain was empty at some moment of the call.
     pub fn try_pull(&self, out: &mut Envelope) -> bool {
-        self.read(0, || self.pop(out) && self.set_aside(out)).is_ok()
+        self.read(0, || self.take(out, |_| false).is_some() && self.port.check_out(out)).is_ok()
     }
 
     /// Counts a message that was set aside.
@@ -117,39 +116,32 @@ impl Chain {
         }
     }
 
-    /// The first step of a take, into the empty `out`. The second is `hand_out` or `set_aside`.
+    /// Moves the next message into the empty `out`. A plain one that `is_for_handler` is counted as handled. Any other
+    /// is set aside, for the caller to check out and count.
     #[inline(always)]
-    pub(super) fn pop(&self, out: &mut Envelope) -> bool {
-        self.receiver.try_recv().map(|message| *out = message).is_ok()
+    pub(super) fn take(&self, out: &mut Envelope, mut is_for_handler: impl FnMut(Label) -> bool) -> Option<Exit> {
+        let exit_for =
+            |label| if is_for_handler(label) && self.is_plain(label) { Exit::Handled } else { Exit::SetAside };
+        self.storage.take(&self.cursors, out, exit_for).inspect(|_| self.note_taken())
     }
 
-    /// Counts a popped message as handled. Returns false if it is stale or cancelled instead, and gone.
+    /// Makes sure that a taken message counts as handled. Returns false if it is stale or cancelled instead, and gone.
     #[inline(always)]
-    pub(super) fn hand_out(&self, message: &mut Envelope) -> bool {
-        if self.is_plain(message) {
-            self.release(1, Exit::Handled);
-        } else if self.set_aside(message) {
+    pub(super) fn hand_out(&self, message: &mut Envelope, exit: Exit) -> bool {
+        if exit == Exit::SetAside && self.port.check_out(message) {
             self.count_handled();
             self.port.trace(EventKind::Handled, message);
         }
         !message.is_empty()
     }
 
-    /// Checks a popped message out, and leaves counting it to the caller. Returns false if it is stale or cancelled,
-    /// and gone.
-    pub(super) fn set_aside(&self, message: &mut Envelope) -> bool {
-        self.release(1, Exit::SetAside);
-        self.port.check_out(message)
+    #[inline(always)]
+    fn is_plain(&self, label: Label) -> bool {
+        !label.has_extras() && !self.port.ledger.is_tracing()
     }
 
     #[inline(always)]
-    fn is_plain(&self, message: &Envelope) -> bool {
-        message.extras().is_none() && !self.port.ledger.is_tracing()
-    }
-
-    #[inline(always)]
-    fn release(&self, count: usize, exit: Exit) {
-        self.cursors.release(count as u64, exit);
+    fn note_taken(&self) {
         self.writers.wake();
         if self.has_edge_listener.load(SeqCst) && self.is_empty() {
             self.announce(&self.on_empty);
@@ -158,7 +150,8 @@ impl Chain {
 
     /// Takes a message that no reader will see, and tells nobody: the caller refills its place, or has closed the chain.
     pub(super) fn remove_oldest(&self) -> Option<Envelope> {
-        self.receiver.try_recv().ok().inspect(|_| self.cursors.release(1, Exit::SetAside))
+        let mut oldest = Envelope::default();
+        self.storage.take(&self.cursors, &mut oldest, |_| Exit::SetAside).map(|_| oldest)
     }
 
     pub(super) fn drop_content(&self, reason: Reason) {

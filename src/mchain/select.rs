@@ -12,12 +12,17 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::Chain;
+use super::bells::{Awake, Board};
 use super::waiting::{Want, wait_for};
 use crate::error::{Result, Status};
 use crate::ledger::{Callback, Reason};
 use crate::mbox::SourceId;
 use crate::message::{Envelope, Type};
 use crate::sys::clock::Deadline;
+use crate::sys::fork::Generation;
+
+/// Looking at this many chains is cheaper than their bells.
+const MOST_WITHOUT_BELLS: usize = 8;
 
 pub type HandlerFn = dyn Fn(&mut Envelope) -> Result + Send + Sync;
 /// Answers whether the run should end.
@@ -57,6 +62,8 @@ struct Case {
     has_ever_sent: bool,
     /// This run has found the chain closed.
     retired: bool,
+    /// The last look found nothing. Only a second one hangs a bell, so a stream or a select used once pays for none.
+    was_idle: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -70,6 +77,12 @@ struct Plan {
     stop_when: Option<Box<ConditionFn>>,
     /// The case that is tried first, modulo their number; `None` if that is always the first.
     turn: Option<usize>,
+    awake: Awake,
+    board: Option<Arc<Board>>,
+    /// The cases before this one have nothing left to do.
+    first_live: usize,
+    /// `None` if the cases have changed since `prepare`.
+    prepared_in: Option<Generation>,
 }
 
 pub struct Select(AtomicCell<Option<Box<Plan>>>);
@@ -87,7 +100,9 @@ impl Select {
     pub fn new(in_order: bool) -> Select {
         // A random start keeps a loop fair that makes a new select for each message.
         let turn = (!in_order).then(|| RandomState::default().hash_one(0) as usize);
-        Select(AtomicCell::new(Some(Box::new(Plan { cases: IndexMap::default(), stop_when: None, turn }))))
+        let (cases, awake) = Default::default();
+        let plan = Plan { cases, stop_when: None, turn, awake, board: None, first_live: 0, prepared_in: None };
+        Select(AtomicCell::new(Some(Box::new(plan))))
     }
 
     /// Handles messages of a type, or with `None` those that have no handler of their own.
@@ -134,9 +149,14 @@ impl Select {
     pub fn run(&self, until: Until, progress: &mut Progress) -> Result {
         *progress = Progress::default();
         self.with_plan(|plan| {
-            plan.prepare()?;
+            if plan.prepared_in.is_none_or(Generation::is_inherited) {
+                plan.prepare()?;
+            }
             let outcome = plan.run(until, progress);
-            plan.cases.retain(|_, case| case.has_work() || !case.has_ever_sent);
+            if progress.sent + progress.closed != 0 {
+                plan.unprepare();
+                plan.cases.retain(|_, case| case.has_work() || !case.has_ever_sent);
+            }
             outcome
         })
     }
@@ -150,6 +170,7 @@ impl Select {
 
 impl Plan {
     fn case(&mut self, chain: Arc<Chain>) -> &mut Case {
+        self.unprepare();
         self.cases.entry(chain.id).or_insert_with(|| Case {
             chain,
             handlers: IndexMap::default(),
@@ -157,6 +178,7 @@ impl Plan {
             on_close: None,
             has_ever_sent: false,
             retired: false,
+            was_idle: false,
         })
     }
 
@@ -167,10 +189,23 @@ impl Plan {
         self.turn = self.turn.map(|turn| turn % self.cases.len());
         self.cases.values_mut().try_for_each(|case| {
             case.chain.port.ledger.check_not_forked()?;
-            case.retired = false;
+            (case.retired, case.was_idle) = (false, false);
             let lacks_work = || Status::Invalid.because("an mchain in the select has only a close handler");
             if case.has_work() { Ok(()) } else { Err(lacks_work()) }
-        })
+        })?;
+        let count = self.cases.len();
+        (self.awake, self.board) = (Awake::all(count), (count > MOST_WITHOUT_BELLS).then(|| Board::new(count)));
+        (self.first_live, self.prepared_in) = (0, Some(Generation::current()));
+        Ok(())
+    }
+
+    /// Takes the bells down, unless their locks are from before a `fork`.
+    fn unprepare(&mut self) {
+        let is_ours = self.prepared_in.take().is_some_and(|generation| !generation.is_inherited());
+        if let Some(board) = self.board.take().filter(|_| is_ours) {
+            let dozing = self.cases.values().enumerate().filter(|&(index, _)| !self.awake.contains(index));
+            dozing.for_each(|(_, case)| case.chain.bells.take_down(&board));
+        }
     }
 
     fn run(&mut self, until: Until, progress: &mut Progress) -> Result {
@@ -185,7 +220,7 @@ impl Plan {
             if progress.handled + progress.sent >= until.count {
                 return Ok(());
             }
-            if !self.cases.values().any(Case::is_live) {
+            if !self.has_live_case() {
                 return if progress.closed == 0 { Ok(()) } else { Err(Status::Closed.into()) };
             }
             if self.stop_when.as_ref().map_or(Ok(false), |condition| condition())? {
@@ -197,33 +232,62 @@ impl Plan {
         }
     }
 
-    /// The indices of the cases, starting with the one whose turn it is.
-    fn order(&self) -> impl Iterator<Item = usize> + Clone + use<> {
-        let first = self.turn.unwrap_or(0);
-        (first..self.cases.len()).chain(0..first)
+    #[inline(always)]
+    fn has_live_case(&mut self) -> bool {
+        while self.cases.get_index(self.first_live).is_some_and(|(_, case)| !case.is_live()) {
+            self.first_live += 1;
+        }
+        self.first_live < self.cases.len()
     }
 
+    #[inline(always)]
     fn serve_ready_case(&mut self, progress: &mut Progress) -> Result<bool> {
-        for index in self.order() {
-            for action in [Action::Send, Action::Receive] {
-                if self.cases[index].want(action).is_some() && self.serve(index, action, progress)? {
+        if let Some(board) = self.board.as_ref().filter(|board| board.is_marked()) {
+            board.collect(&mut self.awake);
+        }
+        let turn = self.turn.unwrap_or(0);
+        for (mut start, end) in [(turn, usize::MAX), (0, turn)] {
+            while let Some(index) = self.awake.first_from(start).filter(|&index| index < end) {
+                if self.serve(index, Action::Send, progress)? || self.serve(index, Action::Receive, progress)? {
                     return Ok(true);
                 }
+                self.note_idle(index);
+                start = index + 1;
             }
         }
         Ok(false)
     }
 
+    fn note_idle(&mut self, index: usize) {
+        let case = &mut self.cases[index];
+        let Some(board) = self.board.as_ref().filter(|_| case.sends.is_empty()) else { return };
+        if let Some(want) = case.want(Action::Receive).filter(|_| case.was_idle) {
+            case.chain.bells.hang(board, index);
+            if want.is_met() {
+                case.chain.bells.ring();
+            }
+        }
+        if std::mem::replace(&mut case.was_idle, true) {
+            self.awake.remove(index);
+        }
+    }
+
     #[cold]
+    #[inline(never)]
     fn wait_and_serve(&mut self, until: Until, end: Deadline, progress: &mut Progress) -> Result {
         let (deadline, backoff) = (Deadline::after(until.idle).min(end), Backoff::new());
         loop {
-            let cases = &self.cases;
-            let steps = self.order().flat_map(|index| [(index, Action::Send), (index, Action::Receive)]);
-            let wants = steps.filter_map(|(index, action)| Some(((index, action), cases[index].want(action)?)));
-            let (index, action) = wait_for(wants, deadline)
+            let (cases, awake) = (&self.cases, self.awake.round_from(self.turn.unwrap_or(0)));
+            let steps = awake.flat_map(|index| [(index, Action::Send), (index, Action::Receive)]);
+            let wants = steps.filter_map(|(index, action)| Some((Some((index, action)), cases[index].want(action)?)));
+            let bell = self.board.as_deref().map(|board| (None, Want::Bell(board)));
+            let step = wait_for(bell.into_iter().chain(wants), deadline)
                 .map_err(|status| if status == Status::Timeout && until.idle == 0 { Status::Empty } else { status })?;
-            if self.serve(index, action, progress)? {
+            let has_served = match step {
+                Some((index, action)) => self.serve(index, action, progress)?,
+                None => self.serve_ready_case(progress)?,
+            };
+            if has_served {
                 return Ok(());
             }
             backoff.snooze();
@@ -234,14 +298,22 @@ impl Plan {
     #[inline(always)]
     fn serve(&mut self, index: usize, action: Action, progress: &mut Progress) -> Result<bool> {
         let next = if index + 1 == self.cases.len() { 0 } else { index + 1 };
-        let outcome = match action {
-            Action::Send => self.cases[index].send(progress),
-            Action::Receive => self.cases[index].receive(progress),
+        let (case, is_in_order) = (&mut self.cases[index], self.turn.is_none());
+        let outcome = match case.want(action) {
+            None => return Ok(false),
+            Some(Want::Room(_)) => case.send(progress),
+            Some(_) => case.receive(is_in_order, progress),
         };
         if !matches!(outcome, Ok(false)) {
-            self.turn = self.turn.map(|_| next);
+            (case.was_idle, self.turn) = (false, self.turn.map(|_| next));
         }
         outcome
+    }
+}
+
+impl Drop for Plan {
+    fn drop(&mut self) {
+        self.unprepare();
     }
 }
 
@@ -261,26 +333,35 @@ impl Case {
         }
     }
 
+    /// If it `insists`, a sender that is between its two steps does not hide the messages behind its own.
     #[inline(always)]
-    fn receive(&mut self, progress: &mut Progress) -> Result<bool> {
-        let (chain, message) = (&*self.chain, &mut Envelope::default());
-        while chain.pop(message) {
-            let handler = self.handlers.get(&message.ty()).or_else(|| self.handlers.get(&None));
-            match handler.filter(|handler| !(handler.mutable && message.is_shared())) {
-                Some(handler) if chain.hand_out(message) => {
+    fn receive(&mut self, insists: bool, progress: &mut Progress) -> Result<bool> {
+        let (chain, handlers, message) = (&*self.chain, &self.handlers, &mut Envelope::default());
+        let (mut handler, backoff) = (Err(Reason::NoHandler), Backoff::new());
+        loop {
+            let exit = chain.take(message, |label| {
+                handler = match handlers.get(&label.ty()).or_else(|| handlers.get(&None)) {
+                    Some(handler) if handler.mutable && label.is_shared() => Err(Reason::NotMutable),
+                    found => found.ok_or(Reason::NoHandler),
+                };
+                handler.is_ok()
+            });
+            match (exit, handler) {
+                (Some(exit), Ok(handler)) if chain.hand_out(message, exit) => {
                     progress.extracted += 1;
                     progress.handled += 1;
                     return chain.port.timed(message, &handler.call).map(|()| true);
                 }
-                None if chain.set_aside(message) => {
+                (Some(_), Err(reason)) if chain.port.check_out(message) => {
                     progress.extracted += 1;
-                    chain.port.drop_message(message, handler.map_or(Reason::NoHandler, |_| Reason::NotMutable));
+                    chain.port.drop_message(message, reason);
                     return Ok(true);
                 }
-                _ => {}
+                (Some(_), _) => {}
+                (None, _) if insists && !chain.is_empty() => backoff.snooze(),
+                (None, _) => return if chain.is_drained() { self.retire(progress) } else { Ok(false) },
             }
         }
-        if chain.is_drained() { self.retire(progress) } else { Ok(false) }
     }
 
     fn send(&mut self, progress: &mut Progress) -> Result<bool> {

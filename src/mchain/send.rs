@@ -33,12 +33,7 @@ impl Chain {
         if count == 0 || self.max_age.is_some() || self.port.ledger.is_observing() {
             return 0;
         }
-        let next = || {
-            let mut message = Envelope::default();
-            fill(&mut message);
-            message
-        };
-        self.store(count, next).unwrap_or(0)
+        self.store(count, fill).unwrap_or(0)
     }
 
     /// Sends if there is room, with no wait and no reaction. Fails with `Full` or `Closed`.
@@ -54,23 +49,24 @@ impl Chain {
 
     #[inline(always)]
     fn store_one(&self, message: &mut Envelope) -> Stored {
-        self.store(1, || message.take())
+        // SAFETY: the place is an empty envelope.
+        self.store(1, |place| unsafe { message.move_into(place) })
     }
 
     /// Stores as many of `wanted` messages as fit, or fails with `Full` or `Closed`.
     #[inline(always)]
-    fn store(&self, wanted: usize, mut next: impl FnMut() -> Envelope) -> Stored {
+    fn store(&self, wanted: usize, fill: impl FnMut(&mut Envelope)) -> Stored {
         let reservation = self.cursors.reserve(wanted as u64)?;
-        let is_edge = self.has_edge_listener.load(SeqCst) && self.cursors.ended_emptiness(reservation);
-        for _ in 0..reservation.count {
-            assert!(self.sender.send(next()).is_ok(), "a chain keeps its own receiver");
-        }
+        let is_edge = self.has_edge_listener.load(SeqCst) && self.cursors.ended_emptiness(&reservation);
+        let count = reservation.positions().count();
+        self.storage.put(reservation, fill);
+        self.bells.ring();
         self.readers.wake();
         self.watchers.wake_all();
         if is_edge {
             self.announce(&self.on_not_empty);
         }
-        Ok(reservation.count as usize)
+        Ok(count)
     }
 
     #[cold]

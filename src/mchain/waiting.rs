@@ -8,6 +8,7 @@
 use std::hint::spin_loop;
 
 use super::Chain;
+use super::bells::Board;
 use crate::error::Status;
 use crate::sys::clock::{self, Deadline, MICROSECOND};
 use crate::sys::sync::{AtomicBool, Counter, SeqCst};
@@ -49,18 +50,22 @@ impl Side {
 pub enum Want<'a> {
     Message(&'a Chain),
     Room(&'a Chain),
+    Bell(&'a Board),
 }
 
 impl<'a> Want<'a> {
-    fn chain(self) -> &'a Chain {
-        let (Want::Message(chain) | Want::Room(chain)) = self;
-        chain
+    fn chain(self) -> Option<&'a Chain> {
+        match self {
+            Want::Message(chain) | Want::Room(chain) => Some(chain),
+            Want::Bell(_) => None,
+        }
     }
 
     fn side(self) -> &'a Side {
         match self {
             Want::Message(chain) => &chain.readers,
             Want::Room(chain) => &chain.writers,
+            Want::Bell(board) => &board.side,
         }
     }
 
@@ -68,18 +73,19 @@ impl<'a> Want<'a> {
         match self {
             Want::Message(chain) => chain.cursors.len(),
             Want::Room(chain) => chain.cursors.room(),
+            Want::Bell(board) => board.is_marked().into(),
         }
     }
 
     pub fn is_met(self) -> bool {
-        self.supply() != 0 || self.chain().is_closed()
+        self.supply() != 0 || self.chain().is_some_and(Chain::is_closed)
     }
 
     /// A thread that looks again at once steals the very cache lines that the other side is filling, and both crawl.
     /// So the pause grows while it lets a stream build up, and shrinks when it only delays a lone message or stalls
     /// the other side.
     fn adapt_pause(self, paused: u64) {
-        let (supply, capacity) = (self.supply(), self.chain().cursors.capacity());
+        let (supply, capacity) = (self.supply(), self.chain().map_or(0, |chain| chain.cursors.capacity()));
         let is_stream = supply > paused / STREAM_INTERVAL + u64::from(paused != 0);
         let pause = if is_stream && supply < capacity / 2 {
             (2 * paused).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)

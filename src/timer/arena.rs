@@ -9,10 +9,11 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use crate::sys::pages::{self, REGION};
+use crate::sys::pages;
 use crate::sys::sync::{AcqRel, Acquire, AtomicU32, Mutex, Relaxed};
 
-pub const CELL: usize = 128;
+pub const CELL: usize = 96;
+const REGION: usize = 384 << 10;
 /// Cells are numbered from 1, because the header takes the place of the first. So 0 ends a list.
 const CELLS: u32 = (REGION / CELL) as u32 - 1;
 /// A region with fewer returns is not worth restocking from.
@@ -45,6 +46,9 @@ impl Region {
     }
 }
 
+/// A cell's address, and its number in its region.
+pub type Cell = (NonNull<u8>, u16);
+
 #[derive(Default)]
 pub struct Arena {
     regions: Arc<Mutex<Vec<Region>>>,
@@ -57,7 +61,7 @@ pub struct Arena {
 impl Arena {
     /// `None` if the system has no memory.
     #[inline]
-    pub fn allocate(&mut self) -> Option<NonNull<u8>> {
+    pub fn allocate(&mut self) -> Option<Cell> {
         self.take_from_stock().or_else(|| self.restock().and_then(|()| self.take_from_stock()))
     }
 
@@ -70,15 +74,15 @@ impl Arena {
     }
 
     #[inline]
-    fn take_from_stock(&mut self) -> Option<NonNull<u8>> {
+    fn take_from_stock(&mut self) -> Option<Cell> {
         let region = self.source?;
         if self.listed == 0 {
-            return self.unused.next().map(|number| region.cell(number).cast());
+            return self.unused.next().map(|number| (region.cell(number).cast(), number as u16));
         }
-        let cell = region.cell(self.listed);
+        let (cell, number) = (region.cell(self.listed), self.listed as u16);
         // SAFETY: `free` wrote the link, and the stock owns the cell.
         self.listed = unsafe { cell.read() };
-        Some(cell.cast())
+        Some((cell.cast(), number))
     }
 
     #[cold]
@@ -89,7 +93,7 @@ impl Arena {
         if let Some(region) = self.source {
             self.listed = region.header().returns.swap(0, AcqRel) % ONE;
         } else {
-            let region = Region(pages::map_region()?.cast());
+            let region = Region(pages::map(REGION)?.cast());
             // SAFETY: the region is new.
             unsafe { region.0.write(Header { returns: AtomicU32::new(0), regions: self.regions.clone() }) };
             regions.push(region);
@@ -106,11 +110,10 @@ impl Drop for Arena {
 }
 
 /// # Safety
-/// `cell` came from an arena, which may be gone, and is not used again.
-pub unsafe fn free(cell: NonNull<u8>) {
-    let offset = cell.addr().get() % REGION;
-    // SAFETY: a region is aligned to its size.
-    let region = Region(unsafe { cell.sub(offset) }.cast());
+/// The cell came from an arena, which may be gone, and is not used again.
+pub unsafe fn free((cell, number): Cell) {
+    // SAFETY: the number is the cell's distance from the start of its region.
+    let region = Region(unsafe { cell.sub(usize::from(number) * CELL) }.cast());
     let returns = &region.header().returns;
     let mut list = returns.load(Acquire);
     loop {
@@ -118,12 +121,12 @@ pub unsafe fn free(cell: NonNull<u8>) {
             // SAFETY: this was the last cell, and no arena can find the region now.
             return unsafe {
                 region.0.drop_in_place();
-                pages::unmap_region(region.0.cast());
+                pages::unmap(region.0.cast(), REGION);
             };
         }
         // SAFETY: the caller hands the cell over.
         unsafe { cell.cast::<u32>().write(list % ONE) };
-        match returns.compare_exchange(list, (list / ONE + 1) * ONE + (offset / CELL) as u32, AcqRel, Acquire) {
+        match returns.compare_exchange(list, (list / ONE + 1) * ONE + u32::from(number), AcqRel, Acquire) {
             Ok(_) => return,
             Err(changed) => list = changed,
         }

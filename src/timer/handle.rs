@@ -1,22 +1,23 @@
 //! One timer: what it does when it is due, and the handles that cancel it.
 //!
-//! Invariant: the ticket is made before a firing touches the slot, and a cancel looks for it after touching the slot.
-//! So either the firing finds the slot ended, or the cancel finds the ticket and voids the tick.
+//! Invariant: the ticket is made before a firing asks for the job, and a cancel looks for it after its end.
+//! So either the firing finds the timer ended, or the cancel finds the ticket and voids the tick.
 
 use std::alloc::Layout;
-use std::mem::ManuallyDrop;
+use std::cell::UnsafeCell;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Deref;
-use std::ptr::NonNull;
-use std::sync::{Arc, OnceLock};
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
 
 use super::arena::{self, Arena};
+use super::custody::Custody;
 use super::shard::Shard;
-use super::slot::Slot;
 use crate::mbox::Mbox;
 use crate::message::{Envelope, Tick, Ticket};
 use crate::sys::blocks;
 use crate::sys::fork::Generation;
-use crate::sys::sync::{AcqRel, Acquire, AtomicU8, AtomicU32, Relaxed};
+use crate::sys::sync::{AcqRel, Acquire, AtomicPtr, AtomicU32, Relaxed, Release};
 
 pub(super) enum Job {
     Send { to: Mbox, message: Envelope },
@@ -43,14 +44,19 @@ pub(super) struct Terms {
 }
 
 pub struct Timer {
-    pub(super) job: Slot<Job>,
+    /// Never written again. `custody` says who may read it, or move it out.
+    job: UnsafeCell<MaybeUninit<Job>>,
+    custody: Custody,
     pub(super) terms: Terms,
-    ticket: OnceLock<Arc<Ticket>>,
-    /// Together the handles are one owner.
+    /// One count of an `Arc`, made by the first firing of a cancellable timer.
+    ticket: AtomicPtr<Ticket>,
     handles: AtomicU32,
-    owners: AtomicU8,
-    is_in_arena: bool,
+    /// Its number in an arena, or 0 if it is in a block.
+    cell: u16,
 }
+
+// SAFETY: the custody gives the job, which is Send, to one thread at a time.
+unsafe impl Sync for Timer {}
 
 const _: () = assert!(size_of::<Timer>() <= arena::CELL);
 
@@ -65,12 +71,26 @@ impl Owner {
     #[inline(always)]
     pub fn new(arena: Option<&mut Arena>, terms: Terms, job: impl FnOnce() -> Job) -> (Owner, Option<TimerHandle>) {
         let (cell, has_handle) = (arena.and_then(Arena::allocate), terms.mode != Mode::Detached);
-        let place = cell.unwrap_or_else(|| blocks::allocate(Layout::new::<Timer>())).cast();
-        let (handles, owners) = (AtomicU32::new(1), AtomicU8::new(1 + u8::from(has_handle)));
-        let (job, ticket, is_in_arena) = (Slot::new(job()), OnceLock::new(), cell.is_some());
+        let (place, cell) = cell.unwrap_or_else(|| (blocks::allocate(Layout::new::<Timer>()), 0));
+        let (place, handles, custody) = (place.cast(), AtomicU32::new(1), Custody::new(1 + u8::from(has_handle)));
+        let (job, ticket) = (UnsafeCell::new(MaybeUninit::new(job())), AtomicPtr::new(null_mut()));
         // SAFETY: the place is fresh and fits a timer.
-        unsafe { place.write(Timer { job, terms, ticket, handles, owners, is_in_arena }) };
+        unsafe { place.write(Timer { job, custody, terms, ticket, handles, cell }) };
         (Owner(place), has_handle.then(|| TimerHandle(place)))
+    }
+
+    /// A timer that fires once and still has its job has no tick to void, so one atomic step does both.
+    #[inline(always)]
+    fn cancel_and_leave(self) {
+        let (timer, job, terms) = (self.0, self.copy_job(), self.terms);
+        // SAFETY: this owner keeps the timer until the step succeeds, and then the copy is the job.
+        unsafe {
+            if terms.period == 0 && timer.as_ref().custody.end_and_leave() {
+                std::mem::forget(self);
+                return job.assume_init().note_cancelled(terms.shard);
+            }
+        }
+        self.cancel();
     }
 }
 
@@ -85,8 +105,7 @@ impl Deref for Owner {
 
 impl Clone for Owner {
     fn clone(&self) -> Owner {
-        // Relaxed: this owner keeps the timer alive.
-        self.owners.fetch_add(1, Relaxed);
+        self.custody.join();
         Owner(self.0)
     }
 }
@@ -94,15 +113,15 @@ impl Clone for Owner {
 impl Drop for Owner {
     #[inline]
     fn drop(&mut self) {
-        // Acquire, AcqRel: pair with the other owners' decrements. Nobody can add to an only owner that is dropped.
-        if self.owners.load(Acquire) == 1 || self.owners.fetch_sub(1, AcqRel) == 1 {
-            // SAFETY: this was the last owner, and the flag tells where the memory came from.
+        if self.custody.leave() {
+            let cell = self.cell;
+            // SAFETY: this was the last owner, and the number tells where the memory came from.
             unsafe {
-                if self.is_in_arena {
-                    self.0.drop_in_place();
-                    arena::free(self.0.cast());
-                } else {
+                if cell == 0 {
                     blocks::destroy(self.0);
+                } else {
+                    self.0.drop_in_place();
+                    arena::free((self.0.cast(), cell));
                 }
             }
         }
@@ -110,6 +129,16 @@ impl Drop for Owner {
 }
 
 impl Job {
+    #[inline(always)]
+    fn note_cancelled(&self, shard: u8) {
+        match self {
+            Job::Send { to, .. } => {
+                super::of(&to.ledger).iter().for_each(|timers| timers.shards[usize::from(shard)].note_cancelled());
+            }
+            Job::Call { shard, .. } => shard.note_cancelled(),
+        }
+    }
+
     /// The job of one period.
     fn repeat(&self) -> Option<Job> {
         let Job::Send { to, message } = self else { return None };
@@ -123,38 +152,75 @@ impl Timer {
         if self.terms.generation.is_inherited() {
             return;
         }
-        let job = self.job.end();
-        if let Some(ticket) = self.ticket.get() {
+        let job = self.end();
+        // SAFETY: the timer keeps its ticket. Acquire: pairs with the store in `share_ticket`.
+        if let Some(ticket) = unsafe { self.ticket.load(Acquire).as_ref() } {
             ticket.cancel();
         }
-        match &job {
-            Some(Job::Send { to, .. }) => {
-                super::of(&to.ledger)
-                    .map_or((), |timers| timers.shards[usize::from(self.terms.shard)].note_cancelled());
-            }
-            Some(Job::Call { shard, .. }) => shard.note_cancelled(),
-            None => {}
-        }
+        job.inspect(|job| job.note_cancelled(self.terms.shard));
     }
 
     /// Whether it is yet to fire, or to fire again.
     pub fn is_active(&self) -> bool {
-        !self.terms.generation.is_inherited() && !self.job.has_ended()
+        !self.terms.generation.is_inherited() && !self.has_ended()
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.custody.has_ended()
+    }
+
+    pub(super) fn end(&self) -> Option<Job> {
+        // SAFETY: the custody has given the job to this call.
+        self.custody.end().then(|| unsafe { self.copy_job().assume_init() })
+    }
+
+    fn repeat(&self) -> Option<Job> {
+        // SAFETY: a borrower has the job to itself, and keeps it if the custody says so.
+        self.custody.borrow().then(|| unsafe {
+            let repeated = (*self.job.get()).assume_init_ref().repeat();
+            drop(self.custody.give_back().then(|| self.copy_job().assume_init()));
+            repeated
+        })?
+    }
+
+    #[inline(always)]
+    fn copy_job(&self) -> MaybeUninit<Job> {
+        // SAFETY: nobody writes to it.
+        unsafe { self.job.get().read() }
+    }
+
+    /// Only the firing thread calls this.
+    fn share_ticket(&self) -> Arc<Ticket> {
+        // Relaxed: firings are in sequence. Release: pairs with the load in `cancel`.
+        if self.ticket.load(Relaxed).is_null() {
+            self.ticket.store(Arc::into_raw(Arc::<Ticket>::default()).cast_mut(), Release);
+        }
+        // SAFETY: the timer keeps its count.
+        Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(self.ticket.load(Relaxed)) }))
     }
 
     /// `skipped` periods have passed without a firing since the last one.
     pub(super) fn fire(&self, skipped: u64) {
-        let ticket = (self.terms.mode == Mode::Cancellable).then(|| self.ticket.get_or_init(Arc::default));
-        match if self.terms.period == 0 { self.job.end() } else { self.job.lend(Job::repeat).flatten() } {
+        let ticket = (self.terms.mode == Mode::Cancellable && !self.has_ended()).then(|| self.share_ticket());
+        match if self.terms.period == 0 { self.end() } else { self.repeat() } {
             Some(Job::Send { to, mut message }) => {
                 if let Some(ticket) = ticket {
-                    message.extras_mut().tick = Some(Tick::new(ticket.clone(), skipped));
+                    message.extras_mut().tick = Some(Tick::new(ticket, skipped));
                 }
                 to.post(&mut message);
             }
             Some(Job::Call { call, .. }) => call(),
             None => {}
         }
+    }
+}
+
+impl Drop for Timer {
+    #[inline]
+    fn drop(&mut self) {
+        drop(self.end());
+        // SAFETY: this is the timer's count. Relaxed: the custody has ordered the store.
+        drop(NonNull::new(self.ticket.load(Relaxed)).map(|ticket| unsafe { Arc::from_raw(ticket.as_ptr()) }));
     }
 }
 
@@ -170,17 +236,16 @@ unsafe impl Sync for TimerHandle {}
 impl TimerHandle {
     /// Drops the handle, but leaves the timer running if it is the last.
     pub fn detach(self) {
-        ManuallyDrop::new(self).give_up(|_| {});
+        ManuallyDrop::new(self).give_up(drop);
     }
 
     /// The last use of this handle.
     #[inline]
-    fn give_up(&mut self, if_last: impl FnOnce(&Timer)) {
+    fn give_up(&mut self, if_last: impl FnOnce(Owner)) {
         // Acquire, AcqRel: pair with the other handles' decrements. Nobody can add to an only handle that is dropped.
         let is_last = self.handles.load(Acquire) == 1 || self.handles.fetch_sub(1, AcqRel) == 1;
         if is_last && !self.terms.generation.is_inherited() {
-            if_last(self);
-            drop(Owner(self.0));
+            if_last(Owner(self.0));
         }
     }
 
@@ -214,6 +279,6 @@ impl Clone for TimerHandle {
 
 impl Drop for TimerHandle {
     fn drop(&mut self) {
-        self.give_up(Timer::cancel);
+        self.give_up(Owner::cancel_and_leave);
     }
 }

@@ -7,11 +7,11 @@
 //!   that was started after it and is due later. Virtual time, where many are due at once, has a single shard.
 
 mod arena;
+mod custody;
 mod handle;
 pub mod request;
 mod schedule;
 mod shard;
-mod slot;
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};

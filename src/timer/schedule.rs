@@ -62,13 +62,13 @@ impl Schedule {
     }
 
     pub fn skip_cancelled(&mut self) {
-        while self.heap.peek().is_some_and(|entry| entry.timer.job.has_ended()) {
+        while self.heap.peek().is_some_and(|entry| entry.timer.has_ended()) {
             self.heap.pop();
         }
     }
 
     pub fn purge_cancelled(&mut self) {
-        self.heap.retain(|entry| !entry.timer.job.has_ended());
+        self.heap.retain(|entry| !entry.timer.has_ended());
     }
 
     /// Gives back the room of a burst.
@@ -81,6 +81,6 @@ impl Schedule {
 
     /// Destroys the jobs that are left. Hold no lock.
     pub fn abandon(self) {
-        self.heap.into_iter().for_each(|entry| drop(entry.timer.job.end()));
+        self.heap.into_iter().for_each(|entry| drop(entry.timer.end()));
     }
 }
