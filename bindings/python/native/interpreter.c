@@ -17,12 +17,16 @@
 static const uint64_t signal_period_ns = 50 * 1000 * 1000;
 /// A handler that is a built-in function never offers the GIL to other threads, as bytecode does.
 static const uint64_t longest_keep_ns = 5 * 1000 * 1000;
+static const uint64_t longest_handover_ns = 3 * 1000;
 
 static unsigned long main_thread;
 static void (*keep_thread_state)(void);
 // Sequentially consistent: a thread counts itself and then reads the flag; the closer sets it and then reads the count.
 static atomic_bool is_closed;
 static atomic_int entering;
+
+/// A hint, so relaxed: the latest thread to send has not been seen to release the GIL since.
+static atomic_bool sender_has_gil;
 
 static _Thread_local Call* current;
 static _Thread_local bool has_wait_hook;
@@ -102,10 +106,20 @@ static uint64_t now_ns(void) {
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
+static void hint(bool has_gil) { atomic_store_explicit(&sender_has_gil, has_gil, memory_order_relaxed); }
+
+/// Whoever ended a wait often begins its own a moment later. Asking for the GIL before then would mean sleeping.
+static void let_sender_finish(void) {
+    const uint64_t end = now_ns() + longest_handover_ns;
+    while (atomic_load_explicit(&sender_has_gil, memory_order_relaxed) && now_ns() < end) {
+    }
+}
+
 void release_kept_gil(void) {
     if (worker.has_gil && worker.depth == 0) {
         worker.has_gil = false;
         PyGILState_Release(PyGILState_UNLOCKED);
+        hint(false);
     }
 }
 
@@ -177,6 +191,7 @@ static shunt_status on_wait(void* unused) {
     if (call->holds_gil) {
         call->holds_gil = false;
         call->released = PyEval_SaveThread();
+        hint(false);
     } else if (call->interruption == NULL && is_main_thread()) {
         with_gil(run_signal_handlers, call);
     }
@@ -200,11 +215,13 @@ void begin_call(Call* call, bool holds_gil) {
     install_wait_hook();
     *call = (Call){.outer = current, .holds_gil = holds_gil};
     current = call;
+    hint(holds_gil);
 }
 
 bool end_call(Call* call, shunt_status status) {
     current = call->outer;
     if (call->released != NULL) {
+        let_sender_finish();
         PyEval_RestoreThread(call->released);
     }
     PyObject* const exception = call->interruption;
