@@ -15,8 +15,9 @@
 #include <unistd.h>
 
 static const uint64_t signal_period_ns = 50 * 1000 * 1000;
-/// A handler that is a built-in function never offers the GIL to other threads, as bytecode does.
-static const uint64_t longest_keep_ns = 5 * 1000 * 1000;
+/// A handler that is a built-in function never offers the GIL to other threads, as bytecode does. This must
+/// outlast the switch interval of 5 ms: a release hands the GIL over only to a thread that has waited that long.
+static const uint64_t longest_keep_ns = 10 * 1000 * 1000;
 static const uint64_t longest_handover_ns = 3 * 1000;
 
 static unsigned long main_thread;
