@@ -15,6 +15,8 @@ use crate::wait::scope::{self, Role};
 pub trait Lifecycle: Send {
     fn start(&self) -> Result;
     fn finish(&self) -> Result;
+    fn has_start(&self) -> bool;
+    fn has_finish(&self) -> bool;
 }
 
 #[derive(Default)]
@@ -38,6 +40,15 @@ pub(super) struct More {
 impl Behaviour {
     pub fn new(lifecycle: Option<Box<dyn Lifecycle>>) -> Behaviour {
         Behaviour { lifecycle, ..Behaviour::default() }
+    }
+
+    pub fn has_start(&self) -> bool {
+        self.lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.has_start())
+    }
+
+    /// Leaving the states is part of finish.
+    pub fn has_finish(&self) -> bool {
+        self.lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.has_finish()) || self.all_states().len() > 1
     }
 
     pub fn more(&mut self) -> &mut More {
@@ -94,9 +105,7 @@ impl<'a> Editor<'a> {
     }
 
     fn call_lifecycle(&self, call: impl FnOnce(&dyn Lifecycle) -> Result) {
-        if self.with(|behaviour| behaviour.lifecycle.is_some())
-            && let Some(lifecycle) = self.with(|behaviour| behaviour.lifecycle.take())
-        {
+        if let Some(lifecycle) = self.with(|behaviour| behaviour.lifecycle.take()) {
             self.agent.check(None, call(&*lifecycle));
             self.with(|behaviour| behaviour.lifecycle = Some(lifecycle));
         }

@@ -100,7 +100,7 @@ impl Sink for Agent {
     }
 
     fn lane(&self, ty: &Type) -> Option<&Account> {
-        self.executor.get()?.lane(self, ty)
+        self.executor_if_bound()?.lane(self, ty)
     }
 }
 

@@ -238,6 +238,10 @@ impl Mailbox {
             drop(backlog);
             // SAFETY: this thread has the token, and the mailbox is empty.
             return unsafe {
+                if !(agent.has(OVERLAPS) || agent.behaviour().has_finish() || agent.executor().sees_every_demand()) {
+                    // There is nothing to run, and the token is never needed again.
+                    return Agent::unpin(agent);
+                }
                 self.head().write(Job::finish(agent));
                 self.release().into_iter().for_each(Demand::dispatch);
             };

@@ -26,6 +26,7 @@ mod subscriptions;
 use std::any::Any;
 use std::cell::UnsafeCell;
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::sync::{Arc, OnceLock};
 
 pub use ask::ReplyFn;
@@ -40,6 +41,7 @@ use crate::error::{Result, Status};
 use crate::ledger::{Account, Ledger, Tally};
 use crate::mbox::Port;
 use crate::message::Type;
+use crate::sys::cache;
 use crate::sys::clock::{self, Deadline};
 use crate::sys::sync::{AcqRel, Acquire, AtomicPtr, AtomicU32, Counter, Mutex, Relaxed};
 use crate::wait::scope::{self, Occupant};
@@ -53,6 +55,11 @@ pub const MAX_PRIORITY: u8 = 7;
 /// Where an agent's demands go.
 pub trait Executor: Send + Sync {
     fn push(&self, demand: Demand);
+
+    /// Whether it must be given a start and a finish even for an agent that does nothing in them.
+    fn sees_every_demand(&self) -> bool {
+        false
+    }
 
     /// Whether one thread at a time serves it, through a [`Runway`]. Then `push` gets only what other threads release.
     fn is_solo(&self) -> bool {
@@ -127,6 +134,8 @@ const REACTION_SHIFT: u32 = 29;
 
 /// The mailbox is another agent's, or another agent's mailbox is this one.
 const SHARES_MAILBOX: u32 = 256;
+/// It has its executor.
+const BOUND: u32 = 512;
 
 /// The fields run from those that are only read, through cold ones, to those that senders write and those that the
 /// worker writes. So none of the three hot groups shares a cache line with another, wherever the agent lies.
@@ -134,7 +143,8 @@ const SHARES_MAILBOX: u32 = 256;
 pub struct Agent {
     pub port: Port,
     leader: Option<Arc<Agent>>,
-    executor: OnceLock<Arc<dyn Executor>>,
+    /// Written before `BOUND` is set.
+    executor: UnsafeCell<MaybeUninit<Arc<dyn Executor>>>,
     flags: AtomicU32,
     pub priority: u8,
     parallel: bool,
@@ -204,7 +214,7 @@ impl Agent {
             mailbox: Mailbox::held(),
             inflow: Inflow::default(),
             port,
-            executor: OnceLock::new(),
+            executor: UnsafeCell::new(MaybeUninit::uninit()),
             flags: AtomicU32::new(
                 (spec.reaction as u32) << REACTION_SHIFT | spec.leader.as_ref().map_or(0, |_| SHARES_MAILBOX),
             ),
@@ -224,6 +234,14 @@ impl Agent {
     /// Lends `visit` the agent whose callback the calling thread is in.
     pub fn with_current<R>(mut visit: impl FnMut(&Agent) -> R) -> Option<R> {
         scope::find(|occupant, _| (occupant as &dyn Any).downcast_ref().map(&mut visit))
+    }
+
+    /// Fetches the whole agent, ahead of a pass over many.
+    #[inline]
+    pub fn prefetch(agent: &Arc<Agent>) {
+        let counts = Arc::as_ptr(agent).wrapping_byte_sub(2 * size_of::<usize>());
+        let lines = (0..size_of::<Agent>() + cache::LINE).step_by(cache::LINE);
+        lines.for_each(|offset| cache::prefetch_for_write(counts.wrapping_byte_add(offset)));
     }
 
     pub fn home(&self) -> &dyn Home {
@@ -281,13 +299,15 @@ impl Agent {
     /// # Safety
     /// The caller is registering the coop, and so holds the tokens of its mailboxes.
     pub unsafe fn prepare(&self, executor: Arc<dyn Executor>) {
-        let is_solo = executor.is_solo();
-        assert!(self.executor.set(executor).is_ok(), "an agent is bound once");
-        if is_solo {
-            self.raise(SOLO);
+        // SAFETY: as the caller promises. A sealed agent has no editor until it is launched.
+        unsafe {
+            if executor.sees_every_demand() || self.behaviour().has_start() {
+                self.mailbox().push_ahead(Job::start(self));
+            }
+            let solo = if executor.is_solo() { SOLO } else { 0 };
+            (*self.executor.get()).write(executor);
+            self.raise(BOUND | solo);
         }
-        // SAFETY: as the caller promises.
-        unsafe { self.mailbox().push_ahead(Job::start(self)) };
     }
 
     /// # Safety
@@ -389,7 +409,7 @@ impl Agent {
 
     /// Whether the agent's demands can run only on the calling thread.
     pub fn is_bound_to_this_thread(&self) -> bool {
-        self.executor.get().is_some_and(|executor| executor.needs_this_thread())
+        self.executor_if_bound().is_some_and(|executor| executor.needs_this_thread())
     }
 
     #[inline]
@@ -399,7 +419,13 @@ impl Agent {
 
     #[inline(always)]
     fn executor(&self) -> &dyn Executor {
-        &**self.executor.get().expect("a launched agent is bound")
+        self.executor_if_bound().expect("a launched agent is bound")
+    }
+
+    #[inline(always)]
+    fn executor_if_bound(&self) -> Option<&dyn Executor> {
+        // SAFETY: the flag says that it is written, and it is never written again.
+        self.has(BOUND).then(|| unsafe { &**(*self.executor.get()).assume_init_ref() })
     }
 
     fn reaction(&self) -> Reaction {
@@ -423,6 +449,15 @@ impl Agent {
     fn raise(&self, flags: u32) -> u32 {
         // AcqRel: pairs with `has`, and orders the editors of a draft among themselves and before registration.
         self.flags.fetch_or(flags, AcqRel)
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        if self.has(BOUND) {
+            // SAFETY: the flag says that it is written.
+            unsafe { self.executor.get_mut().assume_init_drop() };
+        }
     }
 }
 

@@ -79,9 +79,13 @@ struct Key {
 
 const FEW: usize = 8;
 
+type Entry = (Key, Action<Index>);
+
 #[allow(private_interfaces, clippy::box_collection, reason = "the box keeps every agent small")]
 pub(super) enum Table {
-    Few(Vec<(Key, Action<Index>)>),
+    /// Needs no allocation.
+    One(Entry),
+    Few(Vec<Entry>),
     Many(Box<HashMap<Key, Action<Index>>>),
 }
 
@@ -99,6 +103,7 @@ impl Table {
             entries.get(&key)
         }
         match self {
+            Table::One((only, action)) => (*only == key).then_some(action),
             Table::Few(entries) => entries.iter().find(|entry| entry.0 == key).map(|entry| &entry.1),
             Table::Many(entries) => look_up(entries, key),
         }
@@ -106,18 +111,29 @@ impl Table {
 
     /// The key must be new.
     fn insert(&mut self, key: Key, action: Action<Index>) {
-        match self {
-            Table::Few(entries) if entries.len() < FEW => {
+        *self = match std::mem::take(self) {
+            Table::One(only) => Table::Few(vec![only, (key, action)]),
+            Table::Few(entries) if entries.is_empty() => Table::One((key, action)),
+            Table::Few(mut entries) if entries.len() < FEW => {
                 entries.reserve_exact(1);
                 entries.push((key, action));
+                Table::Few(entries)
             }
-            Table::Few(entries) => *self = Table::Many(Box::new(entries.drain(..).chain([(key, action)]).collect())),
-            Table::Many(entries) => drop(entries.insert(key, action)),
-        }
+            Table::Few(entries) => Table::Many(Box::new(entries.into_iter().chain([(key, action)]).collect())),
+            Table::Many(mut entries) => {
+                entries.insert(key, action);
+                Table::Many(entries)
+            }
+        };
     }
 
     fn remove(&mut self, key: Key) -> Option<Action<Index>> {
         match self {
+            Table::One((only, _)) if *only != key => None,
+            Table::One(_) => match std::mem::take(self) {
+                Table::One((_, action)) => Some(action),
+                _ => None,
+            },
             Table::Few(entries) => entries.iter().position(|entry| entry.0 == key).map(|at| entries.swap_remove(at).1),
             Table::Many(entries) => entries.remove(&key),
         }
@@ -250,6 +266,7 @@ impl Editor<'_> {
         let links = self.with(|behaviour| {
             let actions: Vec<_> = match std::mem::take(&mut behaviour.table) {
                 Table::Few(entries) => entries,
+                Table::One(only) => vec![only],
                 Table::Many(entries) => entries.into_iter().collect(),
             };
             let more = behaviour.more();

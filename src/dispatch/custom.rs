@@ -32,6 +32,10 @@ impl Custom {
 }
 
 impl Executor for Custom {
+    fn sees_every_demand(&self) -> bool {
+        true
+    }
+
     fn push(&self, demand: Demand) {
         // Another thread may run the demand, and the agent's last one, before the callback returns.
         let Some(_bound) = demand.agent().pin() else { return };

@@ -71,6 +71,9 @@ pub(super) struct Group {
     pub agents: Vec<Arc<Agent>>,
 }
 
+/// Shared only after `Draft`, by whoever launches or closes the agents with no lock held.
+pub(super) type Groups = Arc<Vec<Group>>;
+
 #[derive(Default)]
 pub(super) struct Inner {
     pub phase: Phase,
@@ -81,7 +84,7 @@ pub(super) struct Inner {
     /// Among the environment's drafts, and later among its parent's children.
     pub key: usize,
     pub children: Slab<Arc<Coop>>,
-    pub groups: Vec<Group>,
+    pub groups: Groups,
     /// For a draft with several groups: a dispatcher's address, and its group's place.
     group_places: Option<Box<HashMap<usize, usize>>>,
     pub default_dispatcher: Option<Arc<Dispatcher>>,
@@ -103,11 +106,12 @@ impl Inner {
             }
             _ => 0,
         };
+        let groups = Arc::get_mut(&mut self.groups).expect("a draft's groups are not shared");
         if place == next {
-            self.groups.reserve_exact(usize::from(next == 0));
-            self.groups.push(Group { dispatcher: dispatcher.clone(), agents: Vec::new() });
+            groups.reserve_exact(usize::from(next == 0));
+            groups.push(Group { dispatcher: dispatcher.clone(), agents: Vec::new() });
         }
-        &mut self.groups[place]
+        &mut groups[place]
     }
 
     fn check_is_draft(&self) -> Result {
@@ -232,19 +236,17 @@ impl Coop {
         self.env.forget_draft(inner.key);
         inner.group_places = None;
         let hold = self.hold();
-        let groups: Vec<_> =
-            inner.groups.iter().map(|group| (group.dispatcher.clone(), group.agents.clone())).collect();
+        let groups = inner.groups.clone();
         drop(inner);
         let outcome = scope::enter(&**self, Role::Serving, || self.bind_and_launch(groups));
         drop(hold);
         outcome.inspect_err(|_| self.abandon())
     }
 
-    fn bind_and_launch(self: &Arc<Self>, groups: Vec<(Arc<Dispatcher>, Vec<Arc<Agent>>)>) -> Result {
-        let members =
-            || groups.iter().flat_map(|(dispatcher, agents)| agents.iter().map(move |agent| (dispatcher, agent)));
+    fn bind_and_launch(self: &Arc<Self>, groups: Groups) -> Result {
+        let members = || groups.iter().flat_map(|group| group.agents.iter().map(|agent| (&group.dispatcher, agent)));
         members().try_for_each(|(_, agent)| agent.seal())?;
-        let mut executors = Vec::with_capacity(groups.iter().map(|group| group.1.len()).sum());
+        let mut executors = Vec::with_capacity(groups.iter().map(|group| group.agents.len()).sum());
         let bound = members()
             .try_for_each(|(dispatcher, agent)| dispatcher.bind(agent).map(|executor| executors.push(executor)));
         if let Err(error) = bound.and_then(|()| self.link_to_parent()) {
@@ -299,7 +301,7 @@ impl Coop {
         while let Some(coop) = pending.pop() {
             let inner = coop.inner.lock();
             pending.extend(inner.children.iter().map(|(_, child)| child.clone()));
-            for group in &inner.groups {
+            for group in inner.groups.iter() {
                 group.agents.iter().for_each(|agent| visit(agent, &group.dispatcher));
             }
         }

@@ -7,11 +7,11 @@
 
 use std::sync::Arc;
 
-use super::coop::{Inner, Phase};
+use super::coop::{Groups, Inner, Phase};
 use super::{Coop, Env, Reaction};
 use crate::agent::{Agent, Home};
 use crate::error::{Result, Status};
-use crate::ledger::{Event, EventKind};
+use crate::ledger::{Event, EventKind, Tally};
 use crate::sys::clock::Deadline;
 use crate::sys::sync::{AcqRel, Relaxed};
 use crate::wait::scope::{self, Role};
@@ -31,12 +31,20 @@ impl Drop for Hold {
     }
 }
 
+/// A pass over many agents would otherwise wait for memory at each.
+fn ahead_of_use(agents: &[Arc<Agent>]) -> impl Iterator<Item = &Arc<Agent>> {
+    agents.iter().enumerate().map(|(index, agent)| {
+        agents.get(index + 4).into_iter().for_each(Agent::prefetch);
+        agent
+    })
+}
+
 impl Inner {
-    /// Returns the agents to close, if this is the moment.
-    fn begin_closing(&mut self) -> Option<Vec<Arc<Agent>>> {
+    /// Returns the groups to close, if this is the moment.
+    fn begin_closing(&mut self) -> Option<Groups> {
         (self.phase == Phase::Stopping && self.children.is_empty()).then(|| {
             self.phase = Phase::Closing;
-            self.agents().cloned().collect()
+            self.groups.clone()
         })
     }
 }
@@ -68,7 +76,7 @@ impl Coop {
             }
             let passed_on = if coop.is_root { END_SHUTDOWN } else { END_PARENT };
             pending.extend(inner.children.iter().map(|(_, child)| (child.clone(), passed_on)));
-            to_close.extend(inner.begin_closing().map(|agents| (coop.clone(), agents)));
+            to_close.extend(inner.begin_closing().map(|groups| (coop.clone(), groups)));
             drop(inner);
             to_tell.push(coop);
         }
@@ -77,15 +85,16 @@ impl Coop {
         if self.is_root {
             self.env.ledger.stop.set();
         }
-        to_close.into_iter().for_each(|(coop, agents)| coop.close(&agents));
+        to_close.into_iter().for_each(|(coop, groups)| coop.close(groups));
     }
 
-    fn close(self: &Arc<Self>, agents: &[Arc<Agent>]) {
+    fn close(self: &Arc<Self>, groups: Groups) {
         self.stopping.set();
         if self.is_root {
             self.env.ledger.stop.set();
         }
-        agents.iter().for_each(|agent| agent.close());
+        groups.iter().flat_map(|group| ahead_of_use(&group.agents)).for_each(|agent| agent.close());
+        drop(groups);
         self.count_down();
     }
 
@@ -127,12 +136,22 @@ impl Coop {
     fn end(self: &Arc<Self>) {
         let mut inner = self.inner.lock();
         let (was_registered, reason) = (inner.phase == Phase::Closing, inner.reason.unwrap_or(END_NORMAL));
-        inner.agents().for_each(|agent| agent.port.account.absorb(agent.tally()));
+        for group in inner.groups.iter() {
+            let mut unnamed = Tally::default();
+            for agent in ahead_of_use(&group.agents) {
+                if agent.port.name().is_empty() {
+                    unnamed += agent.tally();
+                } else {
+                    agent.port.account.absorb(agent.tally());
+                }
+            }
+            group.dispatcher.account.absorb(unnamed);
+        }
         let (groups, attachments) = (std::mem::take(&mut inner.groups), std::mem::take(&mut inner.attachments));
         let (default_dispatcher, key) = (inner.default_dispatcher.take(), inner.key);
         inner.children.shrink_to_fit();
         drop(inner);
-        for group in &groups {
+        for group in groups.iter() {
             for agent in &group.agents {
                 if was_registered {
                     group.dispatcher.unbind(agent);
@@ -166,7 +185,7 @@ impl Coop {
         let to_close = inner.begin_closing();
         drop((inner, child));
         match to_close {
-            Some(agents) => self.close(&agents),
+            Some(groups) => self.close(groups),
             None if self.is_root => self.env.stop_if_empty(),
             None => {}
         }

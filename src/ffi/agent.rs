@@ -127,6 +127,14 @@ impl Lifecycle for Ends {
     fn finish(&self) -> Result {
         self.call(self.on_finish)
     }
+
+    fn has_start(&self) -> bool {
+        self.on_start.is_some()
+    }
+
+    fn has_finish(&self) -> bool {
+        self.on_finish.is_some()
+    }
 }
 
 /// Adds an agent to a draft. What is sent to it waits until it has started.
