@@ -432,7 +432,7 @@ typedef struct shunt_limit {
     struct shunt_mbox *redirect;
     /// Does the sending for SHUNT_OVERFLOW_REDIRECT, if set.
     shunt_forward_fn transform;
-    /// For mailboxes only: a message replaces the waiting one that has its type and key.
+    /// For mailboxes only: a message takes the place in the queue of the waiting one that has its type and key.
     shunt_key_fn key;
     /// For `transform` and `key`.
     void *user;

@@ -126,6 +126,7 @@ void add_limits(Catalog& catalog) {
     using shunt::Limit;
     const std::vector<std::pair<std::string, Limit>> within{
         {"roomy", Limit(10'000)},
+        {"roomy_evicting", Limit(10'000).drop_oldest()},
         {"max_age", Limit(10'000).max_age(1h)},
         {"wait/10", Limit(10).wait(1min)},
         {"wait/100", Limit(100).wait(1min)},

@@ -55,7 +55,7 @@ public:
         return redirect(std::move(to));
     }
 
-    /// For Agent::limit<T>(): a newer message replaces the waiting one with the same integer `key(const T&)`.
+    /// For Agent::limit<T>(): a newer message takes the place of the waiting one with the same integer `key(const T&)`.
     template <class F>
     Limit& latest_by(F key) {
         key_type_ = type_of<detail::ReadBy<F>>();

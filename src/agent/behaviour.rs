@@ -3,7 +3,9 @@
 //! Invariant: no reference into the behaviour is held while user code runs, because that code may change it.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
+use super::quota::Limits;
 use super::states::States;
 use super::subscriptions::{HandlerFn, Links, Table};
 use super::{Agent, CLOSED, EDITING, INACTIVE, LIVE};
@@ -35,6 +37,8 @@ pub(super) struct More {
     pub states: States,
     /// Unsubscribed handlers, one of which may be running.
     pub retired: Vec<Box<HandlerFn>>,
+    /// The worker's way to them, which passes no cache line that senders write.
+    pub limits: Option<Arc<Limits>>,
 }
 
 impl Behaviour {
@@ -53,6 +57,12 @@ impl Behaviour {
 
     pub fn more(&mut self) -> &mut More {
         self.more.get_or_insert_default()
+    }
+
+    /// For an agent that has one.
+    #[inline]
+    pub fn limits(&self) -> &Limits {
+        self.more.as_ref().and_then(|more| more.limits.as_deref()).expect("the agent has a limit")
     }
 
     pub fn dismantle(self, agent: &Agent) {

@@ -60,7 +60,8 @@ impl Job {
     unsafe fn run_other(&mut self, editor: Option<&Editor>) -> bool {
         let agent = self.agent();
         let Some(editor) = editor.filter(|_| self.work() != Work::Ticket) else {
-            let Some(mut job) = agent.mailbox().claim(self) else { return false };
+            // SAFETY: a demand is out, and the limits stay where they are until the agent is retired.
+            let Some(mut job) = self.claim(unsafe { agent.behaviour() }.limits()) else { return false };
             // SAFETY: the ticket's demand is this job's.
             unsafe { agent.handle(job.source(), &mut job.message, editor) };
             return true;
@@ -83,7 +84,7 @@ impl Job {
         scope::enter(agent, Role::Serving, || {
             match self.work() {
                 Work::Ticket => {
-                    let Some(mut job) = agent.mailbox().claim(self) else { return false };
+                    let Some(mut job) = self.claim(agent.limits()) else { return false };
                     agent.port.drop_message(&mut job.message, Reason::Discarded);
                 }
                 Work::Message => {

@@ -1,44 +1,27 @@
 //! The way into an agent: filters, then limits, then the mailbox.
 //!
-//! Invariant: a sender pins the agent while it runs or holds a rule, so no filter, key or transform runs, and none is
-//! destroyed, after the agent's coop has ended.
+//! Invariants:
+//! - A sender pins the agent while it runs or holds a callback, so no filter, key or transform runs, and none is
+//!   destroyed, after the agent's coop has ended.
+//! - Where no limit evicts, a message takes its slots and then waits like any other. Otherwise it is held in the
+//!   bounded backlog.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::bounded::{Both, Terms};
 use super::job::Job;
-use super::{Agent, CLOSED, Editor, LIVE, RULED};
+use super::quota::{Both, LimitScope, Limits, Quota, Terms};
+use super::{Agent, CLOSED, Editor, FILTERS, LIVE, OVERLAPS, Pin, RULED};
 use crate::error::{Result, Status};
 use crate::ledger::{Account, EventKind, Reason};
 use crate::mbox::{FilterFn, Limit, Port, Sink, SourceId, Subscriber};
 use crate::message::{Envelope, Type};
 use crate::sys::clock::Deadline;
 use crate::wait::scope::{self, Role};
-use crate::wait::{block_until, hook};
+use crate::wait::{Patience, block_until, hook};
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum LimitScope {
-    Type(&'static Type),
-    /// Each type that has no limit of its own, counted apart.
-    EachType,
-    Mailbox,
-}
-
-#[derive(Default)]
-pub(super) struct Rules {
-    filters: HashMap<(SourceId, &'static Type), Arc<FilterFn>>,
-    limits: HashMap<LimitScope, Arc<Limit>>,
-}
-
-impl Rules {
-    fn find(&self, source: SourceId, ty: &'static Type) -> (Option<Arc<FilterFn>>, Both<Arc<Limit>>) {
-        let limit = |scope| self.limits.get(&scope).cloned();
-        let of_type = limit(LimitScope::Type(ty)).or_else(|| limit(LimitScope::EachType));
-        (self.filters.get(&(source, ty)).cloned(), [of_type, limit(LimitScope::Mailbox)])
-    }
-}
+pub(super) type Filters = HashMap<(SourceId, &'static Type), Arc<FilterFn>>;
 
 impl Editor<'_> {
     /// Replaces or removes the filter on one type from one mbox, which is the direct one if `from` is `None`.
@@ -48,13 +31,13 @@ impl Editor<'_> {
         if source.chain().is_some() {
             return Err(Status::Invalid.because("an mchain takes no filter, because each message has one reader"));
         }
-        let (key, mut rules) = ((source.id(), ty), self.agent.rare().rules.lock());
+        let (key, mut filters) = ((source.id(), ty), self.agent.rare().filters.lock());
         let replaced = match filter {
-            Some(filter) => rules.filters.insert(key, filter),
-            None => rules.filters.remove(&key),
+            Some(filter) => filters.insert(key, filter),
+            None => filters.remove(&key),
         };
-        drop((rules, replaced));
-        self.agent.raise(RULED);
+        drop((filters, replaced));
+        self.agent.raise(RULED | FILTERS);
         Ok(())
     }
 
@@ -63,13 +46,31 @@ impl Editor<'_> {
         if self.agent.has(LIVE) {
             return Err(Status::WrongContext.because("limits are set before the coop is registered"));
         }
-        let mut rules = self.agent.rare().rules.lock();
-        if rules.limits.contains_key(&scope) {
-            return Err(Status::Exists.because("the agent has such a limit already"));
-        }
-        rules.limits.insert(scope, Arc::new(limit));
+        let limits = self.agent.rare().limits.get_or_init(Arc::default);
+        self.with(|behaviour| behaviour.more().limits = Some(limits.clone()));
+        limits.set(scope, limit)?;
         self.agent.raise(RULED);
         Ok(())
+    }
+}
+
+impl Job {
+    /// Frees the slots of a limited message, and takes it. `None` if it was evicted.
+    #[inline]
+    pub(super) fn claim(&mut self, limits: &Limits) -> Option<Job> {
+        let agent = self.agent();
+        if self.is_held() {
+            return agent.mailbox().claim(self);
+        }
+        // Counted first, so that the sender who gets the slot does not see a depth above the limit.
+        if agent.has(OVERLAPS) {
+            agent.taken.add(1)
+        } else {
+            agent.taken.bump()
+        }
+        limits.visit(self, Quota::free);
+        limits.room.wake_all();
+        Some(self.take())
     }
 }
 
@@ -124,7 +125,7 @@ impl Subscriber for Agent {
 
 impl Agent {
     pub(super) fn remove_filters(&self) {
-        drop(self.rare.get().map(|rare| std::mem::take(&mut rare.rules.lock().filters)));
+        drop(self.rare.get().map(|rare| std::mem::take(&mut *rare.filters.lock())));
     }
 
     #[inline(always)]
@@ -132,122 +133,183 @@ impl Agent {
         if self.port.check_in(message, None) { self.mailbox().store(self, source, message) } else { Ok(()) }
     }
 
+    /// For an agent that has one.
+    #[inline]
+    pub(super) fn limits(&self) -> &Limits {
+        self.rare().limits.get().expect("the agent has a limit")
+    }
+
     /// Returns false if a filter turned the message away.
     #[inline(never)]
     fn accept_by_rules(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
         let ty = message.ty().ok_or(Status::Invalid)?;
-        let _pin = self.pin().ok_or(Status::Closed)?;
-        scope::enter(self, Role::Serving, || {
-            let (filter, limits) = self.rare().rules.lock().find(source, ty);
-            match judge(message, filter.as_deref(), &limits) {
-                Err(error) => {
-                    self.fail(Some(ty), &error);
-                    self.port.drop_message(message, Reason::Failed);
+        let mut terms = self.rare().limits.get().map_or([None, None], |limits| limits.terms(ty));
+        if self.has(FILTERS) || terms.iter().flatten().any(|terms| terms.rule.has_key) {
+            let is_wanted = self.serve(|pin| {
+                let verdict = self.judge(source, ty, message, &mut terms, pin);
+                Ok(verdict.inspect_err(|error| self.fail(Some(ty), error)).ok())
+            })?;
+            if is_wanted != Some(true) {
+                match is_wanted {
+                    Some(_) => self.port.trace(EventKind::Filtered, message),
+                    None => self.port.drop_message(message, Reason::Failed),
                 }
-                Ok(None) => {
-                    self.port.trace(EventKind::Filtered, message);
-                    return Ok(false);
-                }
-                Ok(Some([None, None])) => self.store(source, message)?,
-                Ok(Some(terms)) => self.store_within(terms, source, ty, message)?,
+                return Ok(is_wanted.is_none());
             }
-            Ok(true)
-        })
+        }
+        match terms {
+            [None, None] => self.store(source, message)?,
+            _ => self.store_within(&terms, source, ty, message)?,
+        }
+        Ok(true)
     }
 
-    fn store_within(&self, terms: Both<Terms>, source: SourceId, ty: &'static Type, message: &mut Envelope) -> Result {
-        let max_age = terms.iter().flatten().filter_map(|terms| terms.limit.max_age).min();
+    /// Runs the agent's callbacks on a sender's thread.
+    #[inline]
+    fn serve<R>(&self, call: impl FnOnce(&Pin) -> Result<R>) -> Result<R> {
+        let pin = self.pin().ok_or(Status::Closed)?;
+        scope::enter(self, Role::Serving, || call(&pin))
+    }
+
+    /// Runs the filter and, if the message passes, the key functions.
+    #[inline]
+    fn judge(
+        &self,
+        source: SourceId,
+        ty: &'static Type,
+        message: &Envelope,
+        terms: &mut Both<Terms>,
+        pin: &Pin,
+    ) -> Result<bool> {
+        let filter = self.has(FILTERS).then(|| self.rare().filters.lock().get(&(source, ty)).cloned());
+        if !filter.flatten().map_or(Ok(true), |filter| filter(message))? {
+            return Ok(false);
+        }
+        for terms in terms.iter_mut().flatten() {
+            // SAFETY: the rule and the pin are this agent's.
+            terms.key = unsafe { terms.rule.limit(pin) }.key.as_ref().map(|key| key(message)).transpose()?;
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn store_within(&self, terms: &Both<Terms>, source: SourceId, ty: &'static Type, message: &mut Envelope) -> Result {
+        let max_age = terms.iter().flatten().filter_map(|terms| terms.rule.max_age).min();
         if !self.port.check_in(message, max_age) {
             return Ok(());
         }
-        let limit = |which: usize| terms[which].expect("only a limit keeps a message out").limit;
-        let mut has_waited = terms.map(|terms| terms.is_none_or(|terms| terms.limit.patience() == 0));
+        let is_patient = |terms: Terms| terms.rule.wait != 0 && scope::may_wait();
+        let mut has_waited = [0, 1].map(|which| !terms[which].is_some_and(is_patient));
         let mut deadlines = [None, None];
-        let outcome = loop {
+        let refusal = loop {
             let full = match self.try_store(terms, has_waited, source, ty, message) {
                 Ok(None) => return Ok(()),
                 Ok(Some(full)) => full,
                 Err(closed) => break closed,
             };
-            if has_waited[full] {
-                return limit(full).overflow(&self.port, message, |error| self.fail(Some(ty), error));
-            }
-            if Sink::needs_this_thread(self) {
-                if matches!(limit(full).overflow, crate::mbox::Overflow::Refuse) {
+            let rule = terms[full].expect("only a limit keeps a message out").rule;
+            if has_waited[full] && rule.refuses {
+                break Status::Full.into();
+            } else if has_waited[full] {
+                let on_failure = |error: &_| self.fail(Some(ty), error);
+                // SAFETY: the rule and the pin are this agent's.
+                match self.serve(|pin| unsafe { rule.limit(pin) }.overflow(&self.port, message, on_failure)) {
+                    Ok(()) => return Ok(()),
+                    Err(closed) => break closed,
+                }
+            } else if Sink::needs_this_thread(self) {
+                if rule.refuses {
                     break Status::WouldDeadlock.because("the mailbox is full, and only this thread could make room");
                 }
                 has_waited[full] = true;
-                continue;
-            }
-            let deadline = *deadlines[full].get_or_insert_with(|| Deadline::after(limit(full).wait));
-            let changed =
-                || self.has(CLOSED) || self.mailbox().lock().bounded().plan(self, ty, terms, has_waited) != Err(full);
-            match self.wait_for_room(deadline, changed) {
-                Ok(in_time) => has_waited[full] = !in_time,
-                Err(interrupted) => break interrupted,
+            } else {
+                let deadline = *deadlines[full].get_or_insert_with(|| Deadline::after(rule.wait));
+                match self.wait_for_room(terms, has_waited, full, ty, deadline) {
+                    Ok(in_time) => has_waited[full] = !in_time,
+                    Err(interrupted) => break interrupted,
+                }
             }
         };
         self.port.cancel_check_in(message);
-        Err(outcome)
+        Err(refusal)
     }
 
-    fn wait_for_room(&self, deadline: Deadline, changed: impl Fn() -> bool) -> Result<bool> {
+    /// Returns whether the limit `full` stopped being in the way before the deadline.
+    #[cold]
+    fn wait_for_room(
+        &self,
+        terms: &Both<Terms>,
+        has_waited: [bool; 2],
+        full: usize,
+        ty: &'static Type,
+        deadline: Deadline,
+    ) -> Result<bool> {
+        let is_in_the_way = || {
+            let mut backlog = self.mailbox().lock();
+            if self.limits().evicts() {
+                backlog.bounded().plan(ty, terms, has_waited) == Err(full)
+            } else {
+                first_full(terms) == Some(full)
+            }
+        };
+        let changed = || self.has(CLOSED) || !is_in_the_way();
+        scope::before_blocking();
+        hook::consult()?;
+        if !deadline.has_passed() && Patience::spin(|| !terms[full].is_some_and(|terms| terms.seems_full())) {
+            return Ok(true);
+        }
         scope::interruptibly(|stop| {
             let stopped = || stop.is_some_and(|stop| stop.is_set());
-            let lists = [Some(&self.rare().room), stop.map(|stop| &stop.waiters)];
+            let lists = [Some(&self.limits().room), stop.map(|stop| &stop.waiters)];
             let wait = |slice| block_until(lists.into_iter().flatten(), slice, || changed() || stopped());
-            let in_time = hook::around(deadline, wait)?;
+            let in_time = hook::in_slices(deadline, wait)?;
             if stopped() && !changed() { Err(Status::Interrupted.into()) } else { Ok(in_time) }
         })
     }
 
     /// Returns which limit keeps the message out, if one does.
+    #[inline]
     fn try_store(
         &self,
-        terms: Both<Terms>,
+        terms: &Both<Terms>,
         has_waited: [bool; 2],
         source: SourceId,
         ty: &'static Type,
         message: &mut Envelope,
     ) -> Result<Option<usize>> {
-        let mut backlog = self.mailbox().lock();
+        let (mailbox, is_held) = (self.mailbox(), self.limits().evicts());
+        let code = source.limited([terms[0].is_some(), terms[1].is_some()], is_held);
+        let mut backlog = mailbox.lock();
         if self.has(CLOSED) {
             return Err(Status::Closed.into());
         }
-        let bounded = backlog.bounded();
-        let victims = match bounded.plan(self, ty, terms, has_waited) {
-            Ok(victims) => {
-                victims.map(|victim| victim.and_then(|(number, reason)| Some((bounded.remove(number)?, reason))))
+        if !is_held {
+            let full = first_full(terms);
+            if full.is_none() {
+                terms.iter().flatten().for_each(|terms| terms.quota.take());
+                mailbox.append(self, backlog, code, message);
             }
+            return Ok(full);
+        }
+        let bounded = backlog.bounded();
+        let mut gone = match bounded.plan(ty, terms, has_waited) {
+            Ok(victims) => bounded.store(Job::message(self, code, message), terms, victims),
             Err(full) => return Ok(Some(full)),
         };
-        self.count_removed(victims.iter().flatten().count() as u64);
-        bounded.push(Job::message(self, source, message), terms);
+        self.count_removed(gone.iter().flatten().count() as u64);
         self.count_queued();
-        self.mailbox().publish(self, backlog);
-        for (mut victim, reason) in victims.into_iter().flatten() {
+        mailbox.publish(self, backlog);
+        for (victim, reason) in gone.iter_mut().flatten() {
             // It may have been of another type, for which a sender waits.
-            self.rare().room.wake_all();
-            self.port.drop_message(&mut victim.message, reason);
+            self.limits().room.wake_all();
+            self.port.drop_message(&mut victim.message, *reason);
         }
         Ok(None)
     }
 }
 
-/// Runs the filter and the key functions. `None` if the filter turns the message away.
-fn judge<'a>(
-    message: &Envelope,
-    filter: Option<&FilterFn>,
-    limits: &'a Both<Arc<Limit>>,
-) -> Result<Option<Both<Terms<'a>>>> {
-    if !filter.map_or(Ok(true), |filter| filter(message))? {
-        return Ok(None);
-    }
-    let mut terms = [None, None];
-    for (terms, limit) in terms.iter_mut().zip(limits) {
-        if let Some(limit) = limit {
-            *terms = Some(Terms { limit, key: limit.key.as_ref().map(|key| key(message)).transpose()? });
-        }
-    }
-    Ok(Some(terms))
+/// Under the mailbox's lock.
+#[inline]
+fn first_full(terms: &Both<Terms>) -> Option<usize> {
+    terms.iter().position(|terms| terms.as_ref().is_some_and(Terms::is_full))
 }

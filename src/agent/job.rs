@@ -11,6 +11,8 @@ use crate::message::{Envelope, Type};
 pub type Errand = Box<dyn FnOnce(&Agent, Option<&Editor>) + Send>;
 
 // No source id gets this high.
+const QUOTAS: [u64; 2] = [1 << 59, 1 << 60];
+const HELD: u64 = 1 << 61;
 const START: u64 = 1 << 62;
 const FINISH: u64 = START + 1;
 const ERRAND: u64 = START + 2;
@@ -19,11 +21,20 @@ const TICKET: u64 = 1 << 63;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Work {
     Message,
-    /// Stands in for a message that is under a limit, and stays in the mailbox until it is claimed.
+    /// A message that holds slots until it is claimed; or, if it is held in the mailbox, a stand-in for it.
     Ticket,
     Start,
     Finish,
     Errand,
+}
+
+impl SourceId {
+    /// What a job takes in place of this source, if its message has a slot in either of its two quotas.
+    #[inline]
+    pub(super) fn limited(self, quotas: [bool; 2], is_held: bool) -> SourceId {
+        let mark = |is_set, bit| if is_set { bit } else { 0 };
+        SourceId(self.0 | TICKET | mark(quotas[0], QUOTAS[0]) | mark(quotas[1], QUOTAS[1]) | mark(is_held, HELD))
+    }
 }
 
 /// One cache line.
@@ -73,13 +84,30 @@ impl Job {
 
     pub fn ticket_for(&self, ty: &'static Type, number: u64) -> Job {
         // SAFETY: a ticket's envelope never reaches a handler or a hook.
-        Job { message: unsafe { Envelope::stand_in(ty, number) }, agent: self.agent, code: self.code | TICKET }
+        Job { message: unsafe { Envelope::stand_in(ty, number) }, ..*self }
     }
 
     pub fn ticket_number(&self) -> u64 {
-        assert!(self.work() == Work::Ticket);
+        assert!(self.is_held());
         // SAFETY: only `ticket_for` makes a ticket.
         unsafe { self.message.stand_in_number() }
+    }
+
+    #[inline]
+    pub fn is_held(&self) -> bool {
+        self.code & HELD != 0
+    }
+
+    /// Whether it has a slot under its type's limit, and under its mailbox's.
+    #[inline]
+    pub fn quotas(&self) -> [bool; 2] {
+        QUOTAS.map(|bit| self.code & bit != 0)
+    }
+
+    /// Leaves this job without its message.
+    #[inline]
+    pub fn take(&mut self) -> Job {
+        Job { message: self.message.take(), ..*self }
     }
 
     #[inline]
@@ -95,7 +123,7 @@ impl Job {
 
     #[inline]
     pub fn source(&self) -> SourceId {
-        SourceId(self.code & !TICKET)
+        SourceId(self.code & (QUOTAS[0] - 1))
     }
 
     /// The lifetime is not the job's: the agent lives until its finish has ended, which is after every other job.

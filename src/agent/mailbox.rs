@@ -19,6 +19,7 @@ use super::{Agent, CLOSED, Demand, Inflow, OVERLAPS, Runway, SHARES_MAILBOX};
 use crate::error::{Result, Status};
 use crate::mbox::SourceId;
 use crate::message::Envelope;
+use crate::sys::sync::AtomicU32;
 use crate::sys::{QuickGuard, QuickLock, blocks, cache};
 use crate::wait::Pace;
 
@@ -33,18 +34,20 @@ const PAYLOAD_LOOK_AHEAD: u16 = 6;
 pub struct Mailbox {
     backlog: QuickLock<Backlog>,
     pub gate: Gate,
-    /// The token is leased, and no demand has it.
-    is_resting: Cell<bool>,
-    apart: MaybeUninit<[u8; 47]>,
+    /// Those of the agent that contains this mailbox. They are here because a sender takes one to run a filter.
+    pub pins: AtomicU32,
+    apart: MaybeUninit<[u8; 48]>,
     head: UnsafeCell<MaybeUninit<Job>>,
     batch: UnsafeCell<Fifo<Job>>,
     readers: Readers,
+    /// The token is leased, and no demand has it.
+    is_resting: Cell<bool>,
 }
 
 #[derive(Default)]
 pub struct Backlog {
     plain: Fifo<Job>,
-    /// Takes over from `plain` once an agent has a limit.
+    /// Takes over from `plain` once an agent has a limit that evicts.
     bounded: Option<Box<Bounded>>,
     /// The messages that came since the last batch was taken.
     arrivals: u32,
@@ -79,6 +82,7 @@ impl Mailbox {
         Mailbox {
             backlog: QuickLock::default(),
             gate: Gate::held(),
+            pins: AtomicU32::new(1),
             is_resting: Cell::new(false),
             apart: MaybeUninit::uninit(),
             head: UnsafeCell::new(MaybeUninit::uninit()),
@@ -196,12 +200,25 @@ impl Mailbox {
 
     #[inline(never)]
     fn enqueue(&self, agent: &Agent, source: SourceId, message: &mut Envelope) -> Result {
-        let mut backlog = self.lock();
+        let backlog = self.lock();
         if agent.has(CLOSED) {
             drop(backlog);
             agent.port.cancel_check_in(message);
             return Err(Status::Closed.into());
         }
+        self.append(agent, backlog, source, message);
+        Ok(())
+    }
+
+    /// Queues a message for an agent that is not closed, and unlocks.
+    #[inline(always)]
+    pub fn append(
+        &self,
+        agent: &Agent,
+        mut backlog: QuickGuard<'_, Backlog>,
+        source: SourceId,
+        message: &mut Envelope,
+    ) {
         match &mut backlog.bounded {
             // SAFETY: the place is filled at once.
             None => unsafe { Job::write_message(backlog.plain.push_uninit(), agent, source, message) },
@@ -214,7 +231,6 @@ impl Mailbox {
         if is_piling_up {
             std::thread::yield_now();
         }
-        Ok(())
     }
 
     /// Gives the errand back if the agent is closed.
@@ -336,7 +352,7 @@ impl Mailbox {
         let (job, inherits_token) = backlog.bounded().claim(ticket);
         agent.count_removed(u64::from(job.is_some()));
         drop(backlog);
-        agent.rare().room.wake_all();
+        agent.limits().room.wake_all();
         if inherits_token {
             // SAFETY: `fetch` left the token to the next claim.
             unsafe { self.pump() };

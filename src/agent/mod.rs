@@ -19,6 +19,7 @@ mod gate;
 mod intake;
 mod job;
 mod mailbox;
+mod quota;
 mod runway;
 mod states;
 mod subscriptions;
@@ -32,7 +33,7 @@ use std::sync::{Arc, OnceLock};
 pub use ask::ReplyFn;
 pub use behaviour::{Editor, Lifecycle};
 pub use demand::{Demand, DemandKind};
-pub use intake::LimitScope;
+pub use quota::LimitScope;
 pub use runway::Runway;
 pub use states::{History, ListenerFn, MAX_STATE_DEPTH, StateId, StateSpec};
 pub use subscriptions::{Action, HandlerFn, Transition};
@@ -41,11 +42,11 @@ use crate::error::{Result, Status};
 use crate::ledger::{Account, Ledger, Tally};
 use crate::mbox::Port;
 use crate::message::Type;
-use crate::sys::cache;
 use crate::sys::clock::{self, Deadline};
 use crate::sys::sync::{AcqRel, Acquire, AtomicPtr, AtomicU32, Counter, Mutex, Relaxed};
+use crate::sys::{QuickLock, cache};
+use crate::wait::Latch;
 use crate::wait::scope::{self, Occupant};
-use crate::wait::{Latch, Waiters};
 use behaviour::Behaviour;
 use job::{Errand, Job};
 use mailbox::Mailbox;
@@ -127,6 +128,8 @@ const RULED: u32 = 32;
 const OVERLAPS: u32 = 64;
 /// It is bound, and its executor has a runway.
 const SOLO: u32 = 128;
+/// It has had a filter.
+const FILTERS: u32 = 1 << 27;
 /// It has left its states and subscriptions for good.
 const INACTIVE: u32 = 1 << 28;
 /// The bits from here up hold its reaction.
@@ -161,7 +164,6 @@ pub struct Agent {
     handled: Counter,
     /// The type of the message in a handler, for the report on a slow shutdown. Relaxed: types never change.
     running: AtomicPtr<Type>,
-    pins: AtomicU32,
 }
 
 /// What senders count.
@@ -185,9 +187,8 @@ unsafe impl Send for Agent {}
 /// What most agents never need, and other threads reach.
 #[derive(Default)]
 struct Rare {
-    rules: Mutex<intake::Rules>,
-    /// Senders that wait for room under a limit.
-    room: Waiters,
+    filters: QuickLock<intake::Filters>,
+    limits: OnceLock<Arc<quota::Limits>>,
     /// One for each errand job in the mailbox, in order.
     errands: Mutex<VecDeque<Errand>>,
     asks: Mutex<slab::Slab<Box<ReplyFn>>>,
@@ -227,7 +228,6 @@ impl Agent {
             taken: Counter::default(),
             handled: Counter::default(),
             running: AtomicPtr::default(),
-            pins: AtomicU32::new(1),
         })
     }
 
@@ -273,14 +273,14 @@ impl Agent {
     /// `None` once the agent has ended.
     pub fn pin(&self) -> Option<Pin> {
         // Relaxed: a pin orders only its end, in `unpin`.
-        self.pins.fetch_update(Relaxed, Relaxed, |pins| (pins != 0).then_some(pins + 1)).ok().map(|_| Pin(self))
+        self.mailbox.pins.fetch_update(Relaxed, Relaxed, |pins| (pins != 0).then_some(pins + 1)).ok().map(|_| Pin(self))
     }
 
     /// # Safety
     /// The caller gives up a pin, after which the agent may be freed at any time.
     unsafe fn unpin(agent: *const Agent) {
         // SAFETY: the agent lives until the coop hears of its end. AcqRel: every pinned callback comes before that.
-        let home = unsafe { ((*agent).pins.fetch_sub(1, AcqRel) == 1).then(|| (*agent).home.clone()) };
+        let home = unsafe { ((*agent).mailbox.pins.fetch_sub(1, AcqRel) == 1).then(|| (*agent).home.clone()) };
         if let Some(home) = home {
             home.on_agent_ended();
         }
@@ -327,8 +327,8 @@ impl Agent {
     /// Queues finish as the last job. Call it once.
     pub fn close(&self) {
         self.mailbox().close(self);
-        if let Some(rare) = self.rare.get() {
-            rare.room.wake_all();
+        if let Some(limits) = self.rare.get().and_then(|rare| rare.limits.get()) {
+            limits.room.wake_all();
         }
     }
 
@@ -353,9 +353,11 @@ impl Agent {
     /// The agent has ended, and no other thread is retiring it.
     pub unsafe fn retire(&self) {
         if let Some(rare) = self.rare.get() {
-            let rules = std::mem::take(&mut *rare.rules.lock());
+            self.remove_filters();
+            // SAFETY: as the caller promises.
+            rare.limits.get().inspect(|limits| unsafe { limits.retire() });
             let asks = std::mem::take(&mut *rare.asks.lock());
-            drop((rules, asks));
+            drop(asks);
         }
         // SAFETY: with no pins left there is no editor and no demand.
         unsafe { std::mem::take(&mut *self.behaviour.get()) }.dismantle(self);
@@ -394,7 +396,7 @@ impl Agent {
 
     /// Says what keeps a closed agent from ending, or `None` if nothing does.
     pub fn describe_delay(&self) -> Option<String> {
-        if !self.has(CLOSED) || self.pins.load(Relaxed) == 0 {
+        if !self.has(CLOSED) || self.mailbox.pins.load(Relaxed) == 0 {
             return None;
         }
         // SAFETY: it is null or a registered type.

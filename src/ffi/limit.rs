@@ -43,7 +43,7 @@ pub struct shunt_limit {
     pub redirect: *mut shunt_mbox,
     /// Does the sending for SHUNT_OVERFLOW_REDIRECT, if set.
     pub transform: shunt_forward_fn,
-    /// For mailboxes only: a message replaces the waiting one that has its type and key.
+    /// For mailboxes only: a message takes the place in the queue of the waiting one that has its type and key.
     pub key: shunt_key_fn,
     /// For `transform` and `key`.
     pub user: *mut c_void,

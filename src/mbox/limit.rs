@@ -41,11 +41,6 @@ impl Limit {
         at_most("a limit's capacity", self.capacity, MAX_CAPACITY)
     }
 
-    /// How long the calling thread may wait for room.
-    pub fn patience(&self) -> u64 {
-        if self.wait != 0 && scope::may_wait() { self.wait } else { 0 }
-    }
-
     /// Applies the reaction to a checked-in message that found no room at `port`, with the contract of `Sink::accept`.
     /// Dropping the oldest is the queue's own job.
     pub fn overflow(&self, port: &Port, message: &mut Envelope, on_failure: impl FnOnce(&Error)) -> Result {

@@ -30,8 +30,8 @@ const FLAGS: usize = SHARED | COSTLY;
 pub struct Envelope {
     /// The type's address with the flags in its low bits, or null if the envelope is empty.
     tag: *const Type,
-    /// Initialised if `EXTRAS` is set.
-    extras: MaybeUninit<Box<Extras>>,
+    /// A block that the envelope owns, if `EXTRAS` is set.
+    extras: MaybeUninit<NonNull<Extras>>,
     inline: MaybeUninit<[*mut u8; INLINE_SIZE / size_of::<usize>()]>,
 }
 
@@ -111,8 +111,7 @@ impl Envelope {
     /// # Safety
     /// Nobody reads its payload.
     pub unsafe fn stand_in(ty: &'static Type, number: u64) -> Envelope {
-        let mut envelope = Envelope::default();
-        envelope.tag = ty;
+        let mut envelope = Envelope { tag: ty, extras: MaybeUninit::uninit(), inline: MaybeUninit::uninit() };
         // SAFETY: the inline storage has room for a number.
         unsafe { envelope.inline.as_mut_ptr().cast::<u64>().write(number) };
         envelope
@@ -249,25 +248,25 @@ impl Envelope {
             holders.fetch_add(1, Relaxed);
         }
         let extras =
-            self.extras().map_or(MaybeUninit::uninit(), |extras| MaybeUninit::new(Box::new(extras.duplicate())));
+            self.extras().map_or(MaybeUninit::uninit(), |extras| MaybeUninit::new(blocks::boxed(extras.duplicate())));
         Envelope { tag: self.tag, extras, inline: self.inline }
     }
 
     #[inline]
     pub fn extras(&self) -> Option<&Extras> {
         // SAFETY: the flag says that they are there.
-        self.has(EXTRAS).then(|| unsafe { &**self.extras.assume_init_ref() })
+        self.has(EXTRAS).then(|| unsafe { self.extras.assume_init_ref().as_ref() })
     }
 
     /// Adds extras if there are none. The envelope must not be empty.
     pub fn extras_mut(&mut self) -> &mut Extras {
         assert!(!self.is_empty());
         if !self.has(EXTRAS) {
-            self.extras.write(Box::default());
+            self.extras.write(blocks::boxed(Extras::default()));
             self.set(EXTRAS);
         }
         // SAFETY: they are there now.
-        unsafe { self.extras.assume_init_mut() }
+        unsafe { self.extras.assume_init_mut().as_mut() }
     }
 
     #[inline]
@@ -331,7 +330,7 @@ impl Envelope {
                 blocks::free(NonNull::new_unchecked(old.heap_payload().sub(ty.align())), block_layout(ty));
             }
             if old.has(EXTRAS) {
-                old.extras.assume_init_drop();
+                blocks::destroy(old.extras.assume_init());
             }
         }
     }

@@ -35,6 +35,12 @@ static shunt_status count_offers(void* offers, const shunt_event* event) {
     return SHUNT_OK;
 }
 
+static shunt_status ignoring_case(void* user, const void* payload, uint64_t* key) {
+    (void)user;
+    *key = *(const unsigned char*)payload % 32U;
+    return SHUNT_OK;
+}
+
 static void release_draft(void* draft) {
     shunt_coop_release(draft);
     seen[0] = 'd';
@@ -49,12 +55,15 @@ static void test_one_agent(shunt_env* env) {
     int offers = 0;
     EXPECT(shunt_coop_create(env, NULL, &coop) == SHUNT_OK);
     EXPECT(shunt_agent_create(coop, &(shunt_agent_options){.reaction = SHUNT_REACTION_IGNORE}, &agent) == SHUNT_OK);
+    EXPECT(shunt_agent_limit(agent, letter, &(shunt_limit){.capacity = 2, .key = ignoring_case}) == SHUNT_OK);
     EXPECT(shunt_agent_on(agent, letter, on_letter, NULL) == SHUNT_OK && shunt_coop_register(coop) == SHUNT_OK);
     shunt_mbox* const mbox = shunt_agent_mbox(agent);
 
     EXPECT(shunt_env_on_trace(env, count_offers, &offers, NULL) == SHUNT_OK);
-    EXPECT(send_letter(mbox, '!') == SHUNT_OK && send_letter(mbox, 'a') == SHUNT_OK && runs(env, "!a") && offers == 2);
+    EXPECT(send_letter(mbox, '!') == SHUNT_OK && send_letter(mbox, 'b') == SHUNT_OK && runs(env, "!b") && offers == 2);
     EXPECT(shunt_env_on_trace(env, NULL, NULL, NULL) == SHUNT_OK);
+
+    EXPECT(!send_letter(mbox, 'a') && !send_letter(mbox, 'b') && !send_letter(mbox, 'A') && runs(env, "Ab"));
 
     EXPECT(shunt_message_create(letter, "t", 1, &message) == SHUNT_OK);
     EXPECT(shunt_ask(mbox, message, SHUNT_NEVER, &reply) == SHUNT_WOULD_DEADLOCK);

@@ -51,7 +51,66 @@ TEST_CASE_FIXTURE(Limited, "a key keeps only the latest of each") {
     agent.limit<Number>(shunt::Limit(2).drop_newest().latest_by([](const Number& n) { return n.value / 10; }));
     coop.start();
     send_numbers({10, 20, 11, 30, 12});
-    CHECK(run() == "replaced:10 full:30 replaced:11 20 12");
+    CHECK(run() == "replaced:10 full:30 replaced:11 12 20");
+}
+
+TEST_CASE_FIXTURE(Bench, "a key that is updated after every handler gets its turns") {
+    const auto agent = coop.agent();
+    std::map<int, int> served;
+    int left = 300;
+    agent.limit<Number>(shunt::Limit(3).latest_by([](const Number& n) { return n.value; })).on([&](const Number& n) {
+        ++served[n.value];
+        if (--left >= 3) {
+            shunt::send<Number>(agent, n.value);
+            shunt::send<Number>(agent, 0);
+        }
+    });
+    for (const int key : {0, 1, 2}) {
+        shunt::send<Number>(agent, key);
+    }
+    coop.start();
+    run();
+    CHECK(served == std::map<int, int>{{0, 100}, {1, 100}, {2, 100}});
+}
+
+TEST_CASE_FIXTURE(Bench, "a replacement for an exclusive handler does not inherit a thread-safe demand") {
+    std::deque<shunt::Demand> held;
+    const auto hold = [&](shunt::Demand demand) { held.push_back(std::move(demand)); };
+    const auto run_all = [&] {
+        for (; !held.empty(); held.pop_front()) {
+            log.note(held.front().is_thread_safe() ? "safe" : "alone");
+            held.front().run();
+        }
+        return log.take();
+    };
+    const shunt::Mbox topic(env);
+    const auto agent = coop.agent(shunt::custom_dispatcher(env, "holder", hold));
+    agent.limit<Number>(shunt::Limit(2).latest_by([](const Number&) { return 0; }));
+    agent.thread_safe().on(noting_numbers());
+    agent.from(topic).on(noting_numbers());
+    coop.start();
+    run_all();
+    shunt::send<Number>(agent, 1);
+    shunt::send<Number>(agent, 2);
+    CHECK(run_all() == "replaced:1 safe 2");
+    shunt::send<Number>(agent, 3);
+    shunt::send<Number>(topic, 4);
+    CHECK(run_all() == "replaced:3 safe alone 4");
+    coop.deregister();
+    run_all();
+}
+
+TEST_CASE_FIXTURE(Limited,
+                  "a type's limit and the mailbox's both count, and a refusal by one takes no slot of the other") {
+    agent.default_limit(shunt::Limit(2).drop_newest()).limit(shunt::Limit(3));
+    coop.start();
+    for (int round = 0; round != 2; ++round) {
+        send_numbers({1, 2, 3});
+        shunt::send<Other>(agent, 4);
+        CHECK(shunt::try_send<Other>(agent, 5) == Status::full);
+        CHECK(shunt::try_send<Other>(agent, 6) == Status::full);
+        CHECK(run() == "full:3 1 2 o4");
+    }
 }
 
 TEST_CASE_FIXTURE(Limited, "the default limit counts each type apart, and the mailbox's counts all") {
@@ -214,7 +273,8 @@ TEST_CASE("a keyed drop-oldest mailbox agrees with a model, on seeded sends") {
         shunt::Environment env(shunt::Clock::virtual_time);
         shunt::Coop coop(env);
         auto agent = coop.agent();
-        agent.limit<Number>(shunt::Limit(capacity).drop_oldest().latest_by([](const Number& n) { return n.value % 8; }));
+        agent.limit<Number>(
+            shunt::Limit(capacity).drop_oldest().latest_by([](const Number& n) { return n.value % 8; }));
         agent.on([&](const Number& n) { seen.push_back(n.value); });
         coop.start();
         std::vector<int> model;
@@ -222,10 +282,12 @@ TEST_CASE("a keyed drop-oldest mailbox agrees with a model, on seeded sends") {
             const int value = static_cast<int>(random() % 1000);
             shunt::send<Number>(agent, value);
             const auto same = std::find_if(model.begin(), model.end(), [&](int old) { return old % 8 == value % 8; });
-            if (same != model.end() || model.size() == capacity) {
-                model.erase(same != model.end() ? same : model.begin());
+            if (same != model.end()) {
+                *same = value;
+            } else {
+                model.erase(model.begin(), model.begin() + (model.size() == capacity ? 1 : 0));
+                model.push_back(value);
             }
-            model.push_back(value);
             if (random() % 10 == 0) {
                 env.run_until_idle();
                 CHECK(std::exchange(seen, {}) == std::exchange(model, {}));

@@ -2,6 +2,9 @@
 
 #include "support.hpp"
 
+#include <algorithm>
+#include <random>
+
 namespace {
 
 struct Machine : Bench {
@@ -35,6 +38,48 @@ TEST_CASE_FIXTURE(Machine, "hooks run up to the common ancestor and down again, 
     coop.start();
     coop.deregister();
     CHECK(run() == "-busy -on default");
+}
+
+TEST_CASE("switches in seeded trees run the hooks on their way, however few states have any") {
+    for (unsigned seed = 0; seed != 40; ++seed) {
+        std::mt19937 random(seed);
+        Machine machine;
+        std::vector<shunt::State> states;
+        // For each state, those with hooks from the top down to itself.
+        std::vector<std::vector<std::string>> hooked;
+        std::vector<bool> is_leaf;
+        for (std::size_t index = 0; index != 16; ++index) {
+            const std::string name = std::to_string(index);
+            const std::size_t parent = index - std::min<std::size_t>(index, random() % 4);
+            Options options(name);
+            hooked.emplace_back();
+            is_leaf.push_back(true);
+            if (parent != index) {
+                options.parent(states[parent]);
+                hooked.back() = hooked[parent];
+                is_leaf[parent] = false;
+            }
+            const bool has_hooks = random() % 3 < seed % 4;
+            states.push_back(has_hooks ? machine.add(name, options) : machine.agent.add_state(options));
+            hooked.back().resize(hooked.back().size() + (has_hooks ? 1 : 0), name);
+        }
+        std::vector<std::string> from;
+        for (int step = 0; step != 50; ++step) {
+            const std::size_t leaf = random() % states.size();
+            if (!is_leaf[leaf]) {
+                continue;
+            }
+            const auto& to = hooked[leaf];
+            const auto parting = std::mismatch(from.cbegin(), from.cend(), to.begin(), to.end());
+            Log expected;
+            std::for_each(from.crbegin(), std::make_reverse_iterator(parting.first),
+                          [&](const auto& name) { expected.note("-" + name); });
+            std::for_each(parting.second, to.end(), [&](const auto& name) { expected.note("+" + name); });
+            CHECK(machine.switch_to(states[leaf]) == expected.take());
+            CHECK(machine.agent.current_state() == states[leaf]);
+            from = to;
+        }
+    }
 }
 
 TEST_CASE_FIXTURE(Machine, "history returns to the child or the leaf, until it is cleared") {

@@ -21,10 +21,12 @@ struct Program::World final : Stage {
     }
 
     /// An agent's limit redirects to an mchain, and an mchain's to an agent, so there are loops but none that fans out.
-    void limit(shunt_agent* agent) {
+    void limit(Cell& cell) {
+        shunt_agent* const agent = cell.agent;
         const Mbox redirect = any_chain();
         shunt_limit limit = any_limit(redirect);
         if (one_in(3)) {
+            cell.has_key = true;
             limit.key = [](void* data, const void* payload, std::uint64_t* key) {
                 User::of(data);
                 *key = static_cast<const Note*>(payload)->token % 64;
@@ -49,7 +51,7 @@ struct Program::World final : Stage {
             subscribe(cell, topic, type, !is_retained(topic));
         }
         while (one_in(3)) {
-            limit(cell->agent);
+            limit(*cell);
         }
     }
 

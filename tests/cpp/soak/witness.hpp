@@ -112,6 +112,8 @@ struct Cell {
     bool is_neglected = false;
     /// It starts out with only exclusive handlers on its direct mbox, as the fastest paths need.
     bool is_plain = false;
+    /// A message may take the place of an earlier one, and so pass others.
+    bool has_key = false;
     bool has_started = false;
     bool has_finished = false;
     Stamp own;
@@ -141,7 +143,7 @@ struct Cell {
     void check_order(const Note& note, bool exclusive) {
         Stamp& last = latest[note.stamp.sender % 32];
         const bool is_behind = note.stamp.sender == last.sender && note.stamp.number < last.number;
-        expect(!is_behind || note.stamp.sender == 0 || note.is_effect,
+        expect(!is_behind || note.stamp.sender == 0 || note.is_effect || has_key,
                "messages are handled in the order of their sends");
         if (exclusive && !is_behind) {
             last = note.stamp;
