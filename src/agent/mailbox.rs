@@ -50,7 +50,7 @@ pub struct Backlog {
     /// Takes over from `plain` once an agent has a limit that evicts.
     bounded: Option<Box<Bounded>>,
     /// The messages that came since the last batch was taken.
-    arrivals: u32,
+    pub arrivals: u32,
 }
 
 thread_local! {
