@@ -7,6 +7,7 @@
 //! | [`error`] | statuses, and errors that name their cause |
 //! | [`sys`] | the operating system: threads, clocks, descriptors, fork, memory |
 //! | [`wait`] | how threads wait, and what each is in the middle of |
+//! | [`heap`] | gives memory back after a burst |
 //! | [`message`] | types and envelopes |
 //! | [`ledger`] | the counts, hooks and clock that the parts of one environment share |
 //! | [`mbox`] | what can be sent to: the trait, limits, topics and bindings |
@@ -22,6 +23,8 @@ pub mod error;
 pub mod sys;
 
 pub mod wait;
+
+pub mod heap;
 
 pub mod message;
 

@@ -8,9 +8,6 @@
 #ifdef __linux__
 #include <sched.h>
 #endif
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 namespace bench {
 namespace {
@@ -216,21 +213,16 @@ void agent_burst(Rig& rig, Count count, const std::function<void()>& at_peak) {
     crowd.wait();
 }
 
-enum class Moment { peak, afterwards, trimmed };
+enum class Moment { peak, afterwards };
 
-/// Resident memory for each thing in a burst. What trimming frees was kept by the C library, and not by Shunt.
+/// Resident memory for each thing in a burst.
 Figure burst_memory(Burst burst, Moment moment, Count count) {
     Rig rig;
     const double before = resident_bytes();
     double resident = 0;
     burst(rig, count, [&] { resident = resident_bytes(); });
     if (moment != Moment::peak) {
-        std::this_thread::sleep_for(100ms); // Threads may give memory back only once they are idle.
-#ifdef __GLIBC__
-        if (moment == Moment::trimmed) {
-            malloc_trim(0);
-        }
-#endif
+        std::this_thread::sleep_for(500ms); // Memory goes back once the burst has been over for a while.
         resident = resident_bytes();
     }
     rig.finish(count);
@@ -244,7 +236,6 @@ void add_burst(Catalog& catalog, const std::string& name, Burst burst) {
     };
     add("/peak", Moment::peak, {20'000, 200'000});
     add("/afterwards", Moment::afterwards, {200'000});
-    add("/trimmed", Moment::trimmed, {200'000});
 }
 
 #endif

@@ -113,7 +113,7 @@ impl Demand {
         Mailbox::prefetch_for_run(job);
         if address & OVERLAPPING == 0 {
             // The worker's counters follow the head.
-            cache::prefetch_for_write(job.wrapping_byte_add(size_of::<Job>() + 48));
+            cache::prefetch_for_write(job.wrapping_byte_add(size_of::<Job>() + 40));
         }
     }
 
@@ -228,7 +228,7 @@ impl Demand {
             let was_void = if run { !job.as_mut().run(exclusive) } else { !job.as_mut().discard() };
             if !exclusive {
                 blocks::destroy(job);
-                return (was_void, agent.mailbox().end_reader());
+                return (was_void, agent.mailbox().end_reader(&agent.owner().readers));
             }
             let next = agent.mailbox().advance();
             if is_finish {

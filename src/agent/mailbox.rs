@@ -36,12 +36,11 @@ pub struct Mailbox {
     pub gate: Gate,
     /// Those of the agent that contains this mailbox. They are here because a sender takes one to run a filter.
     pub pins: AtomicU32,
-    apart: MaybeUninit<[u8; 48]>,
-    head: UnsafeCell<MaybeUninit<Job>>,
-    batch: UnsafeCell<Fifo<Job>>,
-    readers: Readers,
     /// The token is leased, and no demand has it.
     is_resting: Cell<bool>,
+    apart: MaybeUninit<[u8; 43]>,
+    head: UnsafeCell<MaybeUninit<Job>>,
+    batch: UnsafeCell<Fifo<Job>>,
 }
 
 #[derive(Default)]
@@ -87,7 +86,6 @@ impl Mailbox {
             apart: MaybeUninit::uninit(),
             head: UnsafeCell::new(MaybeUninit::uninit()),
             batch: UnsafeCell::default(),
-            readers: Readers::default(),
         }
     }
 
@@ -335,15 +333,17 @@ impl Mailbox {
                     return None;
                 }
             }
-            self.gate.keep_unless_readers(&self.readers).then(|| Demand::exclusive(self.head()))
+            self.gate
+                .keep_unless_readers(&self.head().as_ref().agent().owner().readers)
+                .then(|| Demand::exclusive(self.head()))
         }
     }
 
     /// Ends a thread-safe demand, and returns the exclusive one that waited for it alone.
     #[inline]
-    pub fn end_reader(&self) -> Option<Demand> {
+    pub fn end_reader(&self, readers: &Readers) -> Option<Demand> {
         // SAFETY: the token was parked with an exclusive job in the head.
-        self.readers.end_one().then(|| unsafe { Demand::exclusive(self.head()) })
+        readers.end_one().then(|| unsafe { Demand::exclusive(self.head()) })
     }
 
     /// Takes the message that a ticket stands for, or `None` if it was evicted.

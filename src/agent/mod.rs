@@ -164,6 +164,8 @@ pub struct Agent {
     handled: Counter,
     /// The type of the message in a handler, for the report on a slow shutdown. Relaxed: types never change.
     running: AtomicPtr<Type>,
+    /// Of this agent's mailbox.
+    readers: gate::Readers,
 }
 
 /// What senders count.
@@ -228,6 +230,7 @@ impl Agent {
             taken: Counter::default(),
             handled: Counter::default(),
             running: AtomicPtr::default(),
+            readers: gate::Readers::default(),
         })
     }
 
@@ -416,7 +419,13 @@ impl Agent {
 
     #[inline]
     fn mailbox(&self) -> &Mailbox {
-        self.leader.as_ref().map_or(&self.mailbox, |leader| &leader.mailbox)
+        &self.owner().mailbox
+    }
+
+    /// The agent whose mailbox this one uses.
+    #[inline(always)]
+    fn owner(&self) -> &Agent {
+        self.leader.as_deref().unwrap_or(self)
     }
 
     #[inline(always)]

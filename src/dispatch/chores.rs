@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 
 use super::worker::{Servant, survive};
 use crate::error::Result;
+use crate::heap::Trimmer;
 use crate::ledger::Ledger;
 use crate::sys::clock::Deadline;
 use crate::sys::sync::Mutex;
@@ -42,9 +43,12 @@ impl Chores {
         let chores = self.clone();
         let body = move || {
             let is_closed = || chores.state.lock().is_closed;
+            let mut trimmer = Trimmer::default();
             while !is_closed() {
-                block_until([&chores.waiters], Deadline::NEVER, || chores.is_ready() || is_closed());
+                let lists = [&chores.waiters].into_iter().chain(trimmer.waiters());
+                block_until(lists, trimmer.deadline(), || chores.is_ready() || is_closed() || trimmer.has_news());
                 chores.poll();
+                trimmer.poll();
             }
         };
         self.state.lock().thread = Some(thread::spawn("shunt-env", 0, body)?);

@@ -210,8 +210,8 @@ impl Topic {
         // The last one gets the original, which saves a count up and down.
         let last = subscribers.next_back();
         let mut taken = false;
-        for subscriber in subscribers {
-            taken |= subscriber.offer(self.id, &mut message.duplicate());
+        for (mut copy, subscriber) in message.duplicates(subscribers.len()).zip(subscribers) {
+            taken |= subscriber.offer(self.id, &mut copy);
         }
         taken |= last.is_some_and(|subscriber| subscriber.offer(self.id, message));
         self.conclude(taken, message);

@@ -242,11 +242,22 @@ impl Envelope {
     /// Another envelope for the same shared payload.
     #[inline]
     pub fn duplicate(&self) -> Envelope {
+        self.duplicates(1).next().expect("one was asked for")
+    }
+
+    /// That many more envelopes, counted in one step. Those that are not taken keep the payload for ever.
+    #[inline]
+    pub fn duplicates(&self, count: usize) -> impl Iterator<Item = Envelope> {
         assert!(self.is_shared(), "only a shared message has several envelopes");
-        if let Some(holders) = self.holders() {
+        if let Some(holders) = self.holders().filter(|_| count != 0) {
             // Relaxed: this envelope keeps the block alive.
-            holders.fetch_add(1, Relaxed);
+            holders.fetch_add(count, Relaxed);
         }
+        (0..count).map(|_| self.counted_copy())
+    }
+
+    #[inline(always)]
+    fn counted_copy(&self) -> Envelope {
         let extras =
             self.extras().map_or(MaybeUninit::uninit(), |extras| MaybeUninit::new(blocks::boxed(extras.duplicate())));
         Envelope { tag: self.tag, extras, inline: self.inline }

@@ -21,6 +21,7 @@ const GRAIN: usize = 32;
 const MAGAZINE_BYTES: usize = 32 << 10;
 const MAGAZINE_BLOCKS: usize = 125;
 const DEPOT_SLOTS: usize = 64;
+const MISSES_PER_LOOK: usize = 32;
 /// How many allocations ahead a block is fetched.
 const LOOK_AHEAD: usize = 8;
 
@@ -48,6 +49,8 @@ struct Shelf {
     loaded: Option<Box<Magazine>>,
     /// Full or empty.
     spare: Option<Box<Magazine>>,
+    /// Allocations since the depot last had something.
+    misses: usize,
 }
 
 static DEPOT: [[AtomicPtr<Magazine>; DEPOT_SLOTS]; SIZES.len()] =
@@ -55,7 +58,7 @@ static DEPOT: [[AtomicPtr<Magazine>; DEPOT_SLOTS]; SIZES.len()] =
 
 thread_local! {
     static SHELVES: UnsafeCell<[Shelf; SIZES.len()]> =
-        const { UnsafeCell::new([const { Shelf { loaded: None, spare: None } }; SIZES.len()]) };
+        const { UnsafeCell::new([const { Shelf { loaded: None, spare: None, misses: 0 } }; SIZES.len()]) };
 }
 
 /// `None` while the thread exits.
@@ -125,6 +128,23 @@ pub unsafe fn destroy<T>(value: NonNull<T>) {
     }
 }
 
+/// Frees the depot's blocks, and has the allocator release its free pages.
+pub fn return_to_system() {
+    DEPOT.iter().flatten().for_each(|slot| drop(withdraw(slot)));
+    // SAFETY: it has no preconditions.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+fn withdraw(slot: &AtomicPtr<Magazine>) -> Option<Box<Magazine>> {
+    // Acquire: pairs with the Release in `deposit`.
+    let magazine = NonNull::new(slot.load(Relaxed)).and_then(|_| NonNull::new(slot.swap(null_mut(), Acquire)))?;
+    // SAFETY: the swap took the magazine over from its slot.
+    Some(unsafe { Box::from_raw(magazine.as_ptr()) })
+}
+
 impl Shelf {
     #[inline(always)]
     fn take(&mut self, class: usize) -> Option<NonNull<u8>> {
@@ -134,11 +154,10 @@ impl Shelf {
     #[cold]
     fn reload(&mut self, class: usize) -> Option<NonNull<u8>> {
         if self.spare.as_ref().is_none_or(|spare| spare.len == 0) {
-            let mut filled = DEPOT[class].iter().filter(|slot| !slot.load(Relaxed).is_null());
-            // Acquire: pairs with the Release in `deposit`.
-            let full = filled.find_map(|slot| NonNull::new(slot.swap(null_mut(), Acquire)))?;
-            // SAFETY: the swap took the magazine over from its slot.
-            self.spare = Some(unsafe { Box::from_raw(full.as_ptr()) });
+            self.misses = self.misses.wrapping_add(1);
+            let may_look = self.misses % MISSES_PER_LOOK == 1;
+            self.spare = Some(DEPOT[class].iter().take_while(|_| may_look).find_map(withdraw)?);
+            self.misses = 0;
         }
         std::mem::swap(&mut self.loaded, &mut self.spare);
         let magazine = self.loaded.as_mut()?;

@@ -24,6 +24,10 @@ impl<T> Mutex<T> {
         self.0.try_lock().unwrap_or_else(|_| self.lock_contended())
     }
 
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        self.0.try_lock().ok()
+    }
+
     #[cold]
     fn lock_contended(&self) -> MutexGuard<'_, T> {
         for round in 0..ROUNDS_AWAKE {

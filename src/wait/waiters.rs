@@ -51,6 +51,15 @@ impl Waiters {
         }
     }
 
+    /// Like `wake_one`, unless the list is locked, perhaps by this thread. Whoever holds that lock is awake.
+    pub fn try_wake_one(&self) {
+        let first = self.list.try_lock().and_then(|mut list| {
+            self.count.store(list.len().saturating_sub(1), SeqCst);
+            list.pop_front()
+        });
+        first.into_iter().for_each(|waiter| waiter.wake());
+    }
+
     #[cold]
     fn wake_first(&self) {
         if let Some(waiter) = self.edit(VecDeque::pop_front) {

@@ -139,6 +139,28 @@ TEST_CASE("a 1 ms timer costs little, and with no work at all no thread wakes") 
     });
 }
 
+#ifdef __GLIBC__
+TEST_CASE("memory goes back to the system after a burst") {
+    in_child([] {
+        const shunt::Environment env;
+        const shunt::Mchain chain(env);
+        const std::size_t before = status_field("VmRSS:");
+        for (int count = 0; count != 200'000; ++count) {
+            shunt::send<std::array<char, 400>>(chain);
+        }
+        const std::size_t burst = status_field("VmRSS:") - before;
+        EXPECT(burst > 80'000);
+        // It lies above the burst on the heap, which so cannot simply shrink.
+        const auto survivor = shunt::make_message<std::array<char, 8000>>();
+        while (chain.receive(0s)) {
+        }
+        while (status_field("VmRSS:") > before + burst / 10) {
+            std::this_thread::sleep_for(10ms);
+        }
+    });
+}
+#endif
+
 TEST_CASE("sending, stopping and releasing work from atexit and from a static destructor") {
     in_child([] {
         // Both are registered before the library is first used, so they run after whatever it has registered.
