@@ -298,7 +298,6 @@ impl Agent {
         };
         self.count_removed(gone.iter().flatten().count() as u64);
         self.count_queued();
-        backlog.arrivals = backlog.arrivals.wrapping_add(1);
         mailbox.publish(self, backlog);
         for (victim, reason) in gone.iter_mut().flatten() {
             // It may have been of another type, for which a sender waits.

@@ -49,7 +49,7 @@ pub struct Backlog {
     /// Takes over from `plain` once an agent has a limit that evicts.
     bounded: Option<Box<Bounded>>,
     /// The messages that came since the last batch was taken.
-    pub arrivals: u32,
+    arrivals: u32,
 }
 
 thread_local! {
