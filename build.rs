@@ -2,6 +2,14 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
+    // Stable Rust lets only a build script ask which sanitizers instrument the crate.
+    for sanitizer in std::env::var("CARGO_CFG_SANITIZE").unwrap_or_default().split(',') {
+        match sanitizer {
+            "address" => println!("cargo::rustc-cfg=instrumented_for_addresses"),
+            "thread" => println!("cargo::rustc-cfg=instrumented_for_threads"),
+            _ => {}
+        }
+    }
     #[cfg(feature = "abi-check")]
     {
         let out_dir = std::path::PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));

@@ -417,6 +417,11 @@ impl Agent {
         self.executor_if_bound().is_some_and(|executor| executor.needs_this_thread())
     }
 
+    /// The same for agents that share a mailbox.
+    pub fn mailbox_address(&self) -> usize {
+        std::ptr::from_ref(self.mailbox()).addr()
+    }
+
     #[inline]
     fn mailbox(&self) -> &Mailbox {
         &self.owner().mailbox

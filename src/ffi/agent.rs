@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::arguments::{self, Flags, Options, copy_options, optional_name, output, required};
-use super::boundary::{guard, guard_or, outcome};
+use super::boundary::{guard, guard_or, invoke};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn, shunt_filter_fn, shunt_handler_fn};
 use super::coop::shunt_coop;
 use super::dispatcher::shunt_dispatcher;
@@ -115,7 +115,7 @@ struct Ends {
 impl Ends {
     fn call(&self, callback: shunt_callback_fn) -> Result {
         // SAFETY: the user data lives as long as this.
-        callback.map_or(Ok(()), |call| outcome(unsafe { call(self.user.data()) }))
+        callback.map_or(Ok(()), |call| invoke(|| unsafe { call(self.user.data()) }))
     }
 }
 
@@ -227,7 +227,7 @@ pub unsafe extern "C" fn shunt_agent_subscribe(
 ) -> shunt_status {
     guard(|| {
         let (given, acceptable) = copy_options(subscription);
-        let handler = callback::handler(given.handler, User::new(given.user, given.destroy));
+        let user = User::new(given.user, given.destroy);
         subscription.as_ref().map_or_else(|| Err(arguments::null("subscription")), |_| acceptable)?;
         let known = SHUNT_HANDLER_THREAD_SAFE | SHUNT_HANDLER_MUTABLE | SHUNT_HANDLER_SWITCH | SHUNT_HANDLER_TRANSFER;
         let (flags, next) = (Flags::of(given.flags, known)?, StateId(given.next_state));
@@ -241,9 +241,11 @@ pub unsafe extern "C" fn shunt_agent_subscribe(
             }
         };
         let (thread_safe, mutable) = (flags.has(SHUNT_HANDLER_THREAD_SAFE), flags.has(SHUNT_HANDLER_MUTABLE));
+        let agent = borrow(agent, "agent")?;
+        let handler = callback::agent_handler(given.handler, user, agent, thread_safe);
         let action = Action { handler, transition, thread_safe, mutable };
         let (from, ty) = (borrow_optional(given.from)?, borrow_optional(given.r#type)?);
-        borrow(agent, "agent")?.edit(|editor| editor.subscribe(from, ty, StateId(given.state), action))
+        agent.edit(|editor| editor.subscribe(from, ty, StateId(given.state), action))
     })
 }
 

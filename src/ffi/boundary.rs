@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::status::{SHUNT_OK, shunt_status};
 use crate::error::{Error, Result, Status};
+use crate::sys::sanitizer::Passage;
 
 const TEXT_CAPACITY: usize = 2048;
 
@@ -32,18 +33,43 @@ impl LastError {
 /// The body of an export that returns a status.
 #[inline(always)]
 pub fn guard(body: impl FnOnce() -> Result) -> shunt_status {
-    match catch_unwind(AssertUnwindSafe(body)) {
+    guard_as(Passage::Plain, body)
+}
+
+/// Like `guard`, for an export that only makes, reads, sends or releases a message.
+#[inline(always)]
+pub fn guard_message(body: impl FnOnce() -> Result) -> shunt_status {
+    guard_as(Passage::Message, body)
+}
+
+#[inline(always)]
+fn guard_as(passage: Passage, body: impl FnOnce() -> Result) -> shunt_status {
+    passage.enter();
+    let status = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => SHUNT_OK,
         Ok(Err(error)) => report(error),
         Err(panic) => report_panic(panic),
-    }
+    };
+    passage.leave();
+    status
 }
 
 /// The body of an export that has no status to return, and answers `fallback` if it fails.
 #[inline(always)]
 pub fn guard_or<T>(fallback: T, body: impl FnOnce() -> Result<T>) -> T {
+    guard_as_or(Passage::Plain, fallback, body)
+}
+
+/// Like `guard_or`, for an export that only reads a message.
+#[inline(always)]
+pub fn guard_message_or<T>(fallback: T, body: impl FnOnce() -> Result<T>) -> T {
+    guard_as_or(Passage::Message, fallback, body)
+}
+
+#[inline(always)]
+fn guard_as_or<T>(passage: Passage, fallback: T, body: impl FnOnce() -> Result<T>) -> T {
     let mut answer = fallback;
-    guard(|| body().map(|value| answer = value));
+    guard_as(passage, || body().map(|value| answer = value));
     answer
 }
 
@@ -63,6 +89,12 @@ pub fn report(error: Error) -> shunt_status {
 fn report_panic(panic: Box<dyn Any + Send>) -> shunt_status {
     let text = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref().map(String::as_str));
     report(Status::Panic.because(format_args!("internal error: {}", text.unwrap_or("a panic with no text"))))
+}
+
+/// Runs a callback.
+#[inline(always)]
+pub fn invoke(callback: impl FnOnce() -> shunt_status) -> Result {
+    outcome(Passage::Plain.call_out(callback))
 }
 
 /// What a callback returned.

@@ -7,14 +7,16 @@ use std::borrow::Borrow;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use super::boundary::outcome;
+use super::boundary::{invoke, outcome};
 use super::handle::lend;
 use super::mbox::shunt_mbox;
 use super::message::{lend_message, shunt_message};
 use super::status::shunt_status;
-use crate::agent::HandlerFn;
+use crate::agent::{Agent, HandlerFn};
 use crate::ledger::Callback;
 use crate::mbox::{FilterFn, ForwardFn, KeyFn};
+use crate::message::Envelope;
+use crate::sys::sanitizer::{self, Clock, Passage};
 
 /// Destroys user data, or a payload in place.
 pub type shunt_destroy_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
@@ -78,7 +80,7 @@ impl Drop for User {
     fn drop(&mut self) {
         if let Some(destroy) = self.destroy {
             // SAFETY: no closure is left to use the data.
-            unsafe { destroy(self.data) };
+            Passage::Plain.call_out(|| unsafe { destroy(self.data) });
         }
     }
 }
@@ -90,19 +92,45 @@ impl<T: Borrow<User> + Send + Sync + 'static> Holder for T {}
 
 pub unsafe fn plain(callback: shunt_callback_fn, user: impl Holder) -> Option<Callback> {
     let call = callback?;
-    Some(Box::new(move || outcome(call(user.borrow().data))))
+    Some(Box::new(move || invoke(|| call(user.borrow().data))))
 }
 
 pub unsafe fn handler(callback: shunt_handler_fn, user: User) -> Option<Box<HandlerFn>> {
     let call = callback?;
-    Some(Box::new(move |message| outcome(call(user.data(), message.payload().cast(), lend_message(message)))))
+    Some(Box::new(move |message| invoke(|| call(user.data(), message.payload().cast(), lend_message(message)))))
+}
+
+/// To a sanitizer, it follows only the senders of its message's type, and what the agent's gate puts before it. Whether
+/// there is one is asked here, so that a message pays nothing for it.
+pub unsafe fn agent_handler(
+    callback: shunt_handler_fn,
+    user: User,
+    agent: &Agent,
+    thread_safe: bool,
+) -> Option<Box<HandlerFn>> {
+    let call = callback?;
+    let run = move |message: &mut Envelope| call(user.data(), message.payload().cast(), lend_message(message));
+    if !sanitizer::is_blind() {
+        return Some(Box::new(move |message| outcome(run(message))));
+    }
+    let (exclusive, shared) = (Clock::Of(agent.mailbox_address()), Clock::Of(agent.mailbox_address() + 1));
+    Some(Box::new(move |message| {
+        message.ty().inspect(|&ty| Clock::of(ty).acquire());
+        exclusive.acquire();
+        if !thread_safe {
+            shared.acquire();
+        }
+        let status = Passage::Message.call_out(|| run(message));
+        if thread_safe { shared } else { exclusive }.release();
+        outcome(status)
+    }))
 }
 
 pub unsafe fn filter(callback: shunt_filter_fn, user: impl Holder) -> Option<Box<FilterFn>> {
     let call = callback?;
     Some(Box::new(move |message| {
         let mut pass = false;
-        outcome(call(user.borrow().data, message.payload().cast(), &mut pass)).map(|()| pass)
+        invoke(|| call(user.borrow().data, message.payload().cast(), &mut pass)).map(|()| pass)
     }))
 }
 
@@ -110,13 +138,13 @@ pub unsafe fn key(callback: shunt_key_fn, user: impl Holder) -> Option<Box<KeyFn
     let call = callback?;
     Some(Box::new(move |message| {
         let mut key = 0;
-        outcome(call(user.borrow().data, message.payload().cast(), &mut key)).map(|()| key)
+        invoke(|| call(user.borrow().data, message.payload().cast(), &mut key)).map(|()| key)
     }))
 }
 
 pub unsafe fn forward(callback: shunt_forward_fn, user: impl Holder) -> Option<Box<ForwardFn>> {
     let call = callback?;
     Some(Box::new(move |message, to| {
-        outcome(call(user.borrow().data, message.payload().cast(), lend_message(message), lend(to)))
+        invoke(|| call(user.borrow().data, message.payload().cast(), lend_message(message), lend(to)))
     }))
 }

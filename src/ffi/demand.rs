@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::agent::shunt_agent;
 use super::arguments::{self, Options, copy_options, optional_name, output, required};
-use super::boundary::{guard, guard_or, outcome};
+use super::boundary::{guard, guard_or, invoke};
 use super::callback::{User, shunt_destroy_fn};
 use super::dispatcher::shunt_dispatcher;
 use super::env::shunt_env;
@@ -72,7 +72,7 @@ pub unsafe extern "C" fn shunt_dispatcher_create_custom(
         table.as_ref().map_or_else(|| Err(arguments::null("table")), |_| acceptable)?;
         let push = required(given.push, "push")?;
         let (bind, unbind) = (binder(given.bind, user.clone()), binder(given.unbind, user.clone()));
-        let push = Box::new(move |demand: Demand| outcome(push(user.data(), demand.into_raw().as_ptr().cast())));
+        let push = Box::new(move |demand: Demand| invoke(|| push(user.data(), demand.into_raw().as_ptr().cast())));
         let (env, name) = (borrow(env, "env")?, optional_name(name)?);
         *out = counted(env.dispatchers.create_custom(name, Table { push, bind, unbind })?);
         Ok(())
@@ -149,5 +149,5 @@ unsafe fn peek(demand: *const shunt_demand) -> Result<ManuallyDrop<Demand>> {
 
 unsafe fn binder(callback: shunt_bind_fn, user: Arc<User>) -> Option<BindFn> {
     let call = callback?;
-    Some(Box::new(move |agent| outcome(call(user.data(), lend(agent)))))
+    Some(Box::new(move |agent| invoke(|| call(user.data(), lend(agent)))))
 }

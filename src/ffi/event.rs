@@ -5,7 +5,7 @@ use std::ptr::null;
 use std::sync::Arc;
 
 use super::arguments::{self, unknown};
-use super::boundary::{copy_text, guard_or, outcome};
+use super::boundary::{copy_text, guard_or, invoke};
 use super::callback::User;
 use super::handle::{borrow_optional, lend};
 use super::mbox::shunt_mbox;
@@ -127,6 +127,6 @@ pub(super) unsafe fn event_hook(callback: shunt_event_fn, user: User) -> Option<
             receiver_name: event.receiver_name.as_ptr(),
             detail: detail.as_deref().unwrap_or_default().as_ptr(),
         };
-        outcome(call(user.data(), &shown))
+        invoke(|| call(user.data(), &shown))
     }))
 }

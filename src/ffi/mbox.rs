@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::ptr::{NonNull, null, null_mut};
 
 use super::arguments::{self, Options, checked_options, copy_options, optional_name, output, required, unknown};
-use super::boundary::{guard, guard_or, outcome};
+use super::boundary::{guard, guard_or, invoke};
 use super::callback::{self, User, shunt_destroy_fn, shunt_filter_fn, shunt_forward_fn};
 use super::env::shunt_env;
 use super::handle::{Handle, borrow, boxed, lend, release, release_boxed};
@@ -147,7 +147,7 @@ pub unsafe extern "C" fn shunt_mbox_create_custom(
         table.as_ref().map_or_else(|| Err(arguments::null("table")), |_| acceptable)?;
         let deliver = required(callback::forward(given.deliver, user.clone()), "deliver")?;
         let on_subscribers = given.on_subscribers.map(|call| -> Box<SubscribersFn> {
-            Box::new(move |ty, count| outcome(call(user.data(), lend(ty), count)))
+            Box::new(move |ty, count| invoke(|| call(user.data(), lend(ty), count)))
         });
         create_topic(env, name, TopicKind::Custom { deliver, on_subscribers }).map(|mbox| *out = mbox)
     })

@@ -5,13 +5,14 @@ use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull, null, null_mut};
 
 use super::arguments::{output, required};
-use super::boundary::{guard, guard_or, outcome};
-use super::handle::{Handle, borrow, borrow_mut, release};
+use super::boundary::{guard_message, guard_message_or, outcome};
+use super::handle::{Handle, borrow, borrow_mut};
 use super::status::shunt_status;
 use super::types::{lend_type, shunt_type, type_of};
 use crate::error::{Error, Result, Status};
 use crate::message::Envelope;
 use crate::sys::blocks;
+use crate::sys::sanitizer::Passage;
 
 /// Holds one message, or none once that has been sent or taken. One thread at a time may use a handle. A message is
 /// mutable, with one owner, until it is made shared and read-only.
@@ -34,7 +35,7 @@ pub unsafe extern "C" fn shunt_message_create(
     size: usize,
     out: *mut *mut shunt_message,
 ) -> shunt_status {
-    guard(|| {
+    guard_message(|| {
         let out = output(out, "out")?;
         let ty = type_of(payload, size, r#type)?;
         *out = new_message(|message| message.fill(ty, payload.cast()))?;
@@ -52,10 +53,12 @@ pub unsafe extern "C" fn shunt_message_construct(
     user: *mut c_void,
     out: *mut *mut shunt_message,
 ) -> shunt_status {
-    guard(|| {
+    guard_message(|| {
         let out = output(out, "out")?;
         let (ty, construct) = (borrow(r#type, "type")?, required(construct, "construct")?);
-        *out = new_message(|message| message.construct(ty, |payload| outcome(construct(user, payload.cast()))))?;
+        *out = new_message(|message| {
+            message.construct(ty, |payload| outcome(Passage::Message.call_out(|| construct(user, payload.cast()))))
+        })?;
         Ok(())
     })
 }
@@ -64,7 +67,7 @@ pub unsafe extern "C" fn shunt_message_construct(
 /// `message` empty; a shared one is then in both.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_take(message: *mut shunt_message, out: *mut *mut shunt_message) -> shunt_status {
-    guard(|| {
+    guard_message(|| {
         let out = output(out, "out")?;
         let message = filled(message, "message")?;
         *out = own_message(if message.is_shared() { message.duplicate() } else { message.take() });
@@ -75,43 +78,46 @@ pub unsafe extern "C" fn shunt_message_take(message: *mut shunt_message, out: *m
 /// Makes the message shared for good. A relocatable payload may move.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_share(message: *mut shunt_message) -> shunt_status {
-    guard(|| filled(message, "message").map(Envelope::share))
+    guard_message(|| filled(message, "message").map(Envelope::share))
 }
 
 /// Returns whether the message is shared, and so read-only.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_is_shared(message: *const shunt_message) -> bool {
-    guard_or(false, || Ok(borrow(message, "message")?.is_shared()))
+    guard_message_or(false, || Ok(borrow(message, "message")?.is_shared()))
 }
 
 /// Returns the message's type, or NULL if the handle is empty.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_type(message: *const shunt_message) -> *const shunt_type {
-    guard_or(null(), || Ok(lend_type(borrow(message, "message")?.ty())))
+    guard_message_or(null(), || Ok(lend_type(borrow(message, "message")?.ty())))
 }
 
 /// Returns the payload, or NULL for a signal or an empty handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_payload(message: *const shunt_message) -> *const c_void {
-    guard_or(null(), || Ok(borrow(message, "message")?.payload().cast()))
+    guard_message_or(null(), || Ok(borrow(message, "message")?.payload().cast()))
 }
 
 /// Returns the payload for writing, or NULL for a shared message, a signal or an empty handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_payload_mut(message: *mut shunt_message) -> *mut c_void {
-    guard_or(null_mut(), || Ok(borrow_mut(message, "message")?.payload_mut().cast()))
+    guard_message_or(null_mut(), || Ok(borrow_mut(message, "message")?.payload_mut().cast()))
 }
 
 /// Returns how many more ticks of a periodic timer this message stands for, because its receiver was behind.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_missed_ticks(message: *const shunt_message) -> u64 {
-    guard_or(0, || Ok(borrow(message, "message")?.extras().map_or(0, |extras| extras.missed_ticks)))
+    guard_message_or(0, || Ok(borrow(message, "message")?.extras().map_or(0, |extras| extras.missed_ticks)))
 }
 
 /// Releases a handle of your own, full or empty. The last handle to a payload destroys it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_release(message: *mut shunt_message) {
-    release(message, |envelope| blocks::destroy(NonNull::new_unchecked(envelope)));
+    guard_message(|| {
+        NonNull::new(message.cast::<Envelope>()).inspect(|&envelope| blocks::destroy(envelope));
+        Ok(())
+    });
 }
 
 #[inline(always)]

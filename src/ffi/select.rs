@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::agent::SHUNT_HANDLER_MUTABLE;
 use super::arguments::{Flags, optional_output, output, required};
-use super::boundary::{guard, outcome};
+use super::boundary::{guard, invoke};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn, shunt_handler_fn};
 use super::handle::{Handle, borrow, borrow_optional, counted, release_counted, share};
 use super::mchain::shunt_mchain;
@@ -115,7 +115,7 @@ pub unsafe extern "C" fn shunt_select_stop_when(
         let (user, call) = (User::new(user, destroy), required(condition, "condition")?);
         borrow(select, "select")?.stop_when(Box::new(move || {
             let mut stop = false;
-            outcome(call(user.data(), &mut stop)).map(|()| stop)
+            invoke(|| call(user.data(), &mut stop)).map(|()| stop)
         }))
     })
 }

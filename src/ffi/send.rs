@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use super::agent::shunt_agent;
 use super::arguments::{Flags, Options, checked_options, nonzero, optional_output, output, required};
-use super::boundary::{guard, outcome, report};
+use super::boundary::{guard, guard_message, invoke, report};
 use super::callback::{User, shunt_destroy_fn};
 use super::handle::borrow;
 use super::mbox::shunt_mbox;
@@ -14,6 +14,7 @@ use super::types::{shunt_type, type_of, type_of_each};
 use crate::error::Result;
 use crate::mbox::Port;
 use crate::message::{Envelope, Type};
+use crate::sys::sanitizer::Clock;
 use crate::timer::{self, request};
 use crate::wait::scope;
 
@@ -72,7 +73,7 @@ pub unsafe extern "C" fn shunt_send(
     payload: *const c_void,
     size: usize,
 ) -> shunt_status {
-    guard(|| {
+    guard_message(|| {
         let (to, ty) = (borrow(to, "to")?, type_of(payload, size, r#type)?);
         send_copy(ty, payload, |message| to.send(message))
     })
@@ -87,7 +88,7 @@ pub unsafe extern "C" fn shunt_send_with(
     size: usize,
     options: *const shunt_send_options,
 ) -> shunt_status {
-    guard(|| {
+    guard_message(|| {
         let (to, ty, terms) = (borrow(to, "to")?, type_of(payload, size, r#type)?, Terms::read(options)?);
         send_copy(ty, payload, |message| terms.send(to, message))
     })
@@ -104,10 +105,11 @@ pub unsafe extern "C" fn shunt_send_batch(
     count: usize,
     sent: *mut usize,
 ) -> shunt_status {
-    guard(|| {
+    guard_message(|| {
         let mut unwanted = 0;
         let sent = optional_output(sent).unwrap_or(&mut unwanted);
         let (to, ty) = (borrow(to, "to")?, type_of_each(payloads, size, count, r#type)?);
+        Clock::of(ty).release();
         let payload = |index: usize| payloads.wrapping_byte_add(index * size);
         while *sent < count {
             let mut next = *sent;
@@ -135,11 +137,12 @@ pub unsafe extern "C" fn shunt_message_send(
     message: *mut shunt_message,
     options: *const shunt_send_options,
 ) -> shunt_status {
-    guard(|| {
+    guard_message(|| {
         let (to, message, terms) = (borrow(to, "to")?, filled(message, "message")?, Terms::read(options)?);
         if !terms.flags.has(SHUNT_SEND_MAY_SHARE) {
             to.check_takes_owned(message)?;
         }
+        message.ty().inspect(|&ty| Clock::of(ty).release());
         terms.send(to, message)
     })
 }
@@ -179,7 +182,7 @@ pub unsafe extern "C" fn shunt_agent_ask(
         let user = User::new(user, destroy);
         let (agent, to, call) = (borrow(agent, "agent")?, borrow(to, "to")?, required(on_reply, "on_reply")?);
         let on_reply = Box::new(move |answer: Result<&mut Envelope>| {
-            outcome(match answer {
+            invoke(|| match answer {
                 Ok(reply) => call(user.data(), SHUNT_OK, reply.payload().cast(), lend_message(reply)),
                 Err(error) => call(user.data(), report(error), std::ptr::null(), std::ptr::null_mut()),
             })
@@ -203,6 +206,7 @@ pub unsafe extern "C" fn shunt_message_reply(request: *mut shunt_message, reply:
 
 #[inline(always)]
 unsafe fn send_copy(ty: &'static Type, payload: *const c_void, send: impl FnOnce(&mut Envelope) -> Result) -> Result {
+    Clock::of(ty).release();
     let mut message = Envelope::default();
     message.fill(ty, payload.cast())?;
     // If a custom mbox has kept the payload, the caller must not destroy it too.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::agent::shunt_agent;
 use super::arguments::{Flags, Options, copy_options, nonzero, optional_name, output, required};
-use super::boundary::{guard, outcome};
+use super::boundary::{guard, invoke};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::handle::borrow;
 use super::status::shunt_status;
@@ -151,7 +151,8 @@ pub unsafe extern "C" fn shunt_state_listen(
 ) -> shunt_status {
     guard(|| {
         let (user, call) = (User::new(user, destroy), required(listener, "listener")?);
-        let listener: Arc<ListenerFn> = Arc::new(move |state, name| outcome(call(user.data(), state.0, name.as_ptr())));
+        let listener: Arc<ListenerFn> =
+            Arc::new(move |state, name| invoke(|| call(user.data(), state.0, name.as_ptr())));
         borrow(agent, "agent")?.edit(|editor| {
             editor.add_state_listener(listener);
             Ok(())

@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::{Extras, Type};
 use crate::error::{Result, Status};
+use crate::sys::sanitizer::Passage;
 use crate::sys::{blocks, cache};
 
 pub(super) const INLINE_SIZE: usize = 32;
@@ -335,7 +336,7 @@ impl Envelope {
         // SAFETY: the flags say what the envelope owns, and it is not used again.
         unsafe {
             if let Some(destroy) = ty.destructor.filter(|_| last && old.has(DESTRUCTOR)) {
-                destroy(old.payload_address().cast());
+                Passage::Disposal.call_out(|| destroy(old.payload_address().cast()));
             }
             if last && old.has(HEAP) {
                 blocks::free(NonNull::new_unchecked(old.heap_payload().sub(ty.align())), block_layout(ty));

@@ -13,7 +13,7 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::cache;
+use super::{cache, sanitizer};
 
 const ALIGN: usize = 16;
 const SIZES: [usize; 13] = [64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096];
@@ -70,6 +70,9 @@ fn with_shelf<R>(class: usize, work: impl FnOnce(&mut Shelf) -> R) -> Option<R> 
 
 #[inline]
 fn class_of(layout: Layout) -> Option<usize> {
+    if sanitizer::tracks_allocations() && layout.size() != 0 {
+        return None;
+    }
     CLASSES.get(layout.size().div_ceil(GRAIN)).filter(|_| layout.align() <= ALIGN).map(|&class| class.into())
 }
 

@@ -7,6 +7,7 @@ pub mod clock;
 pub mod fork;
 pub mod pages;
 mod quick_lock;
+pub mod sanitizer;
 pub mod sync;
 pub mod thread;
 

@@ -7,6 +7,7 @@ use std::ffi::c_void;
 
 use crate::error::Status;
 use crate::sys::clock::Deadline;
+use crate::sys::sanitizer::Passage;
 
 /// Has no destructor, so waits work while the thread exits.
 #[derive(Clone, Copy)]
@@ -31,7 +32,7 @@ pub unsafe fn set(hook: Option<WaitHook>) {
 #[inline]
 pub fn consult() -> Result<(), Status> {
     // SAFETY: as the caller of `set` promised.
-    let interrupts = HOOK.get().is_some_and(|hook| unsafe { (hook.call)(hook.user) } != 0);
+    let interrupts = HOOK.get().is_some_and(|hook| Passage::Plain.call_out(|| unsafe { (hook.call)(hook.user) }) != 0);
     if interrupts { Err(Status::Interrupted) } else { Ok(()) }
 }
 
