@@ -94,7 +94,10 @@ private:
 // Takes the place of the C library's function in this program.
 extern "C" int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*body)(void*),
                               void* argument) noexcept {
-    static const auto real = reinterpret_cast<decltype(&pthread_create)>(dlsym(RTLD_NEXT, "pthread_create"));
+    // A sanitizer that is linked into the program has a version of its own, which this one replaces.
+    static void* const sanitized = dlsym(RTLD_DEFAULT, "__interceptor_pthread_create");
+    static const auto real = reinterpret_cast<decltype(&pthread_create)>(
+        sanitized != nullptr ? sanitized : dlsym(RTLD_NEXT, "pthread_create"));
     ThreadBudget* const budget = ThreadBudget::current;
     if (budget == nullptr) {
         return real(thread, attributes, body, argument);
