@@ -5,12 +5,13 @@
 //! - Any thread adds to a list of returns. It is only emptied whole, under the lock of the regions.
 //! - Whoever returns a region's last cell unmaps it, having taken it out of the regions under that lock.
 
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use crate::sys::pages;
 use crate::sys::sync::{AcqRel, Acquire, AtomicU32, Mutex, Relaxed};
+use crate::sys::{cache, pages};
 
 pub const CELL: usize = 96;
 const REGION: usize = 384 << 10;
@@ -18,6 +19,8 @@ const REGION: usize = 384 << 10;
 const CELLS: u32 = (REGION / CELL) as u32 - 1;
 /// A region with fewer returns is not worth restocking from.
 const LEAST_STOCK: u32 = CELLS / 8;
+/// A spare region was last in the cache of the thread that made it, so cells are fetched this many ahead.
+const LOOK_AHEAD: usize = 4;
 /// A list is its length in these units, plus the number of its first cell.
 const ONE: u32 = 1 << 16;
 
@@ -49,6 +52,25 @@ impl Region {
 /// A cell's address, and its number in its region.
 pub type Cell = (NonNull<u8>, u16);
 
+/// The pages for a region. Getting them takes a while, so it is best done by a thread with time to spare.
+pub struct Spare(NonNull<u8>);
+
+// SAFETY: it owns its pages.
+unsafe impl Send for Spare {}
+
+impl Spare {
+    pub fn new() -> Option<Spare> {
+        pages::map(REGION).map(Spare)
+    }
+}
+
+impl Drop for Spare {
+    fn drop(&mut self) {
+        // SAFETY: it owns its pages.
+        unsafe { pages::unmap(self.0, REGION) };
+    }
+}
+
 #[derive(Default)]
 pub struct Arena {
     regions: Arc<Mutex<Vec<Region>>>,
@@ -56,17 +78,29 @@ pub struct Arena {
     source: Option<Region>,
     unused: Range<u32>,
     listed: u32,
+    pub spare: Option<Spare>,
+    /// The latest stock was a new region, so the next is likely to be.
+    pub is_growing: bool,
 }
 
 impl Arena {
-    /// `None` if the system has no memory.
-    #[inline]
-    pub fn allocate(&mut self) -> Option<Cell> {
-        self.take_from_stock().or_else(|| self.restock().and_then(|()| self.take_from_stock()))
+    /// `None` if the system has no memory. Calls `on_growth` if it needs a new region.
+    #[inline(always)]
+    pub fn allocate(&mut self, on_growth: impl FnOnce()) -> Option<Cell> {
+        let cell = self.take_from_stock().or_else(|| {
+            self.restock()?;
+            self.is_growing.then(on_growth);
+            self.take_from_stock()
+        });
+        cell.inspect(|(cell, _)| {
+            cache::prefetch_for_write(cell.as_ptr().wrapping_add(LOOK_AHEAD * CELL));
+            cache::prefetch_for_write(cell.as_ptr().wrapping_add(LOOK_AHEAD * CELL + cache::LINE));
+        })
     }
 
     /// Gives the stock up, so that its region can go.
     pub fn shrink(&mut self) {
+        (self.spare, self.is_growing) = (None, false);
         while let Some(cell) = self.take_from_stock() {
             // SAFETY: the cell was just allocated.
             unsafe { free(cell) };
@@ -90,10 +124,11 @@ impl Arena {
         let mut regions = self.regions.lock();
         // Relaxed: the count only grows until the swap.
         self.source = regions.iter().copied().find(|region| region.header().returns.load(Relaxed) / ONE >= LEAST_STOCK);
+        self.is_growing = self.source.is_none();
         if let Some(region) = self.source {
             self.listed = region.header().returns.swap(0, AcqRel) % ONE;
         } else {
-            let region = Region(pages::map(REGION)?.cast());
+            let region = Region(ManuallyDrop::new(self.spare.take().or_else(Spare::new)?).0.cast());
             // SAFETY: the region is new.
             unsafe { region.0.write(Header { returns: AtomicU32::new(0), regions: self.regions.clone() }) };
             regions.push(region);
@@ -121,7 +156,7 @@ pub unsafe fn free((cell, number): Cell) {
             // SAFETY: this was the last cell, and no arena can find the region now.
             return unsafe {
                 region.0.drop_in_place();
-                pages::unmap(region.0.cast(), REGION);
+                drop(Spare(region.0.cast()));
             };
         }
         // SAFETY: the caller hands the cell over.
@@ -152,15 +187,15 @@ mod tests {
     #[test]
     fn cells_are_distinct_and_reused_and_regions_go_back() {
         let mut arena = Arena::default();
-        let mut cells: Vec<_> = (0..3 * CELLS).map(|_| arena.allocate().unwrap()).collect();
+        let mut cells: Vec<_> = (0..3 * CELLS).map(|_| arena.allocate(|| {}).unwrap()).collect();
         for cell in cells.iter_mut().step_by(2) {
             // SAFETY: the cell is replaced below.
             unsafe { free(*cell) };
         }
-        cells.iter_mut().step_by(2).for_each(|cell| *cell = arena.allocate().unwrap());
+        cells.iter_mut().step_by(2).for_each(|cell| *cell = arena.allocate(|| {}).unwrap());
         assert_eq!(arena.regions.lock().len(), 3);
         assert_eq!(cells.iter().collect::<HashSet<_>>().len(), cells.len());
-        cells.push(arena.allocate().unwrap());
+        cells.push(arena.allocate(|| {}).unwrap());
         // SAFETY: each is freed once.
         cells.into_iter().for_each(|cell| unsafe { free(cell) });
         assert_eq!(arena.regions.lock().len(), 1);

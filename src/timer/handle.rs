@@ -10,7 +10,7 @@ use std::ops::Deref;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
-use super::arena::{self, Arena};
+use super::arena::{self, Cell};
 use super::custody::Custody;
 use super::shard::Shard;
 use crate::mbox::Mbox;
@@ -67,10 +67,10 @@ pub(super) struct Owner(NonNull<Timer>);
 unsafe impl Send for Owner {}
 
 impl Owner {
-    /// Makes a timer, and its first handle unless it is detached.
+    /// Makes a timer, in a new cell or else in a block, and its first handle unless it is detached.
     #[inline(always)]
-    pub fn new(arena: Option<&mut Arena>, terms: Terms, job: impl FnOnce() -> Job) -> (Owner, Option<TimerHandle>) {
-        let (cell, has_handle) = (arena.and_then(Arena::allocate), terms.mode != Mode::Detached);
+    pub fn new(cell: Option<Cell>, terms: Terms, job: impl FnOnce() -> Job) -> (Owner, Option<TimerHandle>) {
+        let has_handle = terms.mode != Mode::Detached;
         let (place, cell) = cell.unwrap_or_else(|| (blocks::allocate(Layout::new::<Timer>()), 0));
         let (place, handles, custody) = (place.cast(), AtomicU32::new(1), Custody::new(1 + u8::from(has_handle)));
         let (job, ticket) = (UnsafeCell::new(MaybeUninit::new(job())), AtomicPtr::new(null_mut()));

@@ -34,6 +34,8 @@ use handle::{Job, Mode, Terms};
 use shard::Shard;
 
 const MOST_SHARDS: usize = 32;
+/// With this long to its alarm, the timer thread has time for other work.
+const TIME_TO_SPARE: u64 = 10 * clock::MILLISECOND;
 
 /// The timers of one environment.
 pub struct Timers {
@@ -198,6 +200,9 @@ impl Timers {
             // short-lived timeouts would wake it again.
             let alarm = self.tidy(woken);
             self.alarm.store(alarm, Relaxed);
+            if woken && alarm > clock::now() + TIME_TO_SPARE {
+                self.shards.iter().for_each(|shard| shard.provide());
+            }
             woken = self.parker.park(Deadline(alarm));
         }
     }

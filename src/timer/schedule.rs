@@ -45,9 +45,11 @@ impl Schedule {
         self.heap.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, due: u64, timer: Owner) {
         self.added += 1;
+        // With the room there already, the entry is written in place and not copied from the stack, which stalls.
+        self.heap.reserve(1);
         self.heap.push(Entry { due, number: self.added, timer });
     }
 

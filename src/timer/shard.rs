@@ -7,12 +7,13 @@
 
 use std::sync::Arc;
 
-use super::arena::Arena;
+use super::arena::{Arena, Spare};
 use super::handle::{Job, Owner, Terms, TimerHandle};
 use super::schedule::Schedule;
 use crate::error::{Result, Status};
+use crate::sys::QuickLock;
 use crate::sys::clock::{self, NEVER};
-use crate::sys::sync::{Counter, Mutex};
+use crate::sys::sync::Counter;
 use crate::wait::{Parker, Wake};
 
 /// Fewer cancelled timers than this are not worth a purge.
@@ -22,7 +23,7 @@ const BURST: usize = 8192;
 
 #[repr(align(128))]
 pub struct Shard {
-    state: Mutex<State>,
+    state: QuickLock<State>,
     /// The timer thread reads it to choose a shard, and takes the lock before it relies on it.
     earliest: Counter,
     /// Cancels since the last purge, and how many call for the next. They only decide when to tidy up, so a race may
@@ -42,7 +43,7 @@ struct State {
 impl Shard {
     pub fn new(thread: Arc<Parker>) -> Arc<Shard> {
         let [earliest, cancelled, purge_at] = Default::default();
-        let shard = Shard { state: Mutex::default(), earliest, cancelled, purge_at, thread };
+        let shard = Shard { state: QuickLock::default(), earliest, cancelled, purge_at, thread };
         shard.edit(|state| shard.tidy(state));
         Arc::new(shard)
     }
@@ -57,7 +58,8 @@ impl Shard {
         if self.cancelled.get() >= self.purge_at.get() {
             self.tidy(state);
         }
-        let (timer, handle) = Owner::new((state.schedule.len() >= BURST).then_some(&mut state.arena), terms, job);
+        let cell = if state.schedule.len() < BURST { None } else { state.arena.allocate(|| self.thread.wake()) };
+        let (timer, handle) = Owner::new(cell, terms, job);
         state.schedule.add(due, timer);
         self.publish(state);
         Ok(handle)
@@ -93,6 +95,14 @@ impl Shard {
             self.tidy(state);
             state.schedule.earliest().unwrap_or(NEVER)
         })
+    }
+
+    /// Gets the pages that a burst will need next.
+    pub fn provide(&self) {
+        if self.edit(|State { arena, .. }| arena.is_growing && arena.spare.is_none()) {
+            let spare = Spare::new();
+            self.edit(|State { arena, .. }| arena.spare = spare.filter(|_| arena.is_growing));
+        }
     }
 
     /// Takes the first timer unless it is later than `latest`, with the number of periods that it has skipped by `now`.

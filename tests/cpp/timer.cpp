@@ -334,3 +334,38 @@ TEST_CASE("threads start, share and cancel timers while the environment stops") 
         CHECK(census.alive == 0);
     }
 }
+
+TEST_CASE("a burst of timers keeps its order through cancels, and its handles outlive the environment") {
+    constexpr int count = 20'000;
+    std::vector<Timer> timers;
+    const Rig rig;
+    const Mchain chain(rig.env);
+    for (int value = 0; value < count; ++value) {
+        timers.push_back(shunt::start_timer(chain, 1ms, value));
+    }
+    Ints kept;
+    for (int value = 0; value < count; ++value) {
+        if (value % 4 == 0) {
+            kept.push_back(value);
+        } else {
+            timers.at(static_cast<std::size_t>(value)) = {};
+        }
+    }
+    for (int value = count; value < 2 * count; ++value) {
+        shunt::send_delayed(chain, 1ms, kept.emplace_back(value));
+    }
+    rig.env.advance(1ms);
+    CHECK(drain(chain) == kept);
+}
+
+TEST_CASE("timers that different threads start one after another fire in that order") {
+    const shunt::Environment env;
+    const Mchain chain(env);
+    constexpr int count = 50;
+    for (int value = 0; value < count; ++value) {
+        std::thread([&] { shunt::send_delayed(chain, 2ms, value); }).join();
+    }
+    for (int value = 0; value < count; ++value) {
+        REQUIRE(chain.receive<int>(watchdog) == value);
+    }
+}
