@@ -1,7 +1,9 @@
 //! Feeds an agent from an mchain, one message each time the agent is free.
 //!
-//! Invariant: until it is cut, a feed has an errand in the mailbox, is running, or is among the chain's watchers. All
-//! watchers are woken by a store, so whichever agent is free first takes the message.
+//! Invariants:
+//! - Until it is cut, a feed has an errand in the mailbox, is running, or is among the chain's idle watchers.
+//! - A store wakes one watcher, whose agent or thread may turn out to be busy. So a small crew is woken whole, and
+//!   whichever agent is free first takes the message. In a large one that happens if the message is not taken soon.
 
 use std::sync::Arc;
 
@@ -9,8 +11,14 @@ use super::{Agent, DISCARDING, Editor};
 use crate::ledger::Reason;
 use crate::mchain::Chain;
 use crate::message::Envelope;
-use crate::sys::sync::{AtomicBool, Relaxed};
+use crate::sys::clock::MICROSECOND;
+use crate::sys::sync::{AtomicBool, Relaxed, SeqCst};
+use crate::timer::{self, TimerHandle};
 use crate::wait::Wake;
+
+const LARGEST_SMALL_CREW: usize = 4;
+/// How long a large crew's message may wait for the agent that was woken for it.
+const GRACE: u64 = 250 * MICROSECOND;
 
 pub(super) struct Feed {
     agent: Arc<Agent>,
@@ -23,6 +31,7 @@ pub(super) struct Feed {
 impl Feed {
     pub fn new(agent: &Agent, chain: &Arc<Chain>) -> Arc<Feed> {
         let (agent, chain) = (agent.retain(), chain.clone());
+        chain.watchers.count.fetch_add(1, Relaxed);
         Arc::new_cyclic(|this| Feed { agent, chain, is_cut: AtomicBool::new(false), this: this.clone() })
     }
 
@@ -32,7 +41,7 @@ impl Feed {
 
     pub fn cut(&self) {
         self.is_cut.store(true, Relaxed);
-        self.chain.watchers.delist(self);
+        self.chain.watchers.idle.delist(self);
     }
 
     /// An agent that is stopping leaves the messages to other readers.
@@ -53,8 +62,8 @@ impl Feed {
             return;
         }
         if chain.is_empty() {
-            chain.watchers.enlist(self.clone());
-            if chain.is_empty() || !chain.watchers.delist(&*self) {
+            chain.watchers.idle.enlist(self.clone());
+            if chain.is_empty() || !chain.watchers.idle.delist(&*self) {
                 return;
             }
         }
@@ -67,5 +76,40 @@ impl Wake for Feed {
         if let Some(feed) = self.this.upgrade() {
             feed.schedule();
         }
+        back_up(&self.chain);
     }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.chain.watchers.count.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Sees to it that no message waits long while a watcher is idle.
+fn back_up(chain: &Arc<Chain>) {
+    let watchers = &chain.watchers;
+    if watchers.idle.is_empty() || watchers.is_checked.load(SeqCst) || chain.is_empty() {
+        return;
+    }
+    if watchers.count.load(Relaxed) <= LARGEST_SMALL_CREW || chain.port.ledger.manual_clock.is_some() {
+        watchers.idle.wake_all();
+    } else if !watchers.is_checked.swap(true, SeqCst) {
+        let (weak, end) = (Arc::downgrade(chain), chain.positions().end);
+        let check = Box::new(move || weak.upgrade().iter().for_each(|chain| check(chain, end)));
+        let armed = timer::of(&chain.port.ledger).and_then(|timers| timers.call_later(GRACE, check));
+        if armed.map(TimerHandle::detach).is_err() {
+            watchers.is_checked.store(false, SeqCst);
+            watchers.idle.wake_all();
+        }
+    }
+}
+
+/// The messages before `end` have had their time.
+fn check(chain: &Arc<Chain>, end: u64) {
+    chain.watchers.is_checked.store(false, SeqCst);
+    if chain.positions().start < end {
+        chain.watchers.idle.wake_all();
+    }
+    back_up(chain);
 }

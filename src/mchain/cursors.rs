@@ -4,8 +4,10 @@
 //! - The tail counts reservations, and the head the messages that have left. Both only grow, and
 //!   `head <= tail <= head + capacity`.
 //! - A message that is set aside is counted as such before the head passes it, so `handled` is never too high.
+//! - In a ring the head moves before a message is copied out. `copied` follows it, and the next claim waits for
+//!   that. Waiting after a claim instead would queue readers up behind each one that loses its processor.
 //! - Closing and reserving change the same word, so nothing is reserved after a close.
-//! - Every access to a cursor is SeqCst. It pairs with the fence of a waiter that enlists, and of a writer and a reader
+//! - Every access to the head and the tail is SeqCst. It pairs with the fence of a waiter that enlists, and of a writer and a reader
 //!   that each move their own cursor and then read the other's, one sees the other.
 
 use std::ops::Range;
@@ -13,7 +15,7 @@ use std::ops::Range;
 use crossbeam_utils::{Backoff, CachePadded};
 
 use crate::error::Status;
-use crate::sys::sync::{AtomicU64, Counter, SeqCst};
+use crate::sys::sync::{Acquire, AtomicU64, Counter, Release, SeqCst};
 
 const CLOSED: u64 = 1 << 63;
 pub const UNBOUNDED: u64 = CLOSED - 1;
@@ -24,12 +26,16 @@ struct WritersLine {
     /// A lower bound of the head, which spares most writers a look at the readers' line.
     known_head: Counter,
     high_water: Counter,
+    /// A lower bound of `copied`. Release, Acquire: it passes on what one writer has seen to the others.
+    known_copied: AtomicU64,
 }
 
 /// What has left and was not set aside is handled, so that an ordinary message needs no count of its own.
 #[derive(Default)]
 struct ReadersLine {
     head: AtomicU64,
+    /// Release, Acquire: from each reader to the next, and to the writers that reuse their places.
+    copied: AtomicU64,
     set_aside: AtomicU64,
     /// The most that `handled` has answered, which keeps it from going back.
     reported: Counter,
@@ -55,9 +61,10 @@ impl Reservation {
         self.first..self.first + self.count
     }
 
+    /// The free places that lie `distance` beyond the reserved ones.
     #[inline(always)]
-    pub fn knows_free(&self, position: u64) -> bool {
-        position < self.end_of_room
+    pub fn ahead(&self, distance: u64) -> Range<u64> {
+        self.first + distance..self.end_of_room.min(self.first + self.count + distance)
     }
 }
 
@@ -67,12 +74,6 @@ pub enum Exit {
     Handled,
     /// To be dropped, or to be counted once their fate is known.
     SetAside,
-}
-
-/// After losing a race for a cursor. Two threads that take turns at one cache line are slower than either alone.
-#[cold]
-fn give_way(backoff: &Backoff) {
-    backoff.spin();
 }
 
 impl Cursors {
@@ -106,7 +107,7 @@ impl Cursors {
                 line.high_water.raise_to(len + count);
                 return Ok(Reservation { first: tail, count, end_of_room: tail - len + self.capacity });
             }
-            give_way(&backoff);
+            backoff.spin();
         }
     }
 
@@ -130,6 +131,10 @@ impl Cursors {
         let (line, backoff) = (&*self.readers, Backoff::new());
         loop {
             let head = self.head();
+            if line.copied.load(Acquire) != head {
+                backoff.snooze();
+                continue;
+            }
             let Some((count, exit)) = choose(head) else { if self.head() == head { return None } else { continue } };
             if exit == Exit::SetAside {
                 line.set_aside.fetch_add(count, SeqCst);
@@ -140,7 +145,32 @@ impl Cursors {
             if exit == Exit::SetAside {
                 line.set_aside.fetch_sub(count, SeqCst);
             }
-            give_way(&backoff);
+            backoff.spin();
+        }
+    }
+
+    /// The claimed messages, which end at `end`, have been copied out.
+    #[inline(always)]
+    pub fn finish(&self, end: u64) {
+        self.readers.copied.store(end, Release);
+    }
+
+    /// For a writer: returns once the messages before `end`, which have all been claimed, are copied out.
+    #[inline(always)]
+    pub fn make_sure_copied(&self, end: u64) {
+        if self.writers.known_copied.load(Acquire) < end {
+            self.writers.known_copied.store(self.wait_until_copied(end), Release);
+        }
+    }
+
+    #[cold]
+    fn wait_until_copied(&self, end: u64) -> u64 {
+        let backoff = Backoff::new();
+        loop {
+            match self.readers.copied.load(Acquire) {
+                copied if copied >= end => return copied,
+                _ => backoff.snooze(),
+            }
         }
     }
 
@@ -184,11 +214,11 @@ impl Cursors {
     }
 
     #[inline]
-    fn head(&self) -> u64 {
+    pub fn head(&self) -> u64 {
         self.readers.head.load(SeqCst)
     }
 
-    fn tail(&self) -> u64 {
+    pub fn tail(&self) -> u64 {
         self.writers.tail.load(SeqCst) & !CLOSED
     }
 }

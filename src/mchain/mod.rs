@@ -13,6 +13,7 @@ mod storage;
 mod waiting;
 
 use std::ffi::CString;
+use std::ops::Range;
 use std::os::fd::RawFd;
 use std::sync::{Arc, OnceLock};
 
@@ -28,7 +29,7 @@ use crate::ledger::{Account, Callback, Hook, Ledger, Reason, Tally};
 use crate::mbox::{Limit, Port, Sink, SourceId};
 use crate::message::Envelope;
 use crate::sys::Beacon;
-use crate::sys::sync::{AtomicBool, Counter, SeqCst};
+use crate::sys::sync::{AtomicBool, AtomicUsize, Counter, SeqCst};
 use crate::wait::Waiters;
 
 #[derive(Default)]
@@ -43,11 +44,22 @@ pub struct ChainOptions {
 
 type Notificator = Hook<dyn Fn() -> Result + Send + Sync>;
 
+/// The agents that a chain feeds.
+#[derive(Default)]
+pub struct Watchers {
+    /// Those that wait. One is woken for each message, and all by a close.
+    pub idle: Waiters,
+    /// How many there are. Relaxed: it only chooses between two ways to wake them.
+    pub count: AtomicUsize,
+    /// Whether a check for a message that nobody takes is to come. SeqCst: it is read after a store, and cleared
+    /// before the check reads the cursors.
+    pub is_checked: AtomicBool,
+}
+
 pub struct Chain {
     pub port: Port,
     pub id: SourceId,
-    /// Agents that wait to be fed. All are woken after each store.
-    pub watchers: Waiters,
+    pub watchers: Watchers,
     bells: Bells,
     storage: Storage,
     cursors: Cursors,
@@ -79,7 +91,7 @@ impl Chain {
         let chain = Port::host(ledger, Account::new(name, Some(&ledger.account)), |port| Chain {
             port,
             id: SourceId::unique(),
-            watchers: Waiters::default(),
+            watchers: Watchers::default(),
             bells: Bells::default(),
             storage,
             cursors: Cursors::new(capacity.map_or(UNBOUNDED, |capacity| capacity as u64)),
@@ -110,6 +122,7 @@ impl Chain {
             if discard {
                 self.drop_content(Reason::Discarded);
             }
+            self.watchers.idle.wake_all();
         }
     }
 
@@ -119,6 +132,11 @@ impl Chain {
 
     pub fn is_empty(&self) -> bool {
         self.cursors.len() == 0
+    }
+
+    /// The positions of the messages that wait. They count all that were ever stored.
+    pub fn positions(&self) -> Range<u64> {
+        self.cursors.head()..self.cursors.tail()
     }
 
     pub fn is_closed(&self) -> bool {

@@ -3,19 +3,16 @@
 //! Invariants:
 //! - The cursors give each position to one writer, and then to one reader.
 //! - A slot's stamp is `p + 1` from when message `p` is complete until the next lap's message is.
-//! - A slot's count of laps is how many messages have left it. A writer can be a lap ahead of a reader that has claimed
-//!   its position and is still copying, and then waits for that.
-//! - Only writers write to a slot, so its cache line travels one way. The laps lie apart, sixteen to a line.
+//! - A writer waits until the cursors say that the last lap's message has been copied out.
+//! - Only writers write to a slot, so its cache line travels one way.
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ptr::{self, null_mut};
 
-use crossbeam_utils::Backoff;
-
 use crate::message::{Envelope, Type};
 use crate::sys::cache;
-use crate::sys::sync::{Acquire, AtomicPtr, AtomicU32, AtomicU64, Relaxed, Release};
+use crate::sys::sync::{Acquire, AtomicPtr, AtomicU64, Relaxed, Release};
 
 /// What a reader can learn about a message before it claims it.
 #[derive(Clone, Copy)]
@@ -61,54 +58,42 @@ struct Slot {
 pub struct Ring {
     /// Their number is a power of two.
     slots: Box<[Slot]>,
-    /// Release, Acquire: from a slot's reader to its next writer.
-    laps: Box<[AtomicU32]>,
 }
 
-// SAFETY: the cursors, stamps and laps give a slot's message to one thread at a time.
+// SAFETY: the cursors and stamps give a slot's message to one thread at a time.
 unsafe impl Sync for Ring {}
-
-fn try_fill<T>(count: usize, make: impl FnMut() -> T) -> Option<Box<[T]>> {
-    let mut items = Vec::new();
-    items.try_reserve_exact(count).ok()?;
-    items.resize_with(count, make);
-    Some(items.into())
-}
 
 impl Ring {
     /// `None` if there is no memory. Its owner must empty it before dropping it.
     pub fn new(capacity: usize) -> Option<Ring> {
-        let count = capacity.checked_next_power_of_two()?;
-        let slot = || Slot {
+        let (count, mut slots) = (capacity.checked_next_power_of_two()?, Vec::new());
+        slots.try_reserve_exact(count).ok()?;
+        slots.resize_with(count, || Slot {
             message: UnsafeCell::new(MaybeUninit::uninit()),
             stamp: AtomicU64::new(0),
             label: AtomicPtr::new(null_mut()),
-        };
-        Some(Ring { slots: try_fill(count, slot)?, laps: try_fill(count, || AtomicU32::new(0))? })
+        });
+        Some(Ring { slots: slots.into() })
     }
 
     #[inline(always)]
-    fn locate(&self, position: u64) -> (&Slot, &AtomicU32) {
-        let index = position as usize & (self.slots.len() - 1);
-        // SAFETY: the mask keeps the index within both.
-        unsafe { (self.slots.get_unchecked(index), self.laps.get_unchecked(index)) }
+    pub fn lap(&self) -> u64 {
+        self.slots.len() as u64
     }
 
     #[inline(always)]
-    fn lap_of(&self, position: u64) -> u32 {
-        (position >> self.slots.len().trailing_zeros()) as u32
+    fn slot(&self, position: u64) -> &Slot {
+        // SAFETY: the mask keeps the index within them.
+        unsafe { self.slots.get_unchecked(position as usize & (self.slots.len() - 1)) }
     }
 
     /// Has `fill` put a message into an empty envelope.
     ///
     /// # Safety
-    /// The caller has reserved the position, and puts it once.
+    /// The caller has reserved the position and puts it once, and the last lap's message has been copied out.
     #[inline(always)]
     pub unsafe fn put(&self, position: u64, fill: impl FnOnce(&mut Envelope)) {
-        let (slot, laps) = self.locate(position);
-        if laps.load(Acquire) != self.lap_of(position) {
-            self.await_reader(position);
-        }
+        let slot = self.slot(position);
         // SAFETY: the last lap's message has left, and no reader comes before the stamp.
         let message = unsafe { &mut *slot.message.get() }.write(Envelope::default());
         fill(message);
@@ -116,40 +101,25 @@ impl Ring {
         slot.stamp.store(position + 1, Release);
     }
 
-    #[cold]
-    fn await_reader(&self, position: u64) {
-        let backoff = Backoff::new();
-        while self.locate(position).1.load(Acquire) != self.lap_of(position) {
-            backoff.snooze();
-        }
-    }
-
     /// `None` if the message is not there yet, or no longer.
     #[inline(always)]
     pub fn peek(&self, position: u64) -> Option<Label> {
-        let (slot, _) = self.locate(position);
+        let slot = self.slot(position);
         (slot.stamp.load(Acquire) == position + 1).then(|| Label(slot.label.load(Relaxed)))
     }
 
     /// Moves the message into the empty `out`.
     ///
     /// # Safety
-    /// The caller has seen the position's label, has then claimed it, and takes it once.
+    /// The caller has seen the position's label, has then claimed it, and takes it once before it finishes.
     #[inline(always)]
     pub unsafe fn take(&self, position: u64, out: &mut Envelope) {
-        let (slot, laps) = self.locate(position);
-        // SAFETY: the message is complete, and stays until the count of laps lets the next writer in.
-        unsafe { ptr::from_mut(out).write((*slot.message.get()).assume_init_read()) };
-        laps.store(self.lap_of(position).wrapping_add(1), Release);
+        // SAFETY: the message is complete, and stays until the caller finishes.
+        unsafe { ptr::from_mut(out).write((*self.slot(position).message.get()).assume_init_read()) };
     }
 
     #[inline(always)]
     pub fn prepare_to_put(&self, position: u64) {
-        cache::prefetch_for_write(self.locate(position).0);
-    }
-
-    #[inline(always)]
-    pub fn prepare_to_take(&self, position: u64) {
-        cache::prefetch(self.locate(position).0);
+        cache::prefetch_for_write(self.slot(position));
     }
 }

@@ -59,10 +59,11 @@ impl Chain {
         let reservation = self.cursors.reserve(wanted as u64)?;
         let is_edge = self.has_edge_listener.load(SeqCst) && self.cursors.ended_emptiness(&reservation);
         let count = reservation.positions().count();
-        self.storage.put(reservation, fill);
+        self.storage.put(&self.cursors, reservation, fill);
         self.bells.ring();
         self.readers.wake();
-        self.watchers.wake_all();
+        let idle = &self.watchers.idle;
+        (0..count).take_while(|_| !idle.is_empty()).for_each(|_| idle.wake_one());
         if is_edge {
             self.announce(&self.on_not_empty);
         }

@@ -1,7 +1,8 @@
 //! Where a chain's messages lie, and how storing and taking go with moving the cursors.
 //!
 //! Invariants:
-//! - A writer reserves and then stores. A ring's reader claims and then takes; a channel's takes and then releases.
+//! - A writer reserves and then stores. A ring's reader claims, then takes and finishes; a channel's takes and then
+//!   releases.
 //! - Between the two steps a thread runs no user code, and waits at most for another's second step. So whoever finds
 //!   the storage behind the cursors need only try again.
 
@@ -12,8 +13,8 @@ use super::ring::{Label, Ring};
 use crate::error::{Result, Status};
 use crate::message::Envelope;
 
-/// How many messages ahead a ring's slot is fetched from the other side's cache.
-const LOOK_AHEAD: u64 = 8;
+/// How many messages ahead a writer fetches a ring's slot from the readers' cache.
+const LOOK_AHEAD: u64 = 6;
 
 pub enum Storage {
     Ring(Ring),
@@ -34,22 +35,20 @@ impl Storage {
 
     /// Has `fill` put each message into an empty envelope.
     #[inline(always)]
-    pub fn put(&self, reservation: Reservation, mut fill: impl FnMut(&mut Envelope)) {
-        for position in reservation.positions() {
-            match self {
-                Storage::Ring(ring) => {
-                    if reservation.knows_free(position + LOOK_AHEAD) {
-                        ring.prepare_to_put(position + LOOK_AHEAD);
-                    }
-                    // SAFETY: the reservation is used up here.
-                    unsafe { ring.put(position, &mut fill) };
-                }
-                Storage::Channel(sender, _) => {
-                    let mut message = Envelope::default();
-                    fill(&mut message);
-                    assert!(sender.send(message).is_ok(), "a chain keeps its own receiver");
-                }
+    pub fn put(&self, cursors: &Cursors, reservation: Reservation, mut fill: impl FnMut(&mut Envelope)) {
+        let positions = reservation.positions();
+        match self {
+            Storage::Ring(ring) => {
+                reservation.ahead(LOOK_AHEAD).for_each(|position| ring.prepare_to_put(position));
+                cursors.make_sure_copied(positions.end.saturating_sub(ring.lap()));
+                // SAFETY: the reservation is used up here.
+                positions.for_each(|position| unsafe { ring.put(position, &mut fill) });
             }
+            Storage::Channel(sender, _) => positions.for_each(|_| {
+                let mut message = Envelope::default();
+                fill(&mut message);
+                assert!(sender.send(message).is_ok(), "a chain keeps its own receiver");
+            }),
         }
     }
 
@@ -62,11 +61,11 @@ impl Storage {
                 let mut exit = Exit::Handled;
                 let (first, _) = cursors.claim(|head| {
                     exit = exit_for(ring.peek(head)?);
-                    ring.prepare_to_take(head + LOOK_AHEAD);
                     Some((1, exit))
                 })?;
                 // SAFETY: it has been seen and claimed.
                 unsafe { ring.take(first, out) };
+                cursors.finish(first + 1);
                 Some(exit)
             }
             Storage::Channel(_, receiver) => {
@@ -100,6 +99,9 @@ impl Storage {
                     // SAFETY: they have been seen and claimed.
                     unsafe { ring.take(position, odd) };
                     consume(odd);
+                }
+                if count != 0 {
+                    cursors.finish(first + count);
                 }
                 if meets_odd && count < most {
                     self.take(cursors, odd, |_| Exit::SetAside);

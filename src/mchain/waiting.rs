@@ -19,8 +19,9 @@ const SHORTEST_PAUSE: u64 = MICROSECOND / 4;
 const LONGEST_PAUSE: u64 = 8 * MICROSECOND;
 /// A stream that is slower than one message in this time gains nothing from a pause.
 const STREAM_INTERVAL: u64 = MICROSECOND / 2;
-/// Below this capacity the other side would stall during even the shortest pause.
-const LEAST_CAPACITY_TO_PAUSE: u64 = 32;
+/// Below this capacity the other side stalls during any pause, so the two take turns at the whole chain.
+const LEAST_CAPACITY_TO_OVERLAP: u64 = 32;
+const TURN: u64 = 700;
 
 /// The readers or the writers of a chain.
 #[derive(Default)]
@@ -87,14 +88,16 @@ impl<'a> Want<'a> {
     fn adapt_pause(self, paused: u64) {
         let (supply, capacity) = (self.supply(), self.chain().map_or(0, |chain| chain.cursors.capacity()));
         let is_stream = supply > paused / STREAM_INTERVAL + u64::from(paused != 0);
-        let pause = if is_stream && supply < capacity / 2 {
+        let pause = if capacity < LEAST_CAPACITY_TO_OVERLAP {
+            if is_stream && supply > 1 && capacity > 2 { TURN } else { 0 }
+        } else if is_stream && supply < capacity / 2 {
             (2 * paused).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
         } else if paused > SHORTEST_PAUSE {
             paused / 2
         } else {
             0
         };
-        if pause != self.side().pause.get() && capacity >= LEAST_CAPACITY_TO_PAUSE && processors() > 1 {
+        if pause != self.side().pause.get() && processors() > 1 {
             self.side().pause.set(pause);
         }
     }

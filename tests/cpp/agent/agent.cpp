@@ -184,6 +184,38 @@ TEST_CASE("the first free agent takes the next message of an mchain") {
     CHECK(env.stats().total().handled == 1001);
 }
 
+TEST_CASE("a message of an mchain does not wait for busy agents while one is free") {
+    for (const int crew : {3, 12}) {
+        CAPTURE(crew);
+        Latch stuck;
+        shunt::Environment env;
+        shunt::Mchain jobs(env);
+        shunt::Mchain news(env);
+        shunt::Coop coop(env, shunt::active_object(env));
+        std::vector<shunt::Mbox> others;
+        for (int i = 0; i != crew; ++i) {
+            const shunt::Agent agent = coop.agent();
+            agent.from(jobs).on([&](const Number& job) { shunt::send(news, job.value); });
+            others.push_back(agent.on([&](const Go&) {
+                shunt::send(news, 0);
+                stuck.wait();
+            }));
+        }
+        others.pop_back();
+        coop.start();
+        for (const shunt::Mbox& other : others) {
+            shunt::send<Go>(other);
+            REQUIRE(news.receive<int>(watchdog) == 0);
+        }
+        for (int i = 1; i <= 20; ++i) {
+            shunt::send<Number>(jobs, i);
+            CHECK(news.receive<int>(watchdog) == i);
+        }
+        stuck.open();
+        env.shutdown();
+    }
+}
+
 TEST_CASE_FIXTURE(Bench, "an agent that stops or unsubscribes leaves an mchain's messages in it") {
     shunt::Mchain jobs(env);
     auto agent = coop.agent();

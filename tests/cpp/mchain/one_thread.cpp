@@ -230,9 +230,9 @@ TEST_CASE("stale messages and cancelled ticks never reach a reader") {
     CHECK(env.stats().total().handled == 1);
 }
 
-TEST_CASE("a batch stops at a message that it cannot move out") {
+TEST_CASE_TEMPLATE("a batch stops at a message that it cannot move out", Preallocate, std::false_type, std::true_type) {
     const shunt::Environment env;
-    const Mchain chain(env);
+    const Mchain chain(env, named(Limit(4), Preallocate::value));
     fill(chain, {1, 2});
     shunt::send<std::string>(chain, "stranger");
     fill(chain, {3});

@@ -2,8 +2,11 @@
 
 #include "support.hpp"
 
+#include <algorithm>
 #include <array>
+#include <deque>
 #include <memory>
+#include <random>
 #include <string>
 
 using namespace std::chrono_literals;
@@ -238,7 +241,9 @@ TEST_CASE("misuse of a select is an error") {
     const shunt::Environment env;
     const Mchain chain(env);
     Select select;
-    SUBCASE("no case") { CHECK(thrown_by([&] { select.run(); }) == Status::invalid); }
+    SUBCASE("no case") {
+        CHECK(thrown_by([&] { select.run(); }) == Status::invalid);
+    }
     SUBCASE("only a close handler") {
         CHECK(thrown_by([&] { select.on_close(chain, [] {}).run(); }) == Status::invalid);
     }
@@ -283,4 +288,71 @@ TEST_CASE("a select sleeps on many chains, of several environments") {
         }
     });
     CHECK(counts(select.run(Until().idle(watchdog))) == Counts{chain_count, chain_count, 0, chain_count});
+}
+
+TEST_CASE("a large select agrees with a model, however long its chains have been idle") {
+    constexpr std::size_t chain_count = 150;
+    const shunt::Environment env;
+    for (const bool in_order : {false, true}) {
+        CAPTURE(in_order);
+        std::mt19937 random(1);
+        Ints seen;
+        std::vector<Mchain> chains;
+        std::vector<std::deque<int>> model;
+        Select select = in_order ? Select(shunt::SelectOrder::in_order) : Select();
+        const auto add_chain = [&] {
+            select.on(chains.emplace_back(env, named(Limit(64), model.size() % 2 == 0)), into(seen));
+            model.emplace_back();
+        };
+        while (chains.size() < chain_count) {
+            add_chain();
+        }
+        std::vector<std::size_t> sent_to;
+        for (int step = 0; step < 3000; ++step) {
+            if (step % 500 == 499) {
+                add_chain();
+            }
+            if (random() % 5 < 2) {
+                const std::size_t index = sent_to.emplace_back(random() % chains.size());
+                shunt::send(chains.at(index), model.at(index).emplace_back(static_cast<int>(sent_to.size() - 1)));
+                continue;
+            }
+            const auto first = std::find_if(model.begin(), model.end(), [](const auto& held) { return !held.empty(); });
+            REQUIRE(select.run(Until().count(1).no_wait()).status ==
+                    (first == model.end() ? Status::empty : Status::ok));
+            if (first != model.end()) {
+                std::deque<int>& source =
+                    in_order ? *first : model.at(sent_to.at(static_cast<std::size_t>(seen.back())));
+                REQUIRE(seen.back() == source.at(0));
+                source.pop_front();
+            }
+        }
+        std::for_each(chains.begin(), chains.end(), [](const Mchain& chain) { chain.close(); });
+        CHECK(select.run(Until().no_wait()).closed == chains.size());
+        CHECK(seen.size() == sent_to.size());
+    }
+}
+
+TEST_CASE("large selects that share their chains strand no message") {
+    constexpr int senders = 3;
+    const shunt::Environment env;
+    std::vector<Mchain> chains;
+    std::vector<Mchain> answers;
+    std::generate_n(std::back_inserter(chains), 20, [&] { return Mchain(env); });
+    std::generate_n(std::back_inserter(answers), senders, [&] { return Mchain(env); });
+    const Threads readers(2, [&](int) {
+        Select select;
+        for (const Mchain& chain : chains) {
+            select.on(chain, [&](const int& sender) { shunt::send(answers.at(static_cast<std::size_t>(sender)), 1); });
+        }
+        CHECK(select.run().closed == chains.size());
+    });
+    run_threads(senders, [&](int sender) {
+        std::mt19937 random(static_cast<unsigned>(sender));
+        for (int round = 0; round < 2000; ++round) {
+            shunt::send(chains.at(random() % chains.size()), sender);
+            REQUIRE(answers.at(static_cast<std::size_t>(sender)).receive<int>(watchdog) == 1);
+        }
+    });
+    std::for_each(chains.begin(), chains.end(), [](const Mchain& chain) { chain.close(); });
 }
