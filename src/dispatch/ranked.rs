@@ -16,7 +16,8 @@ use crate::agent::Demand;
 use crate::error::{Result, Status, at_most};
 use crate::ledger::{Account, MAX_NAME, Tally};
 use crate::message::Type;
-use crate::sys::sync::{AtomicBool, Mutex, Relaxed, SeqCst};
+use crate::sys::QuickLock;
+use crate::sys::sync::{AtomicBool, Relaxed, SeqCst};
 
 /// A runnable lane that has been passed over this often goes next, whatever its priority.
 const MAX_PASSES: u32 = 32;
@@ -58,7 +59,7 @@ pub struct Claim {
 }
 
 pub struct Ranked {
-    state: Mutex<State>,
+    state: QuickLock<State>,
     /// SeqCst: pairs with the fence in `Idle`.
     has_work: AtomicBool,
     lane_of_type: HashMap<&'static Type, usize>,
@@ -68,7 +69,7 @@ pub struct Ranked {
 
 impl Ranked {
     fn new(rule: Rule, ranks: Vec<Rank>) -> Ranked {
-        let (state, has_work) = (Mutex::new(State { rule, ranks }), AtomicBool::new(false));
+        let (state, has_work) = (QuickLock::new(State { rule, ranks }), AtomicBool::new(false));
         Ranked { state, has_work, lane_of_type: HashMap::default(), accounts: Vec::new() }
     }
 

@@ -88,6 +88,13 @@ impl Ledger {
         self.observing.load(Relaxed) != 0
     }
 
+    /// Whether the message that this thread is sending is neither traced nor timed.
+    #[inline(always)]
+    pub fn overlooks_next(&self) -> bool {
+        let observing = self.observing.load(Relaxed);
+        observing == 0 || (observing == TIMING && Timing::skips_next())
+    }
+
     #[inline]
     pub fn is_tracing(&self) -> bool {
         self.observing.load(Relaxed) & TRACING != 0

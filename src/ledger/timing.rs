@@ -41,13 +41,13 @@ impl Timing {
     /// Decides whether to time the message that this thread is sending, and if so for how many it stands.
     #[inline]
     pub fn next_weight() -> Option<u64> {
-        SAMPLER.with(|sampler| match sampler.countdown.get().checked_sub(1) {
-            Some(left) => {
-                sampler.countdown.set(left);
-                None
-            }
-            None => Some(sampler.restart()),
-        })
+        (!Timing::skips_next()).then(|| SAMPLER.with(Sampler::restart))
+    }
+
+    /// Counts the message as skipped, unless it is the one to time.
+    #[inline(always)]
+    pub fn skips_next() -> bool {
+        SAMPLER.with(|sampler| sampler.countdown.get().checked_sub(1).map(|left| sampler.countdown.set(left)).is_some())
     }
 }
 

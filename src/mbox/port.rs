@@ -180,7 +180,7 @@ impl Port {
     /// merged into a waiting tick, and is gone.
     #[inline(always)]
     pub fn check_in(&self, message: &mut Envelope, max_age: Option<u64>) -> bool {
-        (max_age.is_none() && message.extras().is_none() && !self.ledger.is_observing())
+        (max_age.is_none() && message.extras().is_none() && self.ledger.overlooks_next())
             || self.check_in_with_care(message, max_age)
     }
 

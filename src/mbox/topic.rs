@@ -17,8 +17,8 @@ use super::{ForwardFn, Port, Sink, SourceId, Subscriber};
 use crate::error::{Result, Status};
 use crate::ledger::{Account, EventKind, Hook, Ledger, Reason};
 use crate::message::{Envelope, Type};
-use crate::sys::sync::{Mutex, MutexGuard};
 use crate::sys::thread::ThreadId;
+use crate::sys::{QuickGuard, QuickLock};
 use crate::wait::scope;
 
 /// Is told how many subscribers a type has, after that has changed.
@@ -84,7 +84,7 @@ pub struct Topic {
     pub port: Port,
     pub id: SourceId,
     policy: Policy,
-    routes: Mutex<Routes>,
+    routes: QuickLock<Routes>,
     callbacks: Hook<Callbacks>,
 }
 
@@ -103,7 +103,7 @@ impl Topic {
         if let TopicKind::Custom { deliver, on_subscribers } = kind {
             callbacks.set(Some(Arc::new(Callbacks { deliver, on_subscribers })));
         }
-        let routes = Mutex::new(Some(HashMap::default()));
+        let routes = QuickLock::new(Some(HashMap::default()));
         Port::host(ledger, account, |port| Topic { port, id: SourceId::unique(), policy, routes, callbacks })
     }
 
@@ -131,7 +131,7 @@ impl Topic {
     }
 
     /// Offers the retained value until no newer one has come meanwhile, and returns with the lock held.
-    fn replay(&self, ty: &'static Type, subscriber: &dyn Subscriber) -> Result<MutexGuard<'_, Routes>> {
+    fn replay(&self, ty: &'static Type, subscriber: &dyn Subscriber) -> Result<QuickGuard<'_, Routes>> {
         let (mut offered, mut own_values) = (None, 0);
         loop {
             let mut routes = self.routes.lock();

@@ -21,6 +21,10 @@ unsafe impl<T: Send> Sync for QuickLock<T> {}
 pub struct QuickGuard<'a, T>(&'a QuickLock<T>);
 
 impl<T> QuickLock<T> {
+    pub fn new(value: T) -> Self {
+        QuickLock { is_held: AtomicBool::new(false), value: UnsafeCell::new(value) }
+    }
+
     #[inline(always)]
     pub fn lock(&self) -> QuickGuard<'_, T> {
         if !self.try_hold() {

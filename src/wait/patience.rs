@@ -21,7 +21,7 @@ impl Patience {
     /// Spins until `ready` or for a few microseconds, and not at all with one processor. Returns whether it is ready.
     pub fn spin(mut ready: impl FnMut() -> bool) -> bool {
         if processors() == 1 {
-            return ready();
+            return ready() || Patience::step_aside(ready);
         }
         let budget = if LAST_SLEEP_WAS_SHORT.get() { LONG_SPIN } else { SHORT_SPIN };
         let mut started = None;
@@ -39,6 +39,17 @@ impl Patience {
                 _ => {}
             }
         }
+    }
+
+    /// With one processor, lets the thread that has been answering quickly do so again, which spares both a wake-up.
+    fn step_aside(mut ready: impl FnMut() -> bool) -> bool {
+        if !LAST_SLEEP_WAS_SHORT.get() {
+            return false;
+        }
+        let started = clock::now();
+        std::thread::yield_now();
+        LAST_SLEEP_WAS_SHORT.set(clock::now() - started < 2 * LONG_SPIN);
+        ready()
     }
 
     /// Parks, and notes for the next spin how long that took. Returns whether it was woken.
