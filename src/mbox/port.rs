@@ -18,11 +18,13 @@ use crate::message::{Envelope, Sample, Type};
 use crate::sys::clock;
 use crate::wait::scope;
 
+/// The cold field is first, where it keeps the others off the cache line of whatever lies before the sink.
+#[repr(C)]
 pub struct Port {
-    sink: *const dyn Sink,
-    pub ledger: Arc<Ledger>,
     /// The sink's own if it has a name; otherwise it may be one with no name that several share.
     pub account: Arc<Account>,
+    sink: *const dyn Sink,
+    pub ledger: Arc<Ledger>,
 }
 
 // SAFETY: the pointer leads to the sink around this port, which is Send and Sync.
