@@ -21,6 +21,12 @@ else()
     message(STATUS "Skipping tests/cpp: doctest was not found (scripts/test gets it)")
 endif()
 
+# The rest gains too little from a sanitizer to be built again for each.
+if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
+    add_subdirectory(sanitizers)
+    return()
+endif()
+
 include(../cmake/DocSnippets.cmake)
 
 find_package(Python3 3.10 COMPONENTS Interpreter)
