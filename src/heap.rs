@@ -32,7 +32,8 @@ thread_local! {
 
 struct Counting;
 
-#[cfg_attr(not(loom), global_allocator)]
+#[cfg_attr(not(feature = "loom"), global_allocator)]
+#[cfg_attr(feature = "loom", expect(dead_code))]
 static ALLOCATOR: Counting = Counting;
 
 // SAFETY: every call goes to the system's allocator unchanged.

@@ -20,6 +20,7 @@
 
 pub mod error;
 
+#[cfg_attr(feature = "loom", macro_use)]
 pub mod sys;
 
 pub mod wait;
@@ -42,4 +43,8 @@ pub mod dispatch;
 
 pub mod env;
 
+#[cfg(not(feature = "loom"))]
 pub mod ffi;
+
+#[cfg(all(test, feature = "loom"))]
+mod models;

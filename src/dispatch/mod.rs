@@ -16,6 +16,8 @@ mod dispatcher;
 mod host;
 mod idle;
 mod inbox;
+#[cfg(all(test, feature = "loom"))]
+mod models;
 mod monitor;
 mod options;
 mod placement;

@@ -12,10 +12,10 @@
 
 use std::ops::Range;
 
-use crossbeam_utils::{Backoff, CachePadded};
+use crossbeam_utils::CachePadded;
 
 use crate::error::Status;
-use crate::sys::sync::{Acquire, AtomicU64, Counter, Release, SeqCst};
+use crate::sys::sync::{Acquire, AtomicU64, Backoff, Counter, Release, SeqCst};
 
 const CLOSED: u64 = 1 << 63;
 pub const UNBOUNDED: u64 = CLOSED - 1;

@@ -2,8 +2,6 @@
 
 use std::iter::once;
 
-use crossbeam_utils::Backoff;
-
 use super::Chain;
 use super::cursors::Exit;
 use super::ring::Label;
@@ -12,7 +10,7 @@ use crate::error::{Result, Status};
 use crate::ledger::{EventKind, Reason};
 use crate::message::{Envelope, Type};
 use crate::sys::clock::Deadline;
-use crate::sys::sync::SeqCst;
+use crate::sys::sync::{Backoff, SeqCst};
 
 impl Chain {
     /// Puts the next message into the empty `out`. Fails with `Empty` if the timeout is 0, or else with `Timeout`,

@@ -6,7 +6,6 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use crossbeam_utils::Backoff;
 use crossbeam_utils::atomic::AtomicCell;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -20,6 +19,7 @@ use crate::mbox::SourceId;
 use crate::message::{Envelope, Type};
 use crate::sys::clock::Deadline;
 use crate::sys::fork::Generation;
+use crate::sys::sync::Backoff;
 
 /// Looking at this many chains is cheaper than their bells.
 const MOST_WITHOUT_BELLS: usize = 8;

@@ -2,8 +2,6 @@
 
 use std::iter::once;
 
-use crossbeam_utils::Backoff;
-
 use super::Chain;
 use super::waiting::{Want, wait_for};
 use crate::error::{Result, Status};
@@ -11,7 +9,7 @@ use crate::ledger::Reason;
 use crate::mbox::Overflow;
 use crate::message::Envelope;
 use crate::sys::clock::Deadline;
-use crate::sys::sync::SeqCst;
+use crate::sys::sync::{Backoff, SeqCst};
 use crate::wait::scope;
 
 type Stored = std::result::Result<usize, Status>;

@@ -11,5 +11,10 @@ pub mod sanitizer;
 pub mod sync;
 pub mod thread;
 
+// Last, so that `sys` keeps std's `thread_local!`.
+#[cfg(feature = "loom")]
+#[macro_use]
+pub mod stand_ins;
+
 pub use beacon::Beacon;
 pub use quick_lock::{QuickGuard, QuickLock};

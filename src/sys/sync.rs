@@ -3,24 +3,30 @@
 use std::sync::PoisonError;
 use std::time::Duration;
 
-pub use std::sync::MutexGuard;
-pub use std::sync::atomic::{
-    AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize,
-    Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst},
-    fence,
-};
+pub use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+
+pub use atomics::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
+pub use locks::MutexGuard;
+pub use spinning::Backoff;
+#[cfg(feature = "loom")]
+use {super::stand_ins as atomics, super::stand_ins as spinning, loom::sync as locks};
+#[cfg(not(feature = "loom"))]
+use {crossbeam_utils as spinning, std::sync as locks, std::sync::atomic as atomics};
 
 /// A mutex for short sections that run no user code, and so has no use for poisoning.
 #[derive(Default)]
-pub struct Mutex<T>(std::sync::Mutex<T>);
+pub struct Mutex<T>(locks::Mutex<T>);
 
 impl<T> Mutex<T> {
     pub fn new(value: T) -> Self {
-        Mutex(std::sync::Mutex::new(value))
+        Mutex(locks::Mutex::new(value))
     }
 
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
+        if cfg!(feature = "loom") {
+            return self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        }
         self.0.try_lock().unwrap_or_else(|_| self.lock_contended())
     }
 
@@ -45,6 +51,7 @@ const ROUNDS_AWAKE: u64 = 12;
 /// Stays off a lock's cache line between two tries, so that its holder gets a run of turns without losing it.
 pub(super) fn back_off(round: u64) {
     match round {
+        _ if cfg!(feature = "loom") => Backoff::new().snooze(),
         ..4 if super::thread::processors() > 1 => (0..8 << round).for_each(|_| std::hint::spin_loop()),
         ..ROUNDS_AWAKE => std::thread::yield_now(),
         _ => std::thread::sleep(Duration::from_micros(round.min(1000))),
@@ -52,7 +59,7 @@ pub(super) fn back_off(round: u64) {
 }
 
 #[derive(Default)]
-pub struct Condvar(std::sync::Condvar);
+pub struct Condvar(locks::Condvar);
 
 impl Condvar {
     /// May return early.

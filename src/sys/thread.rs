@@ -11,6 +11,10 @@ use crate::error::{Result, Status};
 const DEFAULT_STACK: usize = 8 << 20;
 
 pub fn processors() -> usize {
+    if cfg!(feature = "loom") {
+        // A model must not spin for a time.
+        return 1;
+    }
     // Not a `OnceLock`, which a `fork` during the slow first call would leave locked. Relaxed: it guards nothing.
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     if COUNT.load(Relaxed) == 0 {

@@ -58,6 +58,7 @@ pub struct Timer {
 // SAFETY: the custody gives the job, which is Send, to one thread at a time.
 unsafe impl Sync for Timer {}
 
+#[cfg(not(feature = "loom"))]
 const _: () = assert!(size_of::<Timer>() <= arena::CELL);
 
 /// Keeps a timer's memory, for its schedule, for a firing, or for its handles.

@@ -1,0 +1,171 @@
+//! What `sync` and `thread_local!` are made of under the model checker, loom.
+//!
+//! Loom treats a SeqCst access as AcqRel, and models only SeqCst fences. So every model runs under each of two
+//! stronger [`Reading`]s. One notices a write that should have been SeqCst, and the other such a load.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::{self, Acquire, Release, SeqCst};
+
+pub use loom::sync::atomic::fence;
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Reading {
+    /// A SeqCst fence follows each SeqCst write, as on x86.
+    FencedWrites,
+    /// A SeqCst load reads the last write.
+    FreshLoads,
+}
+
+std::thread_local! {
+    /// All the threads of a model run on one of the system's.
+    static READING: Cell<Reading> = const { Cell::new(Reading::FencedWrites) };
+    static SPINS: Cell<u32> = const { Cell::new(0) };
+}
+
+const MOST_SPINS: u32 = 2;
+
+/// Call it as each run of a model begins.
+pub fn begin(reading: Reading) {
+    READING.set(reading);
+    SPINS.set(0);
+}
+
+fn written<T>(result: T, order: Ordering) -> T {
+    if order == SeqCst && READING.get() == Reading::FencedWrites {
+        fence(SeqCst);
+    }
+    result
+}
+
+macro_rules! atomic {
+    ($name:ident $(<$generic:ident>)?, $value:ty, $($change:ident)*) => {
+        pub struct $name$(<$generic>)?(loom::sync::atomic::$name$(<$generic>)?);
+
+        impl$(<$generic>)? Default for $name$(<$generic>)? {
+            fn default() -> Self {
+                $name(Default::default())
+            }
+        }
+
+        impl$(<$generic>)? $name$(<$generic>)? {
+            pub fn new(value: $value) -> Self {
+                $name(loom::sync::atomic::$name::new(value))
+            }
+
+            pub fn load(&self, order: Ordering) -> $value {
+                if order != SeqCst || READING.get() != Reading::FreshLoads {
+                    return self.0.load(order);
+                }
+                // An exchange reads the last write, and this one changes nothing.
+                let any = Default::default();
+                self.0.compare_exchange(any, any, Acquire, Acquire).unwrap_or_else(|value| value)
+            }
+
+            pub fn store(&self, value: $value, order: Ordering) {
+                if order == SeqCst {
+                    // Loom would not put a plain store in order with a racing exchange.
+                    written(self.0.swap(value, Release), order);
+                } else {
+                    self.0.store(value, order);
+                }
+            }
+
+            pub fn compare_exchange(
+                &self,
+                old: $value,
+                new: $value,
+                order: Ordering,
+                failure: Ordering,
+            ) -> Result<$value, $value> {
+                self.0.compare_exchange(old, new, order, failure).map(|old| written(old, order))
+            }
+
+            pub fn fetch_update(
+                &self,
+                order: Ordering,
+                failure: Ordering,
+                mut change: impl FnMut($value) -> Option<$value>,
+            ) -> Result<$value, $value> {
+                let mut old = self.load(failure);
+                loop {
+                    match self.compare_exchange(old, change(old).ok_or(old)?, order, failure) {
+                        Ok(old) => return Ok(old),
+                        Err(changed) => old = changed,
+                    }
+                }
+            }
+
+            $(pub fn $change(&self, value: $value, order: Ordering) -> $value {
+                written(self.0.$change(value, order), order)
+            })*
+        }
+    };
+}
+
+atomic!(AtomicBool, bool, swap fetch_or fetch_and);
+atomic!(AtomicPtr<T>, *mut T, swap);
+atomic!(AtomicU8, u8, swap fetch_or fetch_and fetch_add fetch_sub fetch_max fetch_min);
+atomic!(AtomicU32, u32, swap fetch_or fetch_and fetch_add fetch_sub fetch_max fetch_min);
+atomic!(AtomicU64, u64, swap fetch_or fetch_and fetch_add fetch_sub fetch_max fetch_min);
+atomic!(AtomicUsize, usize, swap fetch_or fetch_and fetch_add fetch_sub fetch_max fetch_min);
+
+#[derive(Default)]
+pub struct Backoff;
+
+impl Backoff {
+    pub fn new() -> Backoff {
+        Backoff
+    }
+
+    /// After a lost race, which means that another thread has got on.
+    pub fn spin(&self) {}
+
+    /// Two spinners could yield to each other for ever, so after a few spins a run goes on along one fair schedule.
+    pub fn snooze(&self) {
+        if SPINS.replace(SPINS.get() + 1) == MOST_SPINS {
+            loom::skip_branch();
+        }
+        loom::thread::yield_now();
+    }
+}
+
+/// Gives loom's thread-local the interface of std's.
+pub struct Local<T: 'static>(pub &'static loom::thread::LocalKey<T>);
+
+impl<T> Local<T> {
+    pub fn with<R>(&self, body: impl FnOnce(&T) -> R) -> R {
+        self.0.with(body)
+    }
+
+    pub fn try_with<R>(&self, body: impl FnOnce(&T) -> R) -> Result<R, loom::thread::AccessError> {
+        self.0.try_with(body)
+    }
+}
+
+impl<T> Local<Cell<T>> {
+    pub fn get(&self) -> T
+    where
+        T: Copy,
+    {
+        self.with(Cell::get)
+    }
+
+    pub fn set(&self, value: T) {
+        self.with(|cell| cell.set(value));
+    }
+
+    pub fn replace(&self, value: T) -> T {
+        self.with(|cell| cell.replace(value))
+    }
+}
+
+/// Hides std's from the modules that follow `sys`.
+macro_rules! thread_local {
+    ($($(#[$meta:meta])* $vis:vis static $name:ident: $type:ty = $value:expr);* $(;)?) => {$(
+        $(#[$meta])*
+        $vis static $name: crate::sys::stand_ins::Local<$type> = {
+            loom::thread_local!(static KEY: $type = $value);
+            crate::sys::stand_ins::Local(&KEY)
+        };
+    )*};
+}
