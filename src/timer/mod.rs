@@ -130,9 +130,13 @@ impl Timers {
     pub fn call_later(&self, delay: u64, call: Box<dyn FnOnce() + Send>) -> Result<TimerHandle> {
         // Upgrading writes to a line that all threads share.
         let now = if self.is_virtual { self.ledger.upgrade().ok_or(Status::Closed)?.now() } else { clock::now() };
-        let mut call = Some(call);
+        self.call_at(clock::after(now, delay), &mut Some(call))
+    }
+
+    /// Takes the call only on success.
+    fn call_at(&self, due: u64, call: &mut Option<Box<dyn FnOnce() + Send>>) -> Result<TimerHandle> {
         let job = |shard: &Arc<Shard>| Job::Call { shard: shard.clone(), call: call.take().expect("it is made once") };
-        self.add(clock::after(now, delay), 0, Mode::Plain, job).map(|handle| handle.expect("it is not detached"))
+        self.add(due, 0, Mode::Plain, job).map(|handle| handle.expect("it is not detached"))
     }
 
     #[inline(always)]

@@ -32,12 +32,11 @@ pub fn ask(
     })?;
     // The timeout starts after the send, so that it cannot settle a request that is then refused.
     if let Some(timer) = unsettled.upgrade() {
-        let expiry = Arc::new(Expiry(request));
-        let on_timeout = expiry.clone();
-        let left = due.saturating_sub(to.ledger.now());
-        match timers.call_later(left, Box::new(move || fail(&on_timeout.0, Status::Timeout.into()))) {
+        let expiry = Expiry(request.clone());
+        let on_timeout: Box<dyn FnOnce() + Send> = Box::new(move || expiry.time_out());
+        match timers.call_at(due, &mut Some(on_timeout)) {
             Ok(handle) => drop(timer.set(handle)),
-            Err(error) => fail(&expiry.0, error),
+            Err(error) => fail(&request, error),
         }
     }
     Ok(())
@@ -45,6 +44,12 @@ pub fn ask(
 
 /// Fails a request whose timeout is lost with the environment that kept it.
 struct Expiry(Weak<Request>);
+
+impl Expiry {
+    fn time_out(self) {
+        fail(&self.0, Status::Timeout.into());
+    }
+}
 
 impl Drop for Expiry {
     fn drop(&mut self) {
