@@ -241,7 +241,7 @@ TEST_CASE("on the real clock no timer is early, and an earlier one overtakes a l
     const shunt::Environment env;
     const Mchain chain(env);
     shunt::send_delayed<Signal>(chain, 1h);
-    std::mt19937 random(1);
+    std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed)
     for (int round = 0; round < 200; ++round) {
         const std::chrono::microseconds delay(1 + random() % 300);
         shunt::send_delayed(chain, delay, Clock::now() + delay);
@@ -295,7 +295,7 @@ TEST_CASE("no tick is read after a cancel that races with the firing") {
     Census census;
     const shunt::Environment env;
     const Mchain chain(env);
-    std::mt19937 random(1);
+    std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed)
     for (int round = 0; round < 5000; ++round) {
         const auto period = round % 2 == 0 ? 0us : 5us;
         const Timer timer = shunt::start_periodic<Tracked>(chain, 0s, period, census, round);
@@ -340,6 +340,7 @@ TEST_CASE("a burst of timers keeps its order through cancels, and its handles ou
     std::vector<Timer> timers;
     const Rig rig;
     const Mchain chain(rig.env);
+    timers.reserve(count);
     for (int value = 0; value < count; ++value) {
         timers.push_back(shunt::start_timer(chain, 1ms, value));
     }

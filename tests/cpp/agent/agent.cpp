@@ -168,7 +168,7 @@ TEST_CASE("the first free agent takes the next message of an mchain") {
         coop.agent().from(jobs).on([&](Number&& job) {
             if (job.value == 0) {
                 stuck.wait();
-            } else if ((sum += job.value) == 500'500) {
+            } else if (sum.fetch_add(job.value) + job.value == 500'500) {
                 rest_done.open();
             }
         });

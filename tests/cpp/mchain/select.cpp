@@ -295,7 +295,7 @@ TEST_CASE("a large select agrees with a model, however long its chains have been
     const shunt::Environment env;
     for (const bool in_order : {false, true}) {
         CAPTURE(in_order);
-        std::mt19937 random(1);
+        std::mt19937 random(static_cast<unsigned>(in_order));
         Ints seen;
         std::vector<Mchain> chains;
         std::vector<std::deque<int>> model;
