@@ -45,13 +45,19 @@ pub fn guard_message(body: impl FnOnce() -> Result) -> shunt_status {
 #[inline(always)]
 fn guard_as(passage: Passage, body: impl FnOnce() -> Result) -> shunt_status {
     passage.enter();
-    let status = match catch_unwind(AssertUnwindSafe(body)) {
+    let status = guard_unwatched(body);
+    passage.leave();
+    status
+}
+
+/// Like `guard`, for a caller that has found no sanitizer to tell.
+#[inline(always)]
+pub fn guard_unwatched(body: impl FnOnce() -> Result) -> shunt_status {
+    match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => SHUNT_OK,
         Ok(Err(error)) => report(error),
         Err(panic) => report_panic(panic),
-    };
-    passage.leave();
-    status
+    }
 }
 
 /// The body of an export that has no status to return, and answers `fallback` if it fails.

@@ -95,24 +95,31 @@ pub unsafe fn plain(callback: shunt_callback_fn, user: impl Holder) -> Option<Ca
     Some(Box::new(move || invoke(|| call(user.borrow().data))))
 }
 
+/// Whether there is a sanitizer to tell is asked here, so that a message pays nothing for it.
 pub unsafe fn handler(callback: shunt_handler_fn, user: User) -> Option<Box<HandlerFn>> {
-    let call = callback?;
-    Some(Box::new(move |message| invoke(|| call(user.data(), message.payload().cast(), lend_message(message)))))
+    let run = runner(callback, user)?;
+    if sanitizer::is_blind() {
+        return Some(Box::new(move |message| invoke(|| run(message))));
+    }
+    Some(Box::new(move |message| outcome(run(message))))
 }
 
-/// To a sanitizer, it follows only the senders of its message's type, and what the agent's gate puts before it. Whether
-/// there is one is asked here, so that a message pays nothing for it.
+unsafe fn runner(callback: shunt_handler_fn, user: User) -> Option<impl Fn(&mut Envelope) -> shunt_status> {
+    let call = callback?;
+    Some(move |message: &mut Envelope| call(user.data(), message.payload().cast(), lend_message(message)))
+}
+
+/// To a sanitizer, it follows only the senders of its message's type, and what the agent's gate puts before it.
 pub unsafe fn agent_handler(
     callback: shunt_handler_fn,
     user: User,
     agent: &Agent,
     thread_safe: bool,
 ) -> Option<Box<HandlerFn>> {
-    let call = callback?;
-    let run = move |message: &mut Envelope| call(user.data(), message.payload().cast(), lend_message(message));
     if !sanitizer::is_blind() {
-        return Some(Box::new(move |message| outcome(run(message))));
+        return handler(callback, user);
     }
+    let run = runner(callback, user)?;
     let (exclusive, shared) = (Clock::Of(agent.mailbox_address()), Clock::Of(agent.mailbox_address() + 1));
     Some(Box::new(move |message| {
         message.ty().inspect(|&ty| Clock::of(ty).acquire());

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use super::agent::shunt_agent;
 use super::arguments::{Flags, Options, checked_options, nonzero, optional_output, output, required};
-use super::boundary::{guard, guard_message, invoke, report};
+use super::boundary::{guard, guard_message, guard_unwatched, invoke, report};
 use super::callback::{User, shunt_destroy_fn};
 use super::handle::borrow;
 use super::mbox::shunt_mbox;
@@ -14,7 +14,7 @@ use super::types::{shunt_type, type_of, type_of_each};
 use crate::error::Result;
 use crate::mbox::Port;
 use crate::message::{Envelope, Type};
-use crate::sys::sanitizer::Clock;
+use crate::sys::sanitizer::{self, Clock};
 use crate::timer::{self, request};
 use crate::wait::scope;
 
@@ -73,7 +73,10 @@ pub unsafe extern "C" fn shunt_send(
     payload: *const c_void,
     size: usize,
 ) -> shunt_status {
-    guard_message(|| {
+    if sanitizer::is_blind() {
+        return shunt_send_with(to, r#type, payload, size, std::ptr::null());
+    }
+    guard_unwatched(|| {
         let (to, ty) = (borrow(to, "to")?, type_of(payload, size, r#type)?);
         send_copy(ty, payload, |message| to.send(message))
     })
@@ -90,6 +93,7 @@ pub unsafe extern "C" fn shunt_send_with(
 ) -> shunt_status {
     guard_message(|| {
         let (to, ty, terms) = (borrow(to, "to")?, type_of(payload, size, r#type)?, Terms::read(options)?);
+        Clock::of(ty).release();
         send_copy(ty, payload, |message| terms.send(to, message))
     })
 }
@@ -206,7 +210,6 @@ pub unsafe extern "C" fn shunt_message_reply(request: *mut shunt_message, reply:
 
 #[inline(always)]
 unsafe fn send_copy(ty: &'static Type, payload: *const c_void, send: impl FnOnce(&mut Envelope) -> Result) -> Result {
-    Clock::of(ty).release();
     let mut message = Envelope::default();
     message.fill(ty, payload.cast())?;
     // If a custom mbox has kept the payload, the caller must not destroy it too.

@@ -26,16 +26,14 @@ impl Clock {
         Clock::Of(object.addr())
     }
 
-    /// The sanitizer names a clock by an address. Two objects that share one can only hide a race.
+    /// The sanitizer names a clock by an address.
     fn address(self) -> *const c_void {
-        const BITS: u32 = 12;
-        static NAMES: [u64; 2 + (1 << BITS)] = [0; 2 + (1 << BITS)];
-        let index = match self {
-            Clock::Everything => 0,
-            Clock::Control => 1,
-            Clock::Of(key) => 2 + ((key as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BITS)) as usize,
-        };
-        (&raw const NAMES[index]).cast()
+        static NAMES: [u8; 2] = [0; 2];
+        match self {
+            Clock::Everything => (&raw const NAMES[0]).cast(),
+            Clock::Control => (&raw const NAMES[1]).cast(),
+            Clock::Of(address) => std::ptr::without_provenance(address),
+        }
     }
 
     #[inline(always)]

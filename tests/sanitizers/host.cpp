@@ -111,26 +111,26 @@ void broadcast_until_shutdown() {
 /// Two agents write one variable. They even take turns, and send messages, but nothing orders the writes.
 void race() {
     const shunt::Environment env;
-    const shunt::Mchain log(env);
     const shunt::Coop coop(env, shunt::active_object(env));
-    const shunt::Agent first = coop.agent();
-    const shunt::Agent second = coop.agent();
+    const std::vector<shunt::Agent> agents{coop.agent(), coop.agent()};
     std::size_t shared = 0;
-    std::atomic<bool> written{false};
-    first.on([&](const Text& text) {
-        shared += text.value.size();
-        shunt::send<Look>(log);
-    });
-    first.on([&](const Look&) { written.store(true, std::memory_order_relaxed); });
-    second.on([&](const Text& text) { shared += text.value.size(); });
+    std::atomic<int> turns{0};
+    for (const shunt::Agent& agent : agents) {
+        agent.on([&](const Text& text) {
+            shared += text.value.size();
+            shunt::send<Look>(agent);
+        });
+        agent.on([&](const Look&) { turns.fetch_add(1, std::memory_order_relaxed); });
+    }
     coop.start();
 
-    shunt::send<Text>(first);
-    shunt::send<Look>(first);
-    while (!written.load(std::memory_order_relaxed)) {
-        std::this_thread::yield();
+    for (const shunt::Agent& agent : agents) {
+        const int before = turns.load(std::memory_order_relaxed);
+        shunt::send<Text>(agent);
+        while (turns.load(std::memory_order_relaxed) == before) {
+            std::this_thread::yield();
+        }
     }
-    shunt::send<Text>(second);
     env.shutdown();
 }
 
