@@ -53,6 +53,11 @@ impl<T> Fifo<T> {
     }
 
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+
+    #[inline]
     pub fn push(&mut self, item: T) {
         // SAFETY: the place is filled at once.
         unsafe { self.push_uninit().write(item) };

@@ -26,6 +26,8 @@ use crate::wait::Pace;
 /// At every `YIELD_STEP` jobs within this range a sender offers its processor, which the worker may be waiting for.
 const YIELD_RANGE: std::ops::Range<u32> = 1024..16384;
 const YIELD_STEP: u32 = 512;
+/// Once a thread has released this many thread-safe demands in a row, it takes no further batch.
+const LONGEST_RUN: usize = 1024;
 /// How many jobs ahead a payload is fetched.
 const PAYLOAD_LOOK_AHEAD: u16 = 6;
 
@@ -63,6 +65,13 @@ impl Backlog {
         match &mut self.bounded {
             None => self.plain.push(job),
             Some(bounded) => bounded.push_unlimited(job),
+        }
+    }
+
+    fn next(&mut self) -> Next {
+        match &mut self.bounded {
+            None => self.plain.pop().map_or(Next::Empty, Next::Job),
+            Some(bounded) => bounded.next(),
         }
     }
 
@@ -324,12 +333,16 @@ impl Mailbox {
     /// As for `release`.
     #[inline(never)]
     unsafe fn release_among_readers(&self) -> Option<Demand> {
-        // SAFETY: the token is held until `fetch` returns false or the exclusive demand takes it.
+        // SAFETY: the token is held until a fetch returns false or the exclusive demand takes it.
         unsafe {
+            let mut released = 0;
             while self.head().as_ref().may_overlap() {
-                self.gate.add_reader();
-                Demand::overlapping(blocks::boxed(self.head().read())).dispatch();
-                if !self.fetch() {
+                self.reader(self.head().read()).dispatch();
+                released += 1;
+                let has_done_enough =
+                    released >= LONGEST_RUN && (*self.batch.get()).is_empty() && !self.gate.is_leased();
+                let is_filled = if has_done_enough { self.fetch_past_readers() } else { self.fetch() };
+                if !is_filled {
                     return None;
                 }
             }
@@ -337,6 +350,47 @@ impl Mailbox {
                 .keep_unless_readers(&self.head().as_ref().agent().owner().readers)
                 .then(|| Demand::exclusive(self.head()))
         }
+    }
+
+    /// # Safety
+    /// The caller holds the token, and the job may overlap.
+    #[inline(always)]
+    unsafe fn reader(&self, job: Job) -> Demand {
+        self.gate.add_reader();
+        // SAFETY: it is boxed and counted.
+        unsafe { Demand::overlapping(blocks::boxed(job)) }
+    }
+
+    /// Like `fetch`, but releases the thread-safe jobs on the way. Senders can refill the backlog as fast as those are
+    /// dispatched, which would keep this thread for as long as they go on. So they are shut out until it is empty.
+    ///
+    /// # Safety
+    /// As for `fetch`. The batch is empty, and the token is not leased.
+    #[cold]
+    unsafe fn fetch_past_readers(&self) -> bool {
+        let (mut readers, mut backlog) = (Fifo::default(), self.lock());
+        backlog.arrivals = 0;
+        // SAFETY: as the caller promises. The mailbox outlasts the lock, which a `close` or a claim has yet to take.
+        let is_filled = unsafe {
+            loop {
+                match backlog.next() {
+                    Next::Job(job) if job.may_overlap() => readers.push(self.reader(job)),
+                    Next::Job(job) => {
+                        self.head().write(job);
+                        break true;
+                    }
+                    Next::Stalled => break false,
+                    Next::Empty => {
+                        self.gate.queue_emptied();
+                        assert!(self.gate.try_release(), "nothing is queued while the lock is held");
+                        break false;
+                    }
+                }
+            }
+        };
+        drop(backlog);
+        std::iter::from_fn(|| readers.pop()).for_each(Demand::dispatch);
+        is_filled
     }
 
     /// Ends a thread-safe demand, and returns the exclusive one that waited for it alone.

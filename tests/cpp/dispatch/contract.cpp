@@ -344,6 +344,36 @@ TEST_CASE("running or discarding inside push does not grow the stack with the me
     CHECK(reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) - lowest < 1U << 20U);
 }
 
+TEST_CASE("a flood of thread-safe messages does not keep the thread that releases their demands") {
+    constexpr int flood = 20'000;
+    int sent = 0;
+    int handled = 0;
+    bool is_flooding = true;
+    const shunt::Environment env;
+    shunt::Agent agent;
+    const auto send_one = [&] {
+        ++sent;
+        post_safe(agent, [&] { ++handled; });
+    };
+    // Stands for another sender, who gets a message in for each one that this thread releases.
+    const shunt::Coop coop(env, shunt::custom_dispatcher(env, "", [&](Demand demand) {
+                               if (demand.is<SafeTask>() && sent < flood && std::exchange(is_flooding, false)) {
+                                   send_one();
+                                   is_flooding = true;
+                               }
+                               demand.run();
+                           }));
+    agent = add_runner(coop);
+    SUBCASE("with no limit") {}
+    SUBCASE("with a limit that evicts") { agent.limit<SafeTask>(shunt::Limit(4).drop_oldest()); }
+    send_one();
+    coop.start();
+    CHECK(sent < flood);
+    CHECK(handled == sent);
+    call(agent);
+    env.shutdown(shunt::Backlog::drain, watchdog);
+}
+
 TEST_CASE("a refused bind unbinds the others, and a dispatcher lives while a handle or an agent needs it") {
     struct Picky {
         Log& log;
