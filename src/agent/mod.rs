@@ -247,6 +247,15 @@ impl Agent {
         lines.for_each(|offset| cache::prefetch_for_write(counts.wrapping_byte_add(offset)));
     }
 
+    /// Whether the calling thread is directly in a handler of an agent that is bound to `executor`.
+    #[inline]
+    pub fn is_in_handler_of(executor: &dyn Executor) -> bool {
+        let is_bound = |agent: &Agent| agent.executor_if_bound().is_some_and(|own| std::ptr::addr_eq(own, executor));
+        let ask =
+            |occupant: &dyn Any, role| role != scope::Role::Serving && occupant.downcast_ref().is_some_and(is_bound);
+        scope::find(|occupant, role| Some(ask(occupant, role))).unwrap_or(false)
+    }
+
     pub fn home(&self) -> &dyn Home {
         &*self.home
     }

@@ -1,7 +1,7 @@
 //! A dispatcher that the user wrote.
 //!
 //! Invariant: the table lives as long as its dispatcher, which a bound agent keeps. The executor may live longer, so it
-//! reaches the table only while it holds an agent bound.
+//! reaches the table only while an agent is held bound: by a pin, or by a handler of it that this thread is in.
 
 use std::sync::{Arc, Weak};
 
@@ -38,12 +38,17 @@ impl Executor for Custom {
 
     fn push(&self, demand: Demand) {
         // Another thread may run the demand, and the agent's last one, before the callback returns.
-        let Some(_bound) = demand.agent().pin() else { return };
+        let is_held = Agent::is_in_handler_of(self);
+        let Some(_pin) = (if is_held { Some(None) } else { demand.agent().pin().map(Some) }) else { return };
         // SAFETY: the module's invariant. Upgrading would cost two atomic writes to a line that all senders share.
         let table = unsafe { &*self.table.as_ptr() };
+        let push = |demand| self.ledger.check("a dispatcher's push", (table.push)(demand));
+        if is_held {
+            return push(demand);
+        }
         // SAFETY: the pin keeps the agent, also once the demand is gone.
         let agent = unsafe { &*std::ptr::from_ref(demand.agent()) };
         // The agent cannot end meanwhile, so a wait for that must be refused.
-        scope::enter(agent, Role::Serving, || self.ledger.check("a dispatcher's push", (table.push)(demand)));
+        scope::enter(agent, Role::Serving, || push(demand));
     }
 }

@@ -3,12 +3,12 @@
 //! Invariants:
 //! - The tail counts reservations, and the head the messages that have left. Both only grow, and
 //!   `head <= tail <= head + capacity`.
-//! - A message that is set aside is counted as such before the head passes it, so `handled` is never too high.
-//! - In a ring the head moves before a message is copied out. `copied` follows it, and the next claim waits for
+//! - A message that is set aside is counted as such before `copied` passes it, so `handled` is never too high.
+//! - The head moves before a message is copied out. `copied` follows it, and the next claim waits for
 //!   that. Waiting after a claim instead would queue readers up behind each one that loses its processor.
 //! - Closing and reserving change the same word, so nothing is reserved after a close.
-//! - Every access to the head and the tail is SeqCst. It pairs with the fence of a waiter that enlists, and of a writer and a reader
-//!   that each move their own cursor and then read the other's, one sees the other.
+//! - Every access to the head and the tail is SeqCst. It pairs with the fence of a waiter that enlists, and of a
+//!   writer and a reader that each move their own cursor and then read the other's, one sees the other.
 
 use std::ops::Range;
 
@@ -19,6 +19,8 @@ use crate::sys::sync::{Acquire, AtomicU64, Backoff, Counter, Release, SeqCst};
 
 const CLOSED: u64 = 1 << 63;
 pub const UNBOUNDED: u64 = CLOSED - 1;
+/// A writer that has found the chain not empty leaves the readers' line alone for this many messages.
+const LOOK_INTERVAL: u64 = 64;
 
 #[derive(Default)]
 struct WritersLine {
@@ -28,6 +30,8 @@ struct WritersLine {
     high_water: Counter,
     /// A lower bound of `copied`. Release, Acquire: it passes on what one writer has seen to the others.
     known_copied: AtomicU64,
+    /// The next position at which to look whether the chain is empty.
+    next_look: Counter,
 }
 
 /// What has left and was not set aside is handled, so that an ordinary message needs no count of its own.
@@ -37,6 +41,8 @@ struct ReadersLine {
     /// Release, Acquire: from each reader to the next, and to the writers that reuse their places.
     copied: AtomicU64,
     set_aside: AtomicU64,
+    /// A lower bound of the tail, which spares most readers a look at the writers' line.
+    known_tail: Counter,
     /// The most that `handled` has answered, which keeps it from going back.
     reported: Counter,
 }
@@ -116,13 +122,45 @@ impl Cursors {
         self.head() >= reservation.first
     }
 
-    /// Moves the head past messages that have been taken.
+    /// For a writer: whether all messages before its own are copied out. It may answer no without looking.
     #[inline(always)]
-    pub fn release(&self, count: u64, exit: Exit) {
-        if exit == Exit::SetAside {
-            self.readers.set_aside.fetch_add(count, SeqCst);
+    pub fn seems_all_copied(&self, reservation: &Reservation) -> bool {
+        let (next_look, position) = (&self.writers.next_look, reservation.first);
+        if position < next_look.get() {
+            return false;
         }
-        self.readers.head.fetch_add(count, SeqCst);
+        // A later writer's message may be copied in place of an earlier one, so the count tells only if there is none.
+        let is_copied = self.readers.copied.load(Acquire) == position && self.tail() == reservation.positions().end;
+        if !is_copied {
+            next_look.set(position + LOOK_INTERVAL);
+        }
+        is_copied
+    }
+
+    /// Claims the next position if it has been reserved, and returns it.
+    #[inline(always)]
+    pub fn claim_reserved(&self) -> Option<u64> {
+        let known_tail = &self.readers.known_tail;
+        let is_reserved = |head| {
+            head < known_tail.get() || {
+                let tail = self.tail();
+                known_tail.set(tail);
+                head < tail
+            }
+        };
+        self.claim(|head| is_reserved(head).then_some((1, Exit::Handled))).map(|(first, _)| first)
+    }
+
+    /// Finishes a claim of `first` after taking `count` messages, all but the last of them to be handled.
+    #[inline(always)]
+    pub fn finish_run(&self, first: u64, count: u64, last: Exit) {
+        if last == Exit::SetAside {
+            self.readers.set_aside.fetch_add(1, SeqCst);
+        }
+        if count > 1 {
+            self.readers.head.fetch_add(count - 1, SeqCst);
+        }
+        self.finish(first + count);
     }
 
     /// Moves the head past as many messages as `choose` finds there. Returns the first one's position, and the count.
@@ -204,8 +242,8 @@ impl Cursors {
     }
 
     pub fn handled(&self) -> u64 {
-        let (head, reported) = (self.head(), &self.readers.reported);
-        reported.raise_to(head.saturating_sub(self.readers.set_aside.load(SeqCst)));
+        let (copied, reported) = (self.readers.copied.load(Acquire), &self.readers.reported);
+        reported.raise_to(copied.saturating_sub(self.readers.set_aside.load(SeqCst)));
         reported.get()
     }
 

@@ -1,9 +1,10 @@
 //! Queues that threads read, and select.
 //!
-//! `storage` holds the messages, in a crossbeam channel or a preallocated `ring`. `cursors` decides who may store and
+//! `storage` holds the messages, in a `channel` or a preallocated `ring`. `cursors` decides who may store and
 //! take, and `waiting` who sleeps. `bells` spares a large select from looking at idle chains.
 
 mod bells;
+mod channel;
 mod cursors;
 mod receive;
 mod ring;

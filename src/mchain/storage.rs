@@ -1,13 +1,11 @@
 //! Where a chain's messages lie, and how storing and taking go with moving the cursors.
 //!
 //! Invariants:
-//! - A writer reserves and then stores. A ring's reader claims, then takes and finishes; a channel's takes and then
-//!   releases.
+//! - A writer reserves and then stores. A reader claims, then takes and finishes.
 //! - Between the two steps a thread runs no user code, and waits at most for another's second step. So whoever finds
 //!   the storage behind the cursors need only try again.
 
-use crossbeam_channel::{Receiver, Sender};
-
+use super::channel::Channel;
 use super::cursors::{Cursors, Exit, Reservation};
 use super::ring::{Label, Ring};
 use crate::error::{Result, Status};
@@ -18,13 +16,12 @@ const LOOK_AHEAD: u64 = 6;
 
 pub enum Storage {
     Ring(Ring),
-    Channel(Sender<Envelope>, Receiver<Envelope>),
+    Channel(Box<Channel>),
 }
 
 impl Storage {
     pub fn on_demand() -> Storage {
-        let (sender, receiver) = crossbeam_channel::unbounded();
-        Storage::Channel(sender, receiver)
+        Storage::Channel(Box::new(Channel::new()))
     }
 
     pub fn preallocated(capacity: Option<usize>) -> Result<Storage> {
@@ -44,11 +41,14 @@ impl Storage {
                 // SAFETY: the reservation is used up here.
                 positions.for_each(|position| unsafe { ring.put(position, &mut fill) });
             }
-            Storage::Channel(sender, _) => positions.for_each(|_| {
-                let mut message = Envelope::default();
-                fill(&mut message);
-                assert!(sender.send(message).is_ok(), "a chain keeps its own receiver");
-            }),
+            Storage::Channel(channel) => {
+                let is_first = cursors.seems_all_copied(&reservation);
+                if is_first {
+                    // SAFETY: the reservation is the caller's.
+                    unsafe { channel.put_first(&mut fill) };
+                }
+                positions.skip(is_first.into()).for_each(|_| channel.put(&mut fill));
+            }
         }
     }
 
@@ -68,9 +68,13 @@ impl Storage {
                 cursors.finish(first + 1);
                 Some(exit)
             }
-            Storage::Channel(_, receiver) => {
-                *out = receiver.try_recv().ok()?;
-                Some(exit_for(Label::of(out))).inspect(|&exit| cursors.release(1, exit))
+            Storage::Channel(channel) => {
+                let first = cursors.claim_reserved()?;
+                // SAFETY: the claim is for a reserved message.
+                unsafe { channel.take(out) };
+                let exit = exit_for(Label::of(out));
+                cursors.finish_run(first, 1, exit);
+                Some(exit)
             }
         }
     }
@@ -108,18 +112,22 @@ impl Storage {
                 }
                 count
             }
-            Storage::Channel(_, receiver) => {
+            Storage::Channel(channel) => {
+                let Some(first) = (most != 0).then(|| cursors.claim_reserved()).flatten() else { return 0 };
                 let mut count = 0;
-                while count < most && receiver.try_recv().map(|next| *odd = next).is_ok() && fits(Label::of(odd)) {
-                    consume(odd);
-                    count += 1;
+                // SAFETY: the claim is for a reserved message, and is finished only below.
+                unsafe {
+                    channel.take(odd);
+                    while fits(Label::of(odd)) {
+                        consume(odd);
+                        count += 1;
+                        if count == most || !channel.try_take(odd) {
+                            break;
+                        }
+                    }
                 }
-                if count != 0 {
-                    cursors.release(count, Exit::Handled);
-                }
-                if !odd.is_empty() {
-                    cursors.release(1, Exit::SetAside);
-                }
+                let last = if odd.is_empty() { Exit::Handled } else { Exit::SetAside };
+                cursors.finish_run(first, count + u64::from(last == Exit::SetAside), last);
                 count
             }
         }
