@@ -3,7 +3,9 @@
 use std::ffi::{c_char, c_void};
 use std::mem::ManuallyDrop;
 use std::ptr::{NonNull, null, null_mut};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::agent::shunt_agent;
 use super::arguments::{self, Options, copy_options, optional_name, output, required};
@@ -131,12 +133,15 @@ pub extern "C" fn shunt_demand_type() -> *const shunt_type {
     unsafe extern "C" fn discard(payload: *mut c_void) {
         shunt_demand_release(payload.cast::<*mut shunt_demand>().read());
     }
-    static TYPE: LazyLock<&Type> = LazyLock::new(|| {
+    // Not a `LazyLock`, which a `fork` could leave locked. Of threads that race here, the first one's type is used.
+    static TYPE: AtomicPtr<Type> = AtomicPtr::new(null_mut());
+    // Release and Acquire: they pair, so that every caller sees the type's fields.
+    let _ = TYPE.fetch_update(Release, Acquire, |known| {
         let (name, size, align) = (c"shunt.demand", size_of::<Demand>(), align_of::<Demand>());
         let spec = TypeSpec { name, size, align, destructor: Some(discard), relocatable: true, private: true };
-        Type::register(spec).expect("the layout is valid")
+        known.is_null().then(|| std::ptr::from_ref(Type::register(spec).expect("the layout is valid")).cast_mut())
     });
-    lend(*TYPE)
+    TYPE.load(Acquire).cast_const().cast()
 }
 
 /// The demand, still C's.

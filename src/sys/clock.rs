@@ -1,7 +1,7 @@
 //! The monotonic clock, in nanoseconds.
 
-use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::mem::MaybeUninit;
+use std::time::Duration;
 
 /// This and every longer time mean never.
 pub const NEVER: u64 = 1 << 62;
@@ -12,8 +12,13 @@ pub const SECOND: u64 = 1_000_000_000;
 
 #[inline]
 pub fn now() -> u64 {
-    static ORIGIN: OnceLock<Instant> = OnceLock::new();
-    ORIGIN.get_or_init(Instant::now).elapsed().as_nanos() as u64
+    let mut time = MaybeUninit::uninit();
+    // SAFETY: every system has this clock, so the call fills the time in.
+    let time = unsafe {
+        libc::clock_gettime(libc::CLOCK_MONOTONIC, time.as_mut_ptr());
+        time.assume_init()
+    };
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
 }
 
 /// `span` after `time`, or `NEVER`.
