@@ -252,7 +252,8 @@ impl Agent {
                 first_full(terms) == Some(full)
             }
         };
-        let changed = || self.has(CLOSED) || !is_in_the_way();
+        // The flag is set under the lock, so it is read after that has been taken.
+        let changed = || !is_in_the_way() || self.has(CLOSED);
         scope::before_blocking();
         hook::consult()?;
         if !deadline.has_passed() && Patience::spin(|| !terms[full].is_some_and(|terms| terms.seems_full())) {

@@ -60,9 +60,10 @@ impl<'a> Monitor<'a> {
         // SeqCst: pairs with the store in `Worker::run`.
         let may_have_missed = pool.seats[..self.desks().len()].iter().any(|seat| seat.is_busy.load(SeqCst));
         let deadline = Deadline::after(if may_have_missed { LATE_LOOK } else { NEVER });
+        // What a worker kept just as its watch ended is in sight by now, and need not wait for the late look.
         block_until([&pool.alarm, &pool.stopping.waiters], deadline, || {
             pool.stopping.is_set()
-                || self.desks().iter().any(|desk| desk.slot.is_watched())
+                || self.desks().iter().any(|desk| desk.slot.is_watched() || !desk.is_clear())
                 || self.is_short_of_workers()
         });
     }
