@@ -127,7 +127,7 @@ impl Gate {
     /// Gives the token up, unless jobs are queued.
     #[inline]
     pub fn try_release(&self) -> bool {
-        // Release: pairs with `try_acquire` and `announce`.
+        // Release: pairs with `leave_idle` and `announce`.
         self.state.fetch_update(Release, Relaxed, |state| (state & QUEUED == 0).then_some(state & !BUSY)).is_ok()
     }
 

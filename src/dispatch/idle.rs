@@ -1,8 +1,9 @@
 //! How workers with nothing to do search, sleep and are woken.
 //!
 //! Invariants:
-//! - No work is stranded. Whoever adds work publishes it with a SeqCst write and then calls `notify`. Whoever stops
-//!   searching or sleeping, or starts to sleep, changes `state`, fences and then looks for work. One sees the other.
+//! - No work is stranded. Whoever adds work publishes it, with a SeqCst write or under a lock that the look takes, and
+//!   then calls `notify`. Whoever stops searching or sleeping, or starts to sleep, changes `state`, fences and then
+//!   looks for work. One sees the other.
 //! - `notify` wakes nobody while a worker searches, and a woken worker counts as searching, so one wake is in flight at
 //!   a time. The last searcher passes the wake on if it sees more work.
 //! - The count of sleepers equals the length of `sleepers` whenever its lock is free.

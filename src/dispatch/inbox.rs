@@ -13,6 +13,13 @@ use crate::sys::sync::{AtomicUsize, Relaxed};
 /// An empty queue gives back its memory beyond this many items.
 const KEPT_CAPACITY: usize = 4096;
 
+#[inline]
+pub fn shrink_if_empty<T>(queue: &mut VecDeque<T>) {
+    if queue.is_empty() && queue.capacity() > KEPT_CAPACITY {
+        *queue = VecDeque::new();
+    }
+}
+
 struct Items<T> {
     /// Filled only while `later` is empty.
     first: Option<T>,
@@ -68,18 +75,16 @@ impl<T> Inbox<T> {
         self.items.lock().len() == 0
     }
 
-    /// Gives `keep` the oldest items, as many as `share` wants of the total, and returns that total.
+    /// Gives `keep` the oldest items, no more than `most`, which is not 0. Returns how many there were in all.
     #[inline(always)]
-    pub fn take(&self, share: impl FnOnce(usize) -> usize, mut keep: impl FnMut(T)) -> usize {
+    pub fn take(&self, most: usize, mut keep: impl FnMut(T)) -> usize {
         let mut items = self.items.lock();
         let (total, first) = (items.len(), items.first.take());
-        let from_later = share(total).max(1).min(total) - usize::from(first.is_some());
+        let from_later = most.min(total) - usize::from(first.is_some());
         first.into_iter().chain(items.later.drain(..from_later)).for_each(&mut keep);
         if items.later.is_empty() {
             self.hint.store(0, Relaxed);
-            if items.later.capacity() > KEPT_CAPACITY {
-                items.later = VecDeque::new();
-            }
+            shrink_if_empty(&mut items.later);
         }
         total
     }

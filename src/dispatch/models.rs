@@ -29,7 +29,7 @@ impl Pool {
     fn find(&self, worker: usize, timeout: u64) -> Option<u32> {
         let take = || {
             let mut found = None;
-            self.inbox.peek().map(|_| self.inbox.take(|_| 1, |item| found = Some(item)));
+            self.inbox.peek().map(|_| self.inbox.take(1, |item| found = Some(item)));
             found
         };
         self.idle.find(worker, timeout, take, || {

@@ -134,7 +134,7 @@ impl Solo {
     #[inline(never)]
     fn admit(&self, plain: &Plain) {
         let mut taken = self.taken.take();
-        plain.shared.take(|_| MAX_ADMITTED, |demand| taken.push(demand));
+        plain.shared.take(MAX_ADMITTED, |demand| taken.push(demand));
         self.pace.took(taken.len());
         taken.iter().take(4).map(Demand::address).for_each(Demand::prefetch);
         taken.drain(..).for_each(|demand| self.runway.admit(demand));
@@ -178,14 +178,11 @@ impl Teammate {
         let (now, (before, count), mut first) = (clock::now(), self.last_share.get(), None);
         let is_quick = now - before < count as u64 * QUICK_TURN && self.fifo.is_empty();
         let (most, mut count) = (if is_quick { MAX_SHARE.min(2 * count) } else { 1 }, 0);
-        let total = plain.shared.take(
-            |_| most,
-            |demand| {
-                Demand::prefetch(demand.address());
-                count += 1;
-                if first.is_none() { first = Some(demand) } else { self.fifo.push(demand) }
-            },
-        );
+        let total = plain.shared.take(most, |demand| {
+            Demand::prefetch(demand.address());
+            count += 1;
+            if first.is_none() { first = Some(demand) } else { self.fifo.push(demand) }
+        });
         self.last_share.set((now, count));
         if total == count {
             self.pace.took(count)

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::inbox::shrink_if_empty;
 use super::options::{Lane, Options, PRIORITIES};
 use crate::agent::Demand;
 use crate::error::{Result, Status, at_most};
@@ -146,8 +147,11 @@ impl Ranked {
                 state.enqueue(rank, demand);
             }
             let rank = state.choose()?;
-            state.ranks[rank].busy += 1;
-            state.ranks[rank].waiting.pop_front().map(|demand| (rank, demand))
+            let Rank { busy, waiting, .. } = &mut state.ranks[rank];
+            let demand = waiting.pop_front()?;
+            *busy += 1;
+            shrink_if_empty(waiting);
+            Some((rank, demand))
         })?;
         Some((Claim { rank, is_message: demand.ty().is_some() }, demand))
     }

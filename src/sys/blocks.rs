@@ -231,7 +231,7 @@ impl Drop for Magazine {
 fn deposit(magazine: Box<Magazine>) {
     let mut empty = DEPOT[magazine.class].iter().filter(|slot| slot.load(Relaxed).is_null());
     let magazine = Box::into_raw(magazine);
-    // Release: pairs with the Acquire in `reload`.
+    // Release: pairs with the Acquire in `withdraw`.
     if !empty.any(|slot| slot.compare_exchange(null_mut(), magazine, Release, Relaxed).is_ok()) {
         // SAFETY: no slot has taken it.
         drop(unsafe { Box::from_raw(magazine) });

@@ -30,7 +30,7 @@ impl Pace {
         Pace { pause: Cell::new(0), last_take: Cell::new(0), to_beat: Cell::new(0), hold: Cell::new(0) }
     }
 
-    /// Before a take, by a thread that has nothing else to do.
+    /// Before a take. It spins, for no longer than `LONGEST`.
     #[inline]
     pub fn wait(&self) {
         while self.pause.get() != 0 && clock::now() < self.last_take.get() + self.pause.get() {
