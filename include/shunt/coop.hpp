@@ -276,27 +276,30 @@ inline Coop Agent::coop() const noexcept { return {retain, shunt_agent_coop(get(
 /// How often and how soon supervise() restarts: `shunt::RestartOptions().max_restarts(5).backoff(100ms)`.
 class RestartOptions {
 public:
-    /// After this many restarts the failure goes to the parent. The default is 3.
-    RestartOptions& max_restarts(std::uint64_t count) noexcept {
+    /// After this many restarts the failure goes to the parent. It is at least 1, and by default 3.
+    RestartOptions& max_restarts(std::uint64_t count) {
+        if (count == 0) {
+            detail::raise(Status::invalid, "max_restarts is 0: a coop that is never restarted needs no supervisor");
+        }
         raw_.max_restarts = count;
         return *this;
     }
 
     /// The first pause, which then doubles. The default is 10 ms.
     RestartOptions& backoff(Duration first) {
-        raw_.backoff_ns = first.ns();
+        raw_.backoff_ns = first.option_ns();
         return *this;
     }
 
     /// The longest pause. The default is 10 s.
     RestartOptions& max_backoff(Duration longest) {
-        raw_.max_backoff_ns = longest.ns();
+        raw_.max_backoff_ns = longest.option_ns();
         return *this;
     }
 
     /// Running this long without a failure clears the count. The default is 60 s.
     RestartOptions& reset_after(Duration time) {
-        raw_.reset_after_ns = time.ns();
+        raw_.reset_after_ns = time.option_ns();
         return *this;
     }
 

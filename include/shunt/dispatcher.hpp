@@ -83,7 +83,7 @@ public:
         return *this;
     }
 
-    /// The size of a pool; by default, the number of processors.
+    /// The size of a pool; by default, the number of processors. Other kinds refuse more than 1.
     DispatcherOptions& threads(std::uint32_t count) noexcept {
         raw_.threads = count;
         return *this;
@@ -97,7 +97,7 @@ public:
 
     /// Retires an elastic pool's extra worker after this long with no work.
     DispatcherOptions& retire_after(Duration idle) {
-        raw_.idle_ns = idle.ns();
+        raw_.idle_ns = idle.option_ns();
         return *this;
     }
 

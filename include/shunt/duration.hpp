@@ -34,6 +34,9 @@ public:
         return timeout_ns();
     }
 
+    /// As ns(), for a field of C options, where 0 would stand for the default and not for "at once".
+    [[nodiscard]] std::uint64_t option_ns() const { return count_ == 0 ? 1 : ns(); }
+
 private:
     template <class Rep, class Period>
     static constexpr std::int64_t saturate(std::chrono::duration<Rep, Period> time) noexcept {

@@ -31,7 +31,7 @@ public:
 
     /// Makes a dead letter of a message that has waited this long.
     Limit& max_age(Duration age) {
-        raw_.max_age_ns = age.ns();
+        raw_.max_age_ns = age.option_ns();
         return *this;
     }
 

@@ -25,7 +25,7 @@ public:
 
     /// Makes it a dead letter if it has waited this long since it was delivered.
     SendOptions& max_age(Duration age) {
-        raw_.max_age_ns = age.ns();
+        raw_.max_age_ns = age.option_ns();
         return *this;
     }
 

@@ -48,6 +48,9 @@ template <class T = detail::Deduced, class... Args>
 /// Sends one shared message after `delay` and then every `period`. See also Message::missed_ticks().
 template <class T = detail::Deduced, class... Args>
 [[nodiscard]] Timer start_periodic(Destination to, Duration delay, Duration period, Args&&... args) {
+    if (period.ns() == 0) {
+        detail::raise(Status::invalid, "a period must be more than 0");
+    }
     return detail::start_timer_as<detail::Payload<T, Args...>>(to, delay.ns(), period.ns(),
                                                                std::forward<Args>(args)...);
 }

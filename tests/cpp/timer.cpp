@@ -68,7 +68,8 @@ TEST_CASE("a cancel voids the ticks that wait, for every receiver") {
     const shunt::Binding to_first = shunt::bind<Tracked>(topic, first);
     const shunt::Binding to_second = shunt::bind<Tracked>(topic, second);
     for (const auto period : {0s, 1s}) {
-        const Timer timer = shunt::start_periodic<Tracked>(topic, 1s, period, rig.census);
+        const Timer timer = period == 0s ? shunt::start_timer<Tracked>(topic, 1s, rig.census)
+                                         : shunt::start_periodic<Tracked>(topic, 1s, period, rig.census);
         rig.env.advance(1s);
         CHECK(first.size() == 1);
         timer.cancel();
@@ -297,8 +298,8 @@ TEST_CASE("no tick is read after a cancel that races with the firing") {
     const Mchain chain(env);
     std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed)
     for (int round = 0; round < 5000; ++round) {
-        const auto period = round % 2 == 0 ? 0us : 5us;
-        const Timer timer = shunt::start_periodic<Tracked>(chain, 0s, period, census, round);
+        const Timer timer = round % 2 == 0 ? shunt::start_timer<Tracked>(chain, 0s, census, round)
+                                           : shunt::start_periodic<Tracked>(chain, 0s, 5us, census, round);
         const auto until = env.now() + std::chrono::microseconds(random() % 60);
         while (env.now() < until) {
             std::this_thread::yield();

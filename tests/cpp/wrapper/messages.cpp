@@ -237,6 +237,19 @@ TEST_CASE_FIXTURE(Rig, "a negative delay is an error, and a negative timeout pol
     CHECK(chain.try_receive(message, -1s) == Status::ok);
 }
 
+TEST_CASE("zero means zero, though in C it stands for the default") {
+    const shunt::Environment env(shunt::Clock::virtual_time);
+    const shunt::Mchain chain(env);
+    const shunt::Mchain impatient(env, shunt::Limit(1).max_age(0s));
+    shunt::send_with<Tick>(chain, shunt::SendOptions().max_age(0s));
+    shunt::send<Tick>(impatient);
+    env.advance(1us);
+    CHECK(!chain.receive<Tick>(0s));
+    CHECK(!impatient.receive<Tick>(0s));
+    CHECK(error_of([&] { static_cast<void>(shunt::start_periodic<Tick>(chain, 1s, 0s)); }).status() == Status::invalid);
+    CHECK(error_of([] { shunt::RestartOptions().max_restarts(0); }).status() == Status::invalid);
+}
+
 TEST_CASE_FIXTURE(Rig, "timers keep a message mutable where they can, and end with their handle") {
     const shunt::Mbox news(env);
     agent.on([&](Job&& job) { log.push_back(std::to_string(*job.work)); });
