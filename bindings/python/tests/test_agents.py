@@ -102,6 +102,13 @@ class Handlers(Case):
         self.assertEqual((row.offered, row.handled, stats.total.dropped), (5, 2, 3))
         self.assertEqual(row.dropped_for, {"replaced": 1, "evicted": 1, "no_handler": 1})
         self.assertIn('"gauge"', stats.prometheus)
+        self.assertEqual(row.dispatcher, "python")
+
+    def test_arguments_in_the_wrong_place_are_named(self):
+        self.assertRaisesRegex(TypeError, "a name is a str, not Pool", Coop, self.env, shunt.Pool(self.env))
+        agent = Coop(self.env).agent()
+        self.assertRaisesRegex(TypeError, "the limit comes first", agent.limit, Token, Limit(1))
+        self.assertRaisesRegex(TypeError, "a duration is seconds", agent.send, 1, delay="1")
 
     def test_an_exception_discards_a_draft_and_frees_its_handlers(self):
         with contextlib.suppress(KeyError), Coop(self.env) as coop:
@@ -153,6 +160,14 @@ class Failures(Case):
         self.assertRaises(shunt.NoReply, agent.ask, 0)
         event = failures.receive(WATCHDOG)
         self.assertEqual((type(event.exception), event.receiver, agent.ask(2)), (ZeroDivisionError, "divider", 3))
+
+    def test_an_agents_reaction_overrides_its_coops(self):
+        self.env.on_failure(lambda event: None)
+        with Coop(self.env) as coop:
+            agent = coop.agent(reaction=shunt.Reaction.IGNORE)
+            agent.on(int)(lambda number: 6 // number)
+        self.assertRaises(shunt.NoReply, agent.ask, 0)
+        self.assertEqual(agent.ask(2), 3)
 
     def test_a_failure_does_not_hide_the_blocks_own_exception(self):
         with self.assertRaises(KeyError), shunt.Environment() as env:

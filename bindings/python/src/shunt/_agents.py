@@ -108,6 +108,8 @@ class Agent(Mbox[Any]):
 
     def limit(self, limit: Limit, cls: type = object) -> None:
         """Bounds the waiting messages of one class, or the whole mailbox. Only in a draft."""
+        if isinstance(cls, Limit):
+            raise TypeError("the limit comes first, and then the class")
         c_type = _c_type_or_any(cls)
         call(lib.shunt_agent_limit, self._agent._raw, c_type, CLimit(limit, c_type).hand_over())
 
@@ -158,13 +160,21 @@ class Coop(Handle):
         self._keeps_gil.clear()
         return self._address
 
-    def agent(self, name: str | None = None, *, dispatcher: Dispatcher | None = None, priority: int = 0) -> Agent:
-        """Adds an agent to the draft."""
+    def agent(
+        self,
+        name: str | None = None,
+        *,
+        dispatcher: Dispatcher | None = None,
+        priority: int = 0,
+        reaction: Reaction = Reaction.INHERIT,
+    ) -> Agent:
+        """Adds an agent to the draft. By default it has the coop's dispatcher and reaction."""
         options = Options(
             "shunt_agent_options",
             name=c_text(name),
             dispatcher=Dispatcher._raw_or_null(dispatcher),
             priority=priority,
+            reaction=Reaction(reaction).value,
             on_start=lib.shunt_python_on_start,
             on_finish=lib.shunt_python_on_finish,
         )

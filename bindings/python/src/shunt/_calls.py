@@ -23,7 +23,11 @@ def nanoseconds(duration: Duration | None) -> int:
     if duration is None:
         return NEVER
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if not seconds >= 0:
+    try:
+        is_valid = seconds >= 0
+    except TypeError:
+        raise TypeError(f"a duration is seconds or a timedelta, not {duration!r}") from None
+    if not is_valid:
         raise ValueError(f"a duration must be 0 or more, not {duration!r}")
     return math.ceil(min(seconds * 1_000_000_000, NEVER))
 
@@ -36,6 +40,8 @@ def optional_nanoseconds(duration: Duration | None) -> int:
 def c_text(text: str | None) -> Any:
     if text is None:
         return ffi.NULL
+    if not isinstance(text, str):
+        raise TypeError(f"a name is a str, not {type(text).__name__}")
     if "\0" in text:
         raise ValueError(f"the name {text!r} contains a NUL")
     return ffi.new("char[]", text.encode())

@@ -56,6 +56,8 @@ class StatsRow:
 
     kind: StatsKind
     name: str
+    dispatcher: str
+    """The dispatcher of a lane or an agent, or ""."""
     dropped_for: dict[str, int]
     """The parts of `dropped` that are not 0, by reason."""
     offered: int
@@ -74,7 +76,8 @@ class StatsRow:
         raw = lib.shunt_stats_at(stats, index)
         drops = {_reason(code): lib.shunt_stats_dropped(stats, index, code) for code in range(lib.SHUNT_DROP_REASONS)}
         counters = {field.name: getattr(raw, field.name) for field in fields(cls) if field.type is int}
-        return cls(StatsKind(raw.kind), python_text(raw.name), {why: n for why, n in drops.items() if n}, **counters)
+        names = python_text(raw.name), python_text(raw.dispatcher)
+        return cls(StatsKind(raw.kind), *names, {why: n for why, n in drops.items() if n}, **counters)
 
 
 @dataclass(frozen=True)
