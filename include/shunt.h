@@ -9,13 +9,15 @@
  * - **User data.** A `destroy` function runs once, after the last callback that shares its `user`, on any thread. It
  *   also runs when the call that received it fails.
  * - **Callbacks** run under no lock of the library and may call back in. They return SHUNT_OK, or a failure that
- *   shunt_fail() can put into words.
- * - **Threads.** Any thread may call any function, and none blocks.
+ *   shunt_fail() can put into words. They must not throw or longjmp.
+ * - **Threads.** Any thread may call any function, and none blocks. A call may run callbacks on its thread: a send
+ *   runs filters and hooks, and a release the destructors of what it frees.
  * - **Statuses.** Any function that returns a status may return SHUNT_INVALID for a bad argument, SHUNT_TOO_LARGE past
  *   a SHUNT_MAX_ limit, SHUNT_FORKED for a handle from before fork(), and SHUNT_PANIC for a bug in the library.
  *   shunt_last_error() names the cause.
  * - **Options.** NULL or a zeroed field means the default. Set `struct_size` to the size of the struct, or leave it 0
  *   for the fields of version 0.1.
+ * - **Growth.** Later versions may add statuses, kinds and reasons, and append fields to events and rows.
  * - **Times** are nanoseconds on the monotonic clock. SHUNT_NEVER and above mean never.
  */
 
@@ -103,7 +105,7 @@
 /// Event: a callback has failed.
 #define SHUNT_EVENT_FAILED 7
 
-/// The number of reasons in this version.
+/// The number of reasons in this version. A later library may report more, so check before indexing by one.
 #define SHUNT_DROP_REASONS 14
 
 /// Row kind: the whole environment. This is the first row.
@@ -196,8 +198,9 @@
 
 /// Handlers, limits and states behind one mailbox.
 ///
-/// One thread at a time may change an agent while its coop is a draft. After that only its own start, finish and
-/// exclusive handlers may; any other caller gets SHUNT_WRONG_CONTEXT, or SHUNT_CLOSED once the agent has ended.
+/// One thread at a time may change an agent's handlers, filters, limits and states, or ask for its state, while its
+/// coop is a draft. After that only its own start, finish and exclusive handlers may; any other caller gets
+/// SHUNT_WRONG_CONTEXT, or SHUNT_CLOSED once the agent has ended.
 typedef struct shunt_agent shunt_agent;
 
 /// A standing order to pass one type on from one mbox to another.
@@ -266,8 +269,8 @@ typedef struct shunt_send_options {
     uint32_t reserved;
 } shunt_send_options;
 
-/// Hears the outcome of a request. With SHUNT_OK it borrows the reply as a handler does; otherwise both pointers are
-/// NULL.
+/// Hears the outcome of a request, and returns as a handler does. With SHUNT_OK it borrows the reply; otherwise both
+/// pointers are NULL.
 typedef shunt_status (*shunt_reply_fn)(void *user,
                                        shunt_status outcome,
                                        const void *payload,
@@ -464,6 +467,8 @@ typedef struct shunt_mchain_options {
 
 /// Handles a message, which it borrows: it may send, take or answer it, but not release it. `payload` is NULL for a
 /// signal, and is gone once the message has been sent, taken or made shared.
+///
+/// Returning SHUNT_CLOSED is no failure, so it can return the status of a send or a reply whose receiver has gone.
 typedef shunt_status (*shunt_handler_fn)(void *user, const void *payload, struct shunt_message *message);
 
 /// Sets `*stop` to whether the run should end.
@@ -531,7 +536,7 @@ typedef struct shunt_agent_options {
     shunt_reaction reaction;
     /// Runs alone, before any other handler.
     shunt_callback_fn on_start;
-    /// Runs alone, after every other handler.
+    /// Runs alone, after every other handler. As in a handler, SHUNT_CLOSED is no failure.
     shunt_callback_fn on_finish;
     /// For `on_start` and `on_finish`. It is destroyed after the agent's handlers, so they may use it too.
     void *user;
@@ -613,7 +618,7 @@ typedef struct shunt_dispatcher_options {
     size_t struct_size;
     /// Names it in statistics, and its threads.
     const char *name;
-    /// The size of a pool. The default is the number of processors.
+    /// The size of a pool, by default the number of processors. Other kinds refuse more than 1.
     uint32_t threads;
     /// Lets a pool grow to this size while demands wait and its handlers are blocked.
     uint32_t max_threads;
@@ -917,7 +922,7 @@ shunt_status shunt_ask(struct shunt_mbox *to,
                        struct shunt_message **reply);
 
 /// Like shunt_ask(), without waiting for the answer. After a success, `on_reply` runs once as an exclusive handler of
-/// `agent`, unless that finishes first.
+/// `agent`, unless that finishes first. Returns SHUNT_CLOSED also if `agent` has stopped.
 shunt_status shunt_agent_ask(struct shunt_agent *agent,
                              struct shunt_mbox *to,
                              struct shunt_message *request,
@@ -926,10 +931,17 @@ shunt_status shunt_agent_ask(struct shunt_agent *agent,
                              void *user,
                              shunt_destroy_fn destroy);
 
-/// Answers a request, and empties `reply` on success. To answer after the handler, keep the request with
-/// shunt_message_take().
+/// Answers a request with a copy of `size` bytes, whose ownership passes as in shunt_send(). To answer after the
+/// handler, keep the request with shunt_message_take().
 ///
-/// Returns SHUNT_CLOSED if the asker no longer waits, and SHUNT_INVALID if nobody asked with this message.
+/// Returns SHUNT_CLOSED if the asker no longer waits, SHUNT_INVALID if nobody asked with this message, and
+/// SHUNT_NO_RESOURCES if there is no memory for the payload.
+shunt_status shunt_reply(struct shunt_message *request,
+                         const struct shunt_type *type,
+                         const void *payload,
+                         size_t size);
+
+/// Like shunt_reply(), with the message in a handle, which it empties on success.
 shunt_status shunt_message_reply(struct shunt_message *request, struct shunt_message *reply);
 
 /// Sends the message after `delay_ns`, never earlier, and then every `period_ns` unless that is 0. Empties the handle
@@ -1264,12 +1276,13 @@ uint32_t shunt_agent_priority(const struct shunt_agent *agent);
 /// Returns whether the agent's coop is being deregistered: the sign for a long handler to give up.
 bool shunt_agent_is_stopping(const struct shunt_agent *agent);
 
-/// Blocks for a time, or in virtual time moves the clock on. Returns SHUNT_INTERRUPTED, early, if the agent is stopping.
-shunt_status shunt_agent_sleep(struct shunt_agent *agent,
-                               uint64_t duration_ns);
+/// Blocks for a time, or in virtual time moves the clock on.
+///
+/// Returns SHUNT_INTERRUPTED, early, if the agent is stopping, and SHUNT_WOULD_DEADLOCK for ever in virtual time.
+shunt_status shunt_agent_sleep(struct shunt_agent *agent, uint64_t duration_ns);
 
 /// The short form of shunt_agent_subscribe(): an exclusive handler that reads one type from the direct mbox, in the
-/// default state.
+/// default state. `user` is borrowed for as long as the handler is subscribed.
 shunt_status shunt_agent_on(struct shunt_agent *agent,
                             const struct shunt_type *type,
                             shunt_handler_fn handler,
@@ -1286,8 +1299,8 @@ shunt_status shunt_agent_unsubscribe(struct shunt_agent *agent,
                                      const struct shunt_type *type,
                                      shunt_state state);
 
-/// Returns the agent to its default state and removes all its handlers and filters, after which a subscription, a filter
-/// or a switch is SHUNT_WRONG_CONTEXT. It stays in its coop, hears the outcomes of its requests, and gets its finish.
+/// Returns the agent to its default state and removes all its handlers and filters. It stays in its coop, hears the
+/// outcomes of its requests, and gets its finish. A later subscription, filter or switch is SHUNT_WRONG_CONTEXT.
 shunt_status shunt_agent_deactivate(struct shunt_agent *agent);
 
 /// Replaces the filter on one type from one mbox (NULL is the direct one), in every state. A NULL filter removes it.
@@ -1343,8 +1356,8 @@ shunt_status shunt_state_listen(struct shunt_agent *agent,
 
 /// Makes a dispatcher with one thread for all its agents. A dispatcher lives as long as a handle or a bound agent does.
 ///
-/// This and the other constructors return SHUNT_NO_RESOURCES if a thread cannot start, and then leave none running; and
-/// SHUNT_CLOSED once the environment has ended.
+/// This and the other constructors return SHUNT_INVALID for an option that their kind cannot use; SHUNT_NO_RESOURCES if
+/// a thread cannot start, and then leave none running; and SHUNT_CLOSED once the environment has ended.
 shunt_status shunt_dispatcher_create_one_thread(struct shunt_env *env,
                                                 const struct shunt_dispatcher_options *options,
                                                 struct shunt_dispatcher **out);
@@ -1429,9 +1442,6 @@ const struct shunt_type *shunt_demand_message_type(const struct shunt_demand *de
 
 /// Returns the demand's agent, which lasts at least as long as the demand.
 struct shunt_agent *shunt_demand_agent(const struct shunt_demand *demand);
-
-/// Returns the priority of the demand's agent.
-uint32_t shunt_demand_priority(const struct shunt_demand *demand);
 
 /// Returns whether the demand's handler is thread-safe.
 bool shunt_demand_is_thread_safe(const struct shunt_demand *demand);

@@ -41,7 +41,7 @@ public:
     /// Its agent.
     [[nodiscard]] Agent agent() const noexcept { return {retain, shunt_demand_agent(get())}; }
     /// Its agent's priority.
-    [[nodiscard]] std::uint32_t priority() const noexcept { return shunt_demand_priority(get()); }
+    [[nodiscard]] std::uint32_t priority() const noexcept { return shunt_agent_priority(shunt_demand_agent(get())); }
     /// Whether its handler is thread-safe.
     [[nodiscard]] bool is_thread_safe() const noexcept { return shunt_demand_is_thread_safe(get()); }
 };

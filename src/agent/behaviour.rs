@@ -156,7 +156,8 @@ impl Agent {
         }
         if before & (LIVE | CLOSED) != 0 {
             // The flag stays set, and means nothing any more.
-            return Err(Status::WrongContext.because("once registered, an agent is changed only by its own handlers"));
+            let cause = "the agent's coop has started, so only its own handlers may change it or ask for its state";
+            return Err(Status::WrongContext.because(cause));
         }
         // SAFETY: this thread set the flag on a draft, and `seal` fails while it is set.
         let editor = unsafe { Editor::assume(self) };

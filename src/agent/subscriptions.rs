@@ -239,7 +239,8 @@ impl Editor<'_> {
         })?;
         check(&source, ty, &action)?;
         if self.with(|behaviour| behaviour.table.get(key).is_some()) {
-            return Err(Status::Exists.because("the agent has a handler for this mbox, type and state already"));
+            let what = ty.map_or("a catch-all".into(), |ty| format!("a handler of {ty}"));
+            return Err(Status::Exists.because(format_args!("the agent has {what} for this mbox and state already")));
         }
         let thread_safe = action.thread_safe || (action.handler.is_none() && transition == Transition::Stay);
         if action.thread_safe && self.agent.parallel {
@@ -332,7 +333,7 @@ fn check(source: &Source, ty: Option<&Type>, action: &Action) -> Result {
     let mistake = match (source, action.transition) {
         (Source::Topic(_) | Source::Chain(_), _) if ty.is_none() => "a catch-all is for every mbox, and names none",
         (Source::Topic(topic), _) if action.mutable && topic.shares() && ty.is_some_and(|ty| ty.size != 0) => {
-            "this mbox shares its messages, so a handler cannot take them as mutable"
+            "this mbox shares its messages, so a handler cannot take them as mutable: use a unique mbox or an mchain"
         }
         (_, Transition::Switch(_) | Transition::Transfer(_)) if action.thread_safe => {
             "a thread-safe handler cannot change the state"

@@ -70,9 +70,16 @@ impl Options {
         if self.coop_fifo && matches!(kind, Kind::ActiveObject | Kind::ThreadPerPriority) {
             return Err(Status::Invalid.because("agents that have threads of their own cannot share a coop's FIFO"));
         }
+        if self.quotas.is_some() && kind != Kind::RoundRobinPriority {
+            return Err(Status::Invalid.because("only round_robin_priority takes quotas"));
+        }
+        let has_hook = self.on_thread_start.is_some() || self.on_thread_stop.is_some();
+        if kind == Kind::Host && (has_hook || self.stack_size != 0 || !self.cpus.is_empty()) {
+            return Err(Status::Invalid.because("a host dispatcher has no thread for a stack size, cpus or hooks"));
+        }
         if !matches!(kind, Kind::ThreadPool | Kind::Pool) {
-            if !self.lanes.is_empty() || self.max_threads > 1 {
-                return Err(Status::Invalid.because("only a pool takes lanes or max_threads"));
+            if !self.lanes.is_empty() || self.threads > 1 || self.max_threads > 1 || self.idle_ns != 0 {
+                return Err(Status::Invalid.because("only a pool takes lanes, a number of threads or a time to retire"));
             }
             self.threads = 1;
         } else if self.threads == 0 {

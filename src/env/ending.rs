@@ -199,7 +199,15 @@ impl Coop {
             return Err(Status::WouldDeadlock.because("the coop cannot end while this thread waits for it"));
         }
         let ended = hook::around(Deadline::after(timeout), |slice| self.env.dispatchers.wait_for(&self.ended, slice))?;
-        if ended { Ok(()) } else { Err(Status::Timeout.into()) }
+        if ended {
+            return Ok(());
+        }
+        let phase = self.inner.lock().phase;
+        Err(Status::Timeout.because(match phase {
+            Phase::Draft => "the coop is still a draft",
+            Phase::Registered => "the coop has not been deregistered",
+            _ => "the coop is still ending",
+        }))
     }
 
     fn needs_this_thread(self: &Arc<Self>) -> bool {

@@ -25,8 +25,9 @@ use crate::ledger::Ledger;
 
 /// Handlers, limits and states behind one mailbox.
 ///
-/// One thread at a time may change an agent while its coop is a draft. After that only its own start, finish and
-/// exclusive handlers may; any other caller gets SHUNT_WRONG_CONTEXT, or SHUNT_CLOSED once the agent has ended.
+/// One thread at a time may change an agent's handlers, filters, limits and states, or ask for its state, while its
+/// coop is a draft. After that only its own start, finish and exclusive handlers may; any other caller gets
+/// SHUNT_WRONG_CONTEXT, or SHUNT_CLOSED once the agent has ended.
 pub struct shunt_agent;
 
 impl Handle for shunt_agent {
@@ -62,7 +63,7 @@ pub struct shunt_agent_options {
     pub reaction: shunt_reaction,
     /// Runs alone, before any other handler.
     pub on_start: shunt_callback_fn,
-    /// Runs alone, after every other handler.
+    /// Runs alone, after every other handler. As in a handler, SHUNT_CLOSED is no failure.
     pub on_finish: shunt_callback_fn,
     /// For `on_start` and `on_finish`. It is destroyed after the agent's handlers, so they may use it too.
     pub user: *mut c_void,
@@ -113,19 +114,20 @@ struct Ends {
 }
 
 impl Ends {
-    fn call(&self, callback: shunt_callback_fn) -> Result {
+    fn call(&self, callback: shunt_callback_fn, judge: fn(shunt_status) -> shunt_status) -> Result {
         // SAFETY: the user data lives as long as this.
-        callback.map_or(Ok(()), |call| invoke(|| unsafe { call(self.user.data()) }))
+        callback.map_or(Ok(()), |call| invoke(|| judge(unsafe { call(self.user.data()) })))
     }
 }
 
 impl Lifecycle for Ends {
     fn start(&self) -> Result {
-        self.call(self.on_start)
+        // A start that gave up half-way must not be followed by handlers, whatever its reason.
+        self.call(self.on_start, |code| code)
     }
 
     fn finish(&self) -> Result {
-        self.call(self.on_finish)
+        self.call(self.on_finish, callback::unless_closed)
     }
 
     fn has_start(&self) -> bool {
@@ -196,14 +198,16 @@ pub unsafe extern "C" fn shunt_agent_is_stopping(agent: *const shunt_agent) -> b
     guard_or(true, || borrow(agent, "agent").map(Agent::is_stopping))
 }
 
-/// Blocks for a time, or in virtual time moves the clock on. Returns SHUNT_INTERRUPTED, early, if the agent is stopping.
+/// Blocks for a time, or in virtual time moves the clock on.
+///
+/// Returns SHUNT_INTERRUPTED, early, if the agent is stopping, and SHUNT_WOULD_DEADLOCK for ever in virtual time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_sleep(agent: *mut shunt_agent, duration_ns: u64) -> shunt_status {
     guard(|| borrow(agent, "agent")?.sleep(duration_ns))
 }
 
 /// The short form of shunt_agent_subscribe(): an exclusive handler that reads one type from the direct mbox, in the
-/// default state.
+/// default state. `user` is borrowed for as long as the handler is subscribed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_on(
     agent: *mut shunt_agent,
@@ -265,8 +269,8 @@ pub unsafe extern "C" fn shunt_agent_unsubscribe(
     })
 }
 
-/// Returns the agent to its default state and removes all its handlers and filters, after which a subscription, a filter
-/// or a switch is SHUNT_WRONG_CONTEXT. It stays in its coop, hears the outcomes of its requests, and gets its finish.
+/// Returns the agent to its default state and removes all its handlers and filters. It stays in its coop, hears the
+/// outcomes of its requests, and gets its finish. A later subscription, filter or switch is SHUNT_WRONG_CONTEXT.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_deactivate(agent: *mut shunt_agent) -> shunt_status {
     guard(|| {

@@ -11,7 +11,7 @@ use super::boundary::{invoke, outcome};
 use super::handle::lend;
 use super::mbox::shunt_mbox;
 use super::message::{lend_message, shunt_message};
-use super::status::shunt_status;
+use super::status::{SHUNT_CLOSED, SHUNT_OK, shunt_status};
 use crate::agent::{Agent, HandlerFn};
 use crate::ledger::Callback;
 use crate::mbox::{FilterFn, ForwardFn, KeyFn};
@@ -26,6 +26,8 @@ pub type shunt_callback_fn = Option<unsafe extern "C" fn(user: *mut c_void) -> s
 
 /// Handles a message, which it borrows: it may send, take or answer it, but not release it. `payload` is NULL for a
 /// signal, and is gone once the message has been sent, taken or made shared.
+///
+/// Returning SHUNT_CLOSED is no failure, so it can return the status of a send or a reply whose receiver has gone.
 pub type shunt_handler_fn = Option<
     unsafe extern "C" fn(user: *mut c_void, payload: *const c_void, message: *mut shunt_message) -> shunt_status,
 >;
@@ -106,7 +108,15 @@ pub unsafe fn handler(callback: shunt_handler_fn, user: User) -> Option<Box<Hand
 
 unsafe fn runner(callback: shunt_handler_fn, user: User) -> Option<impl Fn(&mut Envelope) -> shunt_status> {
     let call = callback?;
-    Some(move |message: &mut Envelope| call(user.data(), message.payload().cast(), lend_message(message)))
+    Some(move |message: &mut Envelope| {
+        unless_closed(call(user.data(), message.payload().cast(), lend_message(message)))
+    })
+}
+
+/// What a handler returned, given that it has not failed just because somebody else has stopped.
+#[inline(always)]
+pub fn unless_closed(code: shunt_status) -> shunt_status {
+    if code == SHUNT_CLOSED { SHUNT_OK } else { code }
 }
 
 /// To a sanitizer, it follows only the senders of its message's type, and what the agent's gate puts before it.

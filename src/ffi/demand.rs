@@ -114,12 +114,6 @@ pub unsafe extern "C" fn shunt_demand_agent(demand: *const shunt_demand) -> *mut
     guard_or(null_mut(), || Ok(lend(peek(demand)?.agent())))
 }
 
-/// Returns the priority of the demand's agent.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn shunt_demand_priority(demand: *const shunt_demand) -> u32 {
-    guard_or(0, || Ok(peek(demand)?.agent().priority.into()))
-}
-
 /// Returns whether the demand's handler is thread-safe.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_demand_is_thread_safe(demand: *const shunt_demand) -> bool {

@@ -62,7 +62,7 @@ pub struct shunt_dispatcher_options {
     pub struct_size: usize,
     /// Names it in statistics, and its threads.
     pub name: *const c_char,
-    /// The size of a pool. The default is the number of processors.
+    /// The size of a pool, by default the number of processors. Other kinds refuse more than 1.
     pub threads: u32,
     /// Lets a pool grow to this size while demands wait and its handlers are blocked.
     pub max_threads: u32,
@@ -99,8 +99,8 @@ unsafe impl Options for shunt_dispatcher_options {}
 
 /// Makes a dispatcher with one thread for all its agents. A dispatcher lives as long as a handle or a bound agent does.
 ///
-/// This and the other constructors return SHUNT_NO_RESOURCES if a thread cannot start, and then leave none running; and
-/// SHUNT_CLOSED once the environment has ended.
+/// This and the other constructors return SHUNT_INVALID for an option that their kind cannot use; SHUNT_NO_RESOURCES if
+/// a thread cannot start, and then leave none running; and SHUNT_CLOSED once the environment has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_dispatcher_create_one_thread(
     env: *mut shunt_env,

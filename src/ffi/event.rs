@@ -62,7 +62,7 @@ pub const SHUNT_DROP_NOT_MUTABLE: shunt_drop_reason = 11;
 pub const SHUNT_DROP_TOO_MANY_HOPS: shunt_drop_reason = 12;
 /// A filter, key or transform failed on it.
 pub const SHUNT_DROP_FAILED: shunt_drop_reason = 13;
-/// The number of reasons in this version.
+/// The number of reasons in this version. A later library may report more, so check before indexing by one.
 pub const SHUNT_DROP_REASONS: u32 = 14;
 
 /// Something that happened in an environment. It and all that it points to are borrowed for the hook's call.

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use super::agent::shunt_agent;
 use super::arguments::{Flags, Options, checked_options, nonzero, optional_output, output, required};
 use super::boundary::{guard, guard_message, guard_unwatched, invoke, report};
-use super::callback::{User, shunt_destroy_fn};
+use super::callback::{User, shunt_destroy_fn, unless_closed};
 use super::handle::borrow;
 use super::mbox::shunt_mbox;
 use super::message::{filled, lend_message, own_message, shunt_message};
@@ -49,8 +49,8 @@ unsafe impl Options for shunt_send_options {
     }
 }
 
-/// Hears the outcome of a request. With SHUNT_OK it borrows the reply as a handler does; otherwise both pointers are
-/// NULL.
+/// Hears the outcome of a request, and returns as a handler does. With SHUNT_OK it borrows the reply; otherwise both
+/// pointers are NULL.
 pub type shunt_reply_fn = Option<
     unsafe extern "C" fn(
         user: *mut c_void,
@@ -171,7 +171,7 @@ pub unsafe extern "C" fn shunt_ask(
 }
 
 /// Like shunt_ask(), without waiting for the answer. After a success, `on_reply` runs once as an exclusive handler of
-/// `agent`, unless that finishes first.
+/// `agent`, unless that finishes first. Returns SHUNT_CLOSED also if `agent` has stopped.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_ask(
     agent: *mut shunt_agent,
@@ -186,19 +186,36 @@ pub unsafe extern "C" fn shunt_agent_ask(
         let user = User::new(user, destroy);
         let (agent, to, call) = (borrow(agent, "agent")?, borrow(to, "to")?, required(on_reply, "on_reply")?);
         let on_reply = Box::new(move |answer: Result<&mut Envelope>| {
-            invoke(|| match answer {
-                Ok(reply) => call(user.data(), SHUNT_OK, reply.payload().cast(), lend_message(reply)),
-                Err(error) => call(user.data(), report(error), std::ptr::null(), std::ptr::null_mut()),
+            invoke(|| {
+                unless_closed(match answer {
+                    Ok(reply) => call(user.data(), SHUNT_OK, reply.payload().cast(), lend_message(reply)),
+                    Err(error) => call(user.data(), report(error), std::ptr::null(), std::ptr::null_mut()),
+                })
             })
         });
         agent.ask(to, filled(request, "request")?, timeout_ns, on_reply)
     })
 }
 
-/// Answers a request, and empties `reply` on success. To answer after the handler, keep the request with
-/// shunt_message_take().
+/// Answers a request with a copy of `size` bytes, whose ownership passes as in shunt_send(). To answer after the
+/// handler, keep the request with shunt_message_take().
 ///
-/// Returns SHUNT_CLOSED if the asker no longer waits, and SHUNT_INVALID if nobody asked with this message.
+/// Returns SHUNT_CLOSED if the asker no longer waits, SHUNT_INVALID if nobody asked with this message, and
+/// SHUNT_NO_RESOURCES if there is no memory for the payload.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_reply(
+    request: *mut shunt_message,
+    r#type: *const shunt_type,
+    payload: *const c_void,
+    size: usize,
+) -> shunt_status {
+    guard(|| {
+        let (asker, ty) = (request::asker_of(filled(request, "request")?)?, type_of(payload, size, r#type)?);
+        send_copy(ty, payload, |reply| request::reply(&asker, reply))
+    })
+}
+
+/// Like shunt_reply(), with the message in a handle, which it empties on success.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_reply(request: *mut shunt_message, reply: *mut shunt_message) -> shunt_status {
     guard(|| {

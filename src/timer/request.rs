@@ -85,7 +85,8 @@ pub fn ask_blocking(to: &Port, request: &mut Envelope, timeout: u64) -> Result<E
 fn check_may_block(to: &Port, request: &Envelope) -> Result {
     let subscribers_are_stuck = |(topic, ty)| Topic::subscribers_need_this_thread(topic, ty);
     if to.sink().needs_this_thread() || to.downcast().zip(request.ty()).is_some_and(subscribers_are_stuck) {
-        return Err(Status::WouldDeadlock.because("only the asking thread could handle the request"));
+        let cause = "only the asking thread could handle the request: let an agent ask, which does not block";
+        return Err(Status::WouldDeadlock.because(cause));
     }
     if !scope::may_wait() {
         return Err(Status::WouldDeadlock.because("a blocking ask was made inside a send that must not wait"));

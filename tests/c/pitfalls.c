@@ -98,6 +98,51 @@ static void test_round_robin(shunt_env* env) {
     shunt_coop_release(coop);
 }
 
+static shunt_status pass_on(void* to, const void* payload, shunt_message* message) {
+    const char value = *(const char*)payload;
+    return value == '?' ? shunt_reply(message, letter, "r", 1) : send_letter(to, value);
+}
+
+static shunt_status say_goodbye(void* to) { return send_letter(to, 'g'); }
+
+static shunt_status on_outcome(void* own, shunt_status outcome, const void* payload, shunt_message* reply) {
+    return outcome == SHUNT_OK ? on_letter(own, payload, reply) : on_letter(own, "-", NULL);
+}
+
+/* Had the server failed, it would not answer, and the wait in test_shutdown() would say so. */
+static void test_receivers_that_have_gone(shunt_env* env) {
+    shunt_coop* coop = NULL;
+    shunt_agent* server = NULL;
+    shunt_mchain* closed = NULL;
+    shunt_message* request = NULL;
+    shunt_message* reply = NULL;
+    EXPECT(shunt_mchain_create(env, NULL, &closed) == SHUNT_OK && shunt_mchain_close(closed, 0) == SHUNT_OK);
+    shunt_mbox* const gone = shunt_mchain_mbox(closed);
+    EXPECT(shunt_coop_create(env, NULL, &coop) == SHUNT_OK);
+    EXPECT(!shunt_agent_create(coop, &(shunt_agent_options){.on_finish = say_goodbye, .user = gone}, &server));
+    EXPECT(shunt_agent_on(server, letter, pass_on, gone) == SHUNT_OK && shunt_coop_register(coop) == SHUNT_OK);
+    shunt_mbox* const mbox = shunt_agent_mbox(server);
+    EXPECT(send_letter(mbox, 'a') == SHUNT_OK && runs(env, ""));
+
+    /* A request whose asker has given up by the time that the server gets it. */
+    shunt_mchain* slow = NULL;
+    EXPECT(shunt_mchain_create(env, NULL, &slow) == SHUNT_OK && !shunt_message_create(letter, "?", 1, &request));
+    EXPECT(shunt_ask(shunt_mchain_mbox(slow), request, 0, &reply) == SHUNT_TIMEOUT);
+    shunt_message_release(request);
+    EXPECT(!shunt_mchain_receive(slow, 0, &request) && !shunt_message_send(mbox, request, NULL) && runs(env, ""));
+    shunt_message_release(request);
+
+    EXPECT(shunt_message_create(letter, "?", 1, &request) == SHUNT_OK);
+    EXPECT(shunt_agent_ask(server, mbox, request, SHUNT_NEVER, on_outcome, NULL, NULL) == SHUNT_OK && runs(env, "r"));
+    EXPECT(shunt_coop_deregister(coop, SHUNT_END_NORMAL, 0) == SHUNT_OK && !shunt_coop_wait(coop, SHUNT_NEVER));
+
+    shunt_message_release(request);
+    shunt_agent_release(server);
+    shunt_coop_release(coop);
+    shunt_mchain_release(slow);
+    shunt_mchain_release(closed);
+}
+
 static void test_shutdown(shunt_env* env) {
     shunt_coop* draft = NULL;
     EXPECT(shunt_coop_create(env, NULL, &draft) == SHUNT_OK);
@@ -111,6 +156,7 @@ int main(void) {
     EXPECT(shunt_env_create(&(shunt_env_options){.flags = SHUNT_ENV_VIRTUAL_TIME}, &env) == SHUNT_OK);
     test_one_agent(env);
     test_round_robin(env);
+    test_receivers_that_have_gone(env);
     test_shutdown(env);
     shunt_env_release(env);
     return failures;

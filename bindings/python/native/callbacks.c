@@ -139,7 +139,7 @@ static bool push(void* argument) {
     PyObject* const result = PyObject_CallMethod(
         pushing->dispatcher, "push", "OINNIi", capsule, shunt_demand_kind(demand),
         PyLong_FromVoidPtr((void*)shunt_demand_message_type(demand)), PyLong_FromVoidPtr(shunt_demand_agent(demand)),
-        shunt_demand_priority(demand), shunt_demand_is_thread_safe(demand));
+        shunt_agent_priority(shunt_demand_agent(demand)), shunt_demand_is_thread_safe(demand));
     // The traceback holds the capsule, perhaps for long.
     if (result == NULL) {
         discard_demand(capsule);

@@ -209,7 +209,12 @@ TEST_CASE("options that contradict each other are refused") {
     };
     const Kind& pool = standard_kinds[4];
     CHECK(refusal(DispatcherOptions(4).elastic(2), pool) == "max_threads is 2, below threads, which is 4");
-    CHECK(refusal(with_slow_lane(1, 0, 0), standard_kinds[0]) == "only a pool takes lanes or max_threads");
+    for (const auto& options : {with_slow_lane(1, 0, 0), DispatcherOptions(4), DispatcherOptions().retire_after(1s)}) {
+        CHECK(refusal(options, standard_kinds[0]) ==
+              "only a pool takes lanes, a number of threads or a time to retire");
+    }
+    CHECK(refusal(DispatcherOptions().quotas({1, 2}), pool) == "only round_robin_priority takes quotas");
+    CHECK(status_of([&] { shunt::HostDispatcher(env, DispatcherOptions().cpus({0})).reset(); }) == Status::invalid);
     CHECK(refusal(DispatcherOptions().lanes({shunt::lane<Go>("a"), shunt::lane<Task>("a")}), pool) ==
           "two lanes are named \"a\"");
     CHECK(refusal(DispatcherOptions().lanes({shunt::lane<Go>("a"), shunt::lane<Go>("b")}), pool).find("two lanes") !=

@@ -54,7 +54,7 @@ TEST_CASE("every standard dispatcher keeps the contract, with any turn") {
         for (const std::uint32_t turn : {1, 0, 1000}) {
             CAPTURE(++seed);
             const shunt::Environment env;
-            CHECK(check_contract(env, DispatcherOptions(3).demands_per_turn(turn).create(env, kind.create), seed) == 0);
+            CHECK(check_contract(env, kind.sized(3).demands_per_turn(turn).create(env, kind.create), seed) == 0);
         }
     }
 }
@@ -67,7 +67,7 @@ TEST_CASE("each kind starts its number of threads, runs both hooks on each, and 
         Count stopped;
         const auto token = std::make_shared<int>();
         const shunt::Environment env;
-        const shunt::Dispatcher dispatcher = DispatcherOptions(3)
+        const shunt::Dispatcher dispatcher = kind.sized(3)
                                                  .name("counted")
                                                  .on_thread_start([&, token] {
                                                      is_hooked = true;
@@ -235,7 +235,7 @@ TEST_CASE("two agents in endless ping-pong hold up neither a third nor the timer
             INFO(std::string(kind.name), " with ", threads);
             Latch ticked;
             const shunt::Environment env;
-            const shunt::Dispatcher dispatcher = DispatcherOptions(threads).create(env, kind.create);
+            const shunt::Dispatcher dispatcher = kind.sized(threads).create(env, kind.create);
             const shunt::Coop players(env, dispatcher);
             for (std::uint32_t table = 0; table < threads; ++table) {
                 const shunt::Agent ping = players.agent();

@@ -131,6 +131,12 @@ struct Kind {
     decltype(&shunt_dispatcher_create_pool) create;
     /// With two agents, and a pool size of 3.
     int threads;
+
+    /// Options with this size, if the kind is a pool.
+    [[nodiscard]] shunt::DispatcherOptions sized(std::uint32_t size) const {
+        const bool is_pool = create == shunt_dispatcher_create_thread_pool || create == shunt_dispatcher_create_pool;
+        return is_pool ? size : 0U;
+    }
 };
 
 inline constexpr Kind standard_kinds[] = {

@@ -152,12 +152,15 @@ const Parameter dispatcher_options = options<Pool>(give_user_data, true)
                                          .or_field(FIELD(Pool, max_threads), SHUNT_MAX_THREADS + 1, too_large)
                                          .or_field(FIELD(Pool, demands_per_turn), huge, harmless)
                                          .or_field(FIELD(Pool, flags), unknown, invalid)
-                                         .or_field(FIELD(Pool, idle_ns), huge, harmless)
                                          .or_field(FIELD(Pool, lane_count), 1, invalid)
                                          .or_field(FIELD(Pool, lane_count), SHUNT_MAX_LANES + 1, too_large)
                                          .or_field(FIELD(Pool, stack_size), huge, too_large)
                                          .or_field(FIELD(Pool, cpu_count), 1, invalid)
                                          .or_field(FIELD(Pool, cpu_count), huge, too_large);
+
+const Parameter pool_options = Parameter(dispatcher_options).or_field(FIELD(Pool, idle_ns), huge, harmless);
+const Parameter plain_options =
+    Parameter(dispatcher_options).or_field(FIELD(Pool, idle_ns), 1, invalid).or_field(FIELD(Pool, threads), 2, invalid);
 
 /// Dispatcher options whose variants are those of their one lane.
 Parameter options_with_lane() {
@@ -194,7 +197,7 @@ const Parameter out_coop = out_handle(shunt_coop_release);
 const Parameter out_dispatcher = out_handle(shunt_dispatcher_release);
 
 #define ROW(function, ...) Export(#function, function, {__VA_ARGS__})
-#define CONSTRUCTOR(kind) ROW(shunt_dispatcher_create_##kind, env, dispatcher_options, out_dispatcher).closes()
+#define CONSTRUCTOR(kind, options) ROW(shunt_dispatcher_create_##kind, env, options, out_dispatcher).closes()
 #define RELEASE(kind, member) ROW(shunt_##kind##_release, optional(consumed(&Scene::member)))
 #define COUNTED(kind, member, handle)                                                                                  \
     RELEASE(kind, member), ROW(shunt_##kind##_retain, handle).retains(shunt_##kind##_release)
@@ -235,6 +238,7 @@ const std::vector<Export> exports = {
     ROW(shunt_message_payload_mut, message),
     ROW(shunt_message_missed_ticks, message),
     ROW(shunt_message_send, to, message, send_options).closes(),
+    ROW(shunt_reply, required(member(&Scene::request, false)), type, payload, size),
     ROW(shunt_message_reply, required(member(&Scene::request, false)), message),
     ROW(shunt_ask, to, message, no_time, out_message).gives(SHUNT_TIMEOUT, SHUNT_CLOSED),
     RELEASE(message, message),
@@ -330,15 +334,15 @@ const std::vector<Export> exports = {
     ROW(shunt_state_clear_history, agent, state).closes(),
     ROW(shunt_state_listen, agent, required(value<shunt_state_fn>(succeed)), user, destroy).closes(),
 
-    CONSTRUCTOR(one_thread),
-    CONSTRUCTOR(active_object),
-    CONSTRUCTOR(active_group),
-    CONSTRUCTOR(thread_pool),
-    CONSTRUCTOR(pool),
-    CONSTRUCTOR(strict_priority),
-    CONSTRUCTOR(round_robin_priority),
-    CONSTRUCTOR(thread_per_priority),
-    CONSTRUCTOR(host),
+    CONSTRUCTOR(one_thread, plain_options),
+    CONSTRUCTOR(active_object, plain_options),
+    CONSTRUCTOR(active_group, plain_options),
+    CONSTRUCTOR(thread_pool, pool_options),
+    CONSTRUCTOR(pool, pool_options),
+    CONSTRUCTOR(strict_priority, plain_options),
+    CONSTRUCTOR(round_robin_priority, plain_options),
+    CONSTRUCTOR(thread_per_priority, plain_options),
+    CONSTRUCTOR(host, plain_options),
     ROW(shunt_dispatcher_create_pool, env, options_with_lane(), out_dispatcher).closes(),
     ROW(shunt_dispatcher_create_custom, env, name, dispatcher_table, user, out_dispatcher).closes(),
     ROW(shunt_dispatcher_run, host, time_span, optional(any_out)).closes(),
@@ -348,7 +352,6 @@ const std::vector<Export> exports = {
     ROW(shunt_demand_kind, demand).falls_back_to(SHUNT_DEMAND_INTERNAL),
     ROW(shunt_demand_message_type, demand),
     ROW(shunt_demand_agent, demand),
-    ROW(shunt_demand_priority, demand),
     ROW(shunt_demand_is_thread_safe, demand),
     RELEASE(demand, demand),
 };

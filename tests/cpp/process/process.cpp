@@ -114,7 +114,7 @@ TEST_CASE("a 1 ms timer costs little, and with no work at all no thread wakes") 
     in_child([] {
         const shunt::Environment env;
         for (const Kind& kind : standard_kinds) {
-            const shunt::Dispatcher dispatcher = DispatcherOptions(3).create(env, kind.create);
+            const shunt::Dispatcher dispatcher = kind.sized(3).create(env, kind.create);
             const shunt::Agent first = spawn(env, dispatcher);
             const shunt::Agent second = spawn(env, dispatcher, 1);
             Count ticks;
@@ -261,7 +261,7 @@ TEST_CASE("a signal that the host blocks after the start reaches the host, and n
     in_child([] {
         const Busy busy;
         for (const Kind& kind : standard_kinds) {
-            call(spawn(busy.env, DispatcherOptions(2).create(busy.env, kind.create)));
+            call(spawn(busy.env, kind.sized(2).create(busy.env, kind.create)));
         }
         sigset_t signals;
         pthread_sigmask(SIG_SETMASK, nullptr, &signals);
@@ -288,7 +288,7 @@ TEST_CASE("when the system refuses the third of eight threads, the first two are
         const shunt::Agent bystander = spawn(env, {});
         const std::size_t before = thread_count();
         std::atomic<int> alive{0};
-        const auto options = DispatcherOptions(8).on_thread_start([&] { ++alive; }).on_thread_stop([&] { --alive; });
+        const auto options = DispatcherOptions().on_thread_start([&] { ++alive; }).on_thread_stop([&] { --alive; });
         const auto check_refused = [&](int granted, const std::function<void()>& start) {
             threads_left = granted;
             EXPECT(status_of(std::cref(start)) == Status::no_resources);
@@ -297,8 +297,8 @@ TEST_CASE("when the system refuses the third of eight threads, the first two are
             threads_left = -1;
             call(bystander);
         };
-        check_refused(2, [&] { shunt::pool(env, options).reset(); });
-        check_refused(8, [&] { shunt::pool(env, options).reset(); });
+        check_refused(2, [&] { shunt::pool(env, DispatcherOptions(options).threads(8)).reset(); });
+        check_refused(8, [&] { shunt::pool(env, DispatcherOptions(options).threads(8)).reset(); });
         check_refused(2, [&] { shunt::thread_per_priority(env, options).reset(); });
         check_refused(2, [&] {
             const shunt::Coop coop(env, shunt::active_object(env, options));
