@@ -12,6 +12,10 @@ pub const SECOND: u64 = 1_000_000_000;
 
 #[inline]
 pub fn now() -> u64 {
+    if cfg!(feature = "loom") {
+        // A model must do the same each time that it is given the same schedule.
+        return 0;
+    }
     let mut time = MaybeUninit::uninit();
     // SAFETY: every system has this clock, so the call fills the time in.
     let time = unsafe {
