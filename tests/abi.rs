@@ -178,15 +178,15 @@ fn the_text_of_a_failing_handler_reaches_the_hook() {
 }
 
 #[test]
-fn options_of_older_and_newer_versions_are_read_as_far_as_they_go() {
+fn options_are_read_only_if_some_version_has_their_size() {
     const KNOWN: usize = size_of::<shunt_mchain_options>();
     const WORD: usize = size_of::<usize>();
     for (size, tail, status, calls) in [
         (0, 1, SHUNT_OK, "<~"),
         (KNOWN, 1, SHUNT_OK, "<~"),
         (KNOWN + WORD, 0, SHUNT_OK, "<~"),
-        (KNOWN - WORD, 0, SHUNT_OK, "<"),
-        (WORD, 0, SHUNT_OK, ""),
+        (KNOWN - WORD, 0, SHUNT_INVALID, ""),
+        (WORD, 0, SHUNT_INVALID, ""),
         (KNOWN + WORD, 1, SHUNT_INVALID, "~"),
         (KNOWN - 1, 0, SHUNT_INVALID, ""),
         (usize::MAX, 0, SHUNT_TOO_LARGE, "~"),

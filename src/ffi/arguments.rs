@@ -116,7 +116,7 @@ pub unsafe fn copy_options<T: Options>(given: *const T) -> (T, Result) {
     } else if given.is_null() {
         Ok(())
     } else {
-        copy_other_version(given.cast(), size, copy.as_mut_ptr().cast(), size_of::<T>())
+        copy_other_version(given.cast(), size, copy.as_mut_ptr().cast(), size_of::<T>(), T::FIRST_SIZE)
     };
     let copy = copy.assume_init();
     let unused = || if copy.reserved() == 0 { Ok(()) } else { Err(unknown("reserved", copy.reserved())) };
@@ -131,12 +131,12 @@ pub unsafe fn checked_options<T: Options>(given: *const T) -> Result<T> {
 }
 
 #[cold]
-unsafe fn copy_other_version(given: *const u8, size: usize, copy: *mut u8, known: usize) -> Result {
+unsafe fn copy_other_version(given: *const u8, size: usize, copy: *mut u8, known: usize, least: usize) -> Result {
     // Whole words only: part of a pointer would be a wild one.
     let ragged = size % size_of::<usize>();
     copy.copy_from_nonoverlapping(given, known.min(size - ragged));
     at_most("`struct_size`", size, MAX_STRUCT_SIZE)?;
-    if ragged != 0 {
+    if ragged != 0 || size < least {
         return Err(
             Status::Invalid.because(format_args!("`struct_size` is {size}, which no version of the struct has"))
         );

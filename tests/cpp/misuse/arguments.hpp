@@ -194,7 +194,7 @@ Parameter options(void (*fill)(T&, Scene&), bool brings_user_data, shunt_status 
         return good;
     };
     parameter.variants = {{"NULL", if_absent, [](Word) { return Word{0}; }, true},
-                          {"only its size", if_absent, cut_to(sizeof(std::size_t)), true},
+                          {"only its size", SHUNT_INVALID, cut_to(sizeof(std::size_t)), true},
                           {"half a field", SHUNT_INVALID, cut_to(sizeof(std::size_t) + 4), true},
                           {"a field that is set past the end", SHUNT_INVALID, with_unknown_field}};
     return parameter.or_field(FIELD(T, struct_size), 0, harmless)
