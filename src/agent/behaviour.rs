@@ -5,9 +5,10 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use super::handler::Handler;
 use super::quota::Limits;
 use super::states::States;
-use super::subscriptions::{HandlerFn, Links, Table};
+use super::subscriptions::{Links, Table};
 use super::{Agent, CLOSED, EDITING, INACTIVE, LIVE};
 use crate::error::{Result, Status};
 use crate::sys::sync::Release;
@@ -36,7 +37,7 @@ pub(super) struct More {
     pub links: Links,
     pub states: States,
     /// Unsubscribed handlers, one of which may be running.
-    pub retired: Vec<Box<HandlerFn>>,
+    pub retired: Vec<Handler>,
     /// The worker's way to them, which passes no cache line that senders write.
     pub limits: Option<Arc<Limits>>,
 }

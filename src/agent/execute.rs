@@ -117,7 +117,7 @@ impl Agent {
                 && let Some(handler) = self.behaviour().find_plain(source, ty, message.is_shared())
             {
                 self.handled.bump();
-                return self.attend(ty, message, Some(editor), |message| handler.as_ref()(message));
+                return self.attend(ty, message, Some(editor), |message| handler.call(message));
             }
             self.handle_with_care(source, message, editor.is_some());
         }

@@ -1,20 +1,18 @@
 //! Which handler runs for a message, and the links to the mboxes that messages come from.
 
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::behaviour::Behaviour;
 use super::feed::Feed;
+use super::handler::{Entrance, Handler};
 use super::states::{ANY, DEFAULT, Index, StateId};
 use super::{Agent, Editor, OVERLAPS};
 use crate::error::{Result, Status};
 use crate::mbox::{Port, Sink, SourceId, Topic};
 use crate::mchain::Chain;
 use crate::message::{Envelope, Type};
-
-pub type HandlerFn = dyn Fn(&mut Envelope) -> Result + Send + Sync;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Transition<State = StateId> {
@@ -27,7 +25,7 @@ pub enum Transition<State = StateId> {
 
 pub struct Action<State = StateId> {
     /// With none, the message is only consumed.
-    pub handler: Option<Box<HandlerFn>>,
+    pub handler: Option<Handler>,
     pub transition: Transition<State>,
     pub thread_safe: bool,
     /// The handler writes to the payload.
@@ -37,7 +35,7 @@ pub struct Action<State = StateId> {
 /// An action, free of the table that holds it.
 #[derive(Clone, Copy)]
 pub(super) struct Call {
-    handler: Option<NonNull<HandlerFn>>,
+    handler: Option<Entrance>,
     pub transition: Transition<Index>,
     pub thread_safe: bool,
     pub mutable: bool,
@@ -47,7 +45,7 @@ impl Action<Index> {
     #[inline]
     pub(super) fn call(&self) -> Call {
         let Action { transition, thread_safe, mutable, .. } = *self;
-        Call { handler: self.handler.as_deref().map(NonNull::from), transition, thread_safe, mutable }
+        Call { handler: self.handler.as_ref().map(|handler| handler.entrance), transition, thread_safe, mutable }
     }
 }
 
@@ -57,7 +55,7 @@ impl Call {
     #[inline]
     pub unsafe fn run(&self, message: &mut Envelope) -> Result {
         // SAFETY: as the caller promises.
-        self.handler.map_or(Ok(()), |handler| unsafe { handler.as_ref()(message) })
+        self.handler.map_or(Ok(()), |handler| unsafe { handler.call(message) })
     }
 
     #[inline]
@@ -149,10 +147,10 @@ impl Behaviour {
 
     /// The handler, if the current state has one that needs nothing but a call.
     #[inline(always)]
-    pub fn find_plain(&self, source: SourceId, ty: &'static Type, is_shared: bool) -> Option<NonNull<HandlerFn>> {
+    pub fn find_plain(&self, source: SourceId, ty: &'static Type, is_shared: bool) -> Option<Entrance> {
         let action = self.find_own(source, ty)?;
         let is_plain = action.transition == Transition::Stay && !action.thread_safe && !(action.mutable && is_shared);
-        action.handler.as_deref().filter(|_| is_plain).map(NonNull::from)
+        action.handler.as_ref().filter(|_| is_plain).map(|handler| handler.entrance)
     }
 
     #[inline(always)]

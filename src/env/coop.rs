@@ -33,7 +33,7 @@ pub struct CoopOptions {
 
 #[derive(Default)]
 pub struct AgentOptions {
-    pub name: CString,
+    pub name: Option<CString>,
     pub dispatcher: Option<Arc<Dispatcher>>,
     pub priority: u32,
     /// `None` follows the coop's.
@@ -197,14 +197,23 @@ impl Coop {
 
     pub fn add_agent(self: &Arc<Self>, options: AgentOptions) -> Result<Arc<Agent>> {
         at_most("an agent's priority", options.priority as usize, MAX_PRIORITY.into())?;
-        let dispatcher = options.dispatcher.or_else(|| self.inner.lock().default_dispatcher.clone());
-        let dispatcher = dispatcher.map_or_else(|| self.env.dispatchers.default_dispatcher(), Ok)?;
-        check_belongs(&dispatcher, &self.env)?;
-        let shared = &dispatcher.account;
-        let account = if options.name.is_empty() { shared.clone() } else { Account::new(options.name, Some(shared)) };
+        let mut dispatcher = options.dispatcher;
         let mut inner = self.inner.lock();
+        if dispatcher.is_none() {
+            dispatcher = inner.default_dispatcher.clone();
+        }
+        if dispatcher.is_none() {
+            // This may start a thread.
+            drop(inner);
+            dispatcher = Some(self.env.dispatchers.default_dispatcher()?);
+            inner = self.inner.lock();
+        }
+        let dispatcher = dispatcher.as_ref().expect("one has been chosen");
+        check_belongs(dispatcher, &self.env)?;
         inner.check_is_draft()?;
-        let group = inner.group(&dispatcher);
+        let shared = &dispatcher.account;
+        let account = options.name.map_or_else(|| shared.clone(), |name| Account::new(name, Some(shared)));
+        let group = inner.group(dispatcher);
         let spec = AgentSpec {
             account,
             home: self.clone(),

@@ -157,7 +157,10 @@ pub unsafe extern "C" fn shunt_agent_create(
         acceptable?;
         let is_needed = on_start.is_some() || on_finish.is_some() || destroy.is_some();
         let options = AgentOptions {
-            name: optional_name(given.name)?,
+            name: (!given.name.is_null())
+                .then(|| optional_name(given.name))
+                .transpose()?
+                .filter(|name| !name.is_empty()),
             dispatcher: share_optional(given.dispatcher)?,
             priority,
             reaction: reaction(given.reaction)?,

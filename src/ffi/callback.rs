@@ -5,6 +5,7 @@
 
 use std::borrow::Borrow;
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::boundary::{invoke, outcome};
@@ -12,9 +13,10 @@ use super::handle::lend;
 use super::mbox::shunt_mbox;
 use super::message::{lend_message, shunt_message};
 use super::status::{SHUNT_CLOSED, SHUNT_OK, shunt_status};
-use crate::agent::{Agent, HandlerFn};
+use crate::agent::{Agent, Entrance, Handler, RunFn};
 use crate::ledger::Callback;
 use crate::mbox::{FilterFn, ForwardFn, KeyFn};
+use crate::mchain::HandlerFn;
 use crate::message::Envelope;
 use crate::sys::sanitizer::{self, Clock, Passage};
 
@@ -107,10 +109,13 @@ pub unsafe fn handler(callback: shunt_handler_fn, user: User) -> Option<Box<Hand
 }
 
 unsafe fn runner(callback: shunt_handler_fn, user: User) -> Option<impl Fn(&mut Envelope) -> shunt_status> {
-    let call = callback?;
-    Some(move |message: &mut Envelope| {
-        unless_closed(call(user.data(), message.payload().cast(), lend_message(message)))
-    })
+    callback.map(|_| move |message: &mut Envelope| call_handler(callback, user.data(), message))
+}
+
+/// `callback` is not NULL.
+#[inline(always)]
+unsafe fn call_handler(callback: shunt_handler_fn, user: *mut c_void, message: &mut Envelope) -> shunt_status {
+    unless_closed(callback.unwrap_unchecked()(user, message.payload().cast(), lend_message(message)))
 }
 
 /// What a handler returned, given that it has not failed just because somebody else has stopped.
@@ -125,13 +130,17 @@ pub unsafe fn agent_handler(
     user: User,
     agent: &Agent,
     thread_safe: bool,
-) -> Option<Box<HandlerFn>> {
+) -> Option<Handler> {
     if !sanitizer::is_blind() {
-        return handler(callback, user);
+        let (code, user) = (callback? as *const (), ManuallyDrop::new(user));
+        let run: RunFn = |code, user, message| {
+            outcome(call_handler(std::mem::transmute::<*const (), shunt_handler_fn>(code), user, message))
+        };
+        return Some(Handler::new(Entrance { run, code, data: user.data }, user.destroy));
     }
     let run = runner(callback, user)?;
     let (exclusive, shared) = (Clock::Of(agent.mailbox_address()), Clock::Of(agent.mailbox_address() + 1));
-    Some(Box::new(move |message| {
+    Some(Handler::boxed(move |message: &mut Envelope| {
         message.ty().inspect(|&ty| Clock::of(ty).acquire());
         exclusive.acquire();
         if !thread_safe {
