@@ -1,5 +1,7 @@
 //! The operating system. This is the only user of libc.
 
+#[cfg(not(feature = "loom"))]
+mod backoff;
 mod beacon;
 pub mod blocks;
 pub mod cache;

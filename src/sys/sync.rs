@@ -8,10 +8,10 @@ pub use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst}
 pub use atomics::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
 pub use locks::MutexGuard;
 pub use spinning::Backoff;
+#[cfg(not(feature = "loom"))]
+use {super::backoff as spinning, std::sync as locks, std::sync::atomic as atomics};
 #[cfg(feature = "loom")]
 use {super::stand_ins as atomics, super::stand_ins as spinning, loom::sync as locks};
-#[cfg(not(feature = "loom"))]
-use {crossbeam_utils as spinning, std::sync as locks, std::sync::atomic as atomics};
 
 /// A mutex for short sections that run no user code, and so has no use for poisoning.
 #[derive(Default)]
