@@ -302,7 +302,7 @@ typedef struct shunt_event {
     const struct shunt_type *type;
     /// The message, or NULL.
     const struct shunt_message *message;
-    /// Where it happened, or NULL.
+    /// Where it happened, or NULL, as for an mchain that is being destroyed.
     const struct shunt_mbox *receiver;
     /// The receiver's name, or "".
     const char *receiver_name;

@@ -76,7 +76,7 @@ pub struct shunt_event {
     pub r#type: *const shunt_type,
     /// The message, or NULL.
     pub message: *const shunt_message,
-    /// Where it happened, or NULL.
+    /// Where it happened, or NULL, as for an mchain that is being destroyed.
     pub receiver: *const shunt_mbox,
     /// The receiver's name, or "".
     pub receiver_name: *const c_char,

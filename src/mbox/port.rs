@@ -7,6 +7,7 @@
 
 use std::any::Any;
 use std::ffi::CStr;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
@@ -167,7 +168,11 @@ impl Port {
     }
 
     pub fn event<'a>(&'a self, kind: EventKind, message: Option<&'a Envelope>) -> Event<'a> {
-        let (ty, receiver) = (message.and_then(Envelope::ty), std::ptr::from_ref(self).cast());
+        // SAFETY: the pointer came from a `Weak`, whose allocation is still there, and no count changes.
+        let is_alive = ManuallyDrop::new(unsafe { Weak::from_raw(self.sink) }).strong_count() != 0;
+        // A hook must not retain a sink that is being destroyed.
+        let receiver = if is_alive { std::ptr::from_ref(self).cast() } else { std::ptr::null() };
+        let ty = message.and_then(Envelope::ty);
         Event { ty, message, receiver, receiver_name: self.name(), ..Event::new(kind) }
     }
 
@@ -280,7 +285,7 @@ unsafe impl Sync for Mbox {}
 
 impl Mbox {
     pub fn into_raw(self) -> NonNull<Port> {
-        std::mem::ManuallyDrop::new(self).0
+        ManuallyDrop::new(self).0
     }
 
     /// # Safety

@@ -150,6 +150,23 @@ static void test_shutdown(shunt_env* env) {
     EXPECT(shunt_env_stop(env, 0) == SHUNT_OK && shunt_env_wait(env, SHUNT_NEVER) == SHUNT_OK && seen[0] == 'd');
 }
 
+static shunt_status note_receiver(void* user, const shunt_event* event) {
+    (void)user;
+    seen[strlen(seen)] = event->receiver != NULL ? 'r' : '-';
+    return SHUNT_OK;
+}
+
+/* A hook that retained it would be left with a dangling handle. */
+static void test_no_hook_is_shown_a_chain_that_is_being_destroyed(shunt_env* env) {
+    shunt_mchain* chain = NULL;
+    const shunt_limit limit = {.capacity = 1, .overflow = SHUNT_OVERFLOW_DROP_NEWEST};
+    EXPECT(shunt_mchain_create(env, &(shunt_mchain_options){.limit = &limit}, &chain) == SHUNT_OK);
+    EXPECT(shunt_env_on_dead_letter(env, note_receiver, NULL, NULL) == SHUNT_OK);
+    EXPECT(!send_letter(shunt_mchain_mbox(chain), 'a') && !send_letter(shunt_mchain_mbox(chain), 'b'));
+    shunt_mchain_release(chain);
+    EXPECT(runs(env, "r-") && shunt_env_on_dead_letter(env, NULL, NULL, NULL) == SHUNT_OK);
+}
+
 int main(void) {
     shunt_env* env = NULL;
     EXPECT(shunt_type_register("letter", 1, 0, SHUNT_TYPE_RELOCATABLE, NULL, &letter) == SHUNT_OK);
@@ -157,6 +174,7 @@ int main(void) {
     test_one_agent(env);
     test_round_robin(env);
     test_receivers_that_have_gone(env);
+    test_no_hook_is_shown_a_chain_that_is_being_destroyed(env);
     test_shutdown(env);
     shunt_env_release(env);
     return failures;
