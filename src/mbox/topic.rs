@@ -3,12 +3,13 @@
 //! Invariants:
 //! - A delivery works on a snapshot of the subscribers, with no lock held. So one that began before `unsubscribe` may
 //!   still reach the subscriber afterwards.
-//! - A subscriber joins a retained topic only at a moment when it has been offered the value then retained. So no
-//!   later send can overtake its replay.
+//! - A subscriber joins a retained topic only at a moment when it has been offered the value then retained, or
+//!   that value is about to be replaced. So no later send can overtake its replay, and it gets the last value.
 //! - Payloads, subscribers and callbacks are dropped outside the lock.
 
 use std::ffi::CString;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
@@ -18,8 +19,11 @@ use crate::error::{Result, Status};
 use crate::ledger::{Account, EventKind, Hook, Ledger, Reason};
 use crate::message::{Envelope, Type};
 use crate::sys::thread::ThreadId;
-use crate::sys::{QuickGuard, QuickLock};
+use crate::sys::{QuickGuard, QuickLock, clock};
 use crate::wait::scope;
+
+/// A replay that is still behind other threads after this many values may never catch up.
+const MOST_REPLAYS: u32 = 16;
 
 /// Is told how many subscribers a type has, after that has changed.
 pub type SubscribersFn = dyn Fn(&'static Type, usize) -> Result + Send + Sync;
@@ -115,7 +119,7 @@ impl Topic {
     /// Call it once for each subscriber and type, with no lock held: a retained topic offers its value at once.
     pub fn subscribe(&self, ty: &'static Type, subscriber: Arc<dyn Subscriber>) -> Result {
         let count = {
-            let mut routes = self.replay(ty, &*subscriber)?;
+            let mut routes = self.replay(ty, &subscriber)?;
             let subscribers = &mut route(&mut routes, ty)?.subscribers;
             if subscribers.contains_key(&subscriber.key()) {
                 return Ok(());
@@ -131,9 +135,13 @@ impl Topic {
     }
 
     /// Offers the retained value until no newer one has come meanwhile, and returns with the lock held.
-    fn replay(&self, ty: &'static Type, subscriber: &dyn Subscriber) -> Result<QuickGuard<'_, Routes>> {
-        let (mut offered, mut own_values) = (None, 0);
+    fn replay(&self, ty: &'static Type, subscriber: &Arc<dyn Subscriber>) -> Result<QuickGuard<'_, Routes>> {
+        let (mut offered, mut own_values, mut rounds, mut last_offer) = (None, 0, 0, 0);
         loop {
+            if rounds - own_values > MOST_REPLAYS && self.join_at_next_send(ty, subscriber, offered, last_offer)? {
+                return Ok(self.routes.lock());
+            }
+            rounds += 1;
             let mut routes = self.routes.lock();
             let Route { retained, sent, .. } = route(&mut routes, ty)?;
             let Some((value, sender)) = retained.as_ref().filter(|_| offered != Some(*sent)) else { return Ok(routes) };
@@ -146,9 +154,34 @@ impl Topic {
                 self.port.drop_message(&mut copy, Reason::TooManyHops);
                 return Ok(self.routes.lock());
             }
+            let started = clock::now();
             // The subscriber may be the only one who could make room.
             scope::without_waiting(|| subscriber.offer(self.id, &mut copy));
+            last_offer = clock::now() - started;
         }
+    }
+
+    /// For a subscriber whose replay cannot catch up with the senders: it stays if one of them sends within `patience`,
+    /// or if it has been offered the last value after all.
+    fn join_at_next_send(
+        &self,
+        ty: &'static Type,
+        subscriber: &Arc<dyn Subscriber>,
+        offered: Option<usize>,
+        patience: u64,
+    ) -> Result<bool> {
+        let sent = route(&mut self.routes.lock(), ty).map(|route| {
+            Arc::make_mut(&mut route.subscribers).insert(subscriber.key(), subscriber.clone());
+            route.sent
+        })?;
+        std::thread::sleep(Duration::from_nanos(patience));
+        route(&mut self.routes.lock(), ty).map(|route| {
+            let stays = route.sent != sent || offered == Some(sent);
+            if !stays {
+                Arc::make_mut(&mut route.subscribers).swap_remove(&subscriber.key());
+            }
+            stays
+        })
     }
 
     /// Does nothing if it is not subscribed.

@@ -219,6 +219,36 @@ TEST_CASE("subscribers that join a busy retained mbox see rising values and the 
     CHECK(seen == Ints{last});
 }
 
+TEST_CASE("a subscriber joins a retained mbox even if each replay is outrun by a send") {
+    const shunt::Environment env;
+    const Mbox topic(env, MboxKind::retained);
+    const Mchain chain(env);
+    std::atomic<int> sent{0};
+    std::atomic<bool> has_joined{false};
+    constexpr int last = -1;
+    shunt::send(topic, 0);
+    std::thread sender([&] {
+        for (int value = 1; !has_joined; sent = value++) {
+            shunt::send(topic, value);
+            std::this_thread::yield();
+        }
+        shunt::send(topic, last);
+    });
+    const auto deadline = std::chrono::steady_clock::now() + watchdog;
+    const Binding binding = shunt::bind_if(topic, chain, [&, joiner = std::this_thread::get_id()](const int& value) {
+        while (std::this_thread::get_id() == joiner && sent <= value && std::chrono::steady_clock::now() < deadline) {
+            std::this_thread::yield();
+        }
+        return true;
+    });
+    CHECK(std::chrono::steady_clock::now() < deadline);
+    has_joined = true;
+    sender.join();
+    const Ints seen = drain(chain);
+    REQUIRE(seen.back() == last);
+    CHECK(std::adjacent_find(seen.begin(), seen.end() - 1, std::greater_equal<>()) == seen.end() - 1);
+}
+
 TEST_CASE("an agent's filter can be replaced and removed") {
     Ints seen;
     const Rig rig;
