@@ -314,6 +314,10 @@ impl Plan {
 impl Drop for Plan {
     fn drop(&mut self) {
         self.unprepare();
+        // Like a handle from before `fork`, such a chain is leaked: this may be its last owner.
+        if self.cases.values().any(|case| case.chain.port.ledger.check_not_forked().is_err()) {
+            std::mem::forget(std::mem::take(&mut self.cases));
+        }
     }
 }
 

@@ -5,12 +5,14 @@
 //! - A request is settled once: by a reply, by its timeout, or by the destruction of its last envelope.
 
 use std::collections::hash_map::Entry;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::Envelope;
 use crate::error::{Result, Status};
+use crate::sys::fork::Generation;
 use crate::sys::sync::{AtomicBool, Mutex, SeqCst};
 
 #[derive(Default)]
@@ -99,16 +101,25 @@ impl Drop for Tick {
 type OnOutcome = Box<dyn FnOnce(Result<Envelope>) + Send>;
 
 /// The way back to an asker.
-pub struct Request(Mutex<Option<OnOutcome>>);
+pub struct Request {
+    /// Only `settle` takes it, so one from before `fork` is leaked.
+    on_outcome: Mutex<Option<ManuallyDrop<OnOutcome>>>,
+    generation: Generation,
+}
 
 impl Request {
     pub fn new(on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static) -> Arc<Request> {
-        Arc::new(Request(Mutex::new(Some(Box::new(on_outcome)))))
+        let on_outcome: OnOutcome = Box::new(on_outcome);
+        Arc::new(Request {
+            on_outcome: Mutex::new(Some(ManuallyDrop::new(on_outcome))),
+            generation: Generation::current(),
+        })
     }
 
-    /// Takes the sole right to tell the asker the outcome. `None` if the request is settled.
+    /// Takes the sole right to tell the asker the outcome. `None` if the request is settled, or its asker was left
+    /// behind by `fork`.
     pub fn settle(&self) -> Option<OnOutcome> {
-        self.0.lock().take()
+        if self.generation.is_inherited() { None } else { self.on_outcome.lock().take().map(ManuallyDrop::into_inner) }
     }
 }
 

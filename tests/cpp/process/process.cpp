@@ -257,6 +257,40 @@ TEST_CASE("after fork, inherited handles are refused, a new environment works, a
     });
 }
 
+TEST_CASE("after fork, releasing a select or a request runs nothing of the parent's") {
+    in_child([] {
+        int calls = 0;
+        const shunt::Environment env;
+        const shunt::Mchain server(env);
+        env.on_dead_letter([&](const shunt::Event&) { ++calls; });
+        shunt_select* select = nullptr;
+        {
+            const shunt::Mchain chain(env);
+            shunt::send<Go>(chain);
+            EXPECT(shunt_select_create(0, &select) == SHUNT_OK);
+            const auto ignore = [](void*, const void*, shunt_message*) -> shunt_status { return SHUNT_OK; };
+            EXPECT(shunt_select_on(select, chain.get(), nullptr, 0, ignore, nullptr, nullptr) == SHUNT_OK);
+        }
+        const shunt::Agent asker = spawn(env, {});
+        const auto hear = [](void*, shunt_status, const void*, shunt_message*) -> shunt_status { return SHUNT_OK; };
+        EXPECT(shunt_agent_ask(asker.get(), server.mbox().get(), shunt::make_message(1).get(), SHUNT_NEVER, hear,
+                               nullptr, nullptr) == SHUNT_OK);
+        shunt_message* request = nullptr;
+        EXPECT(shunt_mchain_receive(server.get(), 0, &request) == SHUNT_OK);
+        const pid_t child = fork();
+        const bool is_child = child == 0;
+        EXPECT(shunt_message_reply(request, shunt::make_message(2).get()) == (is_child ? SHUNT_CLOSED : SHUNT_OK));
+        shunt_message_release(request);
+        shunt_select_release(select);
+        EXPECT(calls == (is_child ? 0 : 1));
+        if (is_child) {
+            _exit(0);
+        }
+        EXPECT(wait_status(child) == 0);
+        call(asker);
+    });
+}
+
 TEST_CASE("a signal that the host blocks after the start reaches the host, and no worker") {
     in_child([] {
         const Busy busy;
