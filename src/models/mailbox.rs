@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::{ORDER, Plain, QUERY, check, letter, open, seal, spawn};
-use crate::agent::{Action, Agent, AgentSpec, Demand, Executor, Home, Reaction, Runway, StateId, Transition};
+use crate::agent::{Action, Agent, AgentSpec, Demand, Executor, Handler, Home, Reaction, Runway, StateId, Transition};
 use crate::ledger::{Account, Ledger};
 use crate::message::{Envelope, Type};
 use crate::sys::clock::Deadline;
@@ -72,7 +72,7 @@ fn launch(executor: Arc<dyn Executor>, parallel: bool) -> (Arc<Agent>, Arc<State
     let agent = Agent::new(&ledger, spec);
     for (ty, thread_safe) in [(*ORDER, false), (*QUERY, true)] {
         let state = state.clone();
-        let handler = Box::new(move |message: &mut Envelope| {
+        let handler = Handler::boxed(move |message: &mut Envelope| {
             let number = open(message);
             if thread_safe {
                 // Lets the other threads run while this reader is out.
