@@ -7,6 +7,7 @@ const YIELDS_PER_NAP: u32 = 64;
 const NAP: Duration = Duration::from_micros(20);
 
 /// It spins, then yields, and now and then naps: a real-time thread's yield never lets one of lower priority run.
+#[derive(Default)]
 pub struct Backoff {
     spins: crossbeam_utils::Backoff,
     yields: Cell<u32>,
@@ -15,7 +16,7 @@ pub struct Backoff {
 impl Backoff {
     #[inline(always)]
     pub fn new() -> Backoff {
-        Backoff { spins: crossbeam_utils::Backoff::new(), yields: Cell::new(0) }
+        Backoff::default()
     }
 
     /// After a lost race, which means that another thread has got on.
