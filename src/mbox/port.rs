@@ -193,6 +193,10 @@ impl Port {
 
     #[inline(never)]
     fn check_in_with_care(&self, message: &mut Envelope, max_age: Option<u64>) -> bool {
+        if message.extras().is_some() {
+            // A sample is for one queue, and a reader may have left it in.
+            message.extras_mut().sample = None;
+        }
         if self.ledger.is_observing() {
             self.observe(message);
         }
@@ -222,9 +226,7 @@ impl Port {
     /// Undoes `check_in` for a message that was not stored after all, and may be sent again.
     pub fn cancel_check_in(&self, message: &mut Envelope) {
         if message.extras().is_some() {
-            let extras = message.extras_mut();
-            extras.sample = None;
-            extras.tick.as_mut().map(crate::message::Tick::leave);
+            message.extras_mut().tick.as_mut().map(crate::message::Tick::leave);
         }
     }
 

@@ -167,6 +167,22 @@ static void test_no_hook_is_shown_a_chain_that_is_being_destroyed(shunt_env* env
     EXPECT(runs(env, "r-") && shunt_env_on_dead_letter(env, NULL, NULL, NULL) == SHUNT_OK);
 }
 
+static void test_a_message_that_is_sent_on_is_timed_afresh(shunt_env* env) {
+    shunt_mchain* chain = NULL;
+    shunt_message* message = NULL;
+    shunt_stats* stats = NULL;
+    EXPECT(shunt_mchain_create(env, NULL, &chain) == SHUNT_OK && shunt_env_set_timing(env, true) == SHUNT_OK);
+    EXPECT(!send_letter(shunt_mchain_mbox(chain), 'a') && !shunt_env_advance(env, 5));
+    EXPECT(!shunt_mchain_receive(chain, 0, &message) && !shunt_env_set_timing(env, false));
+    EXPECT(!shunt_env_advance(env, 100) && !shunt_message_send(shunt_mchain_mbox(chain), message, NULL));
+    shunt_message_release(message);
+    EXPECT(!shunt_mchain_receive(chain, 0, &message) && !shunt_env_stats(env, &stats));
+    EXPECT(shunt_stats_at(stats, 0)->wait_max_ns == 5);
+    shunt_stats_release(stats);
+    shunt_message_release(message);
+    shunt_mchain_release(chain);
+}
+
 int main(void) {
     shunt_env* env = NULL;
     EXPECT(shunt_type_register("letter", 1, 0, SHUNT_TYPE_RELOCATABLE, NULL, &letter) == SHUNT_OK);
@@ -175,6 +191,7 @@ int main(void) {
     test_round_robin(env);
     test_receivers_that_have_gone(env);
     test_no_hook_is_shown_a_chain_that_is_being_destroyed(env);
+    test_a_message_that_is_sent_on_is_timed_afresh(env);
     test_shutdown(env);
     shunt_env_release(env);
     return failures;
