@@ -40,7 +40,7 @@
 /// The strictest alignment of a payload.
 #define SHUNT_MAX_ALIGN 65536
 
-/// The largest capacity of a limit: 2^30.
+/// The largest capacity of a limit, and length of a batch to send: 2^30.
 #define SHUNT_MAX_CAPACITY 1073741824
 
 /// The most threads in a pool.
@@ -995,7 +995,8 @@ uint64_t shunt_env_now(const struct shunt_env *env);
 /// Moves virtual time on, and runs on this thread every handler and timer that falls due, in order. With 0 it runs
 /// until idle.
 ///
-/// Returns SHUNT_WRONG_CONTEXT in real time, and SHUNT_WOULD_DEADLOCK inside one of the environment's callbacks.
+/// Returns SHUNT_WRONG_CONTEXT in real time or while another thread is advancing it, and SHUNT_WOULD_DEADLOCK inside
+/// one of the environment's callbacks.
 shunt_status shunt_env_advance(struct shunt_env *env, uint64_t duration_ns);
 
 /// Replaces the hook that is shown each dead letter. NULL removes it. Returns SHUNT_CLOSED once the environment has

@@ -28,7 +28,7 @@ use crate::dispatch::Dispatchers;
 use crate::error::{Result, Status};
 use crate::ledger::{self, Hook, Ledger};
 use crate::sys::clock::{self, NEVER};
-use crate::sys::sync::{AcqRel, Acquire, AtomicUsize, Mutex, Relaxed};
+use crate::sys::sync::{AcqRel, Acquire, AtomicBool, AtomicUsize, Mutex, Relaxed, Release};
 use crate::timer::Timers;
 use crate::wait::Latch;
 use crate::wait::scope::{self, Occupant, Role};
@@ -45,6 +45,7 @@ pub struct Env {
     stopping: Mutex<stop::Stopping>,
     first_failure: Mutex<Option<String>>,
     ended: Latch,
+    is_advancing: AtomicBool,
     handles: Handles,
 }
 
@@ -64,6 +65,11 @@ impl Handles {
     fn is_zero(&self) -> bool {
         // Acquire: pairs with `remove`.
         self.0.load(Acquire) == 0
+    }
+
+    fn are_gone(&self) -> bool {
+        // Relaxed: the lock that a stop takes orders this after the last release.
+        self.0.load(Relaxed) == 0
     }
 
     /// Returns whether that was the last.
@@ -90,6 +96,7 @@ impl Env {
             stopping: Mutex::default(),
             first_failure: Mutex::default(),
             ended: Latch::default(),
+            is_advancing: AtomicBool::new(false),
             handles: Handles::new(),
         });
         env.root.set(Some(Coop::root(&env)));
@@ -125,8 +132,17 @@ impl Env {
             return Err(Status::TooLarge.because("virtual time cannot advance for ever"));
         }
         let target = clock::after(time.get(), duration);
+        self.run_until(target).map(|()| time.raise_to(target))
+    }
+
+    /// Timers are fired by one thread at a time.
+    fn run_until(&self, target: u64) -> Result {
+        // AcqRel, Release: each thread that advances sees what the last one did.
+        if self.is_advancing.swap(true, AcqRel) {
+            return Err(Status::WrongContext.because("another thread is advancing this environment's time"));
+        }
         while self.step_until(target) {}
-        time.raise_to(target);
+        self.is_advancing.store(false, Release);
         Ok(())
     }
 

@@ -34,6 +34,10 @@ impl Drop for StopGuard {
         let guard = self.env.stopping.lock().guards.remove(self.key);
         drop(guard);
         self.env.stop_unless_guarded();
+        if self.env.ledger.manual_clock.is_some() && self.env.ledger.stop.is_set() && self.env.handles.are_gone() {
+            // In virtual time nobody else is left to run the shutdown. A failure has been reported already.
+            let _ = self.env.wait(NEVER);
+        }
     }
 }
 
@@ -73,7 +77,7 @@ impl Env {
         self.stopping.lock().when_empty = true;
         self.stop_if_empty();
         if self.ledger.manual_clock.is_some() {
-            while self.step_until(NEVER) {}
+            self.run_until(NEVER)?;
         }
         self.wait(NEVER)
     }

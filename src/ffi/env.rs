@@ -115,7 +115,8 @@ pub unsafe extern "C" fn shunt_env_now(env: *const shunt_env) -> u64 {
 /// Moves virtual time on, and runs on this thread every handler and timer that falls due, in order. With 0 it runs
 /// until idle.
 ///
-/// Returns SHUNT_WRONG_CONTEXT in real time, and SHUNT_WOULD_DEADLOCK inside one of the environment's callbacks.
+/// Returns SHUNT_WRONG_CONTEXT in real time or while another thread is advancing it, and SHUNT_WOULD_DEADLOCK inside
+/// one of the environment's callbacks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_env_advance(env: *mut shunt_env, duration_ns: u64) -> shunt_status {
     guard(|| borrow(env, "env")?.advance(duration_ns))

@@ -11,8 +11,8 @@ use super::mbox::shunt_mbox;
 use super::message::{filled, lend_message, own_message, shunt_message};
 use super::status::{SHUNT_OK, shunt_status};
 use super::types::{shunt_type, type_of, type_of_each};
-use crate::error::Result;
-use crate::mbox::Port;
+use crate::error::{Result, at_most};
+use crate::mbox::{MAX_CAPACITY, Port};
 use crate::message::{Envelope, Type};
 use crate::sys::sanitizer::{self, Clock};
 use crate::timer::{self, request};
@@ -114,6 +114,7 @@ pub unsafe extern "C" fn shunt_send_batch(
         let sent = optional_output(sent).unwrap_or(&mut unwanted);
         let (to, ty) = (borrow(to, "to")?, type_of_each(payloads, size, count, r#type)?);
         Clock::of(ty).release();
+        at_most("the length of a batch", count, MAX_CAPACITY)?;
         let payload = |index: usize| payloads.wrapping_byte_add(index * size);
         while *sent < count {
             let mut next = *sent;

@@ -48,7 +48,7 @@ pub const SHUNT_NEVER: u64 = 4611686018427387904;
 pub const SHUNT_MAX_PAYLOAD: usize = 1073741824;
 /// The strictest alignment of a payload.
 pub const SHUNT_MAX_ALIGN: usize = 65536;
-/// The largest capacity of a limit: 2^30.
+/// The largest capacity of a limit, and length of a batch to send: 2^30.
 pub const SHUNT_MAX_CAPACITY: usize = 1073741824;
 /// The most threads in a pool.
 pub const SHUNT_MAX_THREADS: u32 = 4096;

@@ -32,7 +32,8 @@ shunt_status register_type(const char* name, std::size_t size, std::size_t align
 
 const shunt_type* private_type(std::size_t size, std::size_t align, std::uint32_t flags, shunt_destroy_fn destroy) {
     const shunt_type* type = nullptr;
-    REQUIRE(shunt_type_register("label", size, align, flags | SHUNT_TYPE_PRIVATE, destroy, &type) == SHUNT_OK);
+    REQUIRE(shunt_type_register("label", size, align, flags | std::uint32_t{SHUNT_TYPE_PRIVATE}, destroy, &type) ==
+            SHUNT_OK);
     return type;
 }
 
@@ -145,7 +146,9 @@ TEST_CASE("what a C payload owns passes to the library only on success") {
         const shunt_type* const type = private_type(sizeof(int*), 0, flags, count_destruction);
         int destroyed = 0;
         int* const payload = &destroyed;
-        const auto send = [&] { return shunt_send(chain.mbox().get(), type, &payload, sizeof payload); };
+        const auto send = [&] {
+            return shunt_send(chain.mbox().get(), type, static_cast<const void*>(&payload), sizeof payload);
+        };
         CHECK(send() == SHUNT_OK);
         CHECK(send() == SHUNT_FULL);
         chain.close();

@@ -231,7 +231,8 @@ TEST_CASE("random starts and cancels fire in the order of a model") {
             }
         }
         CHECK(rig.census.alive == expected.size());
-        std::stable_sort(expected.begin(), expected.end(), [&](int a, int b) { return due[a] < due[b]; });
+        std::sort(expected.begin(), expected.end(),
+                  [&](int a, int b) { return std::pair(due[a], a) < std::pair(due[b], b); });
         rig.env.advance(1s);
         CHECK(drain(chain) == expected);
     }
@@ -242,7 +243,7 @@ TEST_CASE("on the real clock no timer is early, and an earlier one overtakes a l
     const shunt::Environment env;
     const Mchain chain(env);
     shunt::send_delayed<Signal>(chain, 1h);
-    std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed)
+    std::mt19937 random(1);
     for (int round = 0; round < 200; ++round) {
         const std::chrono::microseconds delay(1 + random() % 300);
         shunt::send_delayed(chain, delay, Clock::now() + delay);
@@ -296,7 +297,7 @@ TEST_CASE("no tick is read after a cancel that races with the firing") {
     Census census;
     const shunt::Environment env;
     const Mchain chain(env);
-    std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed)
+    std::mt19937 random(1);
     for (int round = 0; round < 5000; ++round) {
         const Timer timer = round % 2 == 0 ? shunt::start_timer<Tracked>(chain, 0s, census, round)
                                            : shunt::start_periodic<Tracked>(chain, 0s, 5us, census, round);

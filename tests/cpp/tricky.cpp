@@ -179,7 +179,7 @@ TEST_CASE("exclusive agents keep their order across both chains, and coops can c
     std::vector<int> expected(messages + 2);
     std::iota(expected.begin(), expected.end(), started);
 
-    std::minstd_rand random(1); // NOLINT(bugprone-random-generator-seed)
+    std::minstd_rand random(1);
     shunt::Environment env;
     const shunt::Dispatcher dispatcher = tricky(env, 4);
     for (int round = 0; round < 3; ++round) {

@@ -123,3 +123,35 @@ TEST_CASE("a draft that holds its own handle goes at shutdown, but not under the
     }
     CHECK(foreign.use_count() == 1);
 }
+
+TEST_CASE_FIXTURE(Bench, "one thread at a time advances virtual time") {
+    auto second = SHUNT_OK;
+    const shunt::Agent agent = coop.agent();
+    agent.on([&](const Go&) { std::thread([&] { second = shunt_env_advance(env.get(), 0); }).join(); });
+    coop.start();
+    shunt::send<Go>(agent);
+    run();
+    CHECK(second == SHUNT_WRONG_CONTEXT);
+}
+
+TEST_CASE("in virtual time, a stop guard that outlasts the last handle ends the environment") {
+    auto options = shunt::detail::defaults<shunt_env_options>();
+    options.flags = SHUNT_ENV_VIRTUAL_TIME;
+    auto env = shunt::detail::create<shunt::EnvironmentRef>(shunt_env_create, &options);
+    bool has_finished = false;
+    shunt::StopGuard guard(env, "last", [] {});
+    const shunt::Coop coop(env);
+    coop.agent(shunt::AgentOptions().on_finish([&] { has_finished = true; }));
+    coop.start();
+    env.reset();
+    CHECK_FALSE(has_finished);
+    guard.reset();
+    CHECK(has_finished);
+}
+
+TEST_CASE_FIXTURE(Bench, "an absurd batch of signals is refused at once") {
+    const shunt::Mchain chain(env);
+    const shunt_type* const signal = shunt::type_of<Go>().get();
+    CHECK(shunt_send_batch(chain.mbox().get(), signal, nullptr, 0, SIZE_MAX, nullptr) == SHUNT_TOO_LARGE);
+    CHECK(chain.size() == 0);
+}
