@@ -104,7 +104,7 @@ type OnOutcome = Box<dyn FnOnce(Result<Envelope>) + Send>;
 pub struct Request {
     /// Only `settle` takes it, so one from before `fork` is leaked.
     on_outcome: Mutex<Option<ManuallyDrop<OnOutcome>>>,
-    generation: Generation,
+    pub generation: Generation,
 }
 
 impl Request {

@@ -118,6 +118,9 @@ pub fn asker_of(request: &Envelope) -> Result<Arc<Request>> {
 
 /// Answers a request. The reply stays with the caller on an error.
 pub fn reply(request: &Request, reply: &mut Envelope) -> Result {
+    if request.generation.is_inherited() {
+        return Err(Status::Forked.into());
+    }
     let tell = request.settle().ok_or_else(|| {
         Status::Closed.because("the asker no longer waits: the request has been answered, or has timed out")
     })?;

@@ -133,10 +133,8 @@ const Parameter state_options = options<shunt_state_options>(give_user_data, tru
                                     .or_field(FIELD(shunt_state_options, reserved), 1, invalid);
 
 Parameter subscription() {
-    Parameter parameter = options<shunt_subscription>(give_user_data, true, invalid);
-    // With no fields it is a catch-all that ignores everything.
-    parameter.variants[1].expected = harmless;
-    return parameter.or_field(FIELD(shunt_subscription, state), 1000, invalid)
+    return options<shunt_subscription>(give_user_data, true, invalid)
+        .or_field(FIELD(shunt_subscription, state), 1000, invalid)
         .or_field(FIELD(shunt_subscription, state), SHUNT_STATE_ALL, invalid)
         .or_field(FIELD(shunt_subscription, next_state), 1000, invalid)
         .or_field(FIELD(shunt_subscription, flags), SHUNT_HANDLER_SWITCH + SHUNT_HANDLER_TRANSFER, invalid)
@@ -238,8 +236,8 @@ const std::vector<Export> exports = {
     ROW(shunt_message_payload_mut, message),
     ROW(shunt_message_missed_ticks, message),
     ROW(shunt_message_send, to, message, send_options).closes(),
-    ROW(shunt_reply, required(member(&Scene::request, false)), type, payload, size),
-    ROW(shunt_message_reply, required(member(&Scene::request, false)), message),
+    ROW(shunt_reply, required(member(&Scene::request)), type, payload, size),
+    ROW(shunt_message_reply, required(member(&Scene::request)), message),
     ROW(shunt_ask, to, message, no_time, out_message).gives(SHUNT_TIMEOUT, SHUNT_CLOSED),
     RELEASE(message, message),
     ROW(shunt_timer_start, to, message, time_span, no_time, flags, out_handle(shunt_timer_release)).closes(),

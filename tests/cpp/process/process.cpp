@@ -279,7 +279,7 @@ TEST_CASE("after fork, releasing a select or a request runs nothing of the paren
         EXPECT(shunt_mchain_receive(server.get(), 0, &request) == SHUNT_OK);
         const pid_t child = fork();
         const bool is_child = child == 0;
-        EXPECT(shunt_message_reply(request, shunt::make_message(2).get()) == (is_child ? SHUNT_CLOSED : SHUNT_OK));
+        EXPECT(shunt_message_reply(request, shunt::make_message(2).get()) == (is_child ? SHUNT_FORKED : SHUNT_OK));
         shunt_message_release(request);
         shunt_select_release(select);
         EXPECT(calls == (is_child ? 0 : 1));
