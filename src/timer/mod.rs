@@ -9,6 +9,7 @@
 mod arena;
 mod custody;
 mod handle;
+mod lead;
 pub mod request;
 mod schedule;
 mod shard;
@@ -24,7 +25,7 @@ use crate::error::{Result, Status};
 use crate::ledger::{Ledger, Reason};
 use crate::mbox::Port;
 use crate::message::Envelope;
-use crate::sys::clock::{self, Deadline, NEVER};
+use crate::sys::clock::{self, NEVER};
 use crate::sys::fork::Generation;
 use crate::sys::sync::{AtomicBool, AtomicU64, Mutex, Relaxed};
 use crate::sys::thread;
@@ -195,7 +196,7 @@ impl Timers {
 
     fn serve(&self) {
         thread::sharpen_timers();
-        let mut woken = false;
+        let (mut woken, mut lead) = (false, lead::Lead::default());
         while !self.thread.lock().closed {
             self.alarm.store(0, Relaxed);
             self.fire_due();
@@ -207,7 +208,7 @@ impl Timers {
             if woken && alarm > clock::now() + TIME_TO_SPARE {
                 self.shards.iter().for_each(|shard| shard.provide());
             }
-            woken = self.parker.park(Deadline(alarm));
+            woken = lead.sleep(&self.parker, alarm);
         }
     }
 

@@ -9,12 +9,15 @@ use crate::sys::thread::processors;
 const SHORT_SPIN: u64 = 2 * MICROSECOND;
 /// Outlasts a wake-up, so that two threads that answer each other get from sleeping back to spinning.
 const LONG_SPIN: u64 = 60 * MICROSECOND;
+const LONG_SLEEPS_TO_STOP_SPINNING: u32 = 8;
 
 thread_local! {
-    static LAST_SLEEP_WAS_SHORT: Cell<bool> = const { Cell::new(false) };
+    /// The long sleeps since the last short one.
+    static LONG_SLEEPS: Cell<u32> = const { Cell::new(1) };
 }
 
-/// One wait of one thread. It spins for long only if its last sleep was so short that spinning would have been cheaper.
+/// One wait of one thread. It spins for long only if its last sleep was so short that spinning would have been cheaper,
+/// and not at all while work only trickles in.
 pub struct Patience;
 
 impl Patience {
@@ -23,7 +26,11 @@ impl Patience {
         if processors() == 1 {
             return ready() || Patience::step_aside(ready);
         }
-        let budget = if LAST_SLEEP_WAS_SHORT.get() { LONG_SPIN } else { SHORT_SPIN };
+        let budget = match LONG_SLEEPS.get() {
+            0 => LONG_SPIN,
+            ..LONG_SLEEPS_TO_STOP_SPINNING => SHORT_SPIN,
+            _ => return ready(),
+        };
         let mut started = None;
         loop {
             for _ in 0..16 {
@@ -43,12 +50,12 @@ impl Patience {
 
     /// With one processor, lets the thread that has been answering quickly do so again, which spares both a wake-up.
     fn step_aside(mut ready: impl FnMut() -> bool) -> bool {
-        if !LAST_SLEEP_WAS_SHORT.get() {
+        if LONG_SLEEPS.get() != 0 {
             return false;
         }
         let started = clock::now();
         std::thread::yield_now();
-        LAST_SLEEP_WAS_SHORT.set(clock::now() - started < 2 * LONG_SPIN);
+        Patience::note(clock::now() - started < 2 * LONG_SPIN);
         ready()
     }
 
@@ -56,7 +63,11 @@ impl Patience {
     pub fn sleep(parker: &super::Parker, deadline: Deadline) -> bool {
         let started = clock::now();
         let woken = parker.park(deadline);
-        LAST_SLEEP_WAS_SHORT.set(woken && clock::now() - started < 2 * LONG_SPIN);
+        Patience::note(woken && clock::now() - started < 2 * LONG_SPIN);
         woken
+    }
+
+    fn note(was_short: bool) {
+        LONG_SLEEPS.set(if was_short { 0 } else { LONG_SLEEPS.get().saturating_add(1) });
     }
 }
