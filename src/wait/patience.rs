@@ -28,7 +28,7 @@ impl Patience {
         }
         let budget = match LONG_SLEEPS.get() {
             0 => LONG_SPIN,
-            ..LONG_SLEEPS_TO_STOP_SPINNING => SHORT_SPIN,
+            1..LONG_SLEEPS_TO_STOP_SPINNING => SHORT_SPIN,
             _ => return ready(),
         };
         let mut started = None;
