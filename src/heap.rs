@@ -8,6 +8,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicIsize, AtomicPtr};
 
@@ -28,6 +29,16 @@ static TRIMMERS: AtomicPtr<(Generation, Waiters)> = AtomicPtr::new(std::ptr::nul
 
 thread_local! {
     static UNREPORTED: Cell<isize> = const { Cell::new(0) };
+}
+
+/// An empty queue gives back its memory beyond this many items.
+const KEPT_CAPACITY: usize = 4096;
+
+#[inline]
+pub fn shrink_if_empty<T>(queue: &mut VecDeque<T>) {
+    if queue.is_empty() && queue.capacity() > KEPT_CAPACITY {
+        *queue = VecDeque::new();
+    }
 }
 
 struct Counting;

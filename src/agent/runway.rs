@@ -7,6 +7,7 @@ use std::cell::{Cell, UnsafeCell};
 use std::collections::VecDeque;
 
 use super::{Agent, Demand, Executor, SOLO};
+use crate::heap::shrink_if_empty;
 use crate::wait::scope;
 
 /// How many turns ahead a demand is fetched from its sender's cache.
@@ -62,7 +63,7 @@ impl Runway {
             // SAFETY: as in `push`.
             let later = unsafe { &mut *self.later.get() };
             later.get(LOOK_AHEAD).map(Demand::address).into_iter().for_each(Demand::prefetch);
-            later.pop_front()
+            later.pop_front().inspect(|_| shrink_if_empty(later))
         })
     }
 

@@ -7,18 +7,9 @@
 
 use std::collections::VecDeque;
 
+use crate::heap::shrink_if_empty;
 use crate::sys::QuickLock;
 use crate::sys::sync::{AtomicUsize, Relaxed};
-
-/// An empty queue gives back its memory beyond this many items.
-const KEPT_CAPACITY: usize = 4096;
-
-#[inline]
-pub fn shrink_if_empty<T>(queue: &mut VecDeque<T>) {
-    if queue.is_empty() && queue.capacity() > KEPT_CAPACITY {
-        *queue = VecDeque::new();
-    }
-}
 
 struct Items<T> {
     /// Filled only while `later` is empty.

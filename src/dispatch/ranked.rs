@@ -11,10 +11,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::inbox::shrink_if_empty;
 use super::options::{Lane, Options, PRIORITIES};
 use crate::agent::Demand;
 use crate::error::{Result, Status, at_most};
+use crate::heap::shrink_if_empty;
 use crate::ledger::{Account, MAX_NAME, Tally};
 use crate::message::Type;
 use crate::sys::QuickLock;
