@@ -1,4 +1,4 @@
-//! The queue in which any thread leaves work for a pool. Workers take many items under one lock.
+//! The queue in which any thread leaves work for a pool, or a worker for itself. Workers take many items under one lock.
 //!
 //! Invariants:
 //! - A lone item is on the lock's own cache line, so handing it over moves one line.
@@ -56,6 +56,18 @@ impl<T> Inbox<T> {
         }
     }
 
+    /// Like `push`, for at least one item.
+    #[inline]
+    pub fn extend(&self, more: impl Iterator<Item = T>, hint: usize) {
+        let mut items = self.items.lock();
+        items.later.extend(more);
+        self.hint.store(hint, Relaxed);
+    }
+
+    pub fn len(&self) -> usize {
+        self.items.lock().len()
+    }
+
     /// Writes nothing, and may be out of date.
     #[inline(always)]
     pub fn peek(&self) -> Option<usize> {
@@ -63,7 +75,7 @@ impl<T> Inbox<T> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.items.lock().len() == 0
+        self.len() == 0
     }
 
     /// Gives `keep` the oldest items, no more than `most`, which is not 0. Returns how many there were in all.

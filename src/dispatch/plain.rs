@@ -9,7 +9,6 @@
 use std::cell::Cell;
 use std::ptr::NonNull;
 
-use crossbeam_deque::{Steal, Stealer, Worker as Fifo};
 use crossbeam_utils::CachePadded;
 
 use super::inbox::Inbox;
@@ -17,7 +16,6 @@ use super::pool::Pool;
 use super::slot::{Slot, Word};
 use crate::agent::{Demand, Runway};
 use crate::sys::clock::{self, MICROSECOND};
-use crate::sys::sync::Mutex;
 use crate::wait::Pace;
 
 const MAX_STREAK: u32 = 16;
@@ -48,31 +46,24 @@ pub struct Plain {
 }
 
 /// What other threads can reach of the demands that one worker keeps.
+#[derive(Default)]
 pub struct Desk {
     pub slot: CachePadded<Slot<Demand>>,
-    stealer: Stealer<Demand>,
-    /// The worker's end of the FIFO, while the seat is vacant.
-    fifo: Mutex<Option<Fifo<Demand>>>,
+    fifo: Inbox<Demand>,
 }
 
 impl Desk {
-    fn new() -> Desk {
-        let fifo = Fifo::new_fifo();
-        Desk { slot: CachePadded::default(), stealer: fifo.stealer(), fifo: Mutex::new(Some(fifo)) }
-    }
-
     pub fn is_clear(&self) -> bool {
-        self.slot.is_empty() && self.stealer.is_empty()
+        self.slot.is_empty() && self.fifo.peek().is_none()
     }
-}
-
-fn settled(mut steal: impl FnMut() -> Steal<Demand>) -> Option<Demand> {
-    std::iter::repeat_with(&mut steal).find(|attempt| !attempt.is_retry()).and_then(Steal::success)
 }
 
 impl Plain {
     pub fn new(seats: usize) -> Plain {
-        Plain { shared: Inbox::default(), desks: (0..if seats > 1 { seats } else { 0 }).map(|_| Desk::new()).collect() }
+        Plain {
+            shared: Inbox::default(),
+            desks: (0..if seats > 1 { seats } else { 0 }).map(|_| Desk::default()).collect(),
+        }
     }
 
     #[inline(always)]
@@ -84,15 +75,17 @@ impl Plain {
     /// Whether an idle worker could take something, given that only the first `seats` have been used.
     pub fn has_work(&self, seats: usize) -> bool {
         self.shared.peek().is_some()
-            || self.desks.iter().take(seats).any(|desk| !desk.stealer.is_empty())
+            || self.desks.iter().take(seats).any(|desk| desk.fifo.peek().is_some())
             || !self.shared.is_empty()
     }
 
     /// Moves what the worker at `seat` keeps to where any worker finds it. Returns whether there was anything.
     pub fn rescue(&self, seat: usize) -> bool {
-        let desk = &self.desks[seat];
-        let queued = (0..desk.stealer.len()).map_while(|_| settled(|| desk.stealer.steal()));
-        queued.chain(desk.slot.take()).map(|demand| self.push(demand)).count() != 0
+        let (desk, mut queued) = (&self.desks[seat], Vec::new());
+        if desk.fifo.peek().is_some() {
+            desk.fifo.take(usize::MAX, |demand| queued.push(demand));
+        }
+        queued.into_iter().chain(desk.slot.take()).map(|demand| self.push(demand)).count() != 0
     }
 }
 
@@ -148,9 +141,11 @@ impl Solo {
 }
 
 /// The private side of one of several workers.
+#[derive(Default)]
 pub struct Teammate {
     seat: usize,
-    fifo: Fifo<Demand>,
+    /// Holds what is taken from another queue until its lock is free.
+    taken: Cell<Vec<Demand>>,
     streak: Cell<u32>,
     shared_goes_first: Cell<bool>,
     /// When it last took from `shared`, and how many.
@@ -161,10 +156,31 @@ pub struct Teammate {
 }
 
 impl Teammate {
-    pub fn new(plain: &Plain, seat: usize) -> Teammate {
-        let fifo = plain.desks[seat].fifo.lock().take().expect("a seat has one worker at a time");
-        let (streak, shared_goes_first, last_share, share_left, pace) = Default::default();
-        Teammate { seat, fifo, streak, shared_goes_first, last_share, share_left, pace }
+    pub fn new(seat: usize) -> Teammate {
+        Teammate { seat, ..Teammate::default() }
+    }
+
+    /// Takes up to `most` demands, keeps all but the first, and returns that with how many were taken and found.
+    #[inline(always)]
+    fn take_from(
+        &self,
+        pool: &Pool,
+        plain: &Plain,
+        from: &Inbox<Demand>,
+        most: usize,
+    ) -> (Option<Demand>, usize, usize) {
+        let (mut first, mut rest) = (None, self.taken.take());
+        let found = from.take(most, |demand| {
+            Demand::prefetch(demand.address());
+            if first.is_none() { first = Some(demand) } else { rest.push(demand) }
+        });
+        if let Some(hint) = rest.first().map(Demand::address) {
+            let desk = &plain.desks[self.seat];
+            desk.fifo.extend(rest.drain(..), hint);
+            pool.watch(&desk.slot);
+        }
+        self.taken.set(rest);
+        (first, found.min(most), found)
     }
 
     /// Returns the oldest shared demand. While turns are quick, it moves more to an empty FIFO.
@@ -175,14 +191,10 @@ impl Teammate {
     }
 
     fn take_share(&self, pool: &Pool, plain: &Plain) -> Option<Demand> {
-        let (now, (before, count), mut first) = (clock::now(), self.last_share.get(), None);
-        let is_quick = now - before < count as u64 * QUICK_TURN && self.fifo.is_empty();
-        let (most, mut count) = (if is_quick { MAX_SHARE.min(2 * count) } else { 1 }, 0);
-        let total = plain.shared.take(most, |demand| {
-            Demand::prefetch(demand.address());
-            count += 1;
-            if first.is_none() { first = Some(demand) } else { self.fifo.push(demand) }
-        });
+        let (now, (before, count)) = (clock::now(), self.last_share.get());
+        let is_quick = now - before < count as u64 * QUICK_TURN && plain.desks[self.seat].fifo.peek().is_none();
+        let most = if is_quick { MAX_SHARE.min(2 * count) } else { 1 };
+        let (first, count, total) = self.take_from(pool, plain, &plain.shared, most);
         self.last_share.set((now, count));
         if total == count {
             self.pace.took(count)
@@ -191,7 +203,6 @@ impl Teammate {
         }
         if count > 1 {
             self.share_left.set(count - 1);
-            pool.watch(&plain.desks[self.seat].slot);
         }
         first
     }
@@ -199,26 +210,27 @@ impl Teammate {
     /// Makes `demand` the next that this worker runs, and wakes nobody for it.
     #[inline]
     pub fn hand_off(&self, pool: &Pool, plain: &Plain, demand: Demand) {
-        let slot = &plain.desks[self.seat].slot;
-        match slot.put(demand) {
-            Some(displaced) => self.set_aside(pool, slot, displaced),
-            None => pool.watch(slot),
+        let desk = &plain.desks[self.seat];
+        match desk.slot.put(demand) {
+            Some(displaced) => self.set_aside(pool, desk, displaced),
+            None => pool.watch(&desk.slot),
         }
     }
 
-    fn set_aside(&self, pool: &Pool, slot: &Slot<Demand>, demand: Demand) {
-        self.fifo.push(demand);
-        pool.watch(slot);
+    fn set_aside(&self, pool: &Pool, desk: &Desk, demand: Demand) {
+        let address = demand.address();
+        desk.fifo.push(demand, address);
+        pool.watch(&desk.slot);
         pool.notify();
     }
 
     /// `again` is what the last turn left over.
     #[inline]
     pub fn next(&self, pool: &Pool, plain: &Plain, again: Option<Demand>) -> Option<Demand> {
-        let slot = &plain.desks[self.seat].slot;
-        let Some(handed) = slot.take() else { return self.yield_to_queued(pool, plain, again) };
+        let desk = &plain.desks[self.seat];
+        let Some(handed) = desk.slot.take() else { return self.yield_to_queued(pool, plain, again) };
         if let Some(again) = again {
-            self.set_aside(pool, slot, again);
+            self.set_aside(pool, desk, again);
         }
         if self.streak.replace(self.streak.get() + 1) < MAX_STREAK {
             return Some(handed);
@@ -232,7 +244,7 @@ impl Teammate {
         // What is left of a large share is older than anything shared, and short work.
         let shared_goes_first = self.shared_goes_first.replace(!self.shared_goes_first.get()) && !self.has_share_left();
         let shared = || self.take_shared(pool, plain);
-        let queued = shared_goes_first.then(shared).flatten().or_else(|| self.pop_own()).or_else(|| {
+        let queued = shared_goes_first.then(shared).flatten().or_else(|| self.pop_own(plain)).or_else(|| {
             if held.is_none() {
                 self.pace.wait();
             }
@@ -240,7 +252,7 @@ impl Teammate {
         });
         let Some(queued) = queued else { return held };
         if let Some(held) = held {
-            self.set_aside(pool, &plain.desks[self.seat].slot, held);
+            self.set_aside(pool, &plain.desks[self.seat], held);
         }
         Some(queued)
     }
@@ -250,8 +262,11 @@ impl Teammate {
     }
 
     #[inline(always)]
-    fn pop_own(&self) -> Option<Demand> {
-        let own = self.fifo.pop();
+    fn pop_own(&self, plain: &Plain) -> Option<Demand> {
+        let (fifo, mut own) = (&plain.desks[self.seat].fifo, None);
+        if fifo.peek().is_some() {
+            fifo.take(1, |demand| own = Some(demand));
+        }
         self.share_left.set(if own.is_some() { self.share_left.get().saturating_sub(1) } else { 0 });
         own
     }
@@ -260,17 +275,8 @@ impl Teammate {
     pub fn search(&self, pool: &Pool, plain: &Plain) -> Option<Demand> {
         self.take_shared(pool, plain).or_else(|| {
             let (before, after) = plain.desks[..pool.seats_used()].split_at(self.seat);
-            let mut others = after[1..].iter().chain(before).filter(|desk| !desk.stealer.is_empty());
-            let stolen = others.find_map(|desk| settled(|| desk.stealer.steal_batch_and_pop(&self.fifo)))?;
-            if !self.fifo.is_empty() {
-                pool.watch(&plain.desks[self.seat].slot);
-            }
-            Some(stolen)
+            let mut others = after[1..].iter().chain(before).filter(|desk| desk.fifo.peek().is_some());
+            others.find_map(|desk| self.take_from(pool, plain, &desk.fifo, (desk.fifo.len() / 2).clamp(1, MAX_SHARE)).0)
         })
-    }
-
-    /// For a worker that keeps nothing.
-    pub fn leave(self, plain: &Plain) {
-        *plain.desks[self.seat].fifo.lock() = Some(self.fifo);
     }
 }

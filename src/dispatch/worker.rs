@@ -46,7 +46,7 @@ impl Worker {
     pub fn new(pool: &Arc<Pool>, seat: usize) -> Worker {
         let local = match &pool.queue {
             Queue::Plain(plain) if plain.desks.is_empty() => Local::Solo(Solo::new(pool)),
-            Queue::Plain(plain) => Local::Team(Teammate::new(plain, seat)),
+            Queue::Plain(_) => Local::Team(Teammate::new(seat)),
             Queue::Ranked(_) => Local::Ranked(Cell::new(None)),
         };
         Worker { pool: pool.clone(), seat, local }
@@ -173,10 +173,8 @@ impl Worker {
 
     /// Gives up the seat.
     pub fn leave(self) {
-        match (self.local, &self.pool.queue) {
-            (Local::Solo(solo), Queue::Plain(plain)) => solo.leave(plain),
-            (Local::Team(mate), Queue::Plain(plain)) => mate.leave(plain),
-            _ => {}
+        if let (Local::Solo(solo), Queue::Plain(plain)) = (self.local, &self.pool.queue) {
+            solo.leave(plain);
         }
     }
 }
