@@ -45,11 +45,7 @@ impl Job {
     #[inline(always)]
     pub(super) unsafe fn run_message(&mut self, exclusive: bool) {
         let agent = self.agent();
-        if exclusive {
-            agent.taken.bump()
-        } else {
-            agent.taken.add(1)
-        };
+        agent.taken.add_one(exclusive);
         // SAFETY: as the caller promises.
         unsafe { agent.handle(self.source(), &mut self.message, exclusive.then(|| Editor::assume(agent)).as_ref()) };
     }
@@ -130,7 +126,7 @@ impl Agent {
         // SAFETY: as the caller promises.
         let editor = exclusive.then(|| unsafe { Editor::assume(self) });
         let editor = editor.as_ref();
-        let count_handled = || if exclusive { self.handled.bump() } else { self.handled.add(1) };
+        let count_handled = || self.handled.add_one(exclusive);
         if self.has(DISCARDING) {
             return self.port.drop_message(message, Reason::Discarded);
         }

@@ -63,11 +63,7 @@ impl Job {
             return agent.mailbox().claim(self);
         }
         // Counted first, so that the sender who gets the slot does not see a depth above the limit.
-        if agent.has(OVERLAPS) {
-            agent.taken.add(1)
-        } else {
-            agent.taken.bump()
-        }
+        agent.taken.add_one(!agent.has(OVERLAPS));
         limits.visit(self, Quota::free);
         limits.room.wake_all();
         Some(self.take())

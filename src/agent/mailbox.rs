@@ -105,7 +105,7 @@ impl Mailbox {
 
     /// Fetches the cache lines that a sender writes to first.
     #[inline(always)]
-    pub fn prefetch_entrance(&self) {
+    fn prefetch_entrance(&self) {
         cache::prefetch_for_write(&raw const self.gate);
         cache::prefetch_for_write(std::ptr::from_ref(self).wrapping_byte_sub(size_of::<Inflow>()));
     }

@@ -130,17 +130,16 @@ const RULED: u32 = 32;
 const OVERLAPS: u32 = 64;
 /// It is bound, and its executor has a runway.
 const SOLO: u32 = 128;
-/// It has had a filter.
-const FILTERS: u32 = 1 << 27;
-/// It has left its states and subscriptions for good.
-const INACTIVE: u32 = 1 << 28;
-/// The bits from here up hold its reaction.
-const REACTION_SHIFT: u32 = 29;
-
 /// The mailbox is another agent's, or another agent's mailbox is this one.
 const SHARES_MAILBOX: u32 = 256;
 /// It has its executor.
 const BOUND: u32 = 512;
+/// It has had a filter.
+const FILTERS: u32 = 1024;
+/// It has left its states and subscriptions for good.
+const INACTIVE: u32 = 2048;
+/// The bits from here up hold its reaction.
+const REACTION_SHIFT: u32 = 29;
 
 /// The fields run from those that are only read, through cold ones, to those that senders write and those that the
 /// worker writes. So none of the three hot groups shares a cache line with another, wherever the agent lies.

@@ -102,6 +102,12 @@ impl Counter {
         self.set(self.get() + 1);
     }
 
+    /// Adds one, without an atomic read-modify-write if no other thread may write now.
+    #[inline(always)]
+    pub fn add_one(&self, is_only_writer: bool) {
+        if is_only_writer { self.bump() } else { self.add(1) }
+    }
+
     #[inline]
     pub fn raise_to(&self, value: u64) {
         if value > self.get() {
