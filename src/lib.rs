@@ -6,10 +6,9 @@
 //! |---|---|
 //! | [`error`] | statuses, and errors that name their cause |
 //! | [`sys`] | the operating system: threads, clocks, descriptors, fork, memory |
-//! | [`wait`] | how threads wait, and what each is in the middle of |
-//! | [`heap`] | gives memory back after a burst |
+//! | [`sync`] | the concurrency kernel: locks, waiting, mailboxes, queues, each thread's context |
 //! | [`message`] | types and envelopes |
-//! | [`ledger`] | the counts, hooks and clock that the parts of one environment share |
+//! | [`metrics`] | the counts, hooks and clock that the parts of one environment share |
 //! | [`mbox`] | what can be sent to: the trait, limits, topics and bindings |
 //! | [`mchain`] | queues that threads read, and select |
 //! | [`timer`] | delayed and periodic messages, and requests that time out |
@@ -20,16 +19,14 @@
 
 pub mod error;
 
-#[cfg_attr(feature = "loom", macro_use)]
 pub mod sys;
 
-pub mod wait;
-
-pub mod heap;
+#[cfg_attr(feature = "loom", macro_use)]
+pub mod sync;
 
 pub mod message;
 
-pub mod ledger;
+pub mod metrics;
 
 pub mod mbox;
 

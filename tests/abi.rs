@@ -8,8 +8,8 @@ use std::mem::offset_of;
 
 use shunt::error::Status;
 use shunt::ffi::*;
-use shunt::ledger::{EventKind, Reason};
-use shunt::{agent, dispatch, env, ledger, mbox, message, sys, wait};
+use shunt::metrics::{EventKind, Reason};
+use shunt::{agent, dispatch, env, mbox, message, metrics, sync, sys};
 
 const COMMITTED: &str = include_str!("../include/shunt.h");
 
@@ -146,8 +146,8 @@ fn c_and_the_core_agree_on_constants() {
         SHUNT_MAX_ALIGN = message::MAX_ALIGN,
         SHUNT_MAX_CAPACITY = mbox::MAX_CAPACITY,
         SHUNT_MAX_THREADS = dispatch::MAX_THREADS,
-        SHUNT_MAX_NAME = ledger::MAX_NAME,
-        SHUNT_MAX_HOPS = wait::scope::MAX_HOPS,
+        SHUNT_MAX_NAME = metrics::MAX_NAME,
+        SHUNT_MAX_HOPS = sync::context::MAX_HOPS,
         SHUNT_MAX_STATE_DEPTH = agent::MAX_STATE_DEPTH,
         SHUNT_MAX_LANES = dispatch::MAX_LANES,
         SHUNT_MAX_PRIORITY = agent::MAX_PRIORITY,

@@ -2,9 +2,9 @@
 
 use super::{Agent, CLOSED, DISCARDING, Editor};
 use crate::error::{Result, Status};
-use crate::ledger::Reason;
-use crate::mbox::Port;
+use crate::mbox::MboxImpl;
 use crate::message::Envelope;
+use crate::metrics::Reason;
 use crate::timer::request;
 
 pub type ReplyFn = dyn FnOnce(Result<&mut Envelope>) -> Result + Send;
@@ -12,7 +12,7 @@ pub type ReplyFn = dyn FnOnce(Result<&mut Envelope>) -> Result + Send;
 impl Agent {
     /// Sends a request. `on_reply` runs as an exclusive handler, unless the agent closes first. It stays with the agent
     /// meanwhile, so that it is destroyed with the agent however long the request lives.
-    pub fn ask(&self, to: &Port, request: &mut Envelope, timeout: u64, on_reply: Box<ReplyFn>) -> Result {
+    pub fn ask(&self, to: &dyn MboxImpl, request: &mut Envelope, timeout: u64, on_reply: Box<ReplyFn>) -> Result {
         let pin = self.pin().filter(|_| !self.has(CLOSED));
         let _pin =
             pin.ok_or_else(|| Status::Closed.because("the asking agent is closed, and could not hear a reply"))?;
@@ -33,7 +33,7 @@ impl Agent {
             (Some(on_reply), Err(error)) => self.check(None, on_reply(Err(error.clone()))),
             (None, Ok(reply)) => {
                 let is_late = self.has(CLOSED) && !self.has(DISCARDING);
-                self.port.drop_message(reply, if is_late { Reason::Closed } else { Reason::Discarded });
+                self.header.drop_message(reply, if is_late { Reason::Closed } else { Reason::Discarded });
             }
             (None, Err(_)) => {}
         }

@@ -11,8 +11,8 @@ use super::states::States;
 use super::subscriptions::{Links, Table};
 use super::{Agent, CLOSED, EDITING, INACTIVE, LIVE};
 use crate::error::{Result, Status};
-use crate::sys::sync::Release;
-use crate::wait::scope::{self, Role};
+use crate::sync::Release;
+use crate::sync::context::{self, Role};
 
 /// An agent's first and last handlers, and the user data that goes with them.
 pub trait Lifecycle: Send {
@@ -162,7 +162,7 @@ impl Agent {
         }
         // SAFETY: this thread set the flag on a draft, and `seal` fails while it is set.
         let editor = unsafe { Editor::assume(self) };
-        let result = scope::enter(self, Role::Exclusive, || {
+        let result = super::execute::enter_as(self, Role::Exclusive, || {
             let result = change(&editor);
             editor.tidy();
             result
@@ -190,6 +190,8 @@ impl Agent {
     }
 
     fn role_of_this_thread(&self) -> Option<Role> {
-        scope::find(|occupant, role| std::ptr::addr_eq(occupant, self).then_some(role))
+        context::Context::with(|context| {
+            context.find_frame(|scope, role| std::ptr::addr_eq(scope, self).then_some(role))
+        })
     }
 }

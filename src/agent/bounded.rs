@@ -13,8 +13,8 @@ use slab::Slab;
 use super::OVERLAPS;
 use super::job::{Job, Work};
 use super::quota::{Both, Quota, Terms};
-use crate::ledger::Reason;
 use crate::message::Type;
+use crate::metrics::Reason;
 
 const NONE: u32 = u32::MAX;
 /// An entry's links in `order`, which follow those in its two quotas' lists.

@@ -7,8 +7,6 @@
 //! - Demands that a dispatcher runs or discards inside `push` nest only so deep. Past that they wait for the enclosing
 //!   one, so the stack does not grow with the number of messages.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
@@ -16,12 +14,11 @@ use super::job::{Job, Work};
 use super::mailbox::Mailbox;
 use super::{Agent, Runway};
 use crate::message::Type;
+use crate::sync::context::{self, Context, Role};
 use crate::sys::{blocks, cache};
-use crate::wait::scope::{self, Reusable, Role};
 
 const OVERLAPPING: usize = 1;
 const RECALL: usize = 2;
-const MAX_NESTING: u32 = 16;
 
 /// The numbers are part of the ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,13 +37,6 @@ pub struct Demand(NonNull<Job>);
 unsafe impl Send for Demand {}
 // SAFETY: `&Demand` only reads the job.
 unsafe impl Sync for Demand {}
-
-type Deferred = RefCell<VecDeque<(Demand, bool)>>;
-
-thread_local! {
-    /// How many demands are being settled on this thread, and the innermost one's list.
-    static NESTING: Cell<(u32, *const Deferred)> = const { Cell::new((0, std::ptr::null())) };
-}
 
 impl Demand {
     /// # Safety
@@ -148,46 +138,37 @@ impl Demand {
         unsafe { self.into_raw().byte_sub(RECALL).cast::<Mailbox>().as_ref().recall() }
     }
 
-    /// For the built-in dispatchers: runs this demand and those that its mailbox releases next, up to `quota` in all.
-    /// Returns the demand after those, which is the caller's to queue or run.
+    /// For the built-in dispatchers: runs this demand, and returns the exclusive one that its mailbox releases next,
+    /// which is the caller's to queue or run.
     #[inline(always)]
-    pub fn run_turn(mut self, mut quota: u32, scope: &Reusable) -> Option<Demand> {
-        loop {
-            if self.is_thread_safe() || self.job().work() != Work::Message {
-                let took_a_turn;
-                (self, took_a_turn) = self.run_unusual()?;
-                quota -= u32::from(took_a_turn);
-            } else {
-                // SAFETY: the demand owned the job and the token, which keeps the agent alive until it is given up.
-                self = unsafe {
-                    let job = self.into_raw().cast::<Job>().as_mut();
-                    let agent = job.agent();
-                    scope.lend(
-                        agent,
-                        Role::Exclusive,
-                        #[inline(always)]
-                        || job.run_message(true),
-                    );
-                    agent.mailbox().advance()?
-                };
-                quota -= 1;
-            }
-            if quota == 0 {
-                return Some(self);
-            }
+    pub fn run_next(self, context: &Context) -> Option<Demand> {
+        if self.is_thread_safe() || self.job().work() != Work::Message {
+            return self.run_unusual();
+        }
+        // SAFETY: the demand owned the job and the token, which keeps the agent alive until it is given up.
+        unsafe {
+            let job = self.into_raw().cast::<Job>().as_mut();
+            let agent = job.agent();
+            context.enter_as(
+                agent,
+                Role::Exclusive,
+                #[inline(always)]
+                || job.run_message(true),
+            );
+            agent.mailbox().advance()
         }
     }
 
-    /// Returns the next demand, and whether this one took a turn. Under a flood, a demand that waits for its turn is
-    /// always evicted first. So a void one takes none, as long as its successor would have been queued in its place.
+    /// Under a flood, a demand that waits for its turn is always evicted first. So a void one's successor runs at once.
     #[inline(never)]
-    fn run_unusual(self) -> Option<(Demand, bool)> {
-        let (ty, agent) = (self.ty(), std::ptr::from_ref(self.agent()));
-        let (was_void, next) = self.end(true);
-        next.map(|next| {
-            let is_free = was_void && next.ty() == ty && std::ptr::eq(next.agent(), agent);
-            (next, !is_free)
-        })
+    fn run_unusual(mut self) -> Option<Demand> {
+        loop {
+            let (ty, agent) = (self.ty(), std::ptr::from_ref(self.agent()));
+            match self.end(true) {
+                (true, Some(next)) if next.ty() == ty && std::ptr::eq(next.agent(), agent) => self = next,
+                (_, next) => return next,
+            }
+        }
     }
 
     /// For custom dispatchers, which may call it from anywhere.
@@ -196,23 +177,8 @@ impl Demand {
     }
 
     fn settle(self, run: bool) {
-        let (depth, enclosing) = NESTING.get();
-        if depth >= MAX_NESTING {
-            // SAFETY: the enclosing call's list is in a frame below this one.
-            return unsafe { &*enclosing }.borrow_mut().push_back((self, run));
-        }
-        let deferred = Deferred::default();
-        let settle_all = || {
-            let mut next = Some((self, run));
-            while let Some((demand, run)) = next {
-                if let (_, Some(released)) = demand.end(run) {
-                    released.dispatch();
-                }
-                next = deferred.borrow_mut().pop_front();
-            }
-        };
-        NESTING.with(|nesting| {
-            scope::with_value(nesting, (depth + 1, &raw const deferred), || scope::with_no_hops(settle_all))
+        context::without_deep_recursion(move || {
+            context::with_no_hops(|| self.end(run).1.into_iter().for_each(Demand::dispatch));
         });
     }
 

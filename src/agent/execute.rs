@@ -6,11 +6,15 @@ use super::job::{Errand, Job, Work};
 use super::subscriptions::{Action, Transition};
 use super::{Agent, DISCARDING, Editor, OVERLAPS, UNSTARTED};
 use crate::error::{Error, Result, Status};
-use crate::ledger::{Event, EventKind, Reason};
-use crate::mbox::{Port, SourceId};
+use crate::mbox::{MboxHeader, SourceId};
 use crate::message::{Envelope, Type};
-use crate::sys::sync::Relaxed;
-use crate::wait::scope::{self, Role};
+use crate::metrics::{Event, EventKind, Reason};
+use crate::sync::Relaxed;
+use crate::sync::context::{self, Role};
+
+pub(super) fn enter_as<R>(agent: &Agent, role: Role, body: impl FnOnce() -> R) -> R {
+    context::Context::with(|context| context.enter_as(agent, role, body))
+}
 
 impl Job {
     /// Whether its handler is thread-safe.
@@ -31,7 +35,7 @@ impl Job {
     #[inline(always)]
     pub(super) unsafe fn run(&mut self, exclusive: bool) -> bool {
         // SAFETY: as the caller promises.
-        scope::enter(self.agent(), if exclusive { Role::Exclusive } else { Role::Shared }, || unsafe {
+        enter_as(self.agent(), if exclusive { Role::Exclusive } else { Role::Shared }, || unsafe {
             if self.work() != Work::Message {
                 return self.run_other(exclusive.then(|| Editor::assume(self.agent())).as_ref());
             }
@@ -77,15 +81,15 @@ impl Job {
     #[cold]
     pub(super) fn discard(&mut self) -> bool {
         let agent = self.agent();
-        scope::enter(agent, Role::Serving, || {
+        context::enter(agent, || {
             match self.work() {
                 Work::Ticket => {
                     let Some(mut job) = self.claim(agent.limits()) else { return false };
-                    agent.port.drop_message(&mut job.message, Reason::Discarded);
+                    agent.header.drop_message(&mut job.message, Reason::Discarded);
                 }
                 Work::Message => {
                     agent.taken.add(1);
-                    agent.port.drop_message(&mut self.message, Reason::Discarded);
+                    agent.header.drop_message(&mut self.message, Reason::Discarded);
                 }
                 Work::Start => {
                     agent.raise(UNSTARTED);
@@ -108,7 +112,7 @@ impl Agent {
         // SAFETY: as the caller promises.
         unsafe {
             if let Some(editor) = editor
-                && !(self.has(DISCARDING) || message.extras().is_some() || self.port.ledger.is_tracing())
+                && !(self.has(DISCARDING) || message.metadata().is_some() || self.header.env.is_tracing())
                 && let Some(ty) = message.ty()
                 && let Some(handler) = self.behaviour().find_plain(source, ty, message.is_shared())
             {
@@ -128,11 +132,11 @@ impl Agent {
         let editor = editor.as_ref();
         let count_handled = || self.handled.add_one(exclusive);
         if self.has(DISCARDING) {
-            return self.port.drop_message(message, Reason::Discarded);
+            return self.header.drop_message(message, Reason::Discarded);
         }
-        if self.port.check_out(message) {
+        if self.header.on_dequeue(message) {
             // SAFETY: as the caller promises.
-            unsafe { self.invoke(&self.port, source, message, editor, count_handled) };
+            unsafe { self.invoke(&self.header, source, message, editor, count_handled) };
         }
     }
 
@@ -144,7 +148,7 @@ impl Agent {
     #[inline(always)]
     pub(super) unsafe fn invoke(
         &self,
-        port: &Port,
+        header: &MboxHeader,
         source: SourceId,
         message: &mut Envelope,
         editor: Option<&Editor>,
@@ -156,23 +160,23 @@ impl Agent {
         if let (Some(editor), Some(Transition::Transfer(_))) = (editor, found.map(|call| call.transition)) {
             found = editor.transfer(source, ty).inspect_err(|error| self.fail(Some(ty), error)).ok().flatten();
         }
-        let is_usable = |call: &super::subscriptions::Call| !(call.mutable && message.is_shared() && ty.size != 0);
+        let is_usable = |call: &super::subscriptions::Call| !call.mutable || message.is_ownable();
         let Some(call) = found.filter(is_usable) else {
             // SAFETY: as the caller promises.
             return unsafe {
-                self.reject(port, message, if found.is_some() { Reason::NotMutable } else { Reason::NoHandler })
+                self.reject(header, message, if found.is_some() { Reason::NotMutable } else { Reason::NoHandler })
             };
         };
         count_handled();
-        if port.ledger.is_tracing() {
+        if header.env.is_tracing() {
             // SAFETY: as the caller promises.
             let state = unsafe { self.behaviour() }.state_name();
-            port.ledger.publish(&Event { detail: &state, ..port.event(EventKind::Handled, Some(message)) });
+            header.env.publish(&Event { detail: &state, ..header.event(EventKind::Handled, Some(message)) });
         }
         self.attend(ty, message, editor, |message| {
             // SAFETY: a handler that is unsubscribed meanwhile is kept until `tidy`.
-            let mut run = || port.timed(message, |message| unsafe { call.run(message) });
-            if call.thread_safe && editor.is_some() { scope::enter(self, Role::Shared, run) } else { run() }?;
+            let mut run = || header.timed(message, |message| unsafe { call.run(message) });
+            if call.thread_safe && editor.is_some() { enter_as(self, Role::Shared, run) } else { run() }?;
             call.switch_after(editor)
         });
     }
@@ -201,10 +205,10 @@ impl Agent {
     /// # Safety
     /// As for `handle`.
     #[cold]
-    unsafe fn reject(&self, port: &Port, message: &mut Envelope, reason: Reason) {
+    unsafe fn reject(&self, header: &MboxHeader, message: &mut Envelope, reason: Reason) {
         // SAFETY: as the caller promises.
         let state = unsafe { self.behaviour() }.state_name();
-        port.count_dropped(message, reason, &state);
+        header.count_dropped(message, reason, &state);
         message.clear();
     }
 
@@ -236,8 +240,8 @@ impl Agent {
     }
 
     fn report(&self, ty: Option<&'static Type>, error: &Error) -> String {
-        let event = Event { ty, detail: error.text(), ..self.port.event(EventKind::Failed, None) };
-        self.port.ledger.publish(&event);
+        let event = Event { ty, detail: error.text(), ..self.header.event(EventKind::Failed, None) };
+        self.header.env.publish(&event);
         event.to_string()
     }
 

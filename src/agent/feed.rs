@@ -8,13 +8,13 @@
 use std::sync::Arc;
 
 use super::{Agent, DISCARDING, Editor};
-use crate::ledger::Reason;
 use crate::mchain::Chain;
 use crate::message::Envelope;
+use crate::metrics::Reason;
+use crate::sync::{AtomicBool, Relaxed, SeqCst};
+use crate::sync::{ListenerKey, Mutex, Wake};
 use crate::sys::clock::MICROSECOND;
-use crate::sys::sync::{AtomicBool, Relaxed, SeqCst};
 use crate::timer::{self, TimerHandle};
-use crate::wait::Wake;
 
 const LARGEST_SMALL_CREW: usize = 4;
 /// How long a large crew's message may wait for the agent that was woken for it.
@@ -25,6 +25,7 @@ pub(super) struct Feed {
     chain: Arc<Chain>,
     /// Relaxed: the gate orders its writer and its reader.
     is_cut: AtomicBool,
+    key: Mutex<Option<ListenerKey>>,
     this: std::sync::Weak<Feed>,
 }
 
@@ -32,7 +33,13 @@ impl Feed {
     pub fn new(agent: &Agent, chain: &Arc<Chain>) -> Arc<Feed> {
         let (agent, chain) = (agent.retain(), chain.clone());
         chain.watchers.count.fetch_add(1, Relaxed);
-        Arc::new_cyclic(|this| Feed { agent, chain, is_cut: AtomicBool::new(false), this: this.clone() })
+        Arc::new_cyclic(|this| Feed {
+            agent,
+            chain,
+            is_cut: AtomicBool::new(false),
+            key: Mutex::default(),
+            this: this.clone(),
+        })
     }
 
     pub fn schedule(self: Arc<Self>) {
@@ -41,7 +48,7 @@ impl Feed {
 
     pub fn cut(&self) {
         self.is_cut.store(true, Relaxed);
-        self.chain.watchers.idle.delist(self);
+        self.key.lock().take().map(|key| self.chain.watchers.idle.unlisten(key));
     }
 
     /// An agent that is stopping leaves the messages to other readers.
@@ -53,17 +60,17 @@ impl Feed {
             match editor {
                 // SAFETY: an errand is an exclusive demand.
                 Some(_) => unsafe {
-                    agent.invoke(&chain.port, chain.id, &mut message, editor, || chain.count_handled())
+                    agent.invoke(&chain.header, chain.id, &mut message, editor, || chain.count_handled())
                 },
-                None => chain.port.drop_message(&mut message, Reason::Discarded),
+                None => chain.header.drop_message(&mut message, Reason::Discarded),
             }
         }
         if is_over() {
             return;
         }
         if chain.is_empty() {
-            chain.watchers.idle.enlist(self.clone());
-            if chain.is_empty() || !chain.watchers.idle.delist(&*self) {
+            let key = *self.key.lock().insert(chain.watchers.idle.listen(self.clone(), None));
+            if chain.is_empty() || !chain.watchers.idle.unlisten(key) {
                 return;
             }
         }
@@ -89,18 +96,18 @@ impl Drop for Feed {
 /// Sees to it that no message waits long while a watcher is idle.
 fn back_up(chain: &Arc<Chain>) {
     let watchers = &chain.watchers;
-    if watchers.idle.is_empty() || watchers.is_checked.load(SeqCst) || chain.is_empty() {
+    if !watchers.idle.has_listeners() || watchers.is_checked.load(SeqCst) || chain.is_empty() {
         return;
     }
-    if watchers.count.load(Relaxed) <= LARGEST_SMALL_CREW || chain.port.ledger.manual_clock.is_some() {
-        watchers.idle.wake_all();
+    if watchers.count.load(Relaxed) <= LARGEST_SMALL_CREW || chain.header.env.manual_clock.is_some() {
+        watchers.idle.notify_all();
     } else if !watchers.is_checked.swap(true, SeqCst) {
         let (weak, end) = (Arc::downgrade(chain), chain.positions().end);
         let check = Box::new(move || weak.upgrade().iter().for_each(|chain| check(chain, end)));
-        let armed = timer::of(&chain.port.ledger).and_then(|timers| timers.call_later(GRACE, check));
+        let armed = timer::of(&chain.header.env).and_then(|timers| timers.call_later(GRACE, check));
         if armed.map(TimerHandle::detach).is_err() {
             watchers.is_checked.store(false, SeqCst);
-            watchers.idle.wake_all();
+            watchers.idle.notify_all();
         }
     }
 }
@@ -109,7 +116,7 @@ fn back_up(chain: &Arc<Chain>) {
 fn check(chain: &Arc<Chain>, end: u64) {
     chain.watchers.is_checked.store(false, SeqCst);
     if chain.positions().start < end {
-        chain.watchers.idle.wake_all();
+        chain.watchers.idle.notify_all();
     }
     back_up(chain);
 }

@@ -9,7 +9,7 @@
 //! - A dispatcher's only thread may lease the token, and then keeps it between messages. The first sender to queue a
 //!   job recalls it, and the queue is not touched until that recall has reached the thread.
 
-use crate::sys::sync::{AcqRel, Acquire, AtomicU32, Relaxed, Release};
+use crate::sync::{AcqRel, Acquire, AtomicU32, Relaxed, Release};
 
 /// Somebody holds the token.
 const BUSY: u32 = 1;

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use crate::error::Result;
 use crate::message::{Destructor, Envelope};
-use crate::sys::sanitizer::Passage;
+use crate::sys::sanitizer::TsanEdge;
 
 pub type RunFn = unsafe fn(code: *const (), data: *mut c_void, message: &mut Envelope) -> Result;
 
@@ -54,7 +54,7 @@ impl Drop for Handler {
     fn drop(&mut self) {
         if let Some(destroy) = self.destroy {
             // SAFETY: the handler owns the data.
-            Passage::Plain.call_out(|| unsafe { destroy(self.entrance.data) });
+            TsanEdge::Plain.call_out(|| unsafe { destroy(self.entrance.data) });
         }
     }
 }

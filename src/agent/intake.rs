@@ -14,18 +14,18 @@ use super::job::Job;
 use super::quota::{Both, LimitScope, Limits, Quota, Terms};
 use super::{Agent, CLOSED, Editor, FILTERS, LIVE, OVERLAPS, Pin, RULED};
 use crate::error::{Result, Status};
-use crate::ledger::{Account, EventKind, Reason};
-use crate::mbox::{FilterFn, Limit, Port, Sink, SourceId, Subscriber};
+use crate::mbox::{FilterFn, Limit, MboxHeader, MboxImpl, SourceId, Subscriber};
 use crate::message::{Envelope, Type};
+use crate::metrics::{EventKind, Metrics, Reason};
+use crate::sync::context::{self, Role};
+use crate::sync::{OnStop, Wait, wait};
 use crate::sys::clock::Deadline;
-use crate::wait::scope::{self, Role};
-use crate::wait::{Patience, block_until, hook};
 
 pub(super) type Filters = HashMap<(SourceId, &'static Type), Arc<FilterFn>>;
 
 impl Editor<'_> {
     /// Replaces or removes the filter on one type from one mbox, which is the direct one if `from` is `None`.
-    pub fn set_filter(&self, from: Option<&Port>, ty: &'static Type, filter: Option<Arc<FilterFn>>) -> Result {
+    pub fn set_filter(&self, from: Option<&MboxHeader>, ty: &'static Type, filter: Option<Arc<FilterFn>>) -> Result {
         self.check_is_active()?;
         let source = self.source(from)?;
         if source.chain().is_some() {
@@ -65,15 +65,15 @@ impl Job {
         // Counted first, so that the sender who gets the slot does not see a depth above the limit.
         agent.taken.add_one(!agent.has(OVERLAPS));
         limits.visit(self, Quota::free);
-        limits.room.wake_all();
+        limits.room.notify_all();
         Some(self.take())
     }
 }
 
-impl Sink for Agent {
+impl MboxImpl for Agent {
     #[inline]
-    fn port(&self) -> &Port {
-        &self.port
+    fn header(&self) -> &MboxHeader {
+        &self.header
     }
 
     fn accept(&self, message: &mut Envelope) -> Result {
@@ -82,21 +82,20 @@ impl Sink for Agent {
         }
         if !self.accept_by_rules(SourceId::DIRECT, message)? {
             // The filter left the message with no receiver.
-            self.port.drop_message(message, Reason::NoSubscriber);
+            self.header.drop_message(message, Reason::NoSubscriber);
         }
         Ok(())
     }
 
     fn needs_this_thread(&self) -> bool {
-        let holds_the_gate = |running: &Agent, role| match role {
-            Role::Exclusive => std::ptr::eq(running.mailbox(), self.mailbox()),
-            Role::Shared => std::ptr::eq(running.mailbox(), self.mailbox()) && !running.parallel,
-            Role::Serving => false,
+        let holds_the_gate = |scope: &dyn context::Scope, role| {
+            let is_alone = role == Role::Exclusive || (role == Role::Shared && !self.parallel);
+            (is_alone && scope.holds_up(self.mailbox_address())).then_some(())
         };
-        scope::any(holds_the_gate) || self.is_bound_to_this_thread()
+        context::Context::with(|context| context.find_frame(holds_the_gate)).is_some() || self.is_bound_to_this_thread()
     }
 
-    fn lane(&self, ty: &Type) -> Option<&Account> {
+    fn lane(&self, ty: &Type) -> Option<&Metrics> {
         self.executor_if_bound()?.lane(self, ty)
     }
 }
@@ -109,13 +108,13 @@ impl Subscriber for Agent {
             self.store(source, message).map(|()| true)
         };
         passed.unwrap_or_else(|refusal| {
-            self.port.drop_if_refused(Err(refusal), message);
+            self.header.drop_if_refused(Err(refusal), message);
             true
         })
     }
 
     fn needs_this_thread(&self) -> bool {
-        Sink::needs_this_thread(self)
+        MboxImpl::needs_this_thread(self)
     }
 }
 
@@ -126,7 +125,7 @@ impl Agent {
 
     #[inline(always)]
     fn store(&self, source: SourceId, message: &mut Envelope) -> Result {
-        if self.port.check_in(message, None) { self.mailbox().store(self, source, message) } else { Ok(()) }
+        if self.header.on_enqueue(message, None) { self.mailbox().store(self, source, message) } else { Ok(()) }
     }
 
     /// For an agent that has one.
@@ -147,8 +146,8 @@ impl Agent {
             })?;
             if is_wanted != Some(true) {
                 match is_wanted {
-                    Some(_) => self.port.trace(EventKind::Filtered, message),
-                    None => self.port.drop_message(message, Reason::Failed),
+                    Some(_) => self.header.trace(EventKind::Filtered, message),
+                    None => self.header.drop_message(message, Reason::Failed),
                 }
                 return Ok(is_wanted.is_none());
             }
@@ -164,7 +163,7 @@ impl Agent {
     #[inline]
     fn serve<R>(&self, call: impl FnOnce(&Pin) -> Result<R>) -> Result<R> {
         let pin = self.pin().ok_or(Status::Closed)?;
-        scope::enter(self, Role::Serving, || call(&pin))
+        context::enter(self, || call(&pin))
     }
 
     /// Runs the filter and, if the message passes, the key functions.
@@ -191,10 +190,10 @@ impl Agent {
     #[inline]
     fn store_within(&self, terms: &Both<Terms>, source: SourceId, ty: &'static Type, message: &mut Envelope) -> Result {
         let max_age = terms.iter().flatten().filter_map(|terms| terms.rule.max_age).min();
-        if !self.port.check_in(message, max_age) {
+        if !self.header.on_enqueue(message, max_age) {
             return Ok(());
         }
-        let is_patient = |terms: Terms| terms.rule.wait != 0 && scope::may_wait();
+        let is_patient = |terms: Terms| terms.rule.wait != 0 && context::may_wait();
         let mut has_waited = [0, 1].map(|which| !terms[which].is_some_and(is_patient));
         let mut deadlines = [None, None];
         let refusal = loop {
@@ -208,12 +207,13 @@ impl Agent {
                 break Status::Full.into();
             } else if has_waited[full] {
                 let on_failure = |error: &_| self.fail(Some(ty), error);
-                // SAFETY: the rule and the pin are this agent's.
-                match self.serve(|pin| unsafe { rule.limit(pin) }.overflow(&self.port, message, on_failure)) {
+                match self
+                    .serve(|pin| unsafe { rule.limit(pin) }.overflow(&self.header, message, Status::Full, on_failure))
+                {
                     Ok(()) => return Ok(()),
                     Err(closed) => break closed,
                 }
-            } else if Sink::needs_this_thread(self) {
+            } else if MboxImpl::needs_this_thread(self) {
                 if rule.refuses {
                     break Status::WouldDeadlock.because("the mailbox is full, and only this thread could make room");
                 }
@@ -226,7 +226,7 @@ impl Agent {
                 }
             }
         };
-        self.port.cancel_check_in(message);
+        self.header.undo_enqueue(message);
         Err(refusal)
     }
 
@@ -250,18 +250,11 @@ impl Agent {
         };
         // The flag is set under the lock, so it is read after that has been taken.
         let changed = || !is_in_the_way() || self.has(CLOSED);
-        scope::before_blocking();
-        hook::consult()?;
-        if !deadline.has_passed() && Patience::spin(|| !terms[full].is_some_and(|terms| terms.seems_full())) {
-            return Ok(true);
+        let how = Wait::until(deadline).interruptible(OnStop::Interrupt).spinning(0);
+        match wait([&self.limits().room], how, || changed().then_some(())) {
+            Err(Status::Interrupted) => Err(Status::Interrupted.into()),
+            outcome => Ok(outcome.is_ok()),
         }
-        scope::interruptibly(|stop| {
-            let stopped = || stop.is_some_and(|stop| stop.is_set());
-            let lists = [Some(&self.limits().room), stop.map(|stop| &stop.waiters)];
-            let wait = |slice| block_until(lists.into_iter().flatten(), slice, || changed() || stopped());
-            let in_time = hook::in_slices(deadline, wait)?;
-            if stopped() && !changed() { Err(Status::Interrupted.into()) } else { Ok(in_time) }
-        })
     }
 
     /// Returns which limit keeps the message out, if one does.
@@ -298,8 +291,8 @@ impl Agent {
         mailbox.publish(self, backlog);
         for (victim, reason) in gone.iter_mut().flatten() {
             // It may have been of another type, for which a sender waits.
-            self.limits().room.wake_all();
-            self.port.drop_message(&mut victim.message, *reason);
+            self.limits().room.notify_all();
+            self.header.drop_message(&mut victim.message, *reason);
         }
         Ok(None)
     }

@@ -19,9 +19,10 @@ use super::{Agent, CLOSED, Demand, Inflow, OVERLAPS, Runway, SHARES_MAILBOX};
 use crate::error::{Result, Status};
 use crate::mbox::SourceId;
 use crate::message::Envelope;
-use crate::sys::sync::AtomicU32;
-use crate::sys::{QuickGuard, QuickLock, blocks, cache};
-use crate::wait::Pace;
+use crate::sync::AtomicU32;
+use crate::sync::BatchDelay;
+use crate::sync::{SpinGuard, SpinLock};
+use crate::sys::{blocks, cache};
 
 /// At every `YIELD_STEP` jobs within this range a sender offers its processor, which the worker may be waiting for.
 const YIELD_RANGE: std::ops::Range<u32> = 1024..16384;
@@ -34,7 +35,7 @@ const PAYLOAD_LOOK_AHEAD: u16 = 6;
 /// The senders' fields come first and the worker's last, so far apart that no cache line holds both.
 #[repr(C)]
 pub struct Mailbox {
-    backlog: QuickLock<Backlog>,
+    backlog: SpinLock<Backlog>,
     pub gate: Gate,
     /// Those of the agent that contains this mailbox. They are here because a sender takes one to run a filter.
     pub pins: AtomicU32,
@@ -56,7 +57,7 @@ pub struct Backlog {
 
 thread_local! {
     /// The mailbox whose backlog this thread took last, and the pace for it.
-    static STREAM: (Cell<*const Mailbox>, Pace) = const { (Cell::new(std::ptr::null()), Pace::new()) };
+    static STREAM: (Cell<*const Mailbox>, BatchDelay) = const { (Cell::new(std::ptr::null()), BatchDelay::new()) };
 }
 
 impl Backlog {
@@ -88,7 +89,7 @@ impl Mailbox {
     /// The coop holds the token until it launches the agent, so early messages wait.
     pub fn held() -> Mailbox {
         Mailbox {
-            backlog: QuickLock::default(),
+            backlog: SpinLock::default(),
             gate: Gate::held(),
             pins: AtomicU32::new(1),
             is_resting: Cell::new(false),
@@ -99,7 +100,7 @@ impl Mailbox {
     }
 
     #[inline(always)]
-    pub fn lock(&self) -> QuickGuard<'_, Backlog> {
+    pub fn lock(&self) -> SpinGuard<'_, Backlog> {
         self.backlog.lock()
     }
 
@@ -210,7 +211,7 @@ impl Mailbox {
         let backlog = self.lock();
         if agent.has(CLOSED) {
             drop(backlog);
-            agent.port.cancel_check_in(message);
+            agent.header.undo_enqueue(message);
             return Err(Status::Closed.into());
         }
         self.append(agent, backlog, source, message);
@@ -219,13 +220,7 @@ impl Mailbox {
 
     /// Queues a message for an agent that is not closed, and unlocks.
     #[inline(always)]
-    pub fn append(
-        &self,
-        agent: &Agent,
-        mut backlog: QuickGuard<'_, Backlog>,
-        source: SourceId,
-        message: &mut Envelope,
-    ) {
+    pub fn append(&self, agent: &Agent, mut backlog: SpinGuard<'_, Backlog>, source: SourceId, message: &mut Envelope) {
         match &mut backlog.bounded {
             // SAFETY: the place is filled at once.
             None => unsafe { Job::write_message(backlog.plain.push_uninit(), agent, source, message) },
@@ -275,7 +270,7 @@ impl Mailbox {
 
     /// Unlocks after a push, and gets the mailbox moving if it was idle.
     #[inline(always)]
-    pub fn publish(&self, agent: &Agent, backlog: QuickGuard<'_, Backlog>) {
+    pub fn publish(&self, agent: &Agent, backlog: SpinGuard<'_, Backlog>) {
         let duty = self.gate.announce();
         drop(backlog);
         // SAFETY: the gate has given this thread the token, or the recall. Only an agent's own mailbox is leased.
@@ -406,7 +401,7 @@ impl Mailbox {
         let (job, inherits_token) = backlog.bounded().claim(ticket);
         agent.count_removed(u64::from(job.is_some()));
         drop(backlog);
-        agent.limits().room.wake_all();
+        agent.limits().room.notify_all();
         if inherits_token {
             // SAFETY: `fetch` left the token to the next claim.
             unsafe { self.pump() };

@@ -41,14 +41,15 @@ pub use states::{History, ListenerFn, MAX_STATE_DEPTH, StateId, StateSpec};
 pub use subscriptions::{Action, Transition};
 
 use crate::error::{Result, Status};
-use crate::ledger::{Account, Ledger, Tally};
-use crate::mbox::Port;
+use crate::mbox::MboxHeader;
 use crate::message::Type;
+use crate::metrics::{EnvShared, Metrics, QueueStats};
+use crate::sync::Latch;
+use crate::sync::SpinLock;
+use crate::sync::context::{self, Scope};
+use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicU32, Counter, Mutex, Relaxed};
+use crate::sys::cache;
 use crate::sys::clock::{self, Deadline};
-use crate::sys::sync::{AcqRel, Acquire, AtomicPtr, AtomicU32, Counter, Mutex, Relaxed};
-use crate::sys::{QuickLock, cache};
-use crate::wait::Latch;
-use crate::wait::scope::{self, Occupant};
 use behaviour::Behaviour;
 use job::{Errand, Job};
 use mailbox::Mailbox;
@@ -75,7 +76,7 @@ pub trait Executor: Send + Sync {
     }
 
     /// The account of the lane in which such a message waits, if there are lanes.
-    fn lane(&self, _agent: &Agent, _ty: &Type) -> Option<&Account> {
+    fn lane(&self, _agent: &Agent, _ty: &Type) -> Option<&Metrics> {
         None
     }
 }
@@ -92,7 +93,7 @@ pub enum Reaction {
 }
 
 /// An agent's coop, as the agent sees it.
-pub trait Home: Any + Send + Sync {
+pub trait Home: Any + Scope + Send + Sync {
     /// Set when deregistration begins.
     fn stopping(&self) -> &Latch;
 
@@ -103,7 +104,7 @@ pub trait Home: Any + Send + Sync {
 }
 
 pub struct AgentSpec {
-    pub account: Arc<Account>,
+    pub metrics: Arc<Metrics>,
     pub home: Arc<dyn Home>,
     /// The agent whose mailbox this one shares.
     pub leader: Option<Arc<Agent>>,
@@ -145,7 +146,7 @@ const REACTION_SHIFT: u32 = 29;
 /// worker writes. So none of the three hot groups shares a cache line with another, wherever the agent lies.
 #[repr(C)]
 pub struct Agent {
-    pub port: Port,
+    pub header: MboxHeader,
     leader: Option<Arc<Agent>>,
     /// Written before `BOUND` is set.
     executor: UnsafeCell<MaybeUninit<Arc<dyn Executor>>>,
@@ -190,7 +191,7 @@ unsafe impl Send for Agent {}
 /// What most agents never need, and other threads reach.
 #[derive(Default)]
 struct Rare {
-    filters: QuickLock<intake::Filters>,
+    filters: SpinLock<intake::Filters>,
     limits: OnceLock<Arc<quota::Limits>>,
     /// One for each errand job in the mailbox, in order.
     errands: Mutex<VecDeque<Errand>>,
@@ -208,16 +209,16 @@ impl Drop for Pin {
 }
 
 impl Agent {
-    pub fn new(ledger: &Arc<Ledger>, spec: AgentSpec) -> Arc<Agent> {
+    pub fn new(env: &Arc<EnvShared>, spec: AgentSpec) -> Arc<Agent> {
         if let Some(leader) = &spec.leader {
             // Each sender must check under the lock whether its own agent is closed.
             leader.mailbox.gate.close_fast_path();
             leader.raise(SHARES_MAILBOX);
         }
-        Port::host(ledger, spec.account, |port| Agent {
+        Arc::new_cyclic(|this| Agent {
             mailbox: Mailbox::held(),
             inflow: Inflow::default(),
-            port,
+            header: MboxHeader::new(this, env, spec.metrics),
             executor: UnsafeCell::new(MaybeUninit::uninit()),
             flags: AtomicU32::new(
                 (spec.reaction as u32) << REACTION_SHIFT | spec.leader.as_ref().map_or(0, |_| SHARES_MAILBOX),
@@ -235,11 +236,6 @@ impl Agent {
         })
     }
 
-    /// Lends `visit` the agent whose callback the calling thread is in.
-    pub fn with_current<R>(mut visit: impl FnMut(&Agent) -> R) -> Option<R> {
-        scope::find(|occupant, _| (occupant as &dyn Any).downcast_ref().map(&mut visit))
-    }
-
     /// Fetches the whole agent, ahead of a pass over many.
     #[inline]
     pub fn prefetch(agent: &Arc<Agent>) {
@@ -251,10 +247,12 @@ impl Agent {
     /// Whether the calling thread is directly in a handler of an agent that is bound to `executor`.
     #[inline]
     pub fn is_in_handler_of(executor: &dyn Executor) -> bool {
-        let is_bound = |agent: &Agent| agent.executor_if_bound().is_some_and(|own| std::ptr::addr_eq(own, executor));
-        let ask =
-            |occupant: &dyn Any, role| role != scope::Role::Serving && occupant.downcast_ref().is_some_and(is_bound);
-        scope::find(|occupant, role| Some(ask(occupant, role))).unwrap_or(false)
+        let is_bound =
+            |scope: &dyn Scope| scope.agent_handle().is_some() && scope.holds_up(context::address_of(executor));
+        context::Context::with(|context| {
+            context.find_frame(|scope, role| Some(role != context::Role::Serving && is_bound(scope)))
+        })
+        .unwrap_or(false)
     }
 
     pub fn home(&self) -> &dyn Home {
@@ -262,7 +260,7 @@ impl Agent {
     }
 
     pub fn retain(&self) -> Arc<Agent> {
-        self.port.retain_as().expect("an agent's port leads to the agent")
+        self.header.retain_as().expect("an agent's port leads to the agent")
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -271,7 +269,7 @@ impl Agent {
 
     /// Sleeps unless deregistration begins. In virtual time it moves the clock on instead.
     pub fn sleep(&self, duration: u64) -> Result {
-        let interrupted = match &self.port.ledger.manual_clock {
+        let interrupted = match &self.header.env.manual_clock {
             None => self.home.stopping().wait(Deadline::after(duration)),
             Some(_) if self.is_stopping() => true,
             Some(_) if duration >= clock::NEVER => return Err(Status::WouldDeadlock.into()),
@@ -341,7 +339,7 @@ impl Agent {
     pub fn close(&self) {
         self.mailbox().close(self);
         if let Some(limits) = self.rare.get().and_then(|rare| rare.limits.get()) {
-            limits.room.wake_all();
+            limits.room.notify_all();
         }
     }
 
@@ -400,11 +398,11 @@ impl Agent {
         }
     }
 
-    pub fn tally(&self) -> Tally {
+    pub fn stats(&self) -> QueueStats {
         let taken = self.taken.get();
         let waiting = (self.inflow.queued.get() + self.inflow.handed.get()).saturating_sub(taken);
         let high_water = self.inflow.high_water.get().max(waiting).max(taken.min(1));
-        Tally { handled: self.handled.get(), waiting, high_water }
+        QueueStats { handled: self.handled.get(), waiting, high_water }
     }
 
     /// Says what keeps a closed agent from ending, or `None` if nothing does.
@@ -417,9 +415,9 @@ impl Agent {
             Some(ty) => format!("is in its handler of {ty}"),
             None => "is in or before its start, finish or next handler".into(),
         };
-        let name = self.port.name().to_string_lossy();
-        let name = if name.is_empty() { format!("{:p}", &self.port) } else { format!("{name:?}") };
-        Some(format!("agent {name} {doing}, with {} waiting", self.tally().waiting))
+        let name = self.header.name().to_string_lossy();
+        let name = if name.is_empty() { format!("{:p}", &self.header) } else { format!("{name:?}") };
+        Some(format!("agent {name} {doing}, with {} waiting", self.stats().waiting))
     }
 
     /// Whether the agent's demands can run only on the calling thread.
@@ -487,8 +485,17 @@ impl Drop for Agent {
     }
 }
 
-impl Occupant for Agent {
-    fn stop(&self) -> &Latch {
-        &self.port.ledger.stop
+impl Scope for Agent {
+    fn holds_up(&self, address: usize) -> bool {
+        let is_executor = self.executor_if_bound().is_some_and(|own| context::address_of(own) == address);
+        address == self.mailbox_address() || is_executor || self.home.holds_up(address)
+    }
+
+    fn stop_signal(&self) -> Option<&crate::sync::StopSignal> {
+        Some(&self.header.env.stop)
+    }
+
+    fn agent_handle(&self) -> Option<*const ()> {
+        Some(self.header.this.as_ptr().cast())
     }
 }

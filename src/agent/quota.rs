@@ -15,8 +15,8 @@ use super::job::Job;
 use crate::error::{Result, Status};
 use crate::mbox::{Limit, Overflow};
 use crate::message::Type;
-use crate::sys::sync::{AtomicBool, AtomicU64, Counter, Relaxed, SeqCst};
-use crate::wait::Waiters;
+use crate::sync::Event;
+use crate::sync::{AtomicBool, AtomicU64, Counter, Relaxed, SeqCst};
 
 /// A message is under at most two limits: its type's and its whole mailbox's, in that order.
 pub type Both<T> = [Option<T>; 2];
@@ -67,7 +67,7 @@ struct Intake {
 pub struct Quota {
     rule: OnceLock<Rule>,
     intake: CachePadded<Intake>,
-    /// SeqCst: pairs with the fence in `Waiters::enlist`, and shows a sender the counts of the claim.
+    /// SeqCst: pairs with the fence in `Event::enlist`, and shows a sender the counts of the claim.
     freed: CachePadded<AtomicU64>,
 }
 
@@ -115,11 +115,6 @@ impl Terms<'_> {
             is_full()
         }
     }
-
-    /// A hint, for which no lock is needed.
-    pub fn seems_full(&self) -> bool {
-        self.quota.intake.taken.get().saturating_sub(self.quota.freed.load(SeqCst)) >= self.rule.capacity as u64
-    }
 }
 
 /// A node of a tree that branches on the hash of a type, two bits at a time.
@@ -137,7 +132,7 @@ pub struct Limits {
     /// Relaxed: a send that races with the definition may go either way.
     evicts: AtomicBool,
     /// Senders that wait for a slot.
-    pub room: Waiters,
+    pub room: Event,
 }
 
 impl Limits {

@@ -7,8 +7,8 @@ use std::cell::{Cell, UnsafeCell};
 use std::collections::VecDeque;
 
 use super::{Agent, Demand, Executor, SOLO};
-use crate::heap::shrink_if_empty;
-use crate::wait::scope;
+use crate::sync::context;
+use crate::sys::blocks::shrink;
 
 /// How many turns ahead a demand is fetched from its sender's cache.
 const LOOK_AHEAD: usize = 4;
@@ -32,7 +32,7 @@ impl Runway {
 
     /// Runs `body` as the only thread of the executor.
     pub fn serve<R>(&self, body: impl FnOnce() -> R) -> R {
-        CURRENT.with(|current| scope::with_value(current, self, body))
+        CURRENT.with(|current| context::with_value(current, self, body))
     }
 
     /// The calling thread's runway, if it is the agent's.
@@ -63,7 +63,7 @@ impl Runway {
             // SAFETY: as in `push`.
             let later = unsafe { &mut *self.later.get() };
             later.get(LOOK_AHEAD).map(Demand::address).into_iter().for_each(Demand::prefetch);
-            later.pop_front().inspect(|_| shrink_if_empty(later))
+            later.pop_front().inspect(|_| shrink(later))
         })
     }
 

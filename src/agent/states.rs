@@ -10,8 +10,8 @@ use std::sync::Arc;
 use super::behaviour::Behaviour;
 use super::{Agent, Editor, INACTIVE};
 use crate::error::{Result, Status, at_most};
-use crate::ledger::{Callback, Event, EventKind};
 use crate::mbox::SourceId;
+use crate::metrics::{Callback, Event, EventKind};
 use crate::sys::clock::NEVER;
 use crate::timer::{self, TimerHandle};
 
@@ -352,10 +352,10 @@ impl Editor<'_> {
     }
 
     fn announce(&self, leaf: Index) {
-        let port = &self.agent.port;
-        if port.ledger.is_tracing() {
+        let header = &self.agent.header;
+        if header.env.is_tracing() {
             let name = self.with(|behaviour| behaviour.state_name());
-            port.ledger.publish(&Event { detail: &name, ..port.event(EventKind::StateChanged, None) });
+            header.env.publish(&Event { detail: &name, ..header.event(EventKind::StateChanged, None) });
         }
         for at in 0..self.states(|states| states.listeners.len()) {
             let (listener, id, spec) =
@@ -372,7 +372,7 @@ impl Editor<'_> {
         let expire = move || {
             agent.post_errand(move |_, editor| editor.into_iter().for_each(|editor| editor.expire(index, arming, next)))
         };
-        let timer = timer::of(&self.agent.port.ledger)?.call_later(duration, Box::new(expire))?;
+        let timer = timer::of(&self.agent.header.env)?.call_later(duration, Box::new(expire))?;
         self.states(|states| states.at(index).timer = Some(timer));
         Ok(())
     }

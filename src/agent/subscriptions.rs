@@ -10,7 +10,7 @@ use super::handler::{Entrance, Handler};
 use super::states::{ANY, DEFAULT, Index, StateId};
 use super::{Agent, Editor, OVERLAPS};
 use crate::error::{Result, Status};
-use crate::mbox::{Port, Sink, SourceId, Topic};
+use crate::mbox::{MboxHeader, MboxImpl, SourceId, Topic};
 use crate::mchain::Chain;
 use crate::message::{Envelope, Type};
 
@@ -226,7 +226,13 @@ impl Links {
 
 impl Editor<'_> {
     /// `from` is `None` for the direct mbox, and `ty` is `None` for the catch-all.
-    pub fn subscribe(&self, from: Option<&Port>, ty: Option<&'static Type>, state: StateId, action: Action) -> Result {
+    pub fn subscribe(
+        &self,
+        from: Option<&MboxHeader>,
+        ty: Option<&'static Type>,
+        state: StateId,
+        action: Action,
+    ) -> Result {
         self.check_is_active()?;
         let source = self.source(from)?;
         let key = Key { ty, source: source.id(), state: self.with(|behaviour| behaviour.index_or_any(state))? };
@@ -251,7 +257,7 @@ impl Editor<'_> {
     }
 
     /// With no `state`, in all of them. Dropping a subscription that is not there does nothing.
-    pub fn unsubscribe(&self, from: Option<&Port>, ty: Option<&'static Type>, state: Option<StateId>) -> Result {
+    pub fn unsubscribe(&self, from: Option<&MboxHeader>, ty: Option<&'static Type>, state: Option<StateId>) -> Result {
         let source = self.source(from)?;
         let states: Vec<Index> = self.with(|behaviour| match state {
             Some(state) => behaviour.index_or_any(state).map(|index| vec![index]),
@@ -287,9 +293,11 @@ impl Editor<'_> {
         Err(Status::Invalid.because("the states transfer this message in a loop"))
     }
 
-    pub(super) fn source(&self, from: Option<&Port>) -> Result<Source> {
-        let Some(port) = from.filter(|&port| !std::ptr::eq(port, &self.agent.port)) else { return Ok(Source::Direct) };
-        let source = port.retain_as().map(Source::Topic).or_else(|| port.retain_as().map(Source::Chain));
+    pub(super) fn source(&self, from: Option<&MboxHeader>) -> Result<Source> {
+        let Some(header) = from.filter(|&header| !std::ptr::eq(header, &self.agent.header)) else {
+            return Ok(Source::Direct);
+        };
+        let source = header.retain_as().map(Source::Topic).or_else(|| header.retain_as().map(Source::Chain));
         source.ok_or_else(|| Status::Invalid.because("only its owner can subscribe to a direct mbox"))
     }
 

@@ -6,14 +6,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use super::worker::{Servant, survive};
+use super::worker::survive;
 use crate::error::Result;
-use crate::heap::Trimmer;
-use crate::ledger::Ledger;
+use crate::metrics::EnvShared;
+use crate::sync::Mutex;
+use crate::sync::{Event, Latch, Wait, context, wait};
 use crate::sys::clock::Deadline;
-use crate::sys::sync::Mutex;
 use crate::sys::thread;
-use crate::wait::{Latch, Waiters, block_until};
 
 pub type Chore = Box<dyn FnOnce() + Send>;
 
@@ -27,28 +26,26 @@ struct State {
 }
 
 pub struct Chores {
-    ledger: Arc<Ledger>,
+    env: Arc<EnvShared>,
     state: Mutex<State>,
-    pub waiters: Waiters,
+    pub waiters: Event,
     joined: Latch,
 }
 
 impl Chores {
-    pub fn new(ledger: &Arc<Ledger>) -> Arc<Chores> {
-        let (waiters, joined) = (Waiters::default(), Latch::default());
-        Arc::new(Chores { ledger: ledger.clone(), state: Mutex::default(), waiters, joined })
+    pub fn new(env: &Arc<EnvShared>) -> Arc<Chores> {
+        let (waiters, joined) = (Event::default(), Latch::default());
+        Arc::new(Chores { env: env.clone(), state: Mutex::default(), waiters, joined })
     }
 
     pub fn start(self: &Arc<Self>) -> Result {
         let chores = self.clone();
         let body = move || {
             let is_closed = || chores.state.lock().is_closed;
-            let mut trimmer = Trimmer::default();
             while !is_closed() {
-                let lists = [&chores.waiters].into_iter().chain(trimmer.waiters());
-                block_until(lists, trimmer.deadline(), || chores.is_ready() || is_closed() || trimmer.has_news());
+                let has_news = || (chores.is_ready() || is_closed()).then_some(());
+                let _ = wait([&chores.waiters], Wait::until(Deadline::NEVER), has_news);
                 chores.poll();
-                trimmer.poll();
             }
         };
         self.state.lock().thread = Some(thread::spawn("shunt-env", 0, body)?);
@@ -63,7 +60,7 @@ impl Chores {
         }
         state.waiting.push_back(chore);
         drop(state);
-        self.waiters.wake_all();
+        self.waiters.notify_all();
     }
 
     /// Whether `poll` would run something.
@@ -87,7 +84,7 @@ impl Chores {
     /// For the last chore.
     pub fn close(&self) {
         self.drain(|state| state.is_closed = true);
-        self.waiters.wake_all();
+        self.waiters.notify_all();
     }
 
     /// Calls `finish` in step with finding no chore left.
@@ -99,9 +96,9 @@ impl Chores {
                 None
             })
         };
-        Servant::serve(&self.ledger, || {
+        context::enter(&*self.env, || {
             while let Some(chore) = next() {
-                survive(&self.ledger, "housekeeping", chore);
+                survive(&self.env, "housekeeping", chore);
             }
         });
     }

@@ -11,13 +11,13 @@ use std::thread::JoinHandle;
 use super::monitor;
 use super::options::Options;
 use super::pool::{Pool, Queue};
-use super::worker::{Servant, Worker};
+use super::worker::Worker;
 use crate::error::{Result, Status};
-use crate::ledger::Callback;
+use crate::metrics::Callback;
+use crate::sync::{Acquire, AtomicUsize, Mutex, SeqCst};
+use crate::sync::{Latch, context};
 use crate::sys::clock::{Deadline, NEVER};
-use crate::sys::sync::{Acquire, AtomicUsize, Mutex, SeqCst};
 use crate::sys::thread::{self, Probe};
-use crate::wait::Latch;
 
 struct Member {
     thread: JoinHandle<()>,
@@ -130,7 +130,7 @@ pub fn start(pool: &Arc<Pool>, options: &Arc<Options>) -> Result {
     let started = (0..crew.min).try_for_each(|_| add_worker(pool)).and_then(|()| {
         if hands_off || crew.can_grow() {
             let watched = pool.clone();
-            let body = move || Servant::serve(&watched.ledger, || monitor::run(&watched));
+            let body = move || context::enter(&*watched.env, || monitor::run(&watched));
             crew.roster.lock().monitor = Some(thread::spawn("shunt-monitor", 0, body)?);
         }
         Ok(())
@@ -148,7 +148,7 @@ pub fn add_worker(pool: &Arc<Pool>) -> Result {
         roster.members.push(None);
     }
     let (served, shared) = (pool.clone(), options.clone());
-    let body = move || Servant::serve(&served.ledger, || live(&served, seat, shared));
+    let body = move || context::enter(&*served.env, || live(&served, seat, shared));
     let thread = thread::spawn(&thread_name(&options), options.stack_size, body)?;
     let pinned = if options.cpus.is_empty() { Ok(()) } else { thread::pin(&thread, &options.cpus) };
     roster.members[seat] = Some(Member { thread, probe: None });
@@ -161,7 +161,7 @@ pub fn add_worker(pool: &Arc<Pool>) -> Result {
 /// The life of a worker's thread.
 fn live(pool: &Arc<Pool>, seat: usize, options: Arc<Options>) {
     let crew = &pool.crew;
-    let call = |what, hook: &Option<Callback>| pool.ledger.check(what, hook.as_ref().map_or(Ok(()), |hook| hook()));
+    let call = |what, hook: &Option<Callback>| pool.env.check(what, hook.as_ref().map_or(Ok(()), |hook| hook()));
     drop(crew.roster.lock());
     call("a thread's start hook", &options.on_thread_start);
     if let Some(Some(member)) = crew.roster.lock().members.get_mut(seat) {

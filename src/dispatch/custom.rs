@@ -7,8 +7,8 @@ use std::sync::{Arc, Weak};
 
 use crate::agent::{Agent, Demand, Executor};
 use crate::error::Result;
-use crate::ledger::Ledger;
-use crate::wait::scope::{self, Role};
+use crate::metrics::EnvShared;
+use crate::sync::context;
 
 pub type PushFn = Box<dyn Fn(Demand) -> Result + Send + Sync>;
 pub type BindFn = Box<dyn Fn(&Agent) -> Result + Send + Sync>;
@@ -21,13 +21,13 @@ pub struct Table {
 }
 
 pub struct Custom {
-    ledger: Arc<Ledger>,
+    env: Arc<EnvShared>,
     table: Weak<Table>,
 }
 
 impl Custom {
-    pub fn new(ledger: &Arc<Ledger>, table: &Arc<Table>) -> Arc<Custom> {
-        Arc::new(Custom { ledger: ledger.clone(), table: Arc::downgrade(table) })
+    pub fn new(env: &Arc<EnvShared>, table: &Arc<Table>) -> Arc<Custom> {
+        Arc::new(Custom { env: env.clone(), table: Arc::downgrade(table) })
     }
 }
 
@@ -42,13 +42,13 @@ impl Executor for Custom {
         let Some(_pin) = (if is_held { Some(None) } else { demand.agent().pin().map(Some) }) else { return };
         // SAFETY: the module's invariant. Upgrading would cost two atomic writes to a line that all senders share.
         let table = unsafe { &*self.table.as_ptr() };
-        let push = |demand| self.ledger.check("a dispatcher's push", (table.push)(demand));
+        let push = |demand| self.env.check("a dispatcher's push", (table.push)(demand));
         if is_held {
             return push(demand);
         }
         // SAFETY: the pin keeps the agent, also once the demand is gone.
         let agent = unsafe { &*std::ptr::from_ref(demand.agent()) };
         // The agent cannot end meanwhile, so a wait for that must be refused.
-        scope::enter(agent, Role::Serving, || push(demand));
+        context::enter(agent, || push(demand));
     }
 }

@@ -13,8 +13,8 @@ use super::pool::{Activity, Pool, Queue};
 use super::registry::Dispatchers;
 use crate::agent::{Agent, Executor};
 use crate::error::{Result, Status};
-use crate::ledger::{Account, Ledger, Tally};
-use crate::wait::scope;
+use crate::metrics::{EnvShared, Metrics, QueueStats};
+use crate::sync::context;
 
 pub(super) enum Engine {
     BuiltIn(Arc<Placement>),
@@ -22,8 +22,8 @@ pub(super) enum Engine {
 }
 
 pub struct Dispatcher {
-    pub ledger: Arc<Ledger>,
-    pub account: Arc<Account>,
+    pub env: Arc<EnvShared>,
+    pub metrics: Arc<Metrics>,
     pub name: CString,
     /// The agents of a coop share one mailbox.
     pub coop_fifo: bool,
@@ -48,7 +48,7 @@ impl Dispatcher {
     /// The agent's coop holds this dispatcher until it has called `unbind`.
     pub fn bind(&self, agent: &Agent) -> Result<Arc<dyn Executor>> {
         match self.engine.as_ref().ok_or(Status::Closed)? {
-            Engine::BuiltIn(placement) => Ok(placement.bind(&self.ledger, agent)?),
+            Engine::BuiltIn(placement) => Ok(placement.bind(&self.env, agent)?),
             Engine::Custom(custom, table) => {
                 table.bind.as_ref().map_or(Ok(()), |bind| bind(agent))?;
                 Ok(custom.clone())
@@ -61,8 +61,7 @@ impl Dispatcher {
         match &self.engine {
             Some(Engine::BuiltIn(placement)) => placement.unbind(agent),
             Some(Engine::Custom(_, table)) => {
-                self.ledger
-                    .check("a dispatcher's unbind", table.unbind.as_ref().map_or(Ok(()), |unbind| unbind(agent)));
+                self.env.check("a dispatcher's unbind", table.unbind.as_ref().map_or(Ok(()), |unbind| unbind(agent)));
             }
             None => {}
         }
@@ -73,7 +72,7 @@ impl Dispatcher {
     }
 
     /// Each lane's account, counts and busy workers.
-    pub fn lanes(&self) -> Vec<(Arc<Account>, Tally, u64)> {
+    pub fn lanes(&self) -> Vec<(Arc<Metrics>, QueueStats, u64)> {
         match self.placement().and_then(Placement::only_pool).map(|pool| &pool.queue) {
             Some(Queue::Ranked(ranked)) => ranked.lanes(),
             _ => Vec::new(),
@@ -89,7 +88,7 @@ impl Dispatcher {
     /// Runs a host dispatcher's demands on this thread, and returns how many.
     pub fn run(&self, duration: u64) -> Result<usize> {
         let (host, pool) = self.host()?;
-        if self.ledger.manual_clock.is_none() {
+        if self.env.manual_clock.is_none() {
             return host.run(pool, duration);
         }
         // No housekeeping thread would end the environment meanwhile, and no time would pass.
@@ -113,6 +112,6 @@ impl Drop for Dispatcher {
             drop(engine);
             key.into_iter().for_each(|key| registry.forget(key));
         };
-        if scope::find(|_, _| Some(())).is_some() { self.registry.defer(Box::new(tear_down)) } else { tear_down() }
+        if context::is_in_scope() { self.registry.defer(Box::new(tear_down)) } else { tear_down() }
     }
 }

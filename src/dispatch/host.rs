@@ -5,16 +5,16 @@
 //! - `announce` follows every push, the stop, and every `poll`, so waiters and the descriptor miss nothing.
 
 use std::os::fd::RawFd;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::pool::Pool;
 use super::worker::Worker;
 use crate::error::{Result, Status};
-use crate::sys::Beacon;
+use crate::sync::{AtomicBool, Mutex, SeqCst, fence};
+use crate::sync::{Event, Wait, context, wait};
+use crate::sys::ReadinessFd;
 use crate::sys::clock::Deadline;
-use crate::sys::sync::{AtomicBool, Mutex, SeqCst, fence};
 use crate::sys::thread::ThreadId;
-use crate::wait::{Patience, Waiters, block_until, scope};
 
 /// A poll ends after this many demands, so that agents which keep each other busy cannot hold the host's loop.
 const MAX_POLL: usize = 1024;
@@ -22,16 +22,21 @@ const MAX_POLL: usize = 1024;
 pub struct Host {
     /// The creator, and then whoever ran it last.
     thread: Mutex<ThreadId>,
-    /// SeqCst: pairs with the fence in `Waiters::enlist`.
+    /// SeqCst: pairs with the fence in `Event::enlist`.
     is_running: AtomicBool,
-    pub waiters: Waiters,
-    beacon: OnceLock<Beacon>,
+    pub waiters: Event,
+    readiness: ReadinessFd,
 }
 
 impl Host {
     pub fn new() -> Host {
         let thread = Mutex::new(ThreadId::current());
-        Host { thread, is_running: AtomicBool::new(false), waiters: Waiters::default(), beacon: OnceLock::new() }
+        Host {
+            thread,
+            is_running: AtomicBool::new(false),
+            waiters: Event::default(),
+            readiness: ReadinessFd::default(),
+        }
     }
 
     pub fn is_on_this_thread(&self) -> bool {
@@ -41,19 +46,12 @@ impl Host {
     pub fn announce(&self, pool: &Pool) {
         // Of a push and the first request for the descriptor, one sees the other: both pass this fence.
         fence(SeqCst);
-        if let Some(beacon) = self.beacon.get() {
-            beacon.update(|| pool.has_work() || pool.stopping.is_set());
-        }
-        self.waiters.wake_all();
+        self.readiness.update(|| pool.has_work() || pool.stopping.is_set());
+        self.waiters.notify_all();
     }
 
     pub fn descriptor(&self, pool: &Pool) -> Result<RawFd> {
-        let beacon = match self.beacon.get() {
-            Some(beacon) => beacon,
-            None => Beacon::new().map(|made| self.beacon.get_or_init(|| made))?,
-        };
-        self.announce(pool);
-        Ok(beacon.descriptor())
+        self.readiness.descriptor().inspect(|_| self.announce(pool))
     }
 
     /// Whether `poll` would run something.
@@ -70,7 +68,7 @@ impl Host {
         let (worker, mut ran) = (Worker::new(pool, 0), 0);
         worker.work(|| {
             let Some(first) = worker.next(None) else { return };
-            scope::with_no_hops(|| {
+            context::with_no_hops(|| {
                 worker.run(first, || {
                     ran += 1;
                     ran < MAX_POLL && go_on()
@@ -93,7 +91,7 @@ impl Host {
         let mut ran = poll().ok_or_else(|| Status::WrongContext.because("the host dispatcher is being run already"))?;
         let has_news = || self.is_ready(pool) || pool.stopping.is_set();
         while !deadline.has_passed()
-            && (Patience::spin(has_news) || block_until([&self.waiters], deadline, has_news))
+            && wait([&self.waiters], Wait::until(deadline).spinning(0), || has_news().then_some(())).is_ok()
             && !pool.stopping.is_set()
         {
             ran += poll().unwrap_or(0);

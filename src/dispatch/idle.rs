@@ -10,9 +10,9 @@
 
 use crossbeam_utils::CachePadded;
 
+use crate::sync::{AdaptiveSpin, Signal};
+use crate::sync::{AtomicUsize, Mutex, SeqCst, fence};
 use crate::sys::clock::Deadline;
-use crate::sys::sync::{AtomicUsize, Mutex, SeqCst, fence};
-use crate::wait::{Parker, Patience, Wake};
 
 const SEARCHER: usize = 1;
 const SLEEPER: usize = 1 << 16;
@@ -26,7 +26,7 @@ pub struct Idle {
     state: CachePadded<AtomicUsize>,
     /// The most recent is last, and is woken first: its caches are warm, and the others get to retire.
     sleepers: Mutex<Vec<usize>>,
-    parkers: Box<[Parker]>,
+    signals: Box<[Signal]>,
 }
 
 impl Idle {
@@ -34,7 +34,7 @@ impl Idle {
         Idle {
             state: CachePadded::new(AtomicUsize::new(0)),
             sleepers: Mutex::new(Vec::with_capacity(workers)),
-            parkers: (0..workers).map(|_| Parker::default()).collect(),
+            signals: (0..workers).map(|_| Signal::default()).collect(),
         }
     }
 
@@ -58,7 +58,7 @@ impl Idle {
         let Some(worker) = sleepers.pop() else { return false };
         self.state.fetch_sub(SLEEPER - SEARCHER, SeqCst);
         drop(sleepers);
-        self.parkers[worker].wake();
+        self.signals[worker].raise();
         true
     }
 
@@ -70,16 +70,9 @@ impl Idle {
         mut take: impl FnMut() -> Option<T>,
         pass_on: impl Fn(),
     ) -> Option<T> {
-        let mut spin = || {
-            let mut found = None;
-            Patience::spin(|| {
-                found = take();
-                found.is_some()
-            });
-            found
-        };
+        let mut spin = || AdaptiveSpin::poll(0, Deadline::NEVER, &mut take);
         // A lone worker has nobody's wake to save, so it spins without writing to the line that senders read.
-        let is_alone = self.parkers.len() == 1;
+        let is_alone = self.signals.len() == 1;
         if is_alone && let Some(found) = spin() {
             return Some(found);
         }
@@ -94,13 +87,13 @@ impl Idle {
             }
             self.lie_down(worker, is_searching);
             Self::look_again(&pass_on);
-            if !Patience::sleep(&self.parkers[worker], Deadline::after(timeout)) {
+            if !self.signals[worker].wait(Deadline::after(timeout)) {
                 if self.get_up(worker) {
                     Self::look_again(&pass_on);
                     return None;
                 }
                 // A waker has chosen this worker, and its wake must not be left over for the next sleep.
-                self.parkers[worker].park(Deadline::NEVER);
+                self.signals[worker].wait(Deadline::NEVER);
             }
             is_searching = true;
         }

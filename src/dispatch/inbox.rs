@@ -7,9 +7,9 @@
 
 use std::collections::VecDeque;
 
-use crate::heap::shrink_if_empty;
-use crate::sys::QuickLock;
-use crate::sys::sync::{AtomicUsize, Relaxed};
+use crate::sync::SpinLock;
+use crate::sync::{AtomicUsize, Relaxed};
+use crate::sys::blocks::shrink;
 
 struct Items<T> {
     /// Filled only while `later` is empty.
@@ -21,7 +21,7 @@ struct Items<T> {
 pub struct Inbox<T> {
     /// What the pusher of the first item said about it, or 0 if there is none. Relaxed: it is only a hint.
     hint: AtomicUsize,
-    items: QuickLock<Items<T>>,
+    items: SpinLock<Items<T>>,
 }
 
 impl<T> Default for Items<T> {
@@ -32,7 +32,7 @@ impl<T> Default for Items<T> {
 
 impl<T> Default for Inbox<T> {
     fn default() -> Self {
-        Inbox { hint: AtomicUsize::new(0), items: QuickLock::default() }
+        Inbox { hint: AtomicUsize::new(0), items: SpinLock::default() }
     }
 }
 
@@ -87,7 +87,7 @@ impl<T> Inbox<T> {
         first.into_iter().chain(items.later.drain(..from_later)).for_each(&mut keep);
         if items.later.is_empty() {
             self.hint.store(0, Relaxed);
-            shrink_if_empty(&mut items.later);
+            shrink(&mut items.later);
         }
         total
     }

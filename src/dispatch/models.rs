@@ -8,8 +8,8 @@ use super::idle::Idle;
 use super::inbox::Inbox;
 use super::slot::{Slot, Word};
 use crate::models::{Letter, Plain, check, letter, spawn};
+use crate::sync::{Event, Wait, wait};
 use crate::sys::clock::{Deadline, NEVER};
-use crate::wait::{Waiters, block_until};
 
 struct Pool {
     idle: Idle,
@@ -101,17 +101,17 @@ fn what_is_handed_off_goes_to_the_owner_or_the_rescuer_and_never_both() {
 #[test]
 fn a_hand_off_rouses_the_rescuer() {
     check(5, || {
-        let shared = Arc::<(Slot<Letter>, Waiters)>::default();
+        let shared = Arc::<(Slot<Letter>, Event)>::default();
         let join = spawn(&shared, |shared| {
             let (slot, alarm) = &*shared;
-            block_until([alarm], Deadline::NEVER, || slot.is_watched());
+            wait([alarm], Wait::until(Deadline::NEVER), || slot.is_watched().then_some(())).unwrap();
             slot.set_watched(false);
             slot.take().map(|letter| letter.get())
         });
         let (slot, alarm) = &*shared;
         slot.put(letter(1));
         if slot.ask_for_watch() {
-            alarm.wake_one();
+            alarm.notify_one();
         }
         assert_eq!(join(), Some(1));
     });

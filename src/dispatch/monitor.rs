@@ -9,10 +9,10 @@ use std::sync::Arc;
 use super::crew;
 use super::plain::Desk;
 use super::pool::{Pool, Queue};
+use crate::sync::SeqCst;
+use crate::sync::{Wait, wait};
 use crate::sys::clock::{Deadline, MICROSECOND, MILLISECOND, NEVER};
-use crate::sys::sync::SeqCst;
 use crate::sys::thread::processors;
-use crate::wait::block_until;
 
 const PERIOD: u64 = 500 * MICROSECOND;
 /// Asking the system about a thread is slow, so a pool whose workers all run is asked less often.
@@ -61,11 +61,12 @@ impl<'a> Monitor<'a> {
         let may_have_missed = pool.seats[..self.desks().len()].iter().any(|seat| seat.is_busy.load(SeqCst));
         let deadline = Deadline::after(if may_have_missed { LATE_LOOK } else { NEVER });
         // What a worker kept just as its watch ended is in sight by now, and need not wait for the late look.
-        block_until([&pool.alarm, &pool.stopping.waiters], deadline, || {
+        let is_needed = || {
             pool.stopping.is_set()
                 || self.desks().iter().any(|desk| desk.slot.is_watched() || !desk.is_clear())
                 || self.is_short_of_workers()
-        });
+        };
+        let _ = wait([&pool.alarm, &pool.stopping.event], Wait::until(deadline), || is_needed().then_some(()));
     }
 
     fn rescue_from_stuck_workers(&mut self) {

@@ -3,8 +3,8 @@
 use std::ffi::CString;
 
 use crate::error::{Result, Status, at_most};
-use crate::ledger::{Callback, MAX_NAME};
 use crate::message::Type;
+use crate::metrics::{Callback, MAX_NAME};
 use crate::sys::clock::SECOND;
 use crate::sys::thread::processors;
 

@@ -11,8 +11,8 @@ use super::options::{Kind, Options, PRIORITIES};
 use super::pool::{Activity, Pool};
 use crate::agent::Agent;
 use crate::error::{Result, Status};
-use crate::ledger::Ledger;
-use crate::sys::sync::Mutex;
+use crate::metrics::EnvShared;
+use crate::sync::Mutex;
 
 #[derive(Default)]
 pub struct ActiveObjects {
@@ -31,8 +31,8 @@ pub enum Placement {
     Virtual(Arc<Pool>),
 }
 
-fn start_pool(ledger: &Arc<Ledger>, kind: Kind, options: &Arc<Options>) -> Result<Arc<Pool>> {
-    let pool = Pool::new(ledger, kind, options)?;
+fn start_pool(env: &Arc<EnvShared>, kind: Kind, options: &Arc<Options>) -> Result<Arc<Pool>> {
+    let pool = Pool::new(env, kind, options)?;
     crew::start(&pool, options).map(|()| pool)
 }
 
@@ -41,10 +41,10 @@ fn key(agent: &Agent) -> usize {
 }
 
 impl Placement {
-    pub fn start(ledger: &Arc<Ledger>, kind: Kind, options: Options) -> Result<Placement> {
+    pub fn start(env: &Arc<EnvShared>, kind: Kind, options: Options) -> Result<Placement> {
         let options = Arc::new(options);
         let count = match kind {
-            Kind::Host => return Ok(Placement::Fixed(vec![Pool::for_host(ledger)])),
+            Kind::Host => return Ok(Placement::Fixed(vec![Pool::for_host(env)])),
             Kind::ActiveObject => {
                 let objects = ActiveObjects { options: Some(options), ..ActiveObjects::default() };
                 return Ok(Placement::PerAgent(Mutex::new(objects)));
@@ -53,19 +53,19 @@ impl Placement {
             _ => 1,
         };
         let mut pools = Vec::new();
-        let started = (0..count).try_for_each(|_| start_pool(ledger, kind, &options).map(|pool| pools.push(pool)));
+        let started = (0..count).try_for_each(|_| start_pool(env, kind, &options).map(|pool| pools.push(pool)));
         let placement = Placement::Fixed(pools);
         started.inspect_err(|_| placement.close()).map(|()| placement)
     }
 
-    pub fn bind(&self, ledger: &Arc<Ledger>, agent: &Agent) -> Result<Arc<Pool>> {
+    pub fn bind(&self, env: &Arc<EnvShared>, agent: &Agent) -> Result<Arc<Pool>> {
         let objects = match self {
             Placement::Fixed(pools) => return Ok(pools[usize::from(agent.priority) % pools.len()].clone()),
             Placement::Virtual(pool) => return Ok(pool.clone()),
             Placement::PerAgent(objects) => objects,
         };
         let options = objects.lock().options.clone().ok_or(Status::Closed)?;
-        let pool = start_pool(ledger, Kind::ActiveObject, &options)?;
+        let pool = start_pool(env, Kind::ActiveObject, &options)?;
         let mut objects = objects.lock();
         if objects.options.is_none() {
             drop(objects);

@@ -15,8 +15,8 @@ use super::inbox::Inbox;
 use super::pool::Pool;
 use super::slot::{Slot, Word};
 use crate::agent::{Demand, Runway};
+use crate::sync::BatchDelay;
 use crate::sys::clock::{self, MICROSECOND};
-use crate::wait::Pace;
 
 const MAX_STREAK: u32 = 16;
 /// A lone worker takes at most this many from `shared` at a time.
@@ -96,12 +96,12 @@ pub struct Solo {
     lap: Cell<usize>,
     /// Holds what is taken from `shared` until its lock is free.
     taken: Cell<Vec<Demand>>,
-    pace: Pace,
+    pace: BatchDelay,
 }
 
 impl Solo {
     pub fn new(pool: &Pool) -> Solo {
-        Solo { runway: Runway::new(pool), lap: Cell::new(0), taken: Cell::default(), pace: Pace::new() }
+        Solo { runway: Runway::new(pool), lap: Cell::new(0), taken: Cell::default(), pace: BatchDelay::new() }
     }
 
     /// `again` is what the last turn left over.
@@ -152,7 +152,7 @@ pub struct Teammate {
     last_share: Cell<(u64, usize)>,
     /// How many of those are still in the FIFO, at most.
     share_left: Cell<usize>,
-    pace: Pace,
+    pace: BatchDelay,
 }
 
 impl Teammate {

@@ -18,10 +18,10 @@ use super::slot::Slot;
 use super::worker::Worker;
 use crate::agent::{Agent, Demand, Executor};
 use crate::error::Result;
-use crate::ledger::{Account, Ledger};
 use crate::message::Type;
-use crate::sys::sync::{AtomicBool, Counter, Relaxed};
-use crate::wait::{Latch, Waiters, scope};
+use crate::metrics::{EnvShared, Metrics};
+use crate::sync::{AtomicBool, Counter, Relaxed};
+use crate::sync::{Event, Latch, context};
 
 #[derive(Clone, Copy, Default)]
 pub struct Activity {
@@ -45,7 +45,7 @@ pub struct Seat {
 }
 
 pub struct Pool {
-    pub ledger: Arc<Ledger>,
+    pub env: Arc<EnvShared>,
     pub queue: Queue,
     /// The most demands of one mailbox that a worker runs in a row.
     pub turn: u32,
@@ -54,13 +54,13 @@ pub struct Pool {
     pub crew: Crew,
     pub host: Option<Host>,
     /// Where the monitor sleeps.
-    pub alarm: Waiters,
+    pub alarm: Event,
     pub stopping: Latch,
 }
 
 impl Pool {
     /// A pool with no workers yet.
-    pub fn new(ledger: &Arc<Ledger>, kind: Kind, options: &Options) -> Result<Arc<Pool>> {
+    pub fn new(env: &Arc<EnvShared>, kind: Kind, options: &Options) -> Result<Arc<Pool>> {
         let seats = options.max_threads as usize;
         let queue = match kind {
             Kind::StrictPriority => Queue::Ranked(Ranked::strict()),
@@ -68,26 +68,26 @@ impl Pool {
             _ if !options.lanes.is_empty() => Queue::Ranked(Ranked::with_lanes(&options.lanes)?),
             _ => Queue::Plain(Plain::new(seats)),
         };
-        Ok(Pool::around(ledger, queue, options, None))
+        Ok(Pool::around(env, queue, options, None))
     }
 
-    pub fn for_host(ledger: &Arc<Ledger>) -> Arc<Pool> {
+    pub fn for_host(env: &Arc<EnvShared>) -> Arc<Pool> {
         let options = Options { threads: 1, max_threads: 1, ..Options::default() };
-        Pool::around(ledger, Queue::Plain(Plain::new(1)), &options, Some(Host::new()))
+        Pool::around(env, Queue::Plain(Plain::new(1)), &options, Some(Host::new()))
     }
 
-    fn around(ledger: &Arc<Ledger>, queue: Queue, options: &Options, host: Option<Host>) -> Arc<Pool> {
+    fn around(env: &Arc<EnvShared>, queue: Queue, options: &Options, host: Option<Host>) -> Arc<Pool> {
         // A ranked queue chooses before every demand, and a host counts them and minds its deadline.
         let takes_turns = matches!(queue, Queue::Plain(_)) && host.is_none();
         Arc::new(Pool {
-            ledger: ledger.clone(),
+            env: env.clone(),
             queue,
             turn: if takes_turns { options.demands_per_turn } else { 1 },
             idle: Idle::new(options.max_threads as usize),
             seats: (0..options.max_threads).map(|_| CachePadded::default()).collect(),
             crew: Crew::new(options),
             host,
-            alarm: Waiters::default(),
+            alarm: Event::default(),
             stopping: Latch::default(),
         })
     }
@@ -112,7 +112,7 @@ impl Pool {
         if let Some(host) = &self.host {
             host.announce(self);
         } else if !self.idle.notify() && self.crew.can_grow() {
-            self.alarm.wake_one();
+            self.alarm.notify_one();
         }
     }
 
@@ -126,7 +126,7 @@ impl Pool {
     #[inline]
     pub fn watch(&self, slot: &Slot<Demand>) {
         if slot.ask_for_watch() {
-            self.alarm.wake_one();
+            self.alarm.notify_one();
         }
     }
 
@@ -183,14 +183,13 @@ impl Executor for Pool {
     }
 
     fn needs_this_thread(&self) -> bool {
-        self.host.as_ref().is_some_and(Host::is_on_this_thread)
-            || (self.seats.len() == 1 && scope::any::<Worker>(|worker, _| worker.serves(self)))
+        self.host.as_ref().is_some_and(Host::is_on_this_thread) || (self.seats.len() == 1 && context::holds_up(self))
     }
 
-    fn lane(&self, _: &Agent, ty: &Type) -> Option<&Account> {
+    fn lane(&self, _: &Agent, ty: &Type) -> Option<&Metrics> {
         match &self.queue {
             Queue::Plain(_) => None,
-            Queue::Ranked(ranked) => ranked.account(ty),
+            Queue::Ranked(ranked) => ranked.metrics(ty),
         }
     }
 }

@@ -14,11 +14,11 @@ use foldhash::HashMap;
 use super::options::{Lane, Options, PRIORITIES};
 use crate::agent::Demand;
 use crate::error::{Result, Status, at_most};
-use crate::heap::shrink_if_empty;
-use crate::ledger::{Account, MAX_NAME, Tally};
 use crate::message::Type;
-use crate::sys::QuickLock;
-use crate::sys::sync::{AtomicBool, Relaxed, SeqCst};
+use crate::metrics::{MAX_NAME, Metrics, QueueStats};
+use crate::sync::SpinLock;
+use crate::sync::{AtomicBool, Relaxed, SeqCst};
+use crate::sys::blocks::shrink;
 
 /// A runnable lane that has been passed over this often goes next, whatever its priority.
 const MAX_PASSES: u32 = 32;
@@ -60,18 +60,18 @@ pub struct Claim {
 }
 
 pub struct Ranked {
-    state: QuickLock<State>,
+    state: SpinLock<State>,
     /// SeqCst: pairs with the fence in `Idle`.
     has_work: AtomicBool,
     lane_of_type: HashMap<&'static Type, usize>,
     /// One for each lane, and none for priorities. The last is for what no lane lists.
-    accounts: Vec<Arc<Account>>,
+    all_metrics: Vec<Arc<Metrics>>,
 }
 
 impl Ranked {
     fn new(rule: Rule, ranks: Vec<Rank>) -> Ranked {
-        let (state, has_work) = (QuickLock::new(State { rule, ranks }), AtomicBool::new(false));
-        Ranked { state, has_work, lane_of_type: HashMap::default(), accounts: Vec::new() }
+        let (state, has_work) = (SpinLock::new(State { rule, ranks }), AtomicBool::new(false));
+        Ranked { state, has_work, lane_of_type: HashMap::default(), all_metrics: Vec::new() }
     }
 
     fn by_priority(rule: Rule) -> Ranked {
@@ -98,10 +98,10 @@ impl Ranked {
         let mut ranked = Ranked::new(Rule::Lanes, ranks.collect());
         for (index, lane) in lanes.iter().enumerate() {
             at_most("the length of a lane's name", lane.name.count_bytes(), MAX_NAME)?;
-            if !lane.name.is_empty() && ranked.accounts.iter().any(|other| other.name == lane.name) {
+            if !lane.name.is_empty() && ranked.all_metrics.iter().any(|other| other.name == lane.name) {
                 return Err(Status::Invalid.because(format_args!("two lanes are named {:?}", lane.name)));
             }
-            ranked.accounts.push(Account::new(lane.name.clone(), None));
+            ranked.all_metrics.push(Metrics::new(lane.name.clone(), None));
             for &ty in &lane.types {
                 if ranked.lane_of_type.insert(ty, index).is_some_and(|other| other != index) {
                     return Err(Status::Invalid.because(format_args!("type {ty} is in two lanes")));
@@ -113,12 +113,12 @@ impl Ranked {
 
     /// `None` if the ranks are priorities.
     fn lane(&self, ty: Option<&Type>) -> Option<usize> {
-        let default = self.accounts.len().checked_sub(1)?;
+        let default = self.all_metrics.len().checked_sub(1)?;
         Some(ty.and_then(|ty| self.lane_of_type.get(ty).copied()).unwrap_or(default))
     }
 
-    pub fn account(&self, ty: &Type) -> Option<&Account> {
-        self.lane(Some(ty)).map(|lane| &*self.accounts[lane])
+    pub fn metrics(&self, ty: &Type) -> Option<&Metrics> {
+        self.lane(Some(ty)).map(|lane| &*self.all_metrics[lane])
     }
 
     fn rank(&self, demand: &Demand) -> usize {
@@ -150,7 +150,7 @@ impl Ranked {
             let Rank { busy, waiting, .. } = &mut state.ranks[rank];
             let demand = waiting.pop_front()?;
             *busy += 1;
-            shrink_if_empty(waiting);
+            shrink(waiting);
             Some((rank, demand))
         })?;
         Some((Claim { rank, is_message: demand.ty().is_some() }, demand))
@@ -168,14 +168,14 @@ impl Ranked {
     }
 
     /// Each lane's account, counts and busy workers.
-    pub fn lanes(&self) -> Vec<(Arc<Account>, Tally, u64)> {
+    pub fn lanes(&self) -> Vec<(Arc<Metrics>, QueueStats, u64)> {
         let state = self.state.lock();
-        let row = |(account, rank): (&Arc<Account>, &Rank)| {
-            let tally =
-                Tally { handled: rank.handled, waiting: rank.waiting.len() as u64, high_water: rank.high_water };
-            (account.clone(), tally, rank.busy.into())
+        let row = |(metrics, rank): (&Arc<Metrics>, &Rank)| {
+            let stats =
+                QueueStats { handled: rank.handled, waiting: rank.waiting.len() as u64, high_water: rank.high_water };
+            (metrics.clone(), stats, rank.busy.into())
         };
-        self.accounts.iter().zip(&state.ranks).map(row).collect()
+        self.all_metrics.iter().zip(&state.ranks).map(row).collect()
     }
 }
 

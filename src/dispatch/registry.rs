@@ -16,13 +16,12 @@ use super::host::Host;
 use super::options::{Kind, Options};
 use super::placement::Placement;
 use super::pool::Pool;
-use super::worker::{Servant, Worker};
+use super::worker::Worker;
 use crate::error::{Error, Result, Status, at_most};
-use crate::ledger::{Account, Ledger, MAX_NAME};
+use crate::metrics::{EnvShared, MAX_NAME, Metrics};
+use crate::sync::Mutex;
+use crate::sync::{Latch, OnStop, Wait, context, wait};
 use crate::sys::clock::Deadline;
-use crate::sys::sync::Mutex;
-use crate::wait::scope::Occupant;
-use crate::wait::{Latch, block_until, scope};
 
 struct Entry {
     dispatcher: Weak<Dispatcher>,
@@ -47,7 +46,7 @@ impl State {
 }
 
 pub struct Dispatchers {
-    ledger: Arc<Ledger>,
+    env: Arc<EnvShared>,
     state: Mutex<State>,
     chores: Arc<Chores>,
     /// In virtual time, the one queue of all built-in dispatchers.
@@ -59,14 +58,9 @@ fn ended() -> Error {
 }
 
 impl Dispatchers {
-    pub fn new(ledger: &Arc<Ledger>) -> Arc<Dispatchers> {
-        let virtual_pool = ledger.manual_clock.is_some().then(|| Pool::for_host(ledger));
-        Arc::new(Dispatchers {
-            ledger: ledger.clone(),
-            state: Mutex::default(),
-            chores: Chores::new(ledger),
-            virtual_pool,
-        })
+    pub fn new(env: &Arc<EnvShared>) -> Arc<Dispatchers> {
+        let virtual_pool = env.manual_clock.is_some().then(|| Pool::for_host(env));
+        Arc::new(Dispatchers { env: env.clone(), state: Mutex::default(), chores: Chores::new(env), virtual_pool })
     }
 
     /// Starts the housekeeping thread, unless time is virtual.
@@ -83,8 +77,8 @@ impl Dispatchers {
         }
         let placement = match &self.virtual_pool {
             // The options must be as good as in real time.
-            Some(pool) => Pool::new(&self.ledger, kind, &options).map(|_| Placement::Virtual(pool.clone()))?,
-            None => Placement::start(&self.ledger, kind, options)?,
+            Some(pool) => Pool::new(&self.env, kind, &options).map(|_| Placement::Virtual(pool.clone()))?,
+            None => Placement::start(&self.env, kind, options)?,
         };
         let mut dispatcher = self.unlisted(name, Engine::BuiltIn(Arc::new(placement)));
         dispatcher.coop_fifo = coop_fifo;
@@ -96,7 +90,7 @@ impl Dispatchers {
     pub fn create_custom(self: &Arc<Self>, name: CString, table: Table) -> Result<Arc<Dispatcher>> {
         at_most("the length of a dispatcher's name", name.count_bytes(), MAX_NAME)?;
         let table = Arc::new(table);
-        self.list(self.unlisted(name, Engine::Custom(Custom::new(&self.ledger, &table), table)), None)
+        self.list(self.unlisted(name, Engine::Custom(Custom::new(&self.env, &table), table)), None)
     }
 
     fn find_group(&self, name: Option<&CString>) -> Result<Option<Arc<Dispatcher>>> {
@@ -106,8 +100,8 @@ impl Dispatchers {
 
     fn unlisted(self: &Arc<Self>, name: CString, engine: Engine) -> Dispatcher {
         Dispatcher {
-            ledger: self.ledger.clone(),
-            account: Account::new(CString::default(), Some(&self.ledger.account)),
+            env: self.env.clone(),
+            metrics: Metrics::new(CString::default(), Some(&self.env.metrics)),
             name,
             coop_fifo: false,
             parallel: true,
@@ -167,8 +161,8 @@ impl Dispatchers {
     /// Whether this thread is one of ours outside its demands: in a thread's hook, or at a chore. The housekeeper may be
     /// joining it, so it cannot wait for a coop.
     pub fn holds_up_chores(&self) -> bool {
-        scope::any(|servant: &Servant, _| std::ptr::eq(servant.stop(), &self.ledger.stop))
-            && !scope::any(|_: &Worker, _| true)
+        let is_env = |scope: &dyn context::Scope| context::address_of(scope) == context::address_of(&*self.env);
+        context::find(|scope| is_env(scope).then_some(())).is_some() && !Worker::is_this_thread()
     }
 
     /// The pools whose demands this thread runs while it waits.
@@ -182,22 +176,26 @@ impl Dispatchers {
 
     /// The chores, if they are this thread's to run.
     fn chores_of_this_thread(&self) -> Option<&Chores> {
-        (self.virtual_pool.is_some() && !scope::serves(&self.ledger.stop)).then_some(&self.chores)
+        (self.virtual_pool.is_some() && !context::holds_up(&*self.env)).then_some(&self.chores)
     }
 
     /// Waits for `latch`, and meanwhile does what only this thread would. Returns whether it is set.
-    pub fn wait_for(&self, latch: &Latch, deadline: Deadline) -> bool {
+    pub fn wait_for(&self, latch: &Latch, deadline: Deadline) -> Result<bool> {
         let chores = self.chores_of_this_thread();
         while !latch.is_set() {
             // A handler that this loop runs may create another host dispatcher.
             let pools = self.pools_of_this_thread();
             let hosts = pools.iter().filter_map(|pool| Some((pool.host.as_ref()?, pool)));
             let lists = hosts.clone().map(|(host, _)| &host.waiters).chain(chores.map(|chores| &chores.waiters));
-            block_until(lists.chain([&latch.waiters]), deadline, || {
+            let has_news = || {
                 latch.is_set()
                     || hosts.clone().any(|(host, pool)| host.is_ready(pool))
                     || chores.is_some_and(Chores::is_ready)
-            });
+            };
+            let how = Wait::until(deadline).interruptible(OnStop::Interrupt);
+            if wait(lists.chain([&latch.event]), how, || has_news().then_some(())) == Err(Status::Interrupted) {
+                return Err(Status::Interrupted.into());
+            }
             for (host, pool) in hosts.filter(|(host, pool)| host.is_ready(pool)) {
                 host.poll(pool, || !latch.is_set() && (deadline == Deadline(0) || !deadline.has_passed()));
             }
@@ -206,7 +204,7 @@ impl Dispatchers {
                 break;
             }
         }
-        latch.is_set()
+        Ok(latch.is_set())
     }
 
     /// In virtual time, runs demands and chores until none is left. Returns the number of demands.

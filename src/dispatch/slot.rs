@@ -8,7 +8,7 @@
 use std::marker::PhantomData;
 use std::ptr::{NonNull, null_mut};
 
-use crate::sys::sync::{AcqRel, Acquire, AtomicBool, AtomicPtr, Relaxed, Release, SeqCst};
+use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicPtr, Relaxed, Release, SeqCst};
 
 /// An owned value that fits in a pointer.
 pub trait Word: Send {

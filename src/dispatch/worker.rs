@@ -11,10 +11,9 @@ use super::pool::{Pool, Queue, Seat};
 use super::ranked::Claim;
 use crate::agent::Demand;
 use crate::error::Status;
-use crate::ledger::Ledger;
-use crate::sys::sync::{Relaxed, Release, SeqCst};
-use crate::wait::scope::{self, Occupant, Reusable, Role};
-use crate::wait::{Latch, hook};
+use crate::metrics::EnvShared;
+use crate::sync::context::{self, Context, Scope, address_of};
+use crate::sync::{Relaxed, Release, SeqCst};
 
 thread_local! {
     static CURRENT: Cell<*const Worker> = const { Cell::new(std::ptr::null()) };
@@ -34,10 +33,10 @@ pub struct Worker {
 }
 
 /// Runs `body`, and reports a panic in it as a failure of `what`. Returns `None` after a panic.
-pub fn survive<R>(ledger: &Ledger, what: &str, body: impl FnOnce() -> R) -> Option<R> {
+pub fn survive<R>(env: &EnvShared, what: &str, body: impl FnOnce() -> R) -> Option<R> {
     let report = |panic: Box<dyn std::any::Any + Send>| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-        ledger.fail(what, &Status::Panic.because(text.unwrap_or("a panic")));
+        env.fail(what, &Status::Panic.because(text.unwrap_or("a panic")));
     };
     catch_unwind(AssertUnwindSafe(body)).map_err(report).ok()
 }
@@ -55,6 +54,10 @@ impl Worker {
     #[inline]
     pub fn serves(&self, pool: &Pool) -> bool {
         std::ptr::eq(&*self.pool, pool)
+    }
+
+    pub fn is_this_thread() -> bool {
+        !CURRENT.get().is_null()
     }
 
     /// Leaves `demand` with the calling thread, if that works for `pool`; otherwise gives it back.
@@ -75,7 +78,7 @@ impl Worker {
     /// Runs `body` as this worker, and starts it again if it panics.
     pub fn work<R>(&self, mut body: impl FnMut() -> R) -> R {
         let mut body = || loop {
-            if let Some(result) = survive(&self.pool.ledger, "a worker", &mut body) {
+            if let Some(result) = survive(&self.pool.env, "a worker", &mut body) {
                 return result;
             }
         };
@@ -83,7 +86,7 @@ impl Worker {
             Local::Solo(solo) => solo.runway.serve(&mut body),
             _ => body(),
         };
-        CURRENT.with(|current| scope::with_value(current, self, || scope::enter(self, Role::Serving, &mut body)))
+        CURRENT.with(|current| context::with_value(current, self, || context::enter(self, &mut body)))
     }
 
     fn seat(&self) -> &Seat {
@@ -115,16 +118,22 @@ impl Worker {
         mut go_on: impl FnMut() -> bool,
         next: impl Fn(Option<Demand>) -> Option<Demand>,
     ) {
-        let (seat, turn, scope) = (self.seat(), self.pool.turn, Reusable::for_this_thread());
-        loop {
-            seat.turns.bump();
-            let again = demand.run_turn(turn, &scope);
-            if !go_on() {
-                return again.into_iter().for_each(Demand::dispatch);
+        let (seat, turn) = (self.seat(), self.pool.turn);
+        Context::with(|context| {
+            loop {
+                seat.turns.bump();
+                let mut again = Some(demand);
+                for _ in 0..turn {
+                    let Some(next) = again else { break };
+                    again = next.run_next(context);
+                }
+                if !go_on() {
+                    return again.into_iter().for_each(Demand::dispatch);
+                }
+                let Some(following) = next(again) else { return };
+                demand = following;
             }
-            let Some(following) = next(again) else { return };
-            demand = following;
-        }
+        });
     }
 
     /// `again` is what the last turn left over.
@@ -159,7 +168,7 @@ impl Worker {
         let demand_or_stop = || self.search().map(Some).or_else(|| pool.stopping.is_set().then_some(None));
         let wait = || {
             // An interpreter may have kept its lock since the last handler. Only the pool's stop can end this wait.
-            let _ = hook::consult();
+            let _ = context::call_wait_hook();
             pool.idle.find(self.seat, pool.crew.idle_limit(), demand_or_stop, || pool.pass_on()).flatten()
         };
         self.work(|| {
@@ -179,27 +188,12 @@ impl Worker {
     }
 }
 
-impl Occupant for Worker {
-    fn stop(&self) -> &Latch {
-        &self.pool.ledger.stop
+impl Scope for Worker {
+    fn holds_up(&self, address: usize) -> bool {
+        address == address_of(&*self.pool) || address == address_of(&*self.pool.env)
     }
 
     fn before_blocking(&self) {
         self.pool.rescue(self.seat);
-    }
-}
-
-/// Stands for an environment on a thread that it must join: a worker's in its hooks, the monitor's, the housekeeper's.
-pub struct Servant(Arc<Ledger>);
-
-impl Servant {
-    pub fn serve<R>(ledger: &Arc<Ledger>, body: impl FnOnce() -> R) -> R {
-        scope::enter(&Servant(ledger.clone()), Role::Serving, body)
-    }
-}
-
-impl Occupant for Servant {
-    fn stop(&self) -> &Latch {
-        &self.0.stop
     }
 }

@@ -16,10 +16,10 @@ use super::{END_NORMAL, Env, Handles};
 use crate::agent::{Agent, AgentSpec, Lifecycle, MAX_PRIORITY, Reaction};
 use crate::dispatch::Dispatcher;
 use crate::error::{Result, Status, at_most};
-use crate::ledger::{Account, Callback};
-use crate::sys::sync::{AtomicUsize, Mutex, Relaxed};
-use crate::wait::Latch;
-use crate::wait::scope::{self, Occupant, Role};
+use crate::metrics::{Callback, Metrics};
+use crate::sync::Latch;
+use crate::sync::context::{self, Scope, address_of};
+use crate::sync::{AtomicUsize, Mutex, Relaxed};
 
 #[derive(Clone, Default)]
 pub struct CoopOptions {
@@ -143,7 +143,7 @@ pub struct Coop {
 impl Coop {
     /// The result counts as one handle.
     pub fn new(env: &Arc<Env>, options: CoopOptions) -> Result<Arc<Coop>> {
-        let root = env.root.get().filter(|_| !env.ledger.stop.is_set());
+        let root = env.root.get().filter(|_| !env.shared.stop.is_set());
         let root = root.ok_or_else(|| Status::Closed.because("the environment has stopped"))?;
         let parent = options.parent.clone().unwrap_or(root);
         if !Arc::ptr_eq(&parent.env, env) {
@@ -211,11 +211,11 @@ impl Coop {
         let dispatcher = dispatcher.as_ref().expect("one has been chosen");
         check_belongs(dispatcher, &self.env)?;
         inner.check_is_draft()?;
-        let shared = &dispatcher.account;
-        let account = options.name.map_or_else(|| shared.clone(), |name| Account::new(name, Some(shared)));
+        let shared = &dispatcher.metrics;
+        let metrics = options.name.map_or_else(|| shared.clone(), |name| Metrics::new(name, Some(shared)));
         let group = inner.group(dispatcher);
         let spec = AgentSpec {
-            account,
+            metrics,
             home: self.clone(),
             leader: group.agents.first().filter(|_| dispatcher.coop_fifo).cloned(),
             priority: options.priority as u8,
@@ -223,7 +223,7 @@ impl Coop {
             parallel: dispatcher.parallel,
             lifecycle: options.lifecycle,
         };
-        let agent = Agent::new(&self.env.ledger, spec);
+        let agent = Agent::new(&self.env.shared, spec);
         group.agents.push(agent.clone());
         // Relaxed: a draft's own count keeps this above zero.
         self.unended.fetch_add(1, Relaxed);
@@ -247,7 +247,7 @@ impl Coop {
         let hold = self.hold();
         let groups = inner.groups.clone();
         drop(inner);
-        let outcome = scope::enter(&**self, Role::Serving, || self.bind_and_launch(groups));
+        let outcome = context::enter(&**self, || self.bind_and_launch(groups));
         drop(hold);
         outcome.inspect_err(|_| self.abandon())
     }
@@ -318,14 +318,16 @@ impl Coop {
 }
 
 fn check_belongs(dispatcher: &Dispatcher, env: &Env) -> Result {
-    if !Arc::ptr_eq(&dispatcher.ledger, &env.ledger) {
+    if !Arc::ptr_eq(&dispatcher.env, &env.shared) {
         return Err(Status::Invalid.because("the dispatcher belongs to another environment"));
     }
     Ok(())
 }
 
-impl Occupant for Coop {
-    fn stop(&self) -> &Latch {
-        &self.env.ledger.stop
+impl Scope for Coop {
+    fn holds_up(&self, address: usize) -> bool {
+        address == address_of(self)
+            || self.env.shared.holds_up(address)
+            || self.ancestors().any(|ancestor| address == address_of(&*ancestor))
     }
 }

@@ -8,8 +8,8 @@ use std::sync::{Arc, Weak};
 use slab::Slab;
 
 use super::{Coop, END_SHUTDOWN, Env};
+use crate::sync::context;
 use crate::sys::thread::ThreadId;
-use crate::wait::scope;
 
 /// Each draft with the thread that made it, or `None` if a callback of the environment did.
 pub(super) type Drafts = Slab<(Weak<Coop>, Option<ThreadId>)>;
@@ -17,7 +17,7 @@ pub(super) type Drafts = Slab<(Weak<Coop>, Option<ThreadId>)>;
 impl Env {
     /// Returns the key for `forget_draft`.
     pub(super) fn note_draft(&self, draft: &Arc<Coop>) -> usize {
-        let maker = (!scope::serves(&self.ledger.stop)).then(ThreadId::current);
+        let maker = (!context::holds_up(&*self.shared)).then(ThreadId::current);
         self.drafts.lock().insert((Arc::downgrade(draft), maker))
     }
 

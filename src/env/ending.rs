@@ -8,14 +8,14 @@
 use std::sync::Arc;
 
 use super::coop::{Groups, Inner, Phase};
-use super::{Coop, Env, Reaction};
+use super::{Coop, Reaction};
 use crate::agent::{Agent, Home};
 use crate::error::{Result, Status};
-use crate::ledger::{Event, EventKind, Tally};
+use crate::metrics::{Event, EventKind, QueueStats};
+use crate::sync::context;
+use crate::sync::{AcqRel, Relaxed};
+use crate::sync::{Latch, StopLevel};
 use crate::sys::clock::Deadline;
-use crate::sys::sync::{AcqRel, Relaxed};
-use crate::wait::scope::{self, Role};
-use crate::wait::{Latch, hook};
 
 pub const END_NORMAL: u32 = 0;
 pub const END_SHUTDOWN: u32 = 1;
@@ -83,7 +83,7 @@ impl Coop {
         // Sleepers wake only now, so that none of them runs a backlog that is about to be discarded.
         to_tell.iter().for_each(|coop| coop.stopping.set());
         if self.is_root {
-            self.env.ledger.stop.set();
+            self.env.shared.stop.raise(StopLevel::Discarding);
         }
         to_close.into_iter().for_each(|(coop, groups)| coop.close(groups));
     }
@@ -91,7 +91,7 @@ impl Coop {
     fn close(self: &Arc<Self>, groups: Groups) {
         self.stopping.set();
         if self.is_root {
-            self.env.ledger.stop.set();
+            self.env.shared.stop.raise(StopLevel::Discarding);
         }
         groups.iter().flat_map(|group| ahead_of_use(&group.agents)).for_each(|agent| agent.close());
         drop(groups);
@@ -109,7 +109,7 @@ impl Coop {
         unsafe { Agent::abandon(&agents) };
         // No dispatcher has run anything, so the caller's user data can be destroyed before the call returns.
         if self.count_down_to_zero() {
-            scope::enter(&**self, Role::Serving, || self.end());
+            context::enter(&**self, || self.end());
         }
     }
 
@@ -137,15 +137,15 @@ impl Coop {
         let mut inner = self.inner.lock();
         let (was_registered, reason) = (inner.phase == Phase::Closing, inner.reason.unwrap_or(END_NORMAL));
         for group in inner.groups.iter() {
-            let mut unnamed = Tally::default();
+            let mut unnamed = QueueStats::default();
             for agent in ahead_of_use(&group.agents) {
-                if agent.port.name().is_empty() {
-                    unnamed += agent.tally();
+                if agent.header.name().is_empty() {
+                    unnamed += agent.stats();
                 } else {
-                    agent.port.account.absorb(agent.tally());
+                    agent.header.metrics.absorb(agent.stats());
                 }
             }
-            group.dispatcher.account.absorb(unnamed);
+            group.dispatcher.metrics.absorb(unnamed);
         }
         let (groups, attachments) = (std::mem::take(&mut inner.groups), std::mem::take(&mut inner.attachments));
         let (default_dispatcher, key) = (inner.default_dispatcher.take(), inner.key);
@@ -164,7 +164,7 @@ impl Coop {
         for on_ended in
             attachments.iter().filter(|_| was_registered).filter_map(|attachment| attachment.on_ended.as_ref())
         {
-            self.env.ledger.check("a deregistration notification", on_ended(reason));
+            self.env.shared.check("a deregistration notification", on_ended(reason));
         }
         drop(attachments);
         let parent = self.inner.lock().parent.take();
@@ -198,7 +198,7 @@ impl Coop {
         if self.needs_this_thread() {
             return Err(Status::WouldDeadlock.because("the coop cannot end while this thread waits for it"));
         }
-        let ended = hook::around(Deadline::after(timeout), |slice| self.env.dispatchers.wait_for(&self.ended, slice))?;
+        let ended = self.env.dispatchers.wait_for(&self.ended, Deadline::after(timeout))?;
         if ended {
             return Ok(());
         }
@@ -211,21 +211,17 @@ impl Coop {
     }
 
     fn needs_this_thread(self: &Arc<Self>) -> bool {
-        if !scope::serves(&self.env.ledger.stop) {
+        if !context::holds_up(&*self.env.shared) {
             return false;
         }
-        let contains =
-            |coop: &Coop| std::ptr::eq(coop, &**self) || coop.ancestors().any(|ancestor| Arc::ptr_eq(&ancestor, self));
-        let mut is_needed = self.env.ledger.manual_clock.is_some()
-            || scope::any(|env: &Env, _| std::ptr::eq(env, &*self.env))
+        let mut is_needed = self.env.shared.manual_clock.is_some()
             || self.env.dispatchers.holds_up_chores()
-            || scope::any(|agent: &Agent, _| contains(Coop::of(agent)))
-            || scope::any(|coop: &Coop, _| contains(coop));
+            || context::holds_up(&**self);
         self.visit_agents(|agent, _| is_needed = is_needed || agent.is_bound_to_this_thread());
         is_needed
     }
 
-    fn ancestors(&self) -> impl Iterator<Item = Arc<Coop>> {
+    pub(super) fn ancestors(&self) -> impl Iterator<Item = Arc<Coop>> {
         std::iter::successors(self.parent(), |coop| coop.parent())
     }
 
@@ -238,7 +234,7 @@ impl Coop {
 
     pub(super) fn report(&self, text: &str) -> String {
         let event = Event { receiver_name: &self.name, detail: text, ..Event::new(EventKind::Failed) };
-        self.env.ledger.publish(&event);
+        self.env.shared.publish(&event);
         event.to_string()
     }
 

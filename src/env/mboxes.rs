@@ -7,12 +7,12 @@ use foldhash::HashMap;
 
 use super::Env;
 use crate::error::{Result, Status};
-use crate::mbox::{Sink, Topic, TopicKind};
+use crate::mbox::{MboxImpl, Topic, TopicKind};
 use crate::mchain::{Chain, ChainOptions};
 
 #[derive(Default)]
 pub(super) struct Registry {
-    all: Vec<Weak<dyn Sink>>,
+    all: Vec<Weak<dyn MboxImpl>>,
     named: HashMap<CString, Weak<Topic>>,
     /// Dead entries are swept when `all` has doubled to this.
     sweep_at: usize,
@@ -24,7 +24,7 @@ impl Registry {
         if self.closed { Err(Status::Closed.because("the environment has ended")) } else { Ok(()) }
     }
 
-    fn add(&mut self, sink: Weak<dyn Sink>) {
+    fn add(&mut self, sink: Weak<dyn MboxImpl>) {
         if self.all.len() >= self.sweep_at {
             self.all.retain(|sink| sink.strong_count() != 0);
             self.named.retain(|_, topic| topic.strong_count() != 0);
@@ -48,7 +48,7 @@ impl Env {
             return Ok(known);
         }
         registry.check_is_open()?;
-        let new = Topic::new(&self.ledger, name.clone(), kind);
+        let new = Topic::new(&self.shared, name.clone(), kind);
         registry.add(Arc::<Topic>::downgrade(&new));
         if !name.is_empty() {
             registry.named.insert(name, Arc::downgrade(&new));
@@ -57,14 +57,14 @@ impl Env {
     }
 
     pub fn chain(&self, options: ChainOptions) -> Result<Arc<Chain>> {
-        let chain = Chain::new(&self.ledger, options)?;
+        let chain = Chain::new(&self.shared, options)?;
         let mut registry = self.mboxes.lock();
         registry.check_is_open()?;
         registry.add(Arc::<Chain>::downgrade(&chain));
         Ok(chain)
     }
 
-    pub(super) fn live_mboxes(&self) -> Vec<Arc<dyn Sink>> {
+    pub(super) fn live_mboxes(&self) -> Vec<Arc<dyn MboxImpl>> {
         self.mboxes.lock().all.iter().filter_map(Weak::upgrade).collect()
     }
 

@@ -26,15 +26,15 @@ pub use supervisor::{FactoryFn, RestartPolicy};
 pub use crate::agent::Reaction;
 use crate::dispatch::Dispatchers;
 use crate::error::{Result, Status};
-use crate::ledger::{self, Hook, Ledger};
+use crate::metrics::{self, EnvShared, Hook};
+use crate::sync::Latch;
+use crate::sync::context;
+use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicUsize, Mutex, Relaxed, Release};
 use crate::sys::clock::{self, NEVER};
-use crate::sys::sync::{AcqRel, Acquire, AtomicBool, AtomicUsize, Mutex, Relaxed, Release};
 use crate::timer::Timers;
-use crate::wait::Latch;
-use crate::wait::scope::{self, Occupant, Role};
 
 pub struct Env {
-    pub ledger: Arc<Ledger>,
+    pub shared: Arc<EnvShared>,
     pub dispatchers: Arc<Dispatchers>,
     timers: Arc<Timers>,
     reaction: Reaction,
@@ -82,12 +82,12 @@ impl Handles {
 impl Env {
     /// The result counts as one handle.
     pub fn new(virtual_time: bool, reaction: Option<Reaction>) -> Result<Arc<Env>> {
-        let ledger = Ledger::new(virtual_time);
-        let dispatchers = Dispatchers::new(&ledger);
+        let shared = EnvShared::new(virtual_time);
+        let dispatchers = Dispatchers::new(&shared);
         dispatchers.start()?;
         let env = Arc::new(Env {
-            timers: Timers::new(&ledger),
-            ledger,
+            timers: Timers::new(&shared),
+            shared,
             dispatchers,
             reaction: reaction.unwrap_or(Reaction::Deregister),
             root: Hook::default(),
@@ -101,7 +101,7 @@ impl Env {
         });
         env.root.set(Some(Coop::root(&env)));
         let weak = Arc::downgrade(&env);
-        env.ledger.on_failure.get_or_init(|| {
+        env.shared.on_failure.get_or_init(|| {
             Box::new(move |text| weak.upgrade().into_iter().for_each(|env| env.react(env.reaction, text)))
         });
         Ok(env)
@@ -116,7 +116,7 @@ impl Env {
     pub fn remove_handle(self: &Arc<Self>) {
         if self.handles.remove() {
             self.stop(false);
-            if self.ledger.stop.is_set() {
+            if self.shared.stop.is_set() {
                 // A failure has been reported already, and from inside the environment it ends by itself.
                 let _ = self.wait(NEVER);
             }
@@ -125,7 +125,7 @@ impl Env {
 
     /// Moves virtual time on, running everything that falls due on the way.
     pub fn advance(&self, duration: u64) -> Result {
-        let time = self.ledger.manual_clock.as_ref();
+        let time = self.shared.manual_clock.as_ref();
         let time = time.ok_or_else(|| Status::WrongContext.because("the environment does not use virtual time"))?;
         self.check_is_outside()?;
         if duration >= NEVER {
@@ -149,7 +149,7 @@ impl Env {
     /// Runs until idle, then fires the next timers if they are due by `target`. Returns whether there were any.
     fn step_until(&self, target: u64) -> bool {
         self.dispatchers.run_until_idle();
-        let Some((due, time)) = self.timers.next_due().zip(self.ledger.manual_clock.as_ref()) else { return false };
+        let Some((due, time)) = self.timers.next_due().zip(self.shared.manual_clock.as_ref()) else { return false };
         // A handler that slept may have moved the clock past the target.
         let fires = due <= target && due < NEVER;
         if fires {
@@ -160,7 +160,7 @@ impl Env {
     }
 
     fn check_is_outside(&self) -> Result {
-        if scope::serves(&self.ledger.stop) {
+        if context::holds_up(&*self.shared) {
             return Err(Status::WouldDeadlock.because("the environment cannot be waited for from its own callbacks"));
         }
         Ok(())
@@ -170,7 +170,7 @@ impl Env {
     fn react(&self, reaction: Reaction, failure: &str) {
         match reaction {
             Reaction::Ignore | Reaction::Restart => return,
-            Reaction::Abort => ledger::abort(failure),
+            Reaction::Abort => metrics::abort(failure),
             Reaction::Deregister | Reaction::Stop => {}
         }
         self.first_failure.lock().get_or_insert_with(|| failure.into());
@@ -182,12 +182,6 @@ impl Env {
     /// Runs `chore` on the housekeeping thread.
     fn defer(self: &Arc<Self>, chore: impl FnOnce() + Send + 'static) {
         let env = self.clone();
-        self.dispatchers.defer(Box::new(move || scope::enter(&*env, Role::Serving, chore)));
-    }
-}
-
-impl Occupant for Env {
-    fn stop(&self) -> &Latch {
-        &self.ledger.stop
+        self.dispatchers.defer(Box::new(move || context::enter(&*env.shared, chore)));
     }
 }

@@ -6,17 +6,17 @@ use std::fmt::{self, Write};
 use foldhash::HashMap;
 
 use super::{Row, RowKind};
-use crate::ledger::{Percentiles, Reason};
+use crate::metrics::{Percentiles, Reason};
 
 type Metric<T> = (&'static str, &'static str, fn(&Row) -> T);
 
 const NUMBERS: [Metric<Option<u64>>; 9] = [
     ("offered_total", "Deliveries offered.", |row| Some(row.offered())),
-    ("handled_total", "Deliveries handled.", |row| Some(row.tally.handled)),
+    ("handled_total", "Deliveries handled.", |row| Some(row.stats.handled)),
     ("refused_total", "Deliveries refused to their sender.", |row| Some(row.refused)),
     ("forwarded_total", "Deliveries passed on to another mbox.", |row| Some(row.forwarded)),
-    ("waiting", "Messages in the queue.", |row| Some(row.tally.waiting)),
-    ("waiting_high_water", "The most that have waited in one queue.", |row| Some(row.tally.high_water)),
+    ("waiting", "Messages in the queue.", |row| Some(row.stats.waiting)),
+    ("waiting_high_water", "The most that have waited in one queue.", |row| Some(row.stats.high_water)),
     ("workers", "Worker threads.", |row| (row.kind == RowKind::Dispatcher).then_some(row.activity.workers)),
     ("workers_peak", "The most worker threads.", |row| {
         (row.kind == RowKind::Dispatcher).then_some(row.activity.peak_workers)

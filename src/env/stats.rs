@@ -8,8 +8,8 @@ use foldhash::HashMap;
 
 use super::Env;
 use crate::dispatch::Activity;
-use crate::ledger::{Account, Percentiles, Reason, Tally};
 use crate::mchain::Chain;
+use crate::metrics::{Metrics, Percentiles, QueueStats, Reason};
 
 /// The numbers are part of the ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,7 +27,7 @@ pub struct Row {
     pub name: CString,
     /// For a lane or an agent.
     pub dispatcher: CString,
-    pub tally: Tally,
+    pub stats: QueueStats,
     pub dropped: [u64; Reason::COUNT],
     pub refused: u64,
     pub forwarded: u64,
@@ -38,19 +38,19 @@ pub struct Row {
 
 impl Row {
     /// `live` has the counts of the queues that have not ended.
-    fn new(kind: RowKind, name: &CStr, dispatcher: &CStr, account: &Account, mut live: Tally) -> Row {
-        live += Tally { handled: account.handled.get(), waiting: 0, high_water: account.high_water.get() };
+    fn new(kind: RowKind, name: &CStr, dispatcher: &CStr, metrics: &Metrics, mut live: QueueStats) -> Row {
+        live += QueueStats { handled: metrics.handled.get(), waiting: 0, high_water: metrics.high_water.get() };
         Row {
             kind,
             name: name.into(),
             dispatcher: dispatcher.into(),
-            tally: live,
-            dropped: std::array::from_fn(|reason| account.dropped[reason].get()),
-            refused: account.refused.get(),
-            forwarded: account.forwarded.get(),
+            stats: live,
+            dropped: std::array::from_fn(|reason| metrics.dropped[reason].get()),
+            refused: metrics.refused.get(),
+            forwarded: metrics.forwarded.get(),
             activity: Activity::default(),
-            wait: account.timing.wait.percentiles(),
-            run: account.timing.run.percentiles(),
+            wait: metrics.timing.wait.percentiles(),
+            run: metrics.timing.run.percentiles(),
         }
     }
 
@@ -59,46 +59,47 @@ impl Row {
     }
 
     pub fn offered(&self) -> u64 {
-        self.tally.handled + self.dropped_in_all() + self.refused + self.forwarded + self.tally.waiting
+        self.stats.handled + self.dropped_in_all() + self.refused + self.forwarded + self.stats.waiting
     }
 }
 
 impl Env {
     /// The environment's row, then those of dispatchers with their lanes, of mchains, and of named agents.
     pub fn stats(&self) -> Vec<Row> {
-        let (mut total, mut by_dispatcher, mut agents) = (Tally::default(), HashMap::<_, Tally>::default(), Vec::new());
+        let (mut total, mut by_dispatcher, mut agents) =
+            (QueueStats::default(), HashMap::<_, QueueStats>::default(), Vec::new());
         if let Some(root) = self.root.get() {
             root.visit_agents(|agent, dispatcher| {
-                let (port, tally) = (&agent.port, agent.tally());
-                total += tally;
-                *by_dispatcher.entry(Arc::as_ptr(dispatcher)).or_default() += tally;
-                if !port.name().is_empty() {
-                    agents.push(Row::new(RowKind::Agent, port.name(), &dispatcher.name, &port.account, tally));
+                let (header, stats) = (&agent.header, agent.stats());
+                total += stats;
+                *by_dispatcher.entry(Arc::as_ptr(dispatcher)).or_default() += stats;
+                if !header.name().is_empty() {
+                    agents.push(Row::new(RowKind::Agent, header.name(), &dispatcher.name, &header.metrics, stats));
                 }
             });
         }
         let (mut rows, mut activity) = (Vec::new(), Activity::default());
         for dispatcher in self.dispatchers.live() {
-            let tally = by_dispatcher.get(&Arc::as_ptr(&dispatcher)).copied().unwrap_or_default();
-            let row = Row::new(RowKind::Dispatcher, &dispatcher.name, c"", &dispatcher.account, tally);
+            let stats = by_dispatcher.get(&Arc::as_ptr(&dispatcher)).copied().unwrap_or_default();
+            let row = Row::new(RowKind::Dispatcher, &dispatcher.name, c"", &dispatcher.metrics, stats);
             let own = dispatcher.activity();
             activity.workers += own.workers;
             activity.busy_workers += own.busy_workers;
             activity.peak_workers += own.peak_workers;
             rows.push(Row { activity: own, ..row });
-            rows.extend(dispatcher.lanes().into_iter().map(|(account, tally, busy_workers)| Row {
+            rows.extend(dispatcher.lanes().into_iter().map(|(metrics, stats, busy_workers)| Row {
                 activity: Activity { busy_workers, ..Activity::default() },
-                ..Row::new(RowKind::Lane, &account.name, &dispatcher.name, &account, tally)
+                ..Row::new(RowKind::Lane, &metrics.name, &dispatcher.name, &metrics, stats)
             }));
         }
         for sink in self.live_mboxes() {
             if let Some(chain) = (&*sink as &dyn Any).downcast_ref::<Chain>() {
-                let tally = chain.tally();
-                total += tally;
-                rows.push(Row::new(RowKind::Chain, chain.port.name(), c"", &chain.port.account, tally));
+                let stats = chain.stats();
+                total += stats;
+                rows.push(Row::new(RowKind::Chain, chain.header.name(), c"", &chain.header.metrics, stats));
             }
         }
-        let whole = Row { activity, ..Row::new(RowKind::Env, c"", c"", &self.ledger.account, total) };
+        let whole = Row { activity, ..Row::new(RowKind::Env, c"", c"", &self.shared.metrics, total) };
         [whole].into_iter().chain(rows).chain(agents).collect()
     }
 }

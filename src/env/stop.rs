@@ -8,9 +8,8 @@ use slab::Slab;
 
 use super::{END_SHUTDOWN, Env};
 use crate::error::{Result, Status};
-use crate::ledger::Callback;
+use crate::metrics::Callback;
 use crate::sys::clock::{Deadline, NEVER};
-use crate::wait::hook;
 
 /// The most agents and guards that a report on a slow shutdown names.
 const MAX_NAMED: usize = 8;
@@ -34,7 +33,7 @@ impl Drop for StopGuard {
         let guard = self.env.stopping.lock().guards.remove(self.key);
         drop(guard);
         self.env.stop_unless_guarded();
-        if self.env.ledger.manual_clock.is_some() && self.env.ledger.stop.is_set() && self.env.handles.are_gone() {
+        if self.env.shared.manual_clock.is_some() && self.env.shared.stop.is_set() && self.env.handles.are_gone() {
             // In virtual time nobody else is left to run the shutdown. A failure has been reported already.
             let _ = self.env.wait(NEVER);
         }
@@ -58,7 +57,7 @@ impl Env {
         let to_tell: Vec<_> =
             stopping.guards.iter().filter(|_| is_first).filter_map(|(_, guard)| guard.1.clone()).collect();
         drop(stopping);
-        to_tell.into_iter().for_each(|on_stop| self.ledger.check("a stop guard", on_stop()));
+        to_tell.into_iter().for_each(|on_stop| self.shared.check("a stop guard", on_stop()));
         self.stop_unless_guarded();
     }
 
@@ -76,7 +75,7 @@ impl Env {
         self.check_is_outside()?;
         self.stopping.lock().when_empty = true;
         self.stop_if_empty();
-        if self.ledger.manual_clock.is_some() {
+        if self.shared.manual_clock.is_some() {
             self.run_until(NEVER)?;
         }
         self.wait(NEVER)
@@ -92,7 +91,7 @@ impl Env {
     /// Waits until every thread of the environment has been joined.
     pub fn wait(&self, timeout: u64) -> Result {
         self.check_is_outside()?;
-        if !hook::around(Deadline::after(timeout), |slice| self.dispatchers.wait_for(&self.ended, slice))? {
+        if !self.dispatchers.wait_for(&self.ended, Deadline::after(timeout))? {
             return Err(Status::Timeout.because(self.describe_delay()));
         }
         self.dispatchers.join();
@@ -129,7 +128,7 @@ impl Env {
         self.timers.shut_down();
         self.shut_mboxes_down();
         self.dispatchers.shut_down();
-        self.ledger.close();
+        self.shared.close();
         self.ended.set();
     }
 }

@@ -8,10 +8,10 @@ use std::sync::{Arc, Weak};
 use super::coop::Phase;
 use super::{Attachment, Coop, CoopOptions, END_FAILURE, END_NORMAL, Env, Reaction};
 use crate::error::{Result, Status};
+use crate::sync::Mutex;
+use crate::sync::context;
 use crate::sys::clock::{MILLISECOND, SECOND};
-use crate::sys::sync::Mutex;
 use crate::timer::TimerHandle;
-use crate::wait::scope::{self, Role};
 
 /// Fills a draft.
 pub type FactoryFn = dyn Fn(&Arc<Coop>) -> Result + Send + Sync;
@@ -76,7 +76,7 @@ impl Coop {
 
 impl Supervisor {
     fn incarnate(self: &Arc<Self>) -> Result {
-        self.progress.lock().started = self.coop.env.ledger.now();
+        self.progress.lock().started = self.coop.env.shared.now();
         let dispatcher = self.coop.inner.lock().default_dispatcher.clone();
         let (name, parent) = (self.coop.name.clone(), Some(self.coop.clone()));
         let draft =
@@ -87,7 +87,7 @@ impl Supervisor {
             Ok(())
         });
         draft.attach(Attachment { on_ended: Some(on_ended), ..Attachment::default() })?;
-        let filled = scope::enter(&*self.coop, Role::Serving, || (self.factory)(&draft));
+        let filled = context::enter(&*self.coop, || (self.factory)(&draft));
         // A factory that registers the draft itself has done no harm.
         let is_registered = (Phase::Registered..=Phase::Closing).contains(&draft.inner.lock().phase);
         if is_registered {
@@ -113,7 +113,7 @@ impl Supervisor {
 
     fn schedule_restart(self: &Arc<Self>) -> Result {
         let (env, policy, mut progress) = (&self.coop.env, self.policy, self.progress.lock());
-        if env.ledger.now() - progress.started >= policy.reset_after {
+        if env.shared.now() - progress.started >= policy.reset_after {
             progress.restarts = 0;
         }
         if progress.restarts >= policy.max_restarts {

@@ -21,7 +21,7 @@ use super::types::shunt_type;
 use crate::agent::{Action, Agent, Lifecycle, LimitScope, StateId, Transition};
 use crate::env::{AgentOptions, Coop};
 use crate::error::{Result, Status};
-use crate::ledger::Ledger;
+use crate::metrics::EnvShared;
 
 /// Handlers, limits and states behind one mailbox.
 ///
@@ -33,8 +33,8 @@ pub struct shunt_agent;
 impl Handle for shunt_agent {
     type Core = Agent;
 
-    fn ledger(agent: &Agent) -> Option<&Ledger> {
-        Some(&agent.port.ledger)
+    fn env(agent: &Agent) -> Option<&EnvShared> {
+        Some(&agent.header.env)
     }
 }
 
@@ -174,7 +174,7 @@ pub unsafe extern "C" fn shunt_agent_create(
 /// Returns the agent's direct mbox, which lasts as long as the agent.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_mbox(agent: *const shunt_agent) -> *mut shunt_mbox {
-    agent.cast::<Agent>().as_ref().map_or(null_mut(), |agent| lend(&agent.port))
+    agent.cast::<Agent>().as_ref().map_or(null_mut(), |agent| lend(&agent.header))
 }
 
 /// Returns the agent's coop, which lasts as long as the agent.
@@ -186,7 +186,7 @@ pub unsafe extern "C" fn shunt_agent_coop(agent: *const shunt_agent) -> *mut shu
 /// Returns the agent whose callback is running on this thread, borrowed for that callback, or NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn shunt_agent_current() -> *mut shunt_agent {
-    Agent::with_current(lend).unwrap_or_default()
+    crate::sync::context::find(|scope| scope.agent_handle()).map_or(null_mut(), |agent| agent.cast_mut().cast())
 }
 
 /// Returns the agent's priority.

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::mem::MaybeUninit;
 
 use crate::error::{Error, Result, Status, at_most};
-use crate::ledger::MAX_NAME;
+use crate::metrics::MAX_NAME;
 
 /// No version of an options struct is longer, so a larger `struct_size` is garbage and its tail is not read.
 const MAX_STRUCT_SIZE: usize = 4096;

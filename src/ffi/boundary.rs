@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::status::{SHUNT_OK, shunt_status};
 use crate::error::{Error, Result, Status};
-use crate::sys::sanitizer::Passage;
+use crate::sys::sanitizer::TsanEdge;
 
 const TEXT_CAPACITY: usize = 2048;
 
@@ -33,20 +33,20 @@ impl LastError {
 /// The body of an export that returns a status.
 #[inline(always)]
 pub fn guard(body: impl FnOnce() -> Result) -> shunt_status {
-    guard_as(Passage::Plain, body)
+    guard_as(TsanEdge::Plain, body)
 }
 
 /// Like `guard`, for an export that only makes, reads, sends or releases a message.
 #[inline(always)]
 pub fn guard_message(body: impl FnOnce() -> Result) -> shunt_status {
-    guard_as(Passage::Message, body)
+    guard_as(TsanEdge::Message, body)
 }
 
 #[inline(always)]
-fn guard_as(passage: Passage, body: impl FnOnce() -> Result) -> shunt_status {
-    passage.enter();
+fn guard_as(edge: TsanEdge, body: impl FnOnce() -> Result) -> shunt_status {
+    edge.enter();
     let status = guard_unwatched(body);
-    passage.leave();
+    edge.leave();
     status
 }
 
@@ -63,19 +63,19 @@ pub fn guard_unwatched(body: impl FnOnce() -> Result) -> shunt_status {
 /// The body of an export that has no status to return, and answers `fallback` if it fails.
 #[inline(always)]
 pub fn guard_or<T>(fallback: T, body: impl FnOnce() -> Result<T>) -> T {
-    guard_as_or(Passage::Plain, fallback, body)
+    guard_as_or(TsanEdge::Plain, fallback, body)
 }
 
 /// Like `guard_or`, for an export that only reads a message.
 #[inline(always)]
 pub fn guard_message_or<T>(fallback: T, body: impl FnOnce() -> Result<T>) -> T {
-    guard_as_or(Passage::Message, fallback, body)
+    guard_as_or(TsanEdge::Message, fallback, body)
 }
 
 #[inline(always)]
-fn guard_as_or<T>(passage: Passage, fallback: T, body: impl FnOnce() -> Result<T>) -> T {
+fn guard_as_or<T>(edge: TsanEdge, fallback: T, body: impl FnOnce() -> Result<T>) -> T {
     let mut answer = fallback;
-    guard_as(passage, || body().map(|value| answer = value));
+    guard_as(edge, || body().map(|value| answer = value));
     answer
 }
 
@@ -100,7 +100,7 @@ fn report_panic(panic: Box<dyn Any + Send>) -> shunt_status {
 /// Runs a callback.
 #[inline(always)]
 pub fn invoke(callback: impl FnOnce() -> shunt_status) -> Result {
-    outcome(Passage::Plain.call_out(callback))
+    outcome(TsanEdge::Plain.call_out(callback))
 }
 
 /// What a callback returned.

@@ -14,11 +14,11 @@ use super::mbox::shunt_mbox;
 use super::message::{lend_message, shunt_message};
 use super::status::{SHUNT_CLOSED, SHUNT_OK, shunt_status};
 use crate::agent::{Agent, Entrance, Handler, RunFn};
-use crate::ledger::Callback;
 use crate::mbox::{FilterFn, ForwardFn, KeyFn};
 use crate::mchain::HandlerFn;
 use crate::message::Envelope;
-use crate::sys::sanitizer::{self, Clock, Passage};
+use crate::metrics::Callback;
+use crate::sys::sanitizer::{self, Clock, TsanEdge};
 
 /// Destroys user data, or a payload in place.
 pub type shunt_destroy_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
@@ -84,7 +84,7 @@ impl Drop for User {
     fn drop(&mut self) {
         if let Some(destroy) = self.destroy {
             // SAFETY: no closure is left to use the data.
-            Passage::Plain.call_out(|| unsafe { destroy(self.data) });
+            TsanEdge::Plain.call_out(|| unsafe { destroy(self.data) });
         }
     }
 }
@@ -102,7 +102,7 @@ pub unsafe fn plain(callback: shunt_callback_fn, user: impl Holder) -> Option<Ca
 /// Whether there is a sanitizer to tell is asked here, so that a message pays nothing for it.
 pub unsafe fn handler(callback: shunt_handler_fn, user: User) -> Option<Box<HandlerFn>> {
     let run = runner(callback, user)?;
-    if sanitizer::is_blind() {
+    if sanitizer::has_host_tsan() {
         return Some(Box::new(move |message| invoke(|| run(message))));
     }
     Some(Box::new(move |message| outcome(run(message))))
@@ -131,7 +131,7 @@ pub unsafe fn agent_handler(
     agent: &Agent,
     thread_safe: bool,
 ) -> Option<Handler> {
-    if !sanitizer::is_blind() {
+    if !sanitizer::has_host_tsan() {
         let (code, user) = (callback? as *const (), ManuallyDrop::new(user));
         let run: RunFn = |code, user, message| {
             outcome(call_handler(std::mem::transmute::<*const (), shunt_handler_fn>(code), user, message))
@@ -146,7 +146,7 @@ pub unsafe fn agent_handler(
         if !thread_safe {
             shared.acquire();
         }
-        let status = Passage::Message.call_out(|| run(message));
+        let status = TsanEdge::Message.call_out(|| run(message));
         if thread_safe { shared } else { exclusive }.release();
         outcome(status)
     }))
@@ -171,6 +171,6 @@ pub unsafe fn key(callback: shunt_key_fn, user: impl Holder) -> Option<Box<KeyFn
 pub unsafe fn forward(callback: shunt_forward_fn, user: impl Holder) -> Option<Box<ForwardFn>> {
     let call = callback?;
     Some(Box::new(move |message, to| {
-        invoke(|| call(user.borrow().data, message.payload().cast(), lend_message(message), lend(to)))
+        invoke(|| call(user.borrow().data, message.payload().cast(), lend_message(message), lend(to.header())))
     }))
 }

@@ -13,7 +13,7 @@ use super::handle::{Handle, borrow, borrow_counted, counted, lend, release, reta
 use super::status::shunt_status;
 use crate::env::{Attachment, Coop, CoopOptions, EndedFn, RestartPolicy};
 use crate::error::Result;
-use crate::ledger::Ledger;
+use crate::metrics::EnvShared;
 
 /// Agents that are registered and deregistered together. It is a draft until it is registered.
 pub struct shunt_coop;
@@ -21,8 +21,8 @@ pub struct shunt_coop;
 impl Handle for shunt_coop {
     type Core = Coop;
 
-    fn ledger(coop: &Coop) -> Option<&Ledger> {
-        Some(&coop.env.ledger)
+    fn env(coop: &Coop) -> Option<&EnvShared> {
+        Some(&coop.env.shared)
     }
 }
 

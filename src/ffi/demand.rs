@@ -143,7 +143,7 @@ pub extern "C" fn shunt_demand_type() -> *const shunt_type {
 unsafe fn peek(demand: *const shunt_demand) -> Result<ManuallyDrop<Demand>> {
     let raw = NonNull::new(demand.cast_mut()).ok_or_else(|| arguments::null("demand"))?;
     let demand = ManuallyDrop::new(Demand::from_raw(raw.cast()));
-    demand.agent().port.ledger.check_not_forked().map(|()| demand)
+    demand.agent().header.env.check_not_forked().map(|()| demand)
 }
 
 unsafe fn binder(callback: shunt_bind_fn, user: Arc<User>) -> Option<BindFn> {

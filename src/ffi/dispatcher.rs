@@ -13,7 +13,7 @@ use super::status::shunt_status;
 use super::types::shunt_type;
 use crate::dispatch::{self, Dispatcher, Kind, Lane, MAX_LANES, PRIORITIES};
 use crate::error::Result;
-use crate::ledger::Ledger;
+use crate::metrics::EnvShared;
 
 /// Decides where the demands of its agents wait, and on which thread they run.
 pub struct shunt_dispatcher;
@@ -21,8 +21,8 @@ pub struct shunt_dispatcher;
 impl Handle for shunt_dispatcher {
     type Core = Dispatcher;
 
-    fn ledger(dispatcher: &Dispatcher) -> Option<&Ledger> {
-        Some(&dispatcher.ledger)
+    fn env(dispatcher: &Dispatcher) -> Option<&EnvShared> {
+        Some(&dispatcher.env)
     }
 }
 

@@ -11,7 +11,7 @@ use super::handle::{Handle, borrow, borrow_counted, boxed, counted, release, rel
 use super::status::shunt_status;
 use crate::env::{Env, Reaction, StopGuard};
 use crate::error::Result;
-use crate::ledger::{EventFn, Ledger};
+use crate::metrics::{EnvShared, EventFn};
 
 /// One independent runtime. A process may hold any number.
 pub struct shunt_env;
@@ -19,8 +19,8 @@ pub struct shunt_env;
 impl Handle for shunt_env {
     type Core = Env;
 
-    fn ledger(env: &Env) -> Option<&Ledger> {
-        Some(&env.ledger)
+    fn env(env: &Env) -> Option<&EnvShared> {
+        Some(&env.shared)
     }
 }
 
@@ -30,8 +30,8 @@ pub struct shunt_stop_guard;
 impl Handle for shunt_stop_guard {
     type Core = StopGuard;
 
-    fn ledger(guard: &StopGuard) -> Option<&Ledger> {
-        Some(&guard.env.ledger)
+    fn env(guard: &StopGuard) -> Option<&EnvShared> {
+        Some(&guard.env.shared)
     }
 }
 
@@ -109,7 +109,7 @@ pub unsafe extern "C" fn shunt_env_run(env: *mut shunt_env) -> shunt_status {
 /// Returns the time on the environment's clock.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_env_now(env: *const shunt_env) -> u64 {
-    guard_or(0, || Ok(borrow(env, "env")?.ledger.now()))
+    guard_or(0, || Ok(borrow(env, "env")?.shared.now()))
 }
 
 /// Moves virtual time on, and runs on this thread every handler and timer that falls due, in order. With 0 it runs
@@ -131,7 +131,7 @@ pub unsafe extern "C" fn shunt_env_on_dead_letter(
     user: *mut c_void,
     destroy: shunt_destroy_fn,
 ) -> shunt_status {
-    set_hook(env, hook, User::new(user, destroy), |ledger, hook| ledger.dead_letter_hook.set(hook))
+    set_hook(env, hook, User::new(user, destroy), |env, hook| env.dead_letter_hook.set(hook))
 }
 
 /// Like shunt_env_on_dead_letter(), for failures of callbacks. With no hook they go to stderr.
@@ -142,7 +142,7 @@ pub unsafe extern "C" fn shunt_env_on_failure(
     user: *mut c_void,
     destroy: shunt_destroy_fn,
 ) -> shunt_status {
-    set_hook(env, hook, User::new(user, destroy), |ledger, hook| ledger.failure_hook.set(hook))
+    set_hook(env, hook, User::new(user, destroy), |env, hook| env.failure_hook.set(hook))
 }
 
 /// Like shunt_env_on_dead_letter(), for every step of every delivery. Tracing is off while there is no hook.
@@ -153,7 +153,7 @@ pub unsafe extern "C" fn shunt_env_on_trace(
     user: *mut c_void,
     destroy: shunt_destroy_fn,
 ) -> shunt_status {
-    set_hook(env, hook, User::new(user, destroy), Ledger::set_tracer)
+    set_hook(env, hook, User::new(user, destroy), EnvShared::set_tracer)
 }
 
 /// Returns `env`, as one more handle for you to release.
@@ -201,11 +201,11 @@ unsafe fn set_hook(
     env: *mut shunt_env,
     hook: shunt_event_fn,
     user: User,
-    set: fn(&Ledger, Option<Arc<EventFn>>),
+    set: fn(&EnvShared, Option<Arc<EventFn>>),
 ) -> shunt_status {
     guard(|| {
         let hook = event_hook(hook, user);
-        borrow(env, "env")?.ledger.change_hooks(|ledger| set(ledger, hook))
+        borrow(env, "env")?.shared.change_hooks(|env| set(env, hook))
     })
 }
 

@@ -12,7 +12,7 @@ use super::mbox::shunt_mbox;
 use super::message::shunt_message;
 use super::status::shunt_status;
 use super::types::{lend_type, shunt_type};
-use crate::ledger::{Event, EventFn, EventKind, Reason};
+use crate::metrics::{Event, EventFn, EventKind, Reason};
 
 /// Event: a message has reached a queue. A later event says what became of it.
 pub const SHUNT_EVENT_OFFERED: u32 = 0;

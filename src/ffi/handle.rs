@@ -7,20 +7,20 @@ use std::sync::Arc;
 use super::arguments::null;
 use super::boundary::{guard, guard_or};
 use crate::error::Result;
-use crate::ledger::Ledger;
+use crate::metrics::EnvShared;
 
 pub trait Handle: Sized {
     type Core;
 
-    /// The ledger of the object's environment, if it belongs to one.
-    fn ledger(_core: &Self::Core) -> Option<&Ledger> {
+    /// What the parts of the object's environment share, if it belongs to one.
+    fn env(_core: &Self::Core) -> Option<&EnvShared> {
         None
     }
 
     /// Fails for an object from before `fork`, whose locks must not be touched.
     #[inline(always)]
     fn check(core: &Self::Core) -> Result {
-        Self::ledger(core).map_or(Ok(()), Ledger::check_not_forked)
+        Self::env(core).map_or(Ok(()), EnvShared::check_not_forked)
     }
 }
 

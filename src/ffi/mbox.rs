@@ -1,7 +1,8 @@
 //! Mboxes and bindings.
 
 use std::ffi::{c_char, c_void};
-use std::ptr::{NonNull, null, null_mut};
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
 
 use super::arguments::{self, Options, checked_options, copy_options, optional_name, output, required, unknown};
 use super::boundary::{guard, guard_or, invoke};
@@ -12,18 +13,18 @@ use super::message::{filled, shunt_message};
 use super::status::shunt_status;
 use super::types::shunt_type;
 use crate::error::{Result, Status};
-use crate::ledger::Ledger;
-use crate::mbox::{Binding, Mbox, Port, SubscribersFn, Topic, TopicKind};
+use crate::mbox::{Binding, MboxHeader, MboxImpl, SubscribersFn, Topic, TopicKind};
+use crate::metrics::EnvShared;
 
 /// Anything that can be sent to: an agent, an mchain, or an mbox with subscribers.
 pub struct shunt_mbox;
 
 impl Handle for shunt_mbox {
-    type Core = Port;
+    type Core = MboxHeader;
 
     #[inline(always)]
-    fn ledger(port: &Port) -> Option<&Ledger> {
-        Some(&port.ledger)
+    fn env(header: &MboxHeader) -> Option<&EnvShared> {
+        Some(&header.env)
     }
 }
 
@@ -33,8 +34,8 @@ pub struct shunt_binding;
 impl Handle for shunt_binding {
     type Core = Binding;
 
-    fn ledger(binding: &Binding) -> Option<&Ledger> {
-        Some(&binding.source().ledger)
+    fn env(binding: &Binding) -> Option<&EnvShared> {
+        Some(&binding.source().env)
     }
 }
 
@@ -181,13 +182,13 @@ pub unsafe extern "C" fn shunt_mbox_deliver(
 /// Returns `mbox`, as one more handle for you to release.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_mbox_retain(mbox: *mut shunt_mbox) -> *mut shunt_mbox {
-    mbox.cast::<Port>().as_ref().map_or(null_mut(), own_mbox)
+    mbox.cast::<MboxHeader>().as_ref().map_or(null_mut(), own_mbox)
 }
 
 /// Releases a handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_mbox_release(mbox: *mut shunt_mbox) {
-    release(mbox, |port| drop(Mbox::from_raw(NonNull::new_unchecked(port))));
+    release(mbox, |header| Arc::decrement_strong_count((*header).this.as_ptr()));
 }
 
 /// Passes each message of a type that is sent to `from`, which must take subscribers, on to `to`, on the sender's
@@ -220,16 +221,23 @@ pub unsafe extern "C" fn shunt_binding_release(binding: *mut shunt_binding) {
     release_boxed(binding);
 }
 
-fn own_mbox(port: &Port) -> *mut shunt_mbox {
-    port.retain().into_raw().as_ptr().cast()
+/// The whole mbox, which the caller's handle keeps alive.
+#[inline(always)]
+pub(super) unsafe fn borrow_mbox<'a>(mbox: *const shunt_mbox, name: &str) -> Result<&'a dyn MboxImpl> {
+    borrow(mbox, name).map(|header| &*header.this.as_ptr())
+}
+
+fn own_mbox(header: &MboxHeader) -> *mut shunt_mbox {
+    std::mem::forget(header.retain());
+    lend(header)
 }
 
 unsafe fn create_topic(env: *mut shunt_env, name: *const c_char, kind: TopicKind) -> Result<*mut shunt_mbox> {
-    Ok(own_mbox(&borrow(env, "env")?.topic(optional_name(name)?, kind)?.port))
+    Ok(own_mbox(&borrow(env, "env")?.topic(optional_name(name)?, kind)?.header))
 }
 
 unsafe fn topic<'a>(mbox: *const shunt_mbox) -> Result<&'a Topic> {
-    borrow(mbox, "mbox")?
+    borrow_mbox(mbox, "mbox")?
         .downcast()
         .ok_or_else(|| Status::Invalid.because("a direct mbox or an mchain has no subscribers"))
 }

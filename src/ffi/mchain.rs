@@ -13,9 +13,9 @@ use super::mbox::shunt_mbox;
 use super::message::{new_message, own_message, shunt_message};
 use super::status::shunt_status;
 use super::types::{shunt_type, type_of_each};
-use crate::ledger::Ledger;
 use crate::mchain::{Chain, ChainOptions};
 use crate::message::Envelope;
+use crate::metrics::EnvShared;
 
 /// A queue that is sent to like any mbox, and that any number of threads read. It closes, keeping its content, when its
 /// environment has ended.
@@ -25,8 +25,8 @@ impl Handle for shunt_mchain {
     type Core = Chain;
 
     #[inline(always)]
-    fn ledger(chain: &Chain) -> Option<&Ledger> {
-        Some(&chain.port.ledger)
+    fn env(chain: &Chain) -> Option<&EnvShared> {
+        Some(&chain.header.env)
     }
 }
 
@@ -92,7 +92,7 @@ pub unsafe extern "C" fn shunt_mchain_create(
 /// Returns the chain as an mbox, which lasts as long as the chain.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_mchain_mbox(mchain: *const shunt_mchain) -> *mut shunt_mbox {
-    mchain.cast::<Chain>().as_ref().map_or(null_mut(), |chain| lend(&chain.port))
+    mchain.cast::<Chain>().as_ref().map_or(null_mut(), |chain| lend(&chain.header))
 }
 
 /// Refuses further sends. Readers get what is left, unless `flags` is SHUNT_STOP_DISCARD. Only the first close counts.

@@ -12,7 +12,7 @@ use super::types::{lend_type, shunt_type, type_of};
 use crate::error::{Error, Result, Status};
 use crate::message::Envelope;
 use crate::sys::blocks;
-use crate::sys::sanitizer::Passage;
+use crate::sys::sanitizer::TsanEdge;
 
 /// Holds one message, or none once that has been sent or taken. One thread at a time may use a handle. A message is
 /// mutable, with one owner, until it is made shared and read-only.
@@ -57,7 +57,7 @@ pub unsafe extern "C" fn shunt_message_construct(
         let out = output(out, "out")?;
         let (ty, construct) = (borrow(r#type, "type")?, required(construct, "construct")?);
         *out = new_message(|message| {
-            message.construct(ty, |payload| outcome(Passage::Message.call_out(|| construct(user, payload.cast()))))
+            message.construct(ty, |payload| outcome(TsanEdge::Message.call_out(|| construct(user, payload.cast()))))
         })?;
         Ok(())
     })
@@ -108,7 +108,7 @@ pub unsafe extern "C" fn shunt_message_payload_mut(message: *mut shunt_message) 
 /// Returns how many more ticks of a periodic timer this message stands for, because its receiver was behind.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_missed_ticks(message: *const shunt_message) -> u64 {
-    guard_message_or(0, || Ok(borrow(message, "message")?.extras().map_or(0, |extras| extras.missed_ticks)))
+    guard_message_or(0, || Ok(borrow(message, "message")?.metadata().map_or(0, |metadata| metadata.missed_ticks)))
 }
 
 /// Releases a handle of your own, full or empty. The last handle to a payload destroys it.

@@ -7,16 +7,16 @@ use super::arguments::{Flags, Options, checked_options, nonzero, optional_output
 use super::boundary::{guard, guard_message, guard_unwatched, invoke, report};
 use super::callback::{User, shunt_destroy_fn, unless_closed};
 use super::handle::borrow;
-use super::mbox::shunt_mbox;
+use super::mbox::{borrow_mbox, shunt_mbox};
 use super::message::{filled, lend_message, own_message, shunt_message};
 use super::status::{SHUNT_OK, shunt_status};
 use super::types::{shunt_type, type_of, type_of_each};
 use crate::error::{Result, at_most};
-use crate::mbox::{MAX_CAPACITY, Port};
+use crate::mbox::{MAX_CAPACITY, MboxImpl};
 use crate::message::{Envelope, Type};
+use crate::sync::context;
 use crate::sys::sanitizer::{self, Clock};
 use crate::timer::{self, request};
-use crate::wait::scope;
 
 /// Send flag: do not wait for room, even where a limit allows that.
 pub const SHUNT_SEND_NO_WAIT: u32 = 1;
@@ -73,11 +73,11 @@ pub unsafe extern "C" fn shunt_send(
     payload: *const c_void,
     size: usize,
 ) -> shunt_status {
-    if sanitizer::is_blind() {
+    if sanitizer::has_host_tsan() {
         return shunt_send_with(to, r#type, payload, size, std::ptr::null());
     }
     guard_unwatched(|| {
-        let (to, ty) = (borrow(to, "to")?, type_of(payload, size, r#type)?);
+        let (to, ty) = (borrow_mbox(to, "to")?, type_of(payload, size, r#type)?);
         send_copy(ty, payload, |message| to.send(message))
     })
 }
@@ -92,7 +92,7 @@ pub unsafe extern "C" fn shunt_send_with(
     options: *const shunt_send_options,
 ) -> shunt_status {
     guard_message(|| {
-        let (to, ty, terms) = (borrow(to, "to")?, type_of(payload, size, r#type)?, Terms::read(options)?);
+        let (to, ty, terms) = (borrow_mbox(to, "to")?, type_of(payload, size, r#type)?, Terms::read(options)?);
         Clock::of(ty).release();
         send_copy(ty, payload, |message| terms.send(to, message))
     })
@@ -112,17 +112,17 @@ pub unsafe extern "C" fn shunt_send_batch(
     guard_message(|| {
         let mut unwanted = 0;
         let sent = optional_output(sent).unwrap_or(&mut unwanted);
-        let (to, ty) = (borrow(to, "to")?, type_of_each(payloads, size, count, r#type)?);
+        let (to, ty) = (borrow_mbox(to, "to")?, type_of_each(payloads, size, count, r#type)?);
         Clock::of(ty).release();
         at_most("the length of a batch", count, MAX_CAPACITY)?;
         let payload = |index: usize| payloads.wrapping_byte_add(index * size);
         while *sent < count {
             let mut next = *sent;
             let fill = &mut |message: &mut Envelope| {
-                message.fill(ty, payload(next).cast()).unwrap_or_else(|error| crate::ledger::abort(error));
+                message.fill(ty, payload(next).cast()).unwrap_or_else(|error| crate::metrics::abort(error));
                 next += 1;
             };
-            *sent += match if size <= MAX_BATCHED_SIZE { to.sink().accept_many(count - *sent, fill) } else { 0 } {
+            *sent += match if size <= MAX_BATCHED_SIZE { to.accept_many(count - *sent, fill) } else { 0 } {
                 0 => send_copy(ty, payload(*sent), |message| to.send(message)).map(|()| 1)?,
                 accepted => accepted,
             };
@@ -143,7 +143,7 @@ pub unsafe extern "C" fn shunt_message_send(
     options: *const shunt_send_options,
 ) -> shunt_status {
     guard_message(|| {
-        let (to, message, terms) = (borrow(to, "to")?, filled(message, "message")?, Terms::read(options)?);
+        let (to, message, terms) = (borrow_mbox(to, "to")?, filled(message, "message")?, Terms::read(options)?);
         if !terms.flags.has(SHUNT_SEND_MAY_SHARE) {
             to.check_takes_owned(message)?;
         }
@@ -166,7 +166,7 @@ pub unsafe extern "C" fn shunt_ask(
 ) -> shunt_status {
     guard(|| {
         let reply = output(reply, "reply")?;
-        *reply = own_message(request::ask_blocking(borrow(to, "to")?, filled(request, "request")?, timeout_ns)?);
+        *reply = own_message(request::ask_blocking(borrow_mbox(to, "to")?, filled(request, "request")?, timeout_ns)?);
         Ok(())
     })
 }
@@ -185,7 +185,7 @@ pub unsafe extern "C" fn shunt_agent_ask(
 ) -> shunt_status {
     guard(|| {
         let user = User::new(user, destroy);
-        let (agent, to, call) = (borrow(agent, "agent")?, borrow(to, "to")?, required(on_reply, "on_reply")?);
+        let (agent, to, call) = (borrow(agent, "agent")?, borrow_mbox(to, "to")?, required(on_reply, "on_reply")?);
         let on_reply = Box::new(move |answer: Result<&mut Envelope>| {
             invoke(|| {
                 unless_closed(match answer {
@@ -251,14 +251,14 @@ impl Terms {
     }
 
     #[inline(always)]
-    fn send(self, to: &Port, message: &mut Envelope) -> Result {
+    fn send(self, to: &dyn MboxImpl, message: &mut Envelope) -> Result {
         if self.max_age.is_some() {
-            message.extras_mut().max_age = self.max_age;
+            message.metadata_mut().max_age = self.max_age;
         }
         if self.delay != 0 {
-            timer::of(&to.ledger)?.send_later(to, message, self.delay)
+            timer::of(&to.header().env)?.send_later(to.header(), message, self.delay)
         } else if self.flags.has(SHUNT_SEND_NO_WAIT) {
-            scope::without_waiting(|| to.send(message))
+            context::without_waiting(|| to.send(message))
         } else {
             to.send(message)
         }

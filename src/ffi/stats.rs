@@ -86,7 +86,7 @@ pub struct shunt_stats_row {
 /// sample of them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_env_set_timing(env: *mut shunt_env, on: bool) -> shunt_status {
-    guard(|| borrow(env, "env").map(|env| env.ledger.set_timing(on)))
+    guard(|| borrow(env, "env").map(|env| env.shared.set_timing(on)))
 }
 
 /// Takes a snapshot, also of an environment that has ended. Its cost grows with the number of agents.
@@ -146,12 +146,12 @@ fn show(row: &Row) -> shunt_stats_row {
         name: row.name.as_ptr(),
         dispatcher: row.dispatcher.as_ptr(),
         offered: row.offered(),
-        handled: row.tally.handled,
+        handled: row.stats.handled,
         dropped: row.dropped_in_all(),
         refused: row.refused,
         forwarded: row.forwarded,
-        waiting: row.tally.waiting,
-        high_water: row.tally.high_water,
+        waiting: row.stats.waiting,
+        high_water: row.stats.high_water,
         workers: row.activity.workers,
         busy_workers: row.activity.busy_workers,
         peak_workers: row.activity.peak_workers,

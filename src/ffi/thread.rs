@@ -5,8 +5,9 @@ use std::ffi::c_void;
 use super::boundary::guard;
 use super::callback::shunt_callback_fn;
 use super::status::shunt_status;
+use crate::sync::context;
+use crate::sys::WaitHook;
 use crate::sys::clock::NEVER;
-use crate::wait::hook::{self, WaitHook};
 
 /// Lets an interpreter release its lock only when a call really waits, and end the wait on a signal. Whenever this
 /// thread begins to wait in a send, a receive, a select or an ask, or for a coop or an environment, it calls `hook`,
@@ -22,7 +23,7 @@ pub unsafe extern "C" fn shunt_thread_on_wait(
 ) -> shunt_status {
     guard(|| {
         let period = if period_ns == 0 { NEVER } else { period_ns };
-        hook::set(hook.map(|call| WaitHook { call, user, period }));
+        context::set_wait_hook(hook.map(|call| WaitHook::new(call, user, period)));
         Ok(())
     })
 }

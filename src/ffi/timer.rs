@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use super::arguments::{Flags, output};
 use super::boundary::{guard, guard_or};
 use super::handle::{Handle, borrow, release};
-use super::mbox::shunt_mbox;
+use super::mbox::{borrow_mbox, shunt_mbox};
 use super::message::{filled, shunt_message};
 use super::send::SHUNT_SEND_MAY_SHARE;
 use super::status::shunt_status;
@@ -35,12 +35,13 @@ pub unsafe extern "C" fn shunt_timer_start(
     out: *mut *mut shunt_timer,
 ) -> shunt_status {
     guard(|| {
-        let (out, to, message) = (output(out, "out")?, borrow(to, "to")?, filled(message, "message")?);
-        if Flags::of(flags, SHUNT_SEND_MAY_SHARE)?.has(SHUNT_SEND_MAY_SHARE) && (period_ns != 0 || to.sink().shares()) {
+        let (out, to, message) = (output(out, "out")?, borrow_mbox(to, "to")?, filled(message, "message")?);
+        if Flags::of(flags, SHUNT_SEND_MAY_SHARE)?.has(SHUNT_SEND_MAY_SHARE) && (period_ns != 0 || to.shares()) {
             message.share();
         }
         to.check_takes_owned(message)?;
-        *out = timer::of(&to.ledger)?.start(to, message, delay_ns, period_ns)?.into_raw().as_ptr().cast();
+        *out =
+            timer::of(&to.header().env)?.start(to.header(), message, delay_ns, period_ns)?.into_raw().as_ptr().cast();
         Ok(())
     })
 }

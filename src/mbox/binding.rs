@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{FilterFn, ForwardFn, Mbox, Port, SourceId, Subscriber, Topic};
+use super::{FilterFn, ForwardFn, Mbox, MboxHeader, SourceId, Subscriber, Topic};
 use crate::error::{Result, Status};
-use crate::ledger::{EventKind, Reason};
 use crate::message::{Envelope, Type};
-use crate::wait::scope;
+use crate::metrics::{EventKind, Reason};
+use crate::sync::context;
 
 /// Dropping it unbinds. A delivery that is under way on another thread may still finish.
 pub struct Binding {
@@ -25,7 +25,7 @@ struct Link {
 
 impl Binding {
     pub fn new(
-        from: &Port,
+        from: &MboxHeader,
         ty: &'static Type,
         to: Mbox,
         filter: Option<Box<FilterFn>>,
@@ -40,15 +40,15 @@ impl Binding {
     }
 
     /// The port of the source.
-    pub fn source(&self) -> &Port {
-        &self.from.port
+    pub fn source(&self) -> &MboxHeader {
+        &self.from.header
     }
 }
 
 impl Drop for Binding {
     fn drop(&mut self) {
         // After a fork the topic's lock may be held for ever.
-        if let Some(link) = self.link.upgrade().filter(|_| self.source().ledger.check_not_forked().is_ok()) {
+        if let Some(link) = self.link.upgrade().filter(|_| self.source().env.check_not_forked().is_ok()) {
             self.from.unsubscribe(self.ty, &*link);
         }
     }
@@ -56,23 +56,23 @@ impl Drop for Binding {
 
 impl Subscriber for Link {
     fn offer(&self, _: SourceId, message: &mut Envelope) -> bool {
-        let port = &self.from.port;
+        let header = &self.from.header;
         // A filter may send, and so be part of a loop.
-        match self.filter.as_ref().map_or(Some(Ok(true)), |filter| scope::hop(|| filter(message))) {
-            Some(Ok(true)) => port.forward(
+        match self.filter.as_ref().map_or(Some(Ok(true)), |filter| context::hop(|| filter(message))) {
+            Some(Ok(true)) => header.forward(
                 message,
                 |message| self.to.relay(message, self.transform.as_deref()),
-                |error| port.ledger.fail("a binding's transform", error),
+                |error| header.env.fail("a binding's transform", error),
             ),
             Some(Ok(false)) => {
-                self.to.trace(EventKind::Filtered, message);
+                self.to.header().trace(EventKind::Filtered, message);
                 return false;
             }
             Some(Err(error)) => {
-                port.ledger.fail("a binding's filter", &error);
-                port.drop_message(message, Reason::Failed);
+                header.env.fail("a binding's filter", &error);
+                header.drop_message(message, Reason::Failed);
             }
-            None => port.drop_message(message, Reason::TooManyHops),
+            None => header.drop_message(message, Reason::TooManyHops),
         }
         true
     }

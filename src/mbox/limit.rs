@@ -1,10 +1,11 @@
 //! The one vocabulary of limits, for mchains and mailboxes.
 
-use super::{Mbox, Port};
+use super::{Mbox, MboxHeader, MboxImpl};
 use crate::error::{Error, Result, Status, at_most};
-use crate::ledger::{self, Reason};
 use crate::message::Envelope;
-use crate::wait::scope;
+use crate::metrics::{self, Reason};
+use crate::sync::{Event, OnStop, Wait, context, wait};
+use crate::sys::clock::Deadline;
 
 pub const MAX_CAPACITY: usize = 1 << 30;
 
@@ -12,7 +13,7 @@ pub const MAX_CAPACITY: usize = 1 << 30;
 pub type FilterFn = dyn Fn(&Envelope) -> Result<bool> + Send + Sync;
 pub type KeyFn = dyn Fn(&Envelope) -> Result<u64> + Send + Sync;
 /// Sends the message, or something made of it, usually to the given mbox.
-pub type ForwardFn = dyn Fn(&mut Envelope, &Port) -> Result + Send + Sync;
+pub type ForwardFn = dyn Fn(&mut Envelope, &dyn MboxImpl) -> Result + Send + Sync;
 
 pub enum Overflow {
     Refuse,
@@ -41,28 +42,73 @@ impl Limit {
         at_most("a limit's capacity", self.capacity, MAX_CAPACITY)
     }
 
-    /// Applies the reaction to a checked-in message that found no room at `port`, with the contract of `Sink::accept`.
-    /// Dropping the oldest is the queue's own job.
-    pub fn overflow(&self, port: &Port, message: &mut Envelope, on_failure: impl FnOnce(&Error)) -> Result {
-        port.cancel_check_in(message);
+    /// Applies the reaction to a checked-in message that found no room at `port`, with the contract of `MboxImpl::accept`.
+    /// `refusal` tells how the wait for room ended. Dropping the oldest is the queue's own job.
+    pub fn overflow(
+        &self,
+        header: &MboxHeader,
+        message: &mut Envelope,
+        refusal: Status,
+        on_failure: impl FnOnce(&Error),
+    ) -> Result {
+        header.undo_enqueue(message);
         match &self.overflow {
-            Overflow::Refuse => return Err(Status::Full.into()),
-            Overflow::DropNewest | Overflow::DropOldest => port.drop_message(message, Reason::Full),
+            Overflow::Refuse if refusal == Status::WouldDeadlock => {
+                return Err(refusal.because("the queue is full, and only this thread could make room"));
+            }
+            Overflow::Refuse => return Err(refusal.into()),
+            // A wait that a stop cut short does not show that the reader is stuck.
+            Overflow::Abort if refusal == Status::Interrupted => return Err(refusal.into()),
+            Overflow::DropNewest | Overflow::DropOldest => header.drop_message(message, Reason::Full),
             Overflow::Redirect { to, transform } => {
-                scope::without_waiting(|| {
-                    port.forward(message, |message| to.relay(message, transform.as_deref()), on_failure)
+                context::without_waiting(|| {
+                    header.forward(message, |message| to.relay(message, transform.as_deref()), on_failure)
                 });
             }
             Overflow::Abort => {
-                let event = port.event(ledger::EventKind::Refused, Some(message));
-                ledger::abort(format_args!("{event}: the limit of {} is reached", self.capacity));
+                let event = header.event(metrics::EventKind::Refused, Some(message));
+                metrics::abort(format_args!("{event}: the limit of {} is reached", self.capacity));
             }
         }
         Ok(())
     }
 }
 
-impl Port {
+/// A queue under a limit, as a sender that has found it full sees it.
+pub trait FullQueue {
+    /// Is notified once for each place that is freed, and of a close.
+    fn room(&self) -> &Event;
+
+    /// Whether there is a free place, or the queue is closed.
+    fn has_room(&self) -> bool;
+
+    /// How many messages have left.
+    fn departures(&self) -> u64;
+
+    /// Whether nothing can leave while the calling thread waits.
+    fn needs_this_thread(&self) -> bool;
+}
+
+/// Repeats `try_store`, which runs no user code, each time that there may be room, for at most `longest`. Fails with
+/// `Full` after that, or with `WouldDeadlock` or `Interrupted`; `Limit::overflow` takes any of the three.
+pub fn wait_for_room<T>(
+    queue: &impl FullQueue,
+    longest: u64,
+    try_store: impl FnMut() -> Option<T>,
+) -> std::result::Result<T, Status> {
+    let (departures, has_more) = (|| queue.departures(), |_| queue.has_room());
+    let deadline = Deadline::after(longest).min(context::send_deadline());
+    let is_futile = !deadline.has_passed() && queue.needs_this_thread();
+    let how = Wait::until(if is_futile { Deadline(0) } else { deadline });
+    let how = how.interruptible(OnStop::InterruptIfStalled(&departures)).spinning(0).competing(&has_more);
+    wait([queue.room()], how, try_store).map_err(|status| match status {
+        Status::Timeout if is_futile => Status::WouldDeadlock,
+        Status::Timeout => Status::Full,
+        other => other,
+    })
+}
+
+impl dyn MboxImpl {
     /// Sends a message here for a redirect or a binding, through `transform` if there is one.
     pub fn relay(&self, message: &mut Envelope, transform: Option<&ForwardFn>) -> Result {
         match transform {

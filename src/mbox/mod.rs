@@ -1,13 +1,13 @@
 //! What can be sent to: the trait, limits, topics and bindings.
 
 mod binding;
+mod header;
 mod limit;
-mod port;
-mod sink;
 mod topic;
+mod traits;
 
 pub use binding::Binding;
-pub use limit::{FilterFn, ForwardFn, KeyFn, Limit, MAX_CAPACITY, Overflow};
-pub use port::{Mbox, Port};
-pub use sink::{Sink, SourceId, Subscriber};
+pub use header::MboxHeader;
+pub use limit::{FilterFn, ForwardFn, FullQueue, KeyFn, Limit, MAX_CAPACITY, Overflow, wait_for_room};
 pub use topic::{SubscribersFn, Topic, TopicKind};
+pub use traits::{Mbox, MboxImpl, SourceId, Subscriber};

@@ -14,13 +14,14 @@ use std::time::Duration;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::{ForwardFn, Port, Sink, SourceId, Subscriber};
+use super::{ForwardFn, MboxHeader, MboxImpl, SourceId, Subscriber};
 use crate::error::{Result, Status};
-use crate::ledger::{Account, EventKind, Hook, Ledger, Reason};
 use crate::message::{Envelope, Type};
+use crate::metrics::{EnvShared, EventKind, Hook, Metrics, Reason};
+use crate::sync::context;
+use crate::sync::{SpinGuard, SpinLock};
+use crate::sys::clock;
 use crate::sys::thread::ThreadId;
-use crate::sys::{QuickGuard, QuickLock, clock};
-use crate::wait::scope;
 
 /// A replay that is still behind other threads after this many values may never catch up.
 const MOST_REPLAYS: u32 = 16;
@@ -85,10 +86,10 @@ struct Route {
 type Routes = Option<HashMap<&'static Type, Route>>;
 
 pub struct Topic {
-    pub port: Port,
+    pub header: MboxHeader,
     pub id: SourceId,
     policy: Policy,
-    routes: QuickLock<Routes>,
+    routes: SpinLock<Routes>,
     callbacks: Hook<Callbacks>,
 }
 
@@ -101,14 +102,20 @@ fn route<'a>(routes: &'a mut Routes, ty: &'static Type) -> Result<&'a mut Route>
 }
 
 impl Topic {
-    pub fn new(ledger: &Arc<Ledger>, name: CString, kind: TopicKind) -> Arc<Topic> {
-        let account = if name.is_empty() { ledger.account.clone() } else { Account::new(name, Some(&ledger.account)) };
+    pub fn new(env: &Arc<EnvShared>, name: CString, kind: TopicKind) -> Arc<Topic> {
+        let metrics = if name.is_empty() { env.metrics.clone() } else { Metrics::new(name, Some(&env.metrics)) };
         let (policy, callbacks) = (kind.policy(), Hook::default());
         if let TopicKind::Custom { deliver, on_subscribers } = kind {
             callbacks.set(Some(Arc::new(Callbacks { deliver, on_subscribers })));
         }
-        let routes = QuickLock::new(Some(HashMap::default()));
-        Port::host(ledger, account, |port| Topic { port, id: SourceId::unique(), policy, routes, callbacks })
+        let routes = SpinLock::new(Some(HashMap::default()));
+        Arc::new_cyclic(|this| Topic {
+            header: MboxHeader::new(this, env, metrics),
+            id: SourceId::unique(),
+            policy,
+            routes,
+            callbacks,
+        })
     }
 
     /// Each custom topic is a kind of its own.
@@ -135,7 +142,7 @@ impl Topic {
     }
 
     /// Offers the retained value until no newer one has come meanwhile, and returns with the lock held.
-    fn replay(&self, ty: &'static Type, subscriber: &Arc<dyn Subscriber>) -> Result<QuickGuard<'_, Routes>> {
+    fn replay(&self, ty: &'static Type, subscriber: &Arc<dyn Subscriber>) -> Result<SpinGuard<'_, Routes>> {
         let (mut offered, mut own_values, mut rounds, mut last_offer) = (None, 0, 0, 0);
         loop {
             if rounds - own_values > MOST_REPLAYS && self.join_at_next_send(ty, subscriber, offered, last_offer)? {
@@ -150,13 +157,13 @@ impl Topic {
             let mut copy = value.duplicate();
             offered = Some(*sent);
             drop(routes);
-            if own_values > scope::MAX_HOPS {
-                self.port.drop_message(&mut copy, Reason::TooManyHops);
+            if own_values > context::MAX_HOPS {
+                self.header.drop_message(&mut copy, Reason::TooManyHops);
                 return Ok(self.routes.lock());
             }
             let started = clock::now();
             // The subscriber may be the only one who could make room.
-            scope::without_waiting(|| subscriber.offer(self.id, &mut copy));
+            context::without_waiting(|| subscriber.offer(self.id, &mut copy));
             last_offer = clock::now() - started;
         }
     }
@@ -204,7 +211,7 @@ impl Topic {
     fn announce(&self, ty: &'static Type, count: usize) {
         let callbacks = (self.policy == Policy::Custom).then(|| self.callbacks.get()).flatten();
         if let Some(tell) = callbacks.as_ref().and_then(|callbacks| callbacks.on_subscribers.as_ref()) {
-            self.port.ledger.check("a custom mbox's subscriber callback", tell(ty, count));
+            self.header.env.check("a custom mbox's subscriber callback", tell(ty, count));
         }
     }
 
@@ -251,7 +258,7 @@ impl Topic {
     }
 
     fn conclude(&self, taken: bool, message: &mut Envelope) {
-        if taken { message.clear() } else { self.port.drop_message(message, Reason::NoSubscriber) }
+        if taken { message.clear() } else { self.header.drop_message(message, Reason::NoSubscriber) }
     }
 
     fn rotate(&self, message: &mut Envelope) -> Result {
@@ -269,9 +276,9 @@ impl Topic {
         let (subscribers, replaced) = route(&mut self.routes.lock(), type_of(message)?).map(|route| {
             message.share();
             let mut value = message.duplicate();
-            if value.extras().is_some() {
+            if value.metadata().is_some() {
                 // A kept request would keep its asker waiting. This is not its last envelope, so no user code runs.
-                value.extras_mut().request = None;
+                value.metadata_mut().request = None;
             }
             route.sent = route.sent.wrapping_add(1);
             (route.subscribers.clone(), route.retained.replace((value, ThreadId::current())))
@@ -285,18 +292,18 @@ impl Topic {
     fn call_custom(&self, message: &mut Envelope) -> Result {
         let callbacks = self.callbacks.get().ok_or(Status::Closed)?;
         let was_shared = message.is_shared();
-        let outcome = scope::hop(|| {
-            self.port.trace(EventKind::Forwarded, message);
-            (callbacks.deliver)(message, &self.port)
+        let outcome = context::hop(|| {
+            self.header.trace(EventKind::Forwarded, message);
+            (callbacks.deliver)(message, self)
         });
         match outcome {
-            None => self.port.drop_message(message, Reason::TooManyHops),
+            None => self.header.drop_message(message, Reason::TooManyHops),
             Some(Err(error)) if !message.is_empty() && message.is_shared() == was_shared => return Err(error),
             Some(outcome) => {
-                self.port.account.lineage().for_each(|account| account.forwarded.add(1));
+                self.header.metrics.lineage().for_each(|metrics| metrics.forwarded.add(1));
                 // A send that was turned away has been counted where it happened.
                 if !outcome.as_ref().is_err_and(|error| matches!(error.status, Status::Full | Status::Closed)) {
-                    self.port.ledger.check("a custom mbox", outcome);
+                    self.header.env.check("a custom mbox", outcome);
                 }
                 message.clear();
             }
@@ -305,9 +312,9 @@ impl Topic {
     }
 }
 
-impl Sink for Topic {
-    fn port(&self) -> &Port {
-        &self.port
+impl MboxImpl for Topic {
+    fn header(&self) -> &MboxHeader {
+        &self.header
     }
 
     fn accept(&self, message: &mut Envelope) -> Result {

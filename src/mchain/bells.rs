@@ -11,7 +11,7 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use super::waiting::Side;
-use crate::sys::sync::{AtomicU64, AtomicUsize, Mutex, SeqCst};
+use crate::sync::{AtomicU64, AtomicUsize, Mutex, SeqCst};
 
 const BITS: usize = u64::BITS as usize;
 

@@ -11,7 +11,7 @@ use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
 
 use crate::message::Envelope;
-use crate::sys::sync::{Acquire, AtomicBool, Backoff, Relaxed, Release};
+use crate::sync::{Acquire, AtomicBool, Backoff, Relaxed, Release};
 
 #[derive(Default)]
 struct Front {

@@ -15,7 +15,7 @@ use std::ops::Range;
 use crossbeam_utils::CachePadded;
 
 use crate::error::Status;
-use crate::sys::sync::{Acquire, AtomicU64, Backoff, Counter, Release, SeqCst};
+use crate::sync::{Acquire, AtomicU64, Backoff, Counter, Release, SeqCst};
 
 const CLOSED: u64 = 1 << 63;
 pub const UNBOUNDED: u64 = CLOSED - 1;

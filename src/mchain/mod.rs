@@ -16,7 +16,7 @@ mod waiting;
 use std::ffi::CString;
 use std::ops::Range;
 use std::os::fd::RawFd;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 pub use select::{ConditionFn, HandlerFn, Progress, Select, Until};
@@ -26,12 +26,12 @@ use self::cursors::{Cursors, UNBOUNDED};
 use self::storage::Storage;
 use self::waiting::Side;
 use crate::error::{Result, Status};
-use crate::ledger::{Account, Callback, Hook, Ledger, Reason, Tally};
-use crate::mbox::{Limit, Port, Sink, SourceId};
+use crate::mbox::{Limit, MboxHeader, MboxImpl, SourceId};
 use crate::message::Envelope;
-use crate::sys::Beacon;
-use crate::sys::sync::{AtomicBool, AtomicUsize, Counter, SeqCst};
-use crate::wait::Waiters;
+use crate::metrics::{Callback, EnvShared, Hook, Metrics, QueueStats, Reason};
+use crate::sync::Event;
+use crate::sync::{AtomicBool, AtomicUsize, Counter, SeqCst};
+use crate::sys::ReadinessFd;
 
 #[derive(Default)]
 pub struct ChainOptions {
@@ -49,7 +49,7 @@ type Notificator = Hook<dyn Fn() -> Result + Send + Sync>;
 #[derive(Default)]
 pub struct Watchers {
     /// Those that wait. One is woken for each message, and all by a close.
-    pub idle: Waiters,
+    pub idle: Event,
     /// How many there are. Relaxed: it only chooses between two ways to wake them.
     pub count: AtomicUsize,
     /// Whether a check for a message that nobody takes is to come. SeqCst: it is read after a store, and cleared
@@ -58,7 +58,7 @@ pub struct Watchers {
 }
 
 pub struct Chain {
-    pub port: Port,
+    pub header: MboxHeader,
     pub id: SourceId,
     pub watchers: Watchers,
     bells: Bells,
@@ -77,11 +77,11 @@ pub struct Chain {
     has_edge_listener: AtomicBool,
     on_not_empty: Notificator,
     on_empty: Notificator,
-    beacon: OnceLock<Beacon>,
+    readiness: ReadinessFd,
 }
 
 impl Chain {
-    pub fn new(ledger: &Arc<Ledger>, options: ChainOptions) -> Result<Arc<Chain>> {
+    pub fn new(env: &Arc<EnvShared>, options: ChainOptions) -> Result<Arc<Chain>> {
         let ChainOptions { name, limit, preallocate, on_not_empty, on_empty } = options;
         limit.as_ref().map_or(Ok(()), Limit::validate)?;
         if limit.as_ref().is_some_and(|limit| limit.key.is_some()) {
@@ -89,8 +89,8 @@ impl Chain {
         }
         let capacity = limit.as_ref().map(|limit| limit.capacity);
         let storage = if preallocate { Storage::preallocated(capacity)? } else { Storage::on_demand() };
-        let chain = Port::host(ledger, Account::new(name, Some(&ledger.account)), |port| Chain {
-            port,
+        let chain = Arc::new_cyclic(|this| Chain {
+            header: MboxHeader::new(this, env, Metrics::new(name, Some(&env.metrics))),
             id: SourceId::unique(),
             watchers: Watchers::default(),
             bells: Bells::default(),
@@ -105,7 +105,7 @@ impl Chain {
             has_edge_listener: AtomicBool::new(on_not_empty.is_some() || on_empty.is_some()),
             on_not_empty: Hook::default(),
             on_empty: Hook::default(),
-            beacon: OnceLock::new(),
+            readiness: ReadinessFd::default(),
         });
         chain.limit.set(limit.map(Arc::new));
         chain.on_not_empty.set(on_not_empty.map(Arc::from));
@@ -116,14 +116,14 @@ impl Chain {
     /// Only the first close counts.
     pub fn close(&self, discard: bool) {
         if self.cursors.close() {
-            self.readers.wake_all();
-            self.writers.wake_all();
+            self.readers.notify_all();
+            self.writers.notify_all();
             self.bells.ring();
-            self.update_beacon();
+            self.update_readiness();
             if discard {
                 self.drop_content(Reason::Discarded);
             }
-            self.watchers.idle.wake_all();
+            self.watchers.idle.notify_all();
         }
     }
 
@@ -149,42 +149,39 @@ impl Chain {
         self.cursors.is_drained()
     }
 
-    pub fn tally(&self) -> Tally {
+    pub fn stats(&self) -> QueueStats {
         let handled = self.cursors.handled() + self.handled_later.get();
-        Tally { handled, waiting: self.cursors.len(), high_water: self.cursors.high_water() }
+        QueueStats { handled, waiting: self.cursors.len(), high_water: self.cursors.high_water() }
     }
 
     /// Readable while the chain holds a message or is closed. The chain owns it.
     pub fn descriptor(&self) -> Result<RawFd> {
-        let beacon = match self.beacon.get() {
-            Some(beacon) => beacon,
-            None => Beacon::new().map(|new| self.beacon.get_or_init(|| new))?,
-        };
+        let descriptor = self.readiness.descriptor()?;
         self.has_edge_listener.store(true, SeqCst);
-        self.update_beacon();
-        Ok(beacon.descriptor())
+        self.update_readiness();
+        Ok(descriptor)
     }
 
-    fn update_beacon(&self) {
-        // Pairs with the store in `descriptor`: a close that finds no beacon is seen by the update there.
-        if let Some(beacon) = self.has_edge_listener.load(SeqCst).then(|| self.beacon.get()).flatten() {
-            beacon.update(|| !self.is_empty() || self.is_closed());
+    fn update_readiness(&self) {
+        // Pairs with the store in `descriptor`: a close that finds no listener is seen by the update there.
+        if self.has_edge_listener.load(SeqCst) {
+            self.readiness.update(|| !self.is_empty() || self.is_closed());
         }
     }
 
     /// The chain has become empty, or has stopped being so.
     #[cold]
     fn announce(&self, notificator: &Notificator) {
-        self.update_beacon();
+        self.update_readiness();
         if let Some(notify) = notificator.get() {
-            self.port.ledger.check("an mchain's notificator", notify());
+            self.header.env.check("an mchain's notificator", notify());
         }
     }
 }
 
-impl Sink for Chain {
-    fn port(&self) -> &Port {
-        &self.port
+impl MboxImpl for Chain {
+    fn header(&self) -> &MboxHeader {
+        &self.header
     }
 
     fn accept(&self, message: &mut Envelope) -> Result {
@@ -207,6 +204,6 @@ impl Drop for Chain {
     fn drop(&mut self) {
         self.cursors.close();
         self.drop_content(Reason::Closed);
-        self.port.account.absorb(self.tally());
+        self.header.metrics.absorb(self.stats());
     }
 }

@@ -7,10 +7,10 @@ use super::cursors::Exit;
 use super::ring::Label;
 use super::waiting::{Want, wait_for};
 use crate::error::{Result, Status};
-use crate::ledger::{EventKind, Reason};
 use crate::message::{Envelope, Type};
+use crate::metrics::{EventKind, Reason};
+use crate::sync::{Backoff, SeqCst};
 use crate::sys::clock::Deadline;
-use crate::sys::sync::{Backoff, SeqCst};
 
 impl Chain {
     /// Puts the next message into the empty `out`. Fails with `Empty` if the timeout is 0, or else with `Timeout`,
@@ -56,18 +56,18 @@ impl Chain {
                 if message.is_empty() {
                     return received != 0;
                 }
-                if !self.port.check_out(&mut message) {
+                if !self.header.on_dequeue(&mut message) {
                     continue;
                 }
                 if message.ty() == Some(ty) || other.is_some() {
-                    self.port.trace(EventKind::Handled, &message);
+                    self.header.trace(EventKind::Handled, &message);
                 }
                 let moved = move_out(&mut message, received);
                 match other.as_deref_mut().filter(|_| !moved) {
                     Some(other) => *other = message.take(),
                     None if moved => received += 1,
                     None => {
-                        self.port.drop_message(&mut message, Reason::NoHandler);
+                        self.header.drop_message(&mut message, Reason::NoHandler);
                         return true;
                     }
                 }
@@ -83,7 +83,7 @@ impl Chain {
     /// For an agent: puts the next message into the empty `out`, checked out but not yet counted. If this returns
     /// false, the chain was empty at some moment of the call.
     pub fn try_pull(&self, out: &mut Envelope) -> bool {
-        self.read(0, || self.take(out, |_| false).is_some() && self.port.check_out(out)).is_ok()
+        self.read(0, || self.take(out, |_| false).is_some() && self.header.on_dequeue(out)).is_ok()
     }
 
     /// Counts a message that was set aside.
@@ -126,16 +126,16 @@ impl Chain {
     /// Makes sure that a taken message counts as handled. Returns false if it is stale or cancelled instead, and gone.
     #[inline(always)]
     pub(super) fn hand_out(&self, message: &mut Envelope, exit: Exit) -> bool {
-        if exit == Exit::SetAside && self.port.check_out(message) {
+        if exit == Exit::SetAside && self.header.on_dequeue(message) {
             self.count_handled();
-            self.port.trace(EventKind::Handled, message);
+            self.header.trace(EventKind::Handled, message);
         }
         !message.is_empty()
     }
 
     #[inline(always)]
     fn is_plain(&self, label: Label) -> bool {
-        !label.has_extras() && !self.port.ledger.is_tracing()
+        !label.has_metadata() && !self.header.env.is_tracing()
     }
 
     #[inline(always)]
@@ -155,7 +155,7 @@ impl Chain {
     pub(super) fn drop_content(&self, reason: Reason) {
         let backoff = Backoff::new();
         while !self.is_empty() {
-            self.remove_oldest().map_or_else(|| backoff.snooze(), |mut old| self.port.drop_message(&mut old, reason));
+            self.remove_oldest().map_or_else(|| backoff.snooze(), |mut old| self.header.drop_message(&mut old, reason));
         }
     }
 }

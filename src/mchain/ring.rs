@@ -11,8 +11,8 @@ use std::mem::MaybeUninit;
 use std::ptr::{self, null_mut};
 
 use crate::message::{Envelope, Type};
+use crate::sync::{Acquire, AtomicPtr, AtomicU64, Relaxed, Release};
 use crate::sys::cache;
-use crate::sys::sync::{Acquire, AtomicPtr, AtomicU64, Relaxed, Release};
 
 /// What a reader can learn about a message before it claims it.
 #[derive(Clone, Copy)]
@@ -20,19 +20,19 @@ pub struct Label(*mut Type);
 
 impl Label {
     const SHARED: usize = 1;
-    const EXTRAS: usize = 2;
+    const METADATA: usize = 2;
 
     #[inline(always)]
     pub fn of(message: &Envelope) -> Label {
-        let flags =
-            usize::from(message.is_shared()) * Label::SHARED + usize::from(message.extras().is_some()) * Label::EXTRAS;
+        let flags = usize::from(message.is_shared()) * Label::SHARED
+            + usize::from(message.metadata().is_some()) * Label::METADATA;
         Label(message.ty().map_or(null_mut(), |ty| ptr::from_ref(ty).cast_mut()).map_addr(|ty| ty | flags))
     }
 
     #[inline(always)]
     pub fn ty(self) -> Option<&'static Type> {
         // SAFETY: without its flags it is null or a registered type.
-        unsafe { self.0.map_addr(|ty| ty & !(Label::SHARED | Label::EXTRAS)).as_ref() }
+        unsafe { self.0.map_addr(|ty| ty & !(Label::SHARED | Label::METADATA)).as_ref() }
     }
 
     #[inline(always)]
@@ -41,8 +41,8 @@ impl Label {
     }
 
     #[inline(always)]
-    pub fn has_extras(self) -> bool {
-        self.0.addr() & Label::EXTRAS != 0
+    pub fn has_metadata(self) -> bool {
+        self.0.addr() & Label::METADATA != 0
     }
 }
 

@@ -14,12 +14,12 @@ use super::Chain;
 use super::bells::{Awake, Board};
 use super::waiting::{Want, wait_for};
 use crate::error::{Result, Status};
-use crate::ledger::{Callback, Reason};
 use crate::mbox::SourceId;
 use crate::message::{Envelope, Type};
+use crate::metrics::{Callback, Reason};
+use crate::sync::Backoff;
 use crate::sys::clock::Deadline;
 use crate::sys::fork::Generation;
-use crate::sys::sync::Backoff;
 
 /// Looking at this many chains is cheaper than their bells.
 const MOST_WITHOUT_BELLS: usize = 8;
@@ -188,7 +188,7 @@ impl Plan {
         }
         self.turn = self.turn.map(|turn| turn % self.cases.len());
         self.cases.values_mut().try_for_each(|case| {
-            case.chain.port.ledger.check_not_forked()?;
+            case.chain.header.env.check_not_forked()?;
             (case.retired, case.was_idle) = (false, false);
             let lacks_work = || Status::Invalid.because("an mchain in the select has only a close handler");
             if case.has_work() { Ok(()) } else { Err(lacks_work()) }
@@ -315,7 +315,7 @@ impl Drop for Plan {
     fn drop(&mut self) {
         self.unprepare();
         // Like a handle from before `fork`, such a chain is leaked: this may be its last owner.
-        if self.cases.values().any(|case| case.chain.port.ledger.check_not_forked().is_err()) {
+        if self.cases.values().any(|case| case.chain.header.env.check_not_forked().is_err()) {
             std::mem::forget(std::mem::take(&mut self.cases));
         }
     }
@@ -354,11 +354,11 @@ impl Case {
                 (Some(exit), Ok(handler)) if chain.hand_out(message, exit) => {
                     progress.extracted += 1;
                     progress.handled += 1;
-                    return chain.port.timed(message, &handler.call).map(|()| true);
+                    return chain.header.timed(message, &handler.call).map(|()| true);
                 }
-                (Some(_), Err(reason)) if chain.port.check_out(message) => {
+                (Some(_), Err(reason)) if chain.header.on_dequeue(message) => {
                     progress.extracted += 1;
-                    chain.port.drop_message(message, reason);
+                    chain.header.drop_message(message, reason);
                     return Ok(true);
                 }
                 (Some(_), _) => {}
@@ -381,7 +381,7 @@ impl Case {
             let on_sent = self.sends.pop_front().and_then(|(_, on_sent)| on_sent);
             return on_sent.map_or(Ok(()), |on_sent| on_sent()).map(|()| true);
         }
-        self.sends.drain(..).for_each(|(mut message, _)| self.chain.port.drop_message(&mut message, Reason::Closed));
+        self.sends.drain(..).for_each(|(mut message, _)| self.chain.header.drop_message(&mut message, Reason::Closed));
         // A case that also receives retires when it has drained the chain.
         if self.handlers.is_empty() { self.retire(progress) } else { Ok(true) }
     }

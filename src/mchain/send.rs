@@ -5,19 +5,19 @@ use std::iter::once;
 use super::Chain;
 use super::waiting::{Want, wait_for};
 use crate::error::{Result, Status};
-use crate::ledger::Reason;
 use crate::mbox::Overflow;
 use crate::message::Envelope;
+use crate::metrics::Reason;
+use crate::sync::context;
+use crate::sync::{Backoff, SeqCst};
 use crate::sys::clock::Deadline;
-use crate::sys::sync::{Backoff, SeqCst};
-use crate::wait::scope;
 
 type Stored = std::result::Result<usize, Status>;
 
 impl Chain {
     #[inline]
     pub(super) fn send(&self, message: &mut Envelope) -> Result {
-        if !self.port.check_in(message, self.max_age) {
+        if !self.header.on_enqueue(message, self.max_age) {
             return Ok(());
         }
         match self.store_one(message) {
@@ -28,7 +28,7 @@ impl Chain {
 
     pub(super) fn send_many(&self, count: usize, fill: &mut dyn FnMut(&mut Envelope)) -> usize {
         // A message that has to be checked in goes by itself.
-        if count == 0 || self.max_age.is_some() || self.port.ledger.is_observing() {
+        if count == 0 || self.max_age.is_some() || self.header.env.is_observing() {
             return 0;
         }
         self.store(count, fill).unwrap_or(0)
@@ -39,8 +39,8 @@ impl Chain {
         if self.cursors.room() == 0 && !self.is_closed() {
             return Err(Status::Full);
         }
-        if self.port.check_in(message, self.max_age) {
-            self.store_one(message).inspect_err(|_| self.port.cancel_check_in(message))?;
+        if self.header.on_enqueue(message, self.max_age) {
+            self.store_one(message).inspect_err(|_| self.header.undo_enqueue(message))?;
         }
         Ok(())
     }
@@ -61,7 +61,7 @@ impl Chain {
         self.bells.ring();
         self.readers.wake();
         let idle = &self.watchers.idle;
-        (0..count).take_while(|_| !idle.is_empty()).for_each(|_| idle.wake_one());
+        (0..count).all(|_| idle.has_listeners() && idle.notify_next());
         if is_edge {
             self.announce(&self.on_not_empty);
         }
@@ -70,17 +70,18 @@ impl Chain {
 
     #[cold]
     fn send_refused(&self, message: &mut Envelope, refusal: Status) -> Result {
-        let may_wait = refusal == Status::Full && self.wait != 0 && scope::may_wait();
+        let may_wait = refusal == Status::Full && self.wait != 0 && context::may_wait();
         let outcome = if may_wait { self.store_in_time(message) } else { Err(refusal) };
         outcome.map(drop).or_else(|refusal| self.react(message, refusal)).inspect_err(|_| {
-            self.port.cancel_check_in(message);
+            self.header.undo_enqueue(message);
         })
     }
 
     fn store_in_time(&self, message: &mut Envelope) -> Stored {
         let deadline = Deadline::after(self.wait);
         loop {
-            wait_for(once(((), Want::Room(self))), deadline)?;
+            wait_for(once(((), Want::Room(self))), deadline)
+                .map_err(|status| if status == Status::Timeout { Status::Full } else { status })?;
             match self.store_one(message) {
                 Err(Status::Full) => {}
                 outcome => return outcome,
@@ -93,9 +94,8 @@ impl Chain {
         let limit = (refusal != Status::Closed).then(|| self.limit.get()).flatten().ok_or(Status::Closed)?;
         match limit.overflow {
             Overflow::DropOldest => self.store_by_evicting(message),
-            // A wait that a stop cut short does not show that the reader is stuck.
-            Overflow::Refuse | Overflow::Abort if refusal == Status::Interrupted => Err(refusal.into()),
-            _ => limit.overflow(&self.port, message, |error| self.port.ledger.fail("an mchain's redirect", error)),
+            _ => limit
+                .overflow(&self.header, message, refusal, |error| self.header.env.fail("an mchain's redirect", error)),
         }
     }
 
@@ -109,7 +109,7 @@ impl Chain {
                 outcome => break outcome,
             }
         };
-        evicted.iter_mut().for_each(|old| self.port.drop_message(old, Reason::Evicted));
+        evicted.iter_mut().for_each(|old| self.header.drop_message(old, Reason::Evicted));
         outcome.map(drop).map_err(Into::into)
     }
 }

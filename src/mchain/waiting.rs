@@ -1,19 +1,14 @@
 //! How a thread waits for a message or for room, on one chain or on several: it pauses, spins and then sleeps.
-//!
-//! Invariants:
-//! - On each side of a chain, one wake is under way at a time. While `waking` is set, some sleeper has yet to clear it
-//!   and then look at the cursors, so it sees whatever the skipped wakes were for.
-//! - A thread that has cleared `waking` tries to use one message or place, and passes the wake on if there are others.
 
 use std::hint::spin_loop;
 
 use super::Chain;
 use super::bells::Board;
 use crate::error::Status;
+use crate::sync::Counter;
+use crate::sync::{Event, OnStop, Wait, wait};
 use crate::sys::clock::{self, Deadline, MICROSECOND};
-use crate::sys::sync::{AtomicBool, Counter, SeqCst};
 use crate::sys::thread::processors;
-use crate::wait::{Latch, Patience, Waiters, block_until, hook, scope};
 
 const SHORTEST_PAUSE: u64 = MICROSECOND / 4;
 const LONGEST_PAUSE: u64 = 8 * MICROSECOND;
@@ -26,9 +21,7 @@ const TURN: u64 = 700;
 /// The readers or the writers of a chain.
 #[derive(Default)]
 pub struct Side {
-    sleepers: Waiters,
-    /// SeqCst: a waker moves a cursor and then reads this; a sleeper clears this and then reads the cursors.
-    waking: AtomicBool,
+    pub sleepers: Event,
     /// How long to stay off the other side's cache lines before looking again, in nanoseconds.
     pause: Counter,
 }
@@ -36,13 +29,11 @@ pub struct Side {
 impl Side {
     #[inline]
     pub fn wake(&self) {
-        if !self.sleepers.is_empty() && !self.waking.load(SeqCst) && !self.waking.swap(true, SeqCst) {
-            self.sleepers.wake_one();
-        }
+        self.sleepers.notify_one();
     }
 
-    pub fn wake_all(&self) {
-        self.sleepers.wake_all();
+    pub fn notify_all(&self) {
+        self.sleepers.notify_all();
     }
 }
 
@@ -110,14 +101,10 @@ pub fn wait_for<'a, K>(wants: impl Iterator<Item = (K, Want<'a>)> + Clone, deadl
     if deadline.has_passed() {
         return first_met().ok_or(Status::Timeout);
     }
-    hook::consult()?;
     pause(wants.clone().map(|(_, want)| want));
-    let mut met = None;
-    Patience::spin(|| {
-        met = first_met();
-        met.is_some()
-    });
-    met.map_or_else(|| scope::interruptibly(|stop| sleep(wants.clone(), deadline, stop)), Ok)
+    let has_more = |index| wants.clone().nth(index).is_some_and(|(_, want)| want.is_met());
+    let how = Wait::until(deadline).interruptible(OnStop::Interrupt).spinning(0).competing(&has_more);
+    wait(wants.clone().map(|(_, want)| &want.side().sleepers), how, first_met)
 }
 
 fn pause<'a>(wants: impl Iterator<Item = Want<'a>> + Clone) {
@@ -129,28 +116,4 @@ fn pause<'a>(wants: impl Iterator<Item = Want<'a>> + Clone) {
         }
     }
     wants.for_each(|want| want.adapt_pause(span));
-}
-
-fn sleep<'a, K>(
-    wants: impl Iterator<Item = (K, Want<'a>)> + Clone,
-    deadline: Deadline,
-    stop: Option<&Latch>,
-) -> Result<K, Status> {
-    let lists = wants.clone().map(|(_, want)| &want.side().sleepers).chain(stop.map(|stop| &stop.waiters));
-    let mut met = None;
-    let mut has_news = || {
-        wants.clone().for_each(|(_, want)| want.side().waking.store(false, SeqCst));
-        met = wants.clone().enumerate().find(|(_, (_, want))| want.is_met());
-        met.is_some() || stop.is_some_and(Latch::is_set)
-    };
-    let in_time = hook::in_slices(deadline, |slice| block_until(lists.clone(), slice, &mut has_news))?;
-    let Some((chosen, (key, _))) = met else {
-        return Err(if in_time { Status::Interrupted } else { Status::Timeout });
-    };
-    for (position, (_, want)) in wants.enumerate() {
-        if want.supply() > u64::from(position == chosen) {
-            want.side().wake();
-        }
-    }
-    Ok(key)
 }

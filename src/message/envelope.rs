@@ -12,9 +12,9 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use super::{Extras, Type};
+use super::{Metadata, Type};
 use crate::error::{Result, Status};
-use crate::sys::sanitizer::Passage;
+use crate::sys::sanitizer::TsanEdge;
 use crate::sys::{blocks, cache};
 
 pub(super) const INLINE_SIZE: usize = 32;
@@ -23,16 +23,16 @@ pub(super) const INLINE_ALIGN: usize = 16;
 const SHARED: usize = 1;
 const HEAP: usize = 2;
 const DESTRUCTOR: usize = 4;
-const EXTRAS: usize = 8;
-const COSTLY: usize = HEAP | DESTRUCTOR | EXTRAS;
+const METADATA: usize = 8;
+const COSTLY: usize = HEAP | DESTRUCTOR | METADATA;
 const FLAGS: usize = SHARED | COSTLY;
 
 #[repr(C, align(16))]
 pub struct Envelope {
     /// The type's address with the flags in its low bits, or null if the envelope is empty.
     tag: *const Type,
-    /// A block that the envelope owns, if `EXTRAS` is set.
-    extras: MaybeUninit<NonNull<Extras>>,
+    /// A block that the envelope owns, if `METADATA` is set.
+    metadata: MaybeUninit<NonNull<Metadata>>,
     inline: MaybeUninit<[*mut u8; INLINE_SIZE / size_of::<usize>()]>,
 }
 
@@ -66,7 +66,7 @@ fn out_of_memory(ty: &Type) -> crate::error::Error {
 impl Default for Envelope {
     #[inline]
     fn default() -> Envelope {
-        Envelope { tag: ptr::null(), extras: MaybeUninit::uninit(), inline: MaybeUninit::uninit() }
+        Envelope { tag: ptr::null(), metadata: MaybeUninit::uninit(), inline: MaybeUninit::uninit() }
     }
 }
 
@@ -112,7 +112,7 @@ impl Envelope {
     /// # Safety
     /// Nobody reads its payload.
     pub unsafe fn stand_in(ty: &'static Type, number: u64) -> Envelope {
-        let mut envelope = Envelope { tag: ty, extras: MaybeUninit::uninit(), inline: MaybeUninit::uninit() };
+        let mut envelope = Envelope { tag: ty, metadata: MaybeUninit::uninit(), inline: MaybeUninit::uninit() };
         // SAFETY: the inline storage has room for a number.
         unsafe { envelope.inline.as_mut_ptr().cast::<u64>().write(number) };
         envelope
@@ -133,7 +133,7 @@ impl Envelope {
     #[inline]
     pub unsafe fn move_payload_to(&mut self, place: *mut u8) -> bool {
         let movable = |ty: &&Type| ty.destructor.is_none() || (ty.relocatable && self.is_only_holder());
-        let is_request = self.extras().is_some_and(|extras| extras.request.is_some());
+        let is_request = self.metadata().is_some_and(|metadata| metadata.request.is_some());
         let Some(ty) = self.ty().filter(movable).filter(|_| !is_request) else { return false };
         // SAFETY: as the caller promises.
         unsafe { copy_payload(self.payload(), place, ty.size) };
@@ -167,6 +167,12 @@ impl Envelope {
     #[inline]
     pub fn is_shared(&self) -> bool {
         self.has(SHARED)
+    }
+
+    /// Whether a handler that takes its message as mutable may have this one.
+    #[inline]
+    pub fn is_ownable(&self) -> bool {
+        self.ty().is_some_and(|ty| ty.is_ownable(self.is_shared()))
     }
 
     /// Null for a signal or an empty envelope.
@@ -259,26 +265,27 @@ impl Envelope {
 
     #[inline(always)]
     fn counted_copy(&self) -> Envelope {
-        let extras =
-            self.extras().map_or(MaybeUninit::uninit(), |extras| MaybeUninit::new(blocks::boxed(extras.duplicate())));
-        Envelope { tag: self.tag, extras, inline: self.inline }
+        let metadata = self
+            .metadata()
+            .map_or(MaybeUninit::uninit(), |metadata| MaybeUninit::new(blocks::boxed(metadata.duplicate())));
+        Envelope { tag: self.tag, metadata, inline: self.inline }
     }
 
     #[inline]
-    pub fn extras(&self) -> Option<&Extras> {
+    pub fn metadata(&self) -> Option<&Metadata> {
         // SAFETY: the flag says that they are there.
-        self.has(EXTRAS).then(|| unsafe { self.extras.assume_init_ref().as_ref() })
+        self.has(METADATA).then(|| unsafe { self.metadata.assume_init_ref().as_ref() })
     }
 
-    /// Adds extras if there are none. The envelope must not be empty.
-    pub fn extras_mut(&mut self) -> &mut Extras {
+    /// Adds metadata if there are none. The envelope must not be empty.
+    pub fn metadata_mut(&mut self) -> &mut Metadata {
         assert!(!self.is_empty());
-        if !self.has(EXTRAS) {
-            self.extras.write(blocks::boxed(Extras::default()));
-            self.set(EXTRAS);
+        if !self.has(METADATA) {
+            self.metadata.write(blocks::boxed(Metadata::default()));
+            self.set(METADATA);
         }
         // SAFETY: they are there now.
-        unsafe { self.extras.assume_init_mut().as_mut() }
+        unsafe { self.metadata.assume_init_mut().as_mut() }
     }
 
     #[inline]
@@ -336,13 +343,13 @@ impl Envelope {
         // SAFETY: the flags say what the envelope owns, and it is not used again.
         unsafe {
             if let Some(destroy) = ty.destructor.filter(|_| last && old.has(DESTRUCTOR)) {
-                Passage::Disposal.call_out(|| destroy(old.payload_address().cast()));
+                TsanEdge::Disposal.call_out(|| destroy(old.payload_address().cast()));
             }
             if last && old.has(HEAP) {
                 blocks::free(NonNull::new_unchecked(old.heap_payload().sub(ty.align())), block_layout(ty));
             }
-            if old.has(EXTRAS) {
-                blocks::destroy(old.extras.assume_init());
+            if old.has(METADATA) {
+                blocks::destroy(old.metadata.assume_init());
             }
         }
     }

@@ -1,9 +1,9 @@
 //! Types and envelopes.
 
 mod envelope;
-mod extras;
+mod metadata;
 mod types;
 
 pub use envelope::Envelope;
-pub use extras::{Extras, Request, Sample, Tick, Ticket};
+pub use metadata::{CancelToken, Metadata, Request, Sample, Tick};
 pub use types::{Destructor, MAX_ALIGN, MAX_PAYLOAD, Type, TypeSpec};

@@ -124,6 +124,12 @@ impl Type {
         Err(Status::Exists.because(format_args!("type {self} is registered with {difference}")))
     }
 
+    /// Whether a handler may take such a message as mutable. A signal has nothing to write to, shared or not.
+    #[inline]
+    pub fn is_ownable(&self, is_shared: bool) -> bool {
+        !is_shared || self.size == 0
+    }
+
     #[inline]
     pub fn align(&self) -> usize {
         self.declared_align.max(INLINE_ALIGN)

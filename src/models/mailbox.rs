@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::{ORDER, Plain, QUERY, check, letter, open, seal, spawn};
 use crate::agent::{Action, Agent, AgentSpec, Demand, Executor, Handler, Home, Reaction, Runway, StateId, Transition};
-use crate::ledger::{Account, Ledger};
 use crate::message::{Envelope, Type};
+use crate::metrics::{EnvShared, Metrics};
+use crate::sync::{Acquire, AtomicBool, Counter, Mutex, Release};
+use crate::sync::{Context, Scope};
+use crate::sync::{Latch, Signal};
 use crate::sys::clock::Deadline;
-use crate::sys::sync::{Acquire, AtomicBool, Counter, Mutex, Release};
-use crate::wait::scope::Reusable;
-use crate::wait::{Latch, Parker, Wake};
 
 /// Runs each demand where it is released, so that only the gate orders the handlers.
 struct OnTheSpot;
@@ -24,13 +24,13 @@ impl Executor for OnTheSpot {
 #[derive(Default)]
 struct OneThread {
     queue: Mutex<VecDeque<Demand>>,
-    parker: Parker,
+    signal: Signal,
 }
 
 impl Executor for OneThread {
     fn push(&self, demand: Demand) {
         self.queue.lock().push_back(demand);
-        self.parker.wake();
+        self.signal.raise();
     }
 
     fn is_solo(&self) -> bool {
@@ -46,6 +46,12 @@ struct State {
     handled: Counter,
     endings: Counter,
     stopping: Latch,
+}
+
+impl Scope for State {
+    fn holds_up(&self, _: usize) -> bool {
+        false
+    }
 }
 
 impl Home for State {
@@ -66,10 +72,10 @@ impl Home for State {
 const ENDED: u32 = 99;
 
 fn launch(executor: Arc<dyn Executor>, parallel: bool) -> (Arc<Agent>, Arc<State>) {
-    let (ledger, state) = (Ledger::new(true), Arc::<State>::default());
-    let (account, home, reaction) = (Account::new(c"".into(), None), state.clone(), Reaction::Deregister);
-    let spec = AgentSpec { account, home, leader: None, priority: 0, reaction, parallel, lifecycle: None };
-    let agent = Agent::new(&ledger, spec);
+    let (env, state) = (EnvShared::new(true), Arc::<State>::default());
+    let (metrics, home, reaction) = (Metrics::new(c"".into(), None), state.clone(), Reaction::Deregister);
+    let spec = AgentSpec { metrics, home, leader: None, priority: 0, reaction, parallel, lifecycle: None };
+    let agent = Agent::new(&env, spec);
     for (ty, thread_safe) in [(*ORDER, false), (*QUERY, true)] {
         let state = state.clone();
         let handler = Handler::boxed(move |message: &mut Envelope| {
@@ -98,7 +104,7 @@ fn launch(executor: Arc<dyn Executor>, parallel: bool) -> (Arc<Agent>, Arc<State
 }
 
 fn send(agent: &Agent, ty: &'static Type, number: u32) -> bool {
-    agent.port.send(&mut seal(ty, letter(number))).is_ok()
+    agent.header.retain().send(&mut seal(ty, letter(number))).is_ok()
 }
 
 #[test]
@@ -147,7 +153,7 @@ fn a_lease_is_recalled_and_keeps_the_order() {
         let runway = Runway::new(&*executor);
         let run_all = || {
             while let Some(demand) = runway.pop() {
-                demand.run_turn(1, &Reusable::for_this_thread()).into_iter().for_each(|next| runway.push(next));
+                Context::with(|context| demand.run_next(context)).into_iter().for_each(|next| runway.push(next));
             }
         };
         let is_later = runway.serve(|| {
@@ -157,7 +163,7 @@ fn a_lease_is_recalled_and_keeps_the_order() {
             assert!(send(&agent, &ORDER, 12));
             run_all();
             while state.handled.get() != 3 {
-                executor.parker.park(Deadline::NEVER);
+                executor.signal.wait(Deadline::NEVER);
                 let arrived = std::mem::take(&mut *executor.queue.lock());
                 arrived.into_iter().for_each(|demand| runway.admit(demand));
                 run_all();

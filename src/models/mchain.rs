@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use super::{ORDER, check, letter, open, seal, spawn};
 use crate::error::{Result, Status};
-use crate::ledger::{Callback, Ledger};
 use crate::mbox::{Limit, Overflow};
 use crate::mchain::{Chain, ChainOptions};
 use crate::message::Envelope;
+use crate::metrics::{Callback, EnvShared};
+use crate::sync::Counter;
 use crate::sys::clock::NEVER;
-use crate::sys::sync::Counter;
 
-pub fn chain(ledger: &Arc<Ledger>, capacity: usize, on_not_empty: Option<Callback>) -> Arc<Chain> {
+pub fn chain(env: &Arc<EnvShared>, capacity: usize, on_not_empty: Option<Callback>) -> Arc<Chain> {
     let limit = Some(Limit { capacity, wait: NEVER, max_age: None, overflow: Overflow::Refuse, key: None });
-    Chain::new(ledger, ChainOptions { limit, preallocate: true, on_not_empty, ..ChainOptions::default() }).unwrap()
+    Chain::new(env, ChainOptions { limit, preallocate: true, on_not_empty, ..ChainOptions::default() }).unwrap()
 }
 
 fn send(chain: &Chain, number: u32) -> bool {
-    chain.port.send(&mut seal(&ORDER, letter(number))).is_ok()
+    chain.header.retain().send(&mut seal(&ORDER, letter(number))).is_ok()
 }
 
 pub fn receive(chain: &Chain, timeout: u64) -> Result<u32> {
@@ -28,7 +28,7 @@ pub fn receive(chain: &Chain, timeout: u64) -> Result<u32> {
 #[test]
 fn a_reader_gets_all_that_was_accepted_before_it_hears_of_the_close() {
     check(2, || {
-        let chain = chain(&Ledger::new(true), 1, None);
+        let chain = chain(&EnvShared::new(true), 1, None);
         let join_writer = spawn(&chain, |chain| send(&chain, 1));
         let join_closer = spawn(&chain, |chain| chain.close(false));
         let received = receive(&chain, NEVER).map_err(|error| error.status);
@@ -40,7 +40,7 @@ fn a_reader_gets_all_that_was_accepted_before_it_hears_of_the_close() {
 #[test]
 fn a_writer_and_a_reader_wake_each_other() {
     check(2, || {
-        let chain = chain(&Ledger::new(true), 1, None);
+        let chain = chain(&EnvShared::new(true), 1, None);
         let join = spawn(&chain, |chain| send(&chain, 1) && send(&chain, 2));
         assert_eq!([(); 2].map(|()| receive(&chain, NEVER).unwrap()), [1, 2]);
         assert!(join());
@@ -50,7 +50,7 @@ fn a_writer_and_a_reader_wake_each_other() {
 #[test]
 fn a_close_wakes_a_writer_that_waits_for_room() {
     check(3, || {
-        let chain = chain(&Ledger::new(true), 1, None);
+        let chain = chain(&EnvShared::new(true), 1, None);
         assert!(send(&chain, 1));
         let join = spawn(&chain, |chain| chain.close(false));
         assert!(!send(&chain, 2));
@@ -61,7 +61,7 @@ fn a_close_wakes_a_writer_that_waits_for_room() {
 #[test]
 fn a_woken_reader_passes_the_wake_on() {
     check(2, || {
-        let chain = chain(&Ledger::new(true), 2, None);
+        let chain = chain(&EnvShared::new(true), 2, None);
         let readers = [(); 2].map(|()| spawn(&chain, |chain| receive(&chain, NEVER).unwrap()));
         assert!(send(&chain, 1) && send(&chain, 2));
         assert_eq!(readers.map(|join| join()).iter().sum::<u32>(), 3);
@@ -77,7 +77,7 @@ fn a_reader_that_found_it_empty_is_notified_of_the_next_message() {
             count.add(1);
             Ok(())
         };
-        let chain = chain(&Ledger::new(true), 2, Some(Box::new(notify)));
+        let chain = chain(&EnvShared::new(true), 2, Some(Box::new(notify)));
         assert!(send(&chain, 1));
         let join = spawn(&chain, |chain| send(&chain, 2));
         while receive(&chain, 0).is_ok() {}

@@ -11,16 +11,16 @@ use std::mem::ManuallyDrop;
 use std::sync::{Arc, LazyLock};
 
 use crate::message::{Envelope, Type, TypeSpec};
-use crate::sys::stand_ins::{self, Reading};
+use crate::sync::loom::{self as model_checker, SeqCstModel};
 
 /// Tries every schedule in which running threads are interrupted at most `preemptions` times.
 pub fn check(preemptions: usize, model: impl Fn() + Copy + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(preemptions);
     builder.max_branches = 10_000;
-    for reading in [Reading::FencedWrites, Reading::FreshLoads] {
+    for reading in [SeqCstModel::FencedWrites, SeqCstModel::FreshLoads] {
         builder.check(move || {
-            stand_ins::begin(reading);
+            model_checker::begin(reading);
             model();
         });
     }

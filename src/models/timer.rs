@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use super::mchain::{chain, receive};
 use super::{ORDER, check, letter, seal, spawn};
-use crate::ledger::Ledger;
+use crate::metrics::EnvShared;
 use crate::timer::{TimerHandle, Timers};
 
 /// `cancel` returns the handle if it keeps it.
 fn race(period: u64, cancel: fn(TimerHandle) -> Option<TimerHandle>) {
     check(4, move || {
-        let ledger = Ledger::new(true);
-        let (timers, chain, letter) = (Timers::new(&ledger), chain(&ledger, 1, None), letter(1));
+        let env = EnvShared::new(true);
+        let (timers, chain, letter) = (Timers::new(&env), chain(&env, 1, None), letter(1));
         let mut message = seal(&ORDER, letter.clone());
         message.share();
-        let timer = timers.start(&chain.port, &mut message, 0, period).unwrap();
+        let timer = timers.start(&chain.header, &mut message, 0, period).unwrap();
         let join = spawn(&timers, |timers| timers.fire_due());
         let kept = cancel(timer);
         assert!(receive(&chain, 0).is_err(), "a tick was claimed after the cancel");

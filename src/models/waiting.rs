@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{Plain, check, spawn};
-use crate::sys::QuickLock;
+use crate::sync::Latch;
+use crate::sync::SpinLock;
 use crate::sys::clock::Deadline;
-use crate::wait::Latch;
 
 #[test]
 fn a_latch_wakes_all_who_wait() {
@@ -21,8 +21,8 @@ fn a_latch_wakes_all_who_wait() {
 #[test]
 fn a_quick_lock_excludes() {
     check(4, || {
-        let lock = Arc::<QuickLock<Plain<u32>>>::default();
-        let add_twice = |lock: Arc<QuickLock<Plain<u32>>>| (0..2).for_each(|_| lock.lock().edit(|value| *value += 1));
+        let lock = Arc::<SpinLock<Plain<u32>>>::default();
+        let add_twice = |lock: Arc<SpinLock<Plain<u32>>>| (0..2).for_each(|_| lock.lock().edit(|value| *value += 1));
         let join = spawn(&lock, add_twice);
         add_twice(lock.clone());
         join();

@@ -131,16 +131,6 @@ pub unsafe fn destroy<T>(value: NonNull<T>) {
     }
 }
 
-/// Frees the depot's blocks, and has the allocator release its free pages.
-pub fn return_to_system() {
-    DEPOT.iter().flatten().for_each(|slot| drop(withdraw(slot)));
-    // SAFETY: it has no preconditions.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
 fn withdraw(slot: &AtomicPtr<Magazine>) -> Option<Box<Magazine>> {
     // Acquire: pairs with the Release in `deposit`.
     let magazine = NonNull::new(slot.load(Relaxed)).and_then(|_| NonNull::new(slot.swap(null_mut(), Acquire)))?;
@@ -235,5 +225,19 @@ fn deposit(magazine: Box<Magazine>) {
     if !empty.any(|slot| slot.compare_exchange(null_mut(), magazine, Release, Relaxed).is_ok()) {
         // SAFETY: no slot has taken it.
         drop(unsafe { Box::from_raw(magazine) });
+    }
+}
+
+/// Gives back the room of a burst: the one rule for when a collection shrinks. Returns the capacity to shrink to.
+#[inline]
+pub fn shrunk_capacity(len: usize, capacity: usize) -> Option<usize> {
+    const ALWAYS_KEPT: usize = 1024;
+    (capacity > ALWAYS_KEPT && len < capacity / 8).then(|| (2 * len).max(ALWAYS_KEPT / 2))
+}
+
+#[inline]
+pub fn shrink<T>(queue: &mut std::collections::VecDeque<T>) {
+    if let Some(capacity) = shrunk_capacity(queue.len(), queue.capacity()) {
+        queue.shrink_to(capacity);
     }
 }

@@ -3,7 +3,7 @@
 //!
 //! Invariants:
 //! - While a thread is inside the library, the sanitizer ignores what it does through `malloc`, `memcpy` and the like.
-//! - Every way into or out of the host's code is a [`Passage`], which acquires and releases vector clocks. A plain
+//! - Every way into or out of the host's code is a [`TsanEdge`], which acquires and releases vector clocks. A plain
 //!   call or callback is ordered after everything, so it is never reported falsely. Only sends and agents' handlers
 //!   claim less, which is what leaves races between agents visible.
 
@@ -38,14 +38,14 @@ impl Clock {
 
     #[inline(always)]
     pub fn acquire(self) {
-        if is_blind() {
+        if has_host_tsan() {
             self.tell(runtime().acquire);
         }
     }
 
     #[inline(always)]
     pub fn release(self) {
-        if is_blind() {
+        if has_host_tsan() {
             self.tell(runtime().release);
         }
     }
@@ -59,7 +59,7 @@ impl Clock {
 
 /// The order that a crossing claims. Whoever enters the library also releases `Everything`.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Passage {
+pub enum TsanEdge {
     /// Releases `Control` on the way in, and acquires `Everything` on the way out.
     Plain,
     /// For a message on its way. Acquires only `Control`.
@@ -72,17 +72,17 @@ thread_local! {
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
-impl Passage {
+impl TsanEdge {
     #[inline(always)]
     pub fn enter(self) {
-        if is_blind() {
+        if has_host_tsan() {
             self.cross(true);
         }
     }
 
     #[inline(always)]
     pub fn leave(self) {
-        if is_blind() {
+        if has_host_tsan() {
             self.cross(false);
         }
     }
@@ -90,7 +90,7 @@ impl Passage {
     /// Runs the host's code.
     #[inline(always)]
     pub fn call_out<R>(self, callback: impl FnOnce() -> R) -> R {
-        let was_inside = is_blind() && self.cross(false);
+        let was_inside = has_host_tsan() && self.cross(false);
         let result = callback();
         if was_inside {
             self.cross(true);
@@ -103,9 +103,9 @@ impl Passage {
     #[inline(never)]
     fn cross(self, inwards: bool) -> bool {
         match (inwards, self) {
-            (true, Passage::Plain) => [Clock::Everything, Clock::Control].into_iter().for_each(Clock::release),
+            (true, TsanEdge::Plain) => [Clock::Everything, Clock::Control].into_iter().for_each(Clock::release),
             (true, _) => Clock::Everything.release(),
-            (false, Passage::Message) => Clock::Control.acquire(),
+            (false, TsanEdge::Message) => Clock::Control.acquire(),
             (false, _) => Clock::Everything.acquire(),
         }
         let has_crossed = IS_INSIDE.replace(inwards) != inwards;
@@ -116,14 +116,14 @@ impl Passage {
 
 /// Whether the process has a ThreadSanitizer that cannot see into the library.
 #[inline(always)]
-pub fn is_blind() -> bool {
+pub fn has_host_tsan() -> bool {
     !cfg!(instrumented_for_threads) && runtime().acquire.is_some()
 }
 
 /// Whether a sanitizer needs to see each block of memory being allocated and freed.
 #[inline(always)]
 pub fn tracks_allocations() -> bool {
-    is_blind() || cfg!(instrumented_for_addresses)
+    has_host_tsan() || cfg!(instrumented_for_addresses)
 }
 
 #[repr(C)]

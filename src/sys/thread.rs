@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{Builder, JoinHandle};
 
-use super::sanitizer::Passage;
+use super::sanitizer::TsanEdge;
 use crate::error::{Result, Status};
 
 /// The usual stack of a C thread, which foreign handlers assume.
@@ -27,9 +27,9 @@ pub fn processors() -> usize {
 pub fn spawn(name: &str, stack_size: usize, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let builder = Builder::new().name(name.into()).stack_size(if stack_size == 0 { DEFAULT_STACK } else { stack_size });
     let body = || {
-        Passage::Message.enter();
+        TsanEdge::Message.enter();
         body();
-        Passage::Message.leave();
+        TsanEdge::Message.leave();
     };
     with_signals_blocked(|| builder.spawn(body))
         .map_err(|error| Status::NoResources.because(format_args!("cannot start thread \"{name}\": {error}")))

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use crate::sys::sync::{AcqRel, Acquire, AtomicU32, Mutex, Relaxed};
+use crate::sync::{AcqRel, Acquire, AtomicU32, Mutex, Relaxed};
 use crate::sys::{cache, pages};
 
 pub const CELL: usize = 96;

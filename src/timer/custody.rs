@@ -5,7 +5,7 @@
 //! - Neither side waits for the other.
 //! - A timer has at most three owners: its schedule, a firing, and its handles together.
 
-use crate::sys::sync::{AcqRel, Acquire, AtomicU8, Relaxed};
+use crate::sync::{AcqRel, Acquire, AtomicU8, Relaxed};
 
 const ENDED: u8 = 1;
 const LENT: u8 = 2;

@@ -1,7 +1,7 @@
 //! One timer: what it does when it is due, and the handles that cancel it.
 //!
-//! Invariant: the ticket is made before a firing asks for the job, and a cancel looks for it after its end.
-//! So either the firing finds the timer ended, or the cancel finds the ticket and voids the tick.
+//! Invariant: the token is made before a firing asks for the job, and a cancel looks for it after its end.
+//! So either the firing finds the timer ended, or the cancel finds the token and voids the tick.
 
 use std::alloc::Layout;
 use std::cell::UnsafeCell;
@@ -14,10 +14,10 @@ use super::arena::{self, Cell};
 use super::custody::Custody;
 use super::shard::Shard;
 use crate::mbox::Mbox;
-use crate::message::{Envelope, Tick, Ticket};
+use crate::message::{CancelToken, Envelope, Tick};
+use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicU32, Relaxed, Release};
 use crate::sys::blocks;
 use crate::sys::fork::Generation;
-use crate::sys::sync::{AcqRel, Acquire, AtomicPtr, AtomicU32, Relaxed, Release};
 
 pub(super) enum Job {
     Send { to: Mbox, message: Envelope },
@@ -49,7 +49,7 @@ pub struct Timer {
     custody: Custody,
     pub(super) terms: Terms,
     /// One count of an `Arc`, made by the first firing of a cancellable timer.
-    ticket: AtomicPtr<Ticket>,
+    token: AtomicPtr<CancelToken>,
     handles: AtomicU32,
     /// Its number in an arena, or 0 if it is in a block.
     cell: u16,
@@ -74,9 +74,9 @@ impl Owner {
         let has_handle = terms.mode != Mode::Detached;
         let (place, cell) = cell.unwrap_or_else(|| (blocks::allocate(Layout::new::<Timer>()), 0));
         let (place, handles, custody) = (place.cast(), AtomicU32::new(1), Custody::new(1 + u8::from(has_handle)));
-        let (job, ticket) = (UnsafeCell::new(MaybeUninit::new(job())), AtomicPtr::new(null_mut()));
+        let (job, token) = (UnsafeCell::new(MaybeUninit::new(job())), AtomicPtr::new(null_mut()));
         // SAFETY: the place is fresh and fits a timer.
-        unsafe { place.write(Timer { job, custody, terms, ticket, handles, cell }) };
+        unsafe { place.write(Timer { job, custody, terms, token, handles, cell }) };
         (Owner(place), has_handle.then(|| TimerHandle(place)))
     }
 
@@ -134,7 +134,9 @@ impl Job {
     fn note_cancelled(&self, shard: u8) {
         match self {
             Job::Send { to, .. } => {
-                super::of(&to.ledger).iter().for_each(|timers| timers.shards[usize::from(shard)].note_cancelled());
+                super::of(&to.header().env)
+                    .iter()
+                    .for_each(|timers| timers.shards[usize::from(shard)].note_cancelled());
             }
             Job::Call { shard, .. } => shard.note_cancelled(),
         }
@@ -154,9 +156,9 @@ impl Timer {
             return;
         }
         let job = self.end();
-        // SAFETY: the timer keeps its ticket. Acquire: pairs with the store in `share_ticket`.
-        if let Some(ticket) = unsafe { self.ticket.load(Acquire).as_ref() } {
-            ticket.cancel();
+        // SAFETY: the timer keeps its token. Acquire: pairs with the store in `share_token`.
+        if let Some(token) = unsafe { self.token.load(Acquire).as_ref() } {
+            token.cancel();
         }
         job.inspect(|job| job.note_cancelled(self.terms.shard));
     }
@@ -191,22 +193,22 @@ impl Timer {
     }
 
     /// Only the firing thread calls this.
-    fn share_ticket(&self) -> Arc<Ticket> {
+    fn share_token(&self) -> Arc<CancelToken> {
         // Relaxed: firings are in sequence. Release: pairs with the load in `cancel`.
-        if self.ticket.load(Relaxed).is_null() {
-            self.ticket.store(Arc::into_raw(Arc::<Ticket>::default()).cast_mut(), Release);
+        if self.token.load(Relaxed).is_null() {
+            self.token.store(Arc::into_raw(Arc::<CancelToken>::default()).cast_mut(), Release);
         }
         // SAFETY: the timer keeps its count.
-        Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(self.ticket.load(Relaxed)) }))
+        Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(self.token.load(Relaxed)) }))
     }
 
     /// `skipped` periods have passed without a firing since the last one.
     pub(super) fn fire(&self, skipped: u64) {
-        let ticket = (self.terms.mode == Mode::Cancellable && !self.has_ended()).then(|| self.share_ticket());
+        let token = (self.terms.mode == Mode::Cancellable && !self.has_ended()).then(|| self.share_token());
         match if self.terms.period == 0 { self.end() } else { self.repeat() } {
             Some(Job::Send { to, mut message }) => {
-                if let Some(ticket) = ticket {
-                    message.extras_mut().tick = Some(Tick::new(ticket, skipped));
+                if let Some(token) = token {
+                    message.metadata_mut().tick = Some(Tick::new(token, skipped));
                 }
                 to.post(&mut message);
             }
@@ -221,7 +223,7 @@ impl Drop for Timer {
     fn drop(&mut self) {
         drop(self.end());
         // SAFETY: this is the timer's count. Relaxed: the custody has ordered the store.
-        drop(NonNull::new(self.ticket.load(Relaxed)).map(|ticket| unsafe { Arc::from_raw(ticket.as_ptr()) }));
+        drop(NonNull::new(self.token.load(Relaxed)).map(|token| unsafe { Arc::from_raw(token.as_ptr()) }));
     }
 }
 

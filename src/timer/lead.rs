@@ -1,8 +1,8 @@
 //! Makes up for the time that the system takes to wake the timer thread.
 
+use crate::sync::Signal;
 use crate::sys::clock::{self, Deadline, MICROSECOND, NEVER};
 use crate::sys::thread::processors;
-use crate::wait::Parker;
 
 const STEP: u64 = MICROSECOND / 4;
 const LONGEST: u64 = 40 * MICROSECOND;
@@ -14,10 +14,10 @@ pub struct Lead(u64);
 
 impl Lead {
     /// Returns whether it was woken before `alarm`.
-    pub fn sleep(&mut self, parker: &Parker, alarm: u64) -> bool {
+    pub fn sleep(&mut self, signal: &Signal, alarm: u64) -> bool {
         let early = if alarm < NEVER { alarm.saturating_sub(self.0) } else { alarm };
         let sleeps = clock::now() < early;
-        if parker.park(Deadline(early)) {
+        if signal.wait(Deadline(early)) {
             return true;
         }
         if sleeps && processors() > 1 {

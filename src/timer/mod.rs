@@ -22,15 +22,14 @@ use std::thread::JoinHandle;
 pub use handle::{Timer, TimerHandle};
 
 use crate::error::{Result, Status};
-use crate::ledger::{Ledger, Reason};
-use crate::mbox::Port;
+use crate::mbox::MboxHeader;
 use crate::message::Envelope;
+use crate::metrics::{EnvShared, Reason};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Relaxed};
+use crate::sync::{Signal, context};
 use crate::sys::clock::{self, NEVER};
 use crate::sys::fork::Generation;
-use crate::sys::sync::{AtomicBool, AtomicU64, Mutex, Relaxed};
 use crate::sys::thread;
-use crate::wait::scope::{self, Occupant, Role};
-use crate::wait::{Latch, Parker, Wake};
 use handle::{Job, Mode, Terms};
 use shard::Shard;
 
@@ -40,8 +39,8 @@ const TIME_TO_SPARE: u64 = 10 * clock::MILLISECOND;
 
 /// The timers of one environment.
 pub struct Timers {
-    /// Weak, because the ledger owns the timers.
-    ledger: Weak<Ledger>,
+    /// Weak, because the env owns the timers.
+    env: Weak<EnvShared>,
     generation: Generation,
     is_virtual: bool,
     /// Their number is a power of two.
@@ -49,7 +48,7 @@ pub struct Timers {
     /// 0 while the thread is awake. Relaxed: it is raised before the thread takes the shards' locks, and read after
     /// an adder has held one.
     alarm: AtomicU64,
-    parker: Arc<Parker>,
+    signal: Arc<Signal>,
     /// Relaxed: it only spares adders the lock of `thread`.
     needs_thread: AtomicBool,
     thread: Mutex<Thread>,
@@ -77,47 +76,38 @@ fn thread_number() -> usize {
     })
 }
 
-/// The timers of the environment that `ledger` belongs to.
+/// The timers of the environment that `env` belongs to.
 #[inline]
-pub fn of(ledger: &Ledger) -> Result<&Timers> {
-    ledger.timers.get().and_then(|timers| timers.downcast_ref()).ok_or_else(|| Status::Closed.into())
-}
-
-/// A thread that fires timers.
-struct Firing(Arc<Ledger>);
-
-impl Occupant for Firing {
-    fn stop(&self) -> &Latch {
-        &self.0.stop
-    }
+pub fn of(env: &EnvShared) -> Result<&Timers> {
+    env.timers.get().and_then(|timers| timers.downcast_ref()).ok_or_else(|| Status::Closed.into())
 }
 
 impl Timers {
-    /// Starts no thread until a timer needs it. Call it once for each ledger.
-    pub fn new(ledger: &Arc<Ledger>) -> Arc<Timers> {
-        let (is_virtual, parker) = (ledger.manual_clock.is_some(), Arc::<Parker>::default());
+    /// Starts no thread until a timer needs it. Call it once for each env.
+    pub fn new(env: &Arc<EnvShared>) -> Arc<Timers> {
+        let (is_virtual, signal) = (env.manual_clock.is_some(), Arc::<Signal>::default());
         let shards = if is_virtual { 1 } else { (2 * thread::processors()).next_power_of_two().min(MOST_SHARDS) };
         let timers = Arc::new(Timers {
-            ledger: Arc::downgrade(ledger),
-            generation: ledger.generation,
+            env: Arc::downgrade(env),
+            generation: env.generation,
             is_virtual,
-            shards: (0..shards).map(|_| Shard::new(parker.clone())).collect(),
+            shards: (0..shards).map(|_| Shard::new(signal.clone())).collect(),
             alarm: AtomicU64::new(0),
-            parker,
+            signal,
             needs_thread: AtomicBool::new(!is_virtual),
             thread: Mutex::default(),
         });
-        assert!(ledger.timers.set(timers.clone()).is_ok(), "an environment has one set of timers");
+        assert!(env.timers.set(timers.clone()).is_ok(), "an environment has one set of timers");
         timers
     }
 
     /// Sends once and for good. The message stays with the caller on an error.
-    pub fn send_later(&self, to: &Port, message: &mut Envelope, delay: u64) -> Result {
+    pub fn send_later(&self, to: &MboxHeader, message: &mut Envelope, delay: u64) -> Result {
         self.add_send(to, message, delay, 0, Mode::Detached).map(drop)
     }
 
     /// Sends after `delay`, and then every `period` unless that is 0. The message stays with the caller on an error.
-    pub fn start(&self, to: &Port, message: &mut Envelope, delay: u64, period: u64) -> Result<TimerHandle> {
+    pub fn start(&self, to: &MboxHeader, message: &mut Envelope, delay: u64, period: u64) -> Result<TimerHandle> {
         if period != 0 {
             if !message.is_shared() && !message.payload().is_null() {
                 return Err(Status::Invalid.because("a periodic timer cannot repeat a mutable message; share it first"));
@@ -130,7 +120,7 @@ impl Timers {
     /// Calls on the timer thread, where nothing may wait. A cancel does not stop a call that has just been taken up.
     pub fn call_later(&self, delay: u64, call: Box<dyn FnOnce() + Send>) -> Result<TimerHandle> {
         // Upgrading writes to a line that all threads share.
-        let now = if self.is_virtual { self.ledger.upgrade().ok_or(Status::Closed)?.now() } else { clock::now() };
+        let now = if self.is_virtual { self.env.upgrade().ok_or(Status::Closed)?.now() } else { clock::now() };
         self.call_at(clock::after(now, delay), &mut Some(call))
     }
 
@@ -143,14 +133,14 @@ impl Timers {
     #[inline(always)]
     fn add_send(
         &self,
-        to: &Port,
+        to: &MboxHeader,
         message: &mut Envelope,
         delay: u64,
         period: u64,
         mode: Mode,
     ) -> Result<Option<TimerHandle>> {
         let job = |_: &Arc<Shard>| Job::Send { to: to.retain(), message: message.take() };
-        self.add(clock::after(to.ledger.now(), delay), period, mode, job).inspect_err(|error| {
+        self.add(clock::after(to.env.now(), delay), period, mode, job).inspect_err(|error| {
             if error.status == Status::Closed {
                 to.count_dropped(message, Reason::Closed, "");
             }
@@ -175,20 +165,20 @@ impl Timers {
         let handle = shard.add(due, terms, || job(shard))?;
         if due < self.alarm.load(Relaxed) {
             self.alarm.store(0, Relaxed);
-            self.parker.wake();
+            self.signal.raise();
         }
         Ok(handle)
     }
 
     #[cold]
     fn spawn(&self) -> Result {
-        let ledger = self.ledger.upgrade().ok_or(Status::Closed)?;
+        let env = self.env.upgrade().ok_or(Status::Closed)?;
         let mut thread = self.thread.lock();
         if thread.closed {
             return Err(Status::Closed.into());
         }
         if thread.handle.is_none() {
-            thread.handle = Some(thread::spawn("shunt-timer", 0, move || of(&ledger).map_or((), Timers::serve))?);
+            thread.handle = Some(thread::spawn("shunt-timer", 0, move || of(&env).map_or((), Timers::serve))?);
             self.needs_thread.store(false, Relaxed);
         }
         Ok(())
@@ -208,7 +198,7 @@ impl Timers {
             if woken && alarm > clock::now() + TIME_TO_SPARE {
                 self.shards.iter().for_each(|shard| shard.provide());
             }
-            woken = lead.sleep(&self.parker, alarm);
+            woken = lead.sleep(&self.signal, alarm);
         }
     }
 
@@ -224,10 +214,10 @@ impl Timers {
 
     /// Fires, in order, every timer whose time has come. In virtual time the environment calls it.
     pub fn fire_due(&self) {
-        let Some(firing) = self.ledger.upgrade().map(Firing) else { return };
-        let fire_all = || scope::without_waiting(|| scope::with_no_hops(|| while self.fire_next(firing.0.now()) {}));
-        while catch_unwind(AssertUnwindSafe(|| scope::enter(&firing, Role::Serving, fire_all))).is_err() {
-            firing.0.fail("a timer", &Status::Panic.into());
+        let Some(env) = self.env.upgrade() else { return };
+        let fire_all = || context::without_waiting(|| context::with_no_hops(|| while self.fire_next(env.now()) {}));
+        while catch_unwind(AssertUnwindSafe(|| context::enter(&*env, fire_all))).is_err() {
+            env.fail("a timer", &Status::Panic.into());
         }
     }
 
@@ -246,7 +236,7 @@ impl Timers {
     pub fn shut_down(&self) {
         let pending: Vec<_> = self.shards.iter().map(|shard| shard.close()).collect();
         let Thread { handle, .. } = std::mem::replace(&mut *self.thread.lock(), Thread { handle: None, closed: true });
-        self.parker.wake();
+        self.signal.raise();
         if let Some(thread) = handle.filter(|thread| thread.thread().id() != std::thread::current().id()) {
             // The thread has reported its panics itself.
             let _ = thread.join();

@@ -6,16 +6,16 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use crate::error::{Error, Result, Status};
-use crate::mbox::{Port, Topic};
+use crate::mbox::{MboxImpl, Topic};
 use crate::message::{Envelope, Request};
+use crate::sync::Mutex;
+use crate::sync::{Latch, OnStop, Wait, context, wait};
 use crate::sys::clock::{self, Deadline, NEVER};
-use crate::sys::sync::Mutex;
-use crate::wait::{Latch, Patience, block_until, hook, scope};
 
 /// Sends a request, and calls `on_outcome` once, on any thread and perhaps before returning. On an error the message
 /// stays with the caller and `on_outcome` is dropped uncalled.
 pub fn ask(
-    to: &Port,
+    to: &dyn MboxImpl,
     request: &mut Envelope,
     timeout: u64,
     on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static,
@@ -23,7 +23,7 @@ pub fn ask(
     if timeout >= NEVER {
         return send(to, request, on_outcome).map(drop);
     }
-    let (timers, due) = (super::of(&to.ledger)?, clock::after(to.ledger.now(), timeout));
+    let (timers, due) = (super::of(&to.header().env)?, clock::after(to.header().env.now(), timeout));
     let timer = Arc::new(OnceLock::new());
     let unsettled = Arc::downgrade(&timer);
     let request = send(to, request, move |outcome| {
@@ -65,7 +65,7 @@ struct Answer {
 
 /// Sends a request and waits for the reply. The timeout is in real time. The message stays with the caller if the
 /// send fails.
-pub fn ask_blocking(to: &Port, request: &mut Envelope, timeout: u64) -> Result<Envelope> {
+pub fn ask_blocking(to: &dyn MboxImpl, request: &mut Envelope, timeout: u64) -> Result<Envelope> {
     check_may_block(to, request)?;
     let (deadline, answer) = (Deadline::after(timeout), Arc::new(Answer::default()));
     let told = answer.clone();
@@ -73,46 +73,30 @@ pub fn ask_blocking(to: &Port, request: &mut Envelope, timeout: u64) -> Result<E
         *told.outcome.lock() = Some(outcome);
         told.ready.set();
     })?;
-    if let Err(status) = wait_for(&answer.ready, deadline) {
+    let how = Wait::until(deadline).interruptible(OnStop::Interrupt).spinning(0);
+    if let Err(status) = wait([&answer.ready.event], how, || answer.ready.is_set().then_some(())) {
         fail(&request, status.into());
         // If a reply won the race, it is a few instructions away.
         answer.ready.wait(Deadline::NEVER);
     }
     let outcome = answer.outcome.lock().take().expect("the latch is set after the outcome");
-    outcome.inspect(|_| to.ledger.account.handled.add(1))
+    outcome.inspect(|_| to.header().env.metrics.handled.add(1))
 }
 
-fn check_may_block(to: &Port, request: &Envelope) -> Result {
+fn check_may_block(to: &dyn MboxImpl, request: &Envelope) -> Result {
     let subscribers_are_stuck = |(topic, ty)| Topic::subscribers_need_this_thread(topic, ty);
-    if to.sink().needs_this_thread() || to.downcast().zip(request.ty()).is_some_and(subscribers_are_stuck) {
+    if to.needs_this_thread() || to.downcast().zip(request.ty()).is_some_and(subscribers_are_stuck) {
         let cause = "only the asking thread could handle the request: let an agent ask, which does not block";
         return Err(Status::WouldDeadlock.because(cause));
     }
-    if !scope::may_wait() {
+    if !context::may_wait() {
         return Err(Status::WouldDeadlock.because("a blocking ask was made inside a send that must not wait"));
     }
     Ok(())
 }
 
-fn wait_for(ready: &Latch, deadline: Deadline) -> std::result::Result<(), Status> {
-    scope::before_blocking();
-    hook::consult()?;
-    if Patience::spin(|| ready.is_set()) {
-        return Ok(());
-    }
-    scope::interruptibly(|stop| {
-        let lists = std::iter::once(ready).chain(stop).map(|latch| &latch.waiters);
-        let has_news = || ready.is_set() || stop.is_some_and(Latch::is_set);
-        match hook::in_slices(deadline, |slice| block_until(lists.clone(), slice, has_news))? {
-            _ if ready.is_set() => Ok(()),
-            true => Err(Status::Interrupted),
-            false => Err(Status::Timeout),
-        }
-    })
-}
-
 pub fn asker_of(request: &Envelope) -> Result<Arc<Request>> {
-    let asker = request.extras().and_then(|extras| extras.request.clone());
+    let asker = request.metadata().and_then(|metadata| metadata.request.clone());
     asker.ok_or_else(|| Status::Invalid.because("the message is not a request: nobody asked with it"))
 }
 
@@ -129,7 +113,7 @@ pub fn reply(request: &Request, reply: &mut Envelope) -> Result {
 }
 
 fn send(
-    to: &Port,
+    to: &dyn MboxImpl,
     message: &mut Envelope,
     on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static,
 ) -> Result<Weak<Request>> {
@@ -138,7 +122,7 @@ fn send(
     }
     let request = Request::new(on_outcome);
     let weak = Arc::downgrade(&request);
-    let earlier = message.extras_mut().request.replace(request);
+    let earlier = message.metadata_mut().request.replace(request);
     let Err(error) = to.send(message) else { return Ok(weak) };
     if weak.upgrade().and_then(|request| request.settle()).is_none() {
         // A custom mbox or a hook has answered, so the asker has its outcome.
@@ -146,7 +130,7 @@ fn send(
         return Ok(weak);
     }
     if !message.is_empty() {
-        message.extras_mut().request = earlier;
+        message.metadata_mut().request = earlier;
     }
     Err(error)
 }

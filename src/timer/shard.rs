@@ -11,10 +11,9 @@ use super::arena::{Arena, Spare};
 use super::handle::{Job, Owner, Terms, TimerHandle};
 use super::schedule::Schedule;
 use crate::error::{Result, Status};
-use crate::sys::QuickLock;
+use crate::sync::Counter;
+use crate::sync::{Signal, SpinLock};
 use crate::sys::clock::{self, NEVER};
-use crate::sys::sync::Counter;
-use crate::wait::{Parker, Wake};
 
 /// Fewer cancelled timers than this are not worth a purge.
 const SMALLEST_PURGE: u64 = 1024;
@@ -23,14 +22,14 @@ const BURST: usize = 8192;
 
 #[repr(align(128))]
 pub struct Shard {
-    state: QuickLock<State>,
+    state: SpinLock<State>,
     /// The timer thread reads it to choose a shard, and takes the lock before it relies on it.
     earliest: Counter,
     /// Cancels since the last purge, and how many call for the next. They only decide when to tidy up, so a race may
     /// lose a count.
     cancelled: Counter,
     purge_at: Counter,
-    thread: Arc<Parker>,
+    thread: Arc<Signal>,
 }
 
 #[derive(Default)]
@@ -41,9 +40,9 @@ struct State {
 }
 
 impl Shard {
-    pub fn new(thread: Arc<Parker>) -> Arc<Shard> {
+    pub fn new(thread: Arc<Signal>) -> Arc<Shard> {
         let [earliest, cancelled, purge_at] = Default::default();
-        let shard = Shard { state: QuickLock::default(), earliest, cancelled, purge_at, thread };
+        let shard = Shard { state: SpinLock::default(), earliest, cancelled, purge_at, thread };
         shard.edit(|state| shard.tidy(state));
         Arc::new(shard)
     }
@@ -58,7 +57,7 @@ impl Shard {
         if self.cancelled.get() >= self.purge_at.get() {
             self.tidy(state);
         }
-        let cell = if state.schedule.len() < BURST { None } else { state.arena.allocate(|| self.thread.wake()) };
+        let cell = if state.schedule.len() < BURST { None } else { state.arena.allocate(|| self.thread.raise()) };
         let (timer, handle) = Owner::new(cell, terms, job);
         state.schedule.add(due, timer);
         self.publish(state);
@@ -78,7 +77,7 @@ impl Shard {
     #[cold]
     fn wake_to_purge(&self, cancelled: u64) {
         if cancelled > SMALLEST_PURGE {
-            self.thread.wake();
+            self.thread.raise();
         }
     }
 

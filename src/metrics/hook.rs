@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::sys::sync::Mutex;
+use crate::sync::Mutex;
 
 /// Callers hold the callback, not the lock, and a replaced one is dropped outside the lock.
 pub struct Hook<F: ?Sized>(Mutex<Option<Arc<F>>>);

@@ -7,13 +7,13 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 use super::{Reason, Timing};
-use crate::sys::sync::Counter;
+use crate::sync::Counter;
 
 /// Every entry is also made in the parent: an agent's in its dispatcher's, and that one's in the environment's.
 #[derive(Default)]
-pub struct Account {
+pub struct Metrics {
     pub name: CString,
-    parent: Option<Arc<Account>>,
+    parent: Option<Arc<Metrics>>,
     pub dropped: [Counter; Reason::COUNT],
     pub refused: Counter,
     pub forwarded: Counter,
@@ -25,32 +25,32 @@ pub struct Account {
 
 /// The counts of a live queue.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct QueueStats {
     pub handled: u64,
     pub waiting: u64,
     pub high_water: u64,
 }
 
-impl Account {
-    pub fn new(name: CString, parent: Option<&Arc<Account>>) -> Arc<Account> {
-        Arc::new(Account { name, parent: parent.cloned(), ..Account::default() })
+impl Metrics {
+    pub fn new(name: CString, parent: Option<&Arc<Metrics>>) -> Arc<Metrics> {
+        Arc::new(Metrics { name, parent: parent.cloned(), ..Metrics::default() })
     }
 
     /// This account and those above it.
-    pub fn lineage(&self) -> impl Iterator<Item = &Account> {
-        std::iter::successors(Some(self), |account| account.parent.as_deref())
+    pub fn lineage(&self) -> impl Iterator<Item = &Metrics> {
+        std::iter::successors(Some(self), |metrics| metrics.parent.as_deref())
     }
 
-    pub fn absorb(&self, ended: Tally) {
-        for account in self.lineage() {
-            account.handled.add(ended.handled);
-            account.high_water.raise_to(ended.high_water);
+    pub fn absorb(&self, ended: QueueStats) {
+        for metrics in self.lineage() {
+            metrics.handled.add(ended.handled);
+            metrics.high_water.raise_to(ended.high_water);
         }
     }
 }
 
-impl std::ops::AddAssign for Tally {
-    fn add_assign(&mut self, other: Tally) {
+impl std::ops::AddAssign for QueueStats {
+    fn add_assign(&mut self, other: QueueStats) {
         self.handled += other.handled;
         self.waiting += other.waiting;
         self.high_water = self.high_water.max(other.high_water);

@@ -1,7 +1,7 @@
 //! What `sync` and `thread_local!` are made of under the model checker, loom.
 //!
 //! Loom treats a SeqCst access as AcqRel, and models only SeqCst fences. So every model runs under each of two
-//! stronger [`Reading`]s. One notices a write that should have been SeqCst, and the other such a load.
+//! stronger [`SeqCstModel`]s. One notices a write that should have been SeqCst, and the other such a load.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{self, Acquire, Release, SeqCst};
@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{self, Acquire, Release, SeqCst};
 pub use loom::sync::atomic::fence;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
-pub enum Reading {
+pub enum SeqCstModel {
     /// A SeqCst fence follows each SeqCst write, as on x86.
     FencedWrites,
     /// A SeqCst load reads the last write.
@@ -18,20 +18,20 @@ pub enum Reading {
 
 std::thread_local! {
     /// All the threads of a model run on one of the system's.
-    static READING: Cell<Reading> = const { Cell::new(Reading::FencedWrites) };
+    static MODEL: Cell<SeqCstModel> = const { Cell::new(SeqCstModel::FencedWrites) };
     static SPINS: Cell<u32> = const { Cell::new(0) };
 }
 
 const MOST_SPINS: u32 = 2;
 
 /// Call it as each run of a model begins.
-pub fn begin(reading: Reading) {
-    READING.set(reading);
+pub fn begin(model: SeqCstModel) {
+    MODEL.set(model);
     SPINS.set(0);
 }
 
 fn written<T>(result: T, order: Ordering) -> T {
-    if order == SeqCst && READING.get() == Reading::FencedWrites {
+    if order == SeqCst && MODEL.get() == SeqCstModel::FencedWrites {
         fence(SeqCst);
     }
     result
@@ -53,7 +53,7 @@ macro_rules! atomic {
             }
 
             pub fn load(&self, order: Ordering) -> $value {
-                if order != SeqCst || READING.get() != Reading::FreshLoads {
+                if order != SeqCst || MODEL.get() != SeqCstModel::FreshLoads {
                     return self.0.load(order);
                 }
                 // An exchange reads the last write, and this one changes nothing.
@@ -110,23 +110,28 @@ atomic!(AtomicU64, u64, swap fetch_or fetch_and fetch_add fetch_sub fetch_max fe
 atomic!(AtomicUsize, usize, swap fetch_or fetch_and fetch_add fetch_sub fetch_max fetch_min);
 
 #[derive(Default)]
-pub struct Backoff;
+pub(super) struct UnsafeCell<T>(loom::cell::UnsafeCell<T>);
 
-impl Backoff {
-    pub fn new() -> Backoff {
-        Backoff
+impl<T> UnsafeCell<T> {
+    pub fn new(value: T) -> Self {
+        UnsafeCell(loom::cell::UnsafeCell::new(value))
     }
 
-    /// After a lost race, which means that another thread has got on.
-    pub fn spin(&self) {}
-
-    /// Two spinners could yield to each other for ever, so after a few spins a run goes on along one fair schedule.
-    pub fn snooze(&self) {
-        if SPINS.replace(SPINS.get() + 1) == MOST_SPINS {
-            loom::skip_branch();
-        }
-        loom::thread::yield_now();
+    pub fn for_read(&self) -> *const T {
+        self.0.with(|value| value)
     }
+
+    pub fn for_write(&self) -> *mut T {
+        self.0.with_mut(|value| value)
+    }
+}
+
+/// Two spinners could yield to each other for ever, so after a few spins a run goes on along one fair schedule.
+pub(super) fn snooze() {
+    if SPINS.replace(SPINS.get() + 1) == MOST_SPINS {
+        loom::skip_branch();
+    }
+    loom::thread::yield_now();
 }
 
 /// Gives loom's thread-local the interface of std's.
@@ -159,13 +164,13 @@ impl<T> Local<Cell<T>> {
     }
 }
 
-/// Hides std's from the modules that follow `sys`.
+/// Hides std's from the modules that follow this one.
 macro_rules! thread_local {
     ($($(#[$meta:meta])* $vis:vis static $name:ident: $type:ty = $value:expr);* $(;)?) => {$(
         $(#[$meta])*
-        $vis static $name: crate::sys::stand_ins::Local<$type> = {
+        $vis static $name: crate::sync::loom::Local<$type> = {
             loom::thread_local!(static KEY: $type = $value);
-            crate::sys::stand_ins::Local(&KEY)
+            crate::sync::loom::Local(&KEY)
         };
     )*};
 }

@@ -3,20 +3,22 @@
 use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::Port;
-use crate::error::Result;
-use crate::ledger::Account;
-use crate::message::{Envelope, Type};
+use std::sync::Arc;
 
-/// Anything that can be sent to. It lives in an `Arc` made by [`Port::host`].
-pub trait Sink: Any + Send + Sync {
-    fn port(&self) -> &Port;
+use super::MboxHeader;
+use crate::error::{Result, Status};
+use crate::message::{Envelope, Type};
+use crate::metrics::Metrics;
+
+/// Anything that can be sent to.
+pub trait MboxImpl: Any + Send + Sync {
+    fn header(&self) -> &MboxHeader;
 
     /// Takes the message and accounts for it, or returns an error and leaves both to the caller.
     fn accept(&self, message: &mut Envelope) -> Result;
 
     /// Accepts some of the next `count` messages at once if that is cheaper than one by one, and returns how many. It
-    /// calls `fill` with an empty envelope for exactly those, in order. They carry no extras.
+    /// calls `fill` with an empty envelope for exactly those, in order. They carry no metadata.
     fn accept_many(&self, _count: usize, _fill: &mut dyn FnMut(&mut Envelope)) -> usize {
         0
     }
@@ -32,12 +34,42 @@ pub trait Sink: Any + Send + Sync {
     }
 
     /// The account of the lane in which messages of a type wait, if any.
-    fn lane(&self, _ty: &Type) -> Option<&Account> {
+    fn lane(&self, _ty: &Type) -> Option<&Metrics> {
         None
     }
 
     /// The environment has ended: close, and let go of user callbacks and of other mboxes.
     fn shut_down(&self) {}
+}
+
+/// An owning handle to any mbox.
+pub type Mbox = Arc<dyn MboxImpl>;
+
+impl dyn MboxImpl {
+    /// C passes every kind of mbox as one type, and some calls take only one kind.
+    pub fn downcast<M: MboxImpl>(&self) -> Option<&M> {
+        (self as &dyn Any).downcast_ref()
+    }
+
+    /// Refuses a mutable message that would be shared here, which its owner may not expect.
+    #[inline]
+    pub fn check_takes_owned(&self, message: &Envelope) -> Result {
+        if !message.is_shared() && !message.payload().is_null() && self.shares() {
+            return Err(Status::Invalid.because("a broadcast mbox refuses a mutable message; share it first"));
+        }
+        Ok(())
+    }
+
+    /// Sends for a caller who hears the outcome, and keeps the message if that is an error.
+    #[inline]
+    pub fn send(&self, message: &mut Envelope) -> Result {
+        self.accept(message).map_err(|error| self.header().turn_away(message, error))
+    }
+
+    /// Sends where nobody can be told of a refusal, which so becomes a dead letter.
+    pub fn post(&self, message: &mut Envelope) {
+        self.header().drop_if_refused(self.accept(message), message);
+    }
 }
 
 /// Tells an agent which mbox a message came through. Ids are never reused.

@@ -8,8 +8,8 @@ use std::cell::Cell;
 use hdrhistogram::Histogram;
 
 use crate::message::Sample;
+use crate::sync::Mutex;
 use crate::sys::clock::{self, MICROSECOND};
-use crate::sys::sync::Mutex;
 
 const SAMPLE_INTERVAL: u64 = 50 * MICROSECOND;
 const MAX_STRIDE: u64 = 2048;

@@ -1,8 +1,8 @@
 //! The counts, hooks and clock that the parts of one environment share.
 //!
-//! Invariant: the path of an ordinary message only reads the ledger.
+//! Invariant: the path of an ordinary message only reads what is here.
 
-mod account;
+mod counts;
 mod event;
 mod hook;
 mod timing;
@@ -10,16 +10,16 @@ mod timing;
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
 
-pub use account::{Account, Tally};
+pub use counts::{Metrics, QueueStats};
 pub use event::{Event, EventKind, Reason};
 pub use hook::Hook;
 pub use timing::{Percentiles, Timing};
 
 use crate::error::{Error, Result, Status};
+use crate::sync::{AtomicBool, AtomicU8, Counter, Relaxed, SeqCst};
+use crate::sync::{Context, Scope, StopSignal, context};
 use crate::sys::clock;
 use crate::sys::fork::Generation;
-use crate::sys::sync::{AtomicBool, AtomicU8, Counter, Relaxed, SeqCst};
-use crate::wait::{Latch, scope};
 
 pub const MAX_NAME: usize = 1024;
 
@@ -32,16 +32,16 @@ const TRACING: u8 = 1;
 const TIMING: u8 = 2;
 
 #[repr(align(64))]
-pub struct Ledger {
+pub struct EnvShared {
     pub generation: Generation,
     /// Relaxed: a switch need not take effect at once.
     observing: AtomicU8,
     /// The time, if it is virtual.
     pub manual_clock: Option<Counter>,
     /// Set when the coops are told to stop.
-    pub stop: Latch,
+    pub stop: StopSignal,
     /// The whole environment's counts.
-    pub account: Arc<Account>,
+    pub metrics: Arc<Metrics>,
     pub dead_letter_hook: Hook<EventFn>,
     pub failure_hook: Hook<EventFn>,
     trace_hook: Hook<EventFn>,
@@ -53,14 +53,14 @@ pub struct Ledger {
     pub timers: OnceLock<Arc<dyn std::any::Any + Send + Sync>>,
 }
 
-impl Ledger {
-    pub fn new(virtual_time: bool) -> Arc<Ledger> {
-        Arc::new(Ledger {
+impl EnvShared {
+    pub fn new(virtual_time: bool) -> Arc<EnvShared> {
+        Arc::new(EnvShared {
             generation: Generation::current(),
             observing: AtomicU8::new(0),
             manual_clock: virtual_time.then(Counter::default),
-            stop: Latch::default(),
-            account: Account::new(c"".into(), None),
+            stop: StopSignal::default(),
+            metrics: Metrics::new(c"".into(), None),
             dead_letter_hook: Hook::default(),
             failure_hook: Hook::default(),
             trace_hook: Hook::default(),
@@ -133,8 +133,7 @@ impl Ledger {
             _ => return,
         };
         // A hook that causes what it is told of is a loop too. It has its own count, so as to hear of the others.
-        thread_local!(static HOOKS: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
-        let outcome = hook.and_then(|hook| HOOKS.with(|hooks| scope::nested(hooks, || hook(event))));
+        let outcome = hook.and_then(|hook| Context::with(|context| context::nested(&context.hooks, || hook(event))));
         match (event.kind, outcome) {
             (EventKind::Failed, Some(Err(error))) => {
                 complain(format_args!("{event}; so did the failure hook: {error}"))
@@ -147,9 +146,13 @@ impl Ledger {
 
     /// What the tracer itself causes is not traced.
     fn trace(&self, event: &Event) {
-        thread_local!(static IN_TRACER: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
-        let Some(tracer) = self.trace_hook.get().filter(|_| !IN_TRACER.get()) else { return };
-        IN_TRACER.with(|inside| scope::with_value(inside, true, || self.check("the tracer", tracer(event))));
+        Context::with(|context| {
+            if !context.is_in_tracer.get()
+                && let Some(tracer) = self.trace_hook.get()
+            {
+                context::with_value(&context.is_in_tracer, true, || self.check("the tracer", tracer(event)));
+            }
+        });
     }
 
     /// Reports the outcome of a callback that is no agent's, if it failed.
@@ -170,7 +173,7 @@ impl Ledger {
     }
 
     /// Sets a hook, which is let go at once if the environment has ended.
-    pub fn change_hooks(&self, change: impl FnOnce(&Ledger)) -> Result {
+    pub fn change_hooks(&self, change: impl FnOnce(&EnvShared)) -> Result {
         change(self);
         if self.is_closed.load(SeqCst) {
             self.close();
@@ -185,6 +188,13 @@ impl Ledger {
         self.set_tracer(None);
         self.dead_letter_hook.set(None);
         self.failure_hook.set(None);
+    }
+}
+
+/// The scope of a thread that the environment must join, or of a call that it must wait for.
+impl Scope for EnvShared {
+    fn holds_up(&self, address: usize) -> bool {
+        address == context::address_of(self)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What only some messages carry: a deadline, a timer's tick, a way to reply, a timing sample.
 //!
 //! Invariants:
-//! - A receiver is in `Ticket::waiting` exactly while one tick of that timer is in its queue.
+//! - A receiver is in `CancelToken::waiting` exactly while one tick of that timer is in its queue.
 //! - A request is settled once: by a reply, by its timeout, or by the destruction of its last envelope.
 
 use std::collections::hash_map::Entry;
@@ -12,11 +12,11 @@ use foldhash::HashMap;
 
 use super::Envelope;
 use crate::error::{Result, Status};
+use crate::sync::{AtomicBool, Mutex, SeqCst};
 use crate::sys::fork::Generation;
-use crate::sys::sync::{AtomicBool, Mutex, SeqCst};
 
 #[derive(Default)]
-pub struct Extras {
+pub struct Metadata {
     /// Becomes a deadline when the message enters a queue.
     pub max_age: Option<u64>,
     pub deadline: Option<u64>,
@@ -27,11 +27,11 @@ pub struct Extras {
     pub sample: Option<Sample>,
 }
 
-impl Extras {
-    /// The extras for another receiver of the same message.
-    pub(super) fn duplicate(&self) -> Extras {
-        let tick = self.tick.as_ref().map(|tick| Tick::new(tick.ticket.clone(), tick.skipped));
-        Extras { tick, request: self.request.clone(), sample: None, ..*self }
+impl Metadata {
+    /// The metadata for another receiver of the same message.
+    pub(super) fn duplicate(&self) -> Metadata {
+        let tick = self.tick.as_ref().map(|tick| Tick::new(tick.token.clone(), tick.skipped));
+        Metadata { tick, request: self.request.clone(), sample: None, ..*self }
     }
 }
 
@@ -44,14 +44,14 @@ pub struct Sample {
 
 /// What the ticks of one cancellable timer share.
 #[derive(Default)]
-pub struct Ticket {
+pub struct CancelToken {
     /// SeqCst: a claim that begins after `cancel` returned must see it, whatever else links the two threads.
     cancelled: AtomicBool,
     /// For each receiver that has a tick waiting, the ticks missed since.
     waiting: Mutex<HashMap<usize, u64>>,
 }
 
-impl Ticket {
+impl CancelToken {
     pub fn cancel(&self) {
         self.cancelled.store(true, SeqCst);
     }
@@ -59,24 +59,24 @@ impl Ticket {
 
 /// One firing of a cancellable timer.
 pub struct Tick {
-    ticket: Arc<Ticket>,
+    token: Arc<CancelToken>,
     /// The periods that passed without a firing just before this one.
     skipped: u64,
     receiver: Option<usize>,
 }
 
 impl Tick {
-    pub fn new(ticket: Arc<Ticket>, skipped: u64) -> Tick {
-        Tick { ticket, skipped, receiver: None }
+    pub fn new(token: Arc<CancelToken>, skipped: u64) -> Tick {
+        Tick { token, skipped, receiver: None }
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.ticket.cancelled.load(SeqCst)
+        self.token.cancelled.load(SeqCst)
     }
 
     /// Returns false if the receiver has a tick waiting, into which this one is then merged.
     pub fn enter(&mut self, receiver: usize) -> bool {
-        match self.ticket.waiting.lock().entry(receiver) {
+        match self.token.waiting.lock().entry(receiver) {
             Entry::Occupied(mut missed) => *missed.get_mut() += 1 + self.skipped,
             Entry::Vacant(place) => {
                 place.insert(self.skipped);
@@ -88,7 +88,7 @@ impl Tick {
 
     /// Lets the next tick in, and returns how many were missed.
     pub fn leave(&mut self) -> u64 {
-        self.receiver.take().and_then(|receiver| self.ticket.waiting.lock().remove(&receiver)).unwrap_or(0)
+        self.receiver.take().and_then(|receiver| self.token.waiting.lock().remove(&receiver)).unwrap_or(0)
     }
 }
 

@@ -1,0 +1,238 @@
+//! The part that every mbox shares: the way in, and the accounting of each delivery.
+//!
+//! Invariant: every delivery ends in exactly one count: handled, dropped, refused or forwarded.
+
+use std::ffi::CStr;
+use std::sync::{Arc, Weak};
+
+use super::{Mbox, MboxImpl};
+use crate::error::{Error, Result, Status};
+use crate::message::{Envelope, Sample, Type};
+use crate::metrics::{EnvShared, Event, EventKind, Metrics, Reason, Timing};
+use crate::sync::context;
+use crate::sys::clock;
+
+/// A field of every mbox. C's handle to an mbox is a pointer to it, which is thin whatever the kind.
+///
+/// The cold field is first, where it keeps the others off the cache line of the reference counts.
+#[repr(C)]
+pub struct MboxHeader {
+    /// The mbox's own if it has a name; otherwise it may be one with no name that several share.
+    pub metrics: Arc<Metrics>,
+    /// The mbox that this is a field of.
+    pub this: Weak<dyn MboxImpl>,
+    pub env: Arc<EnvShared>,
+}
+
+impl MboxHeader {
+    /// For `Arc::new_cyclic`.
+    pub fn new<M: MboxImpl>(this: &Weak<M>, env: &Arc<EnvShared>, metrics: Arc<Metrics>) -> MboxHeader {
+        MboxHeader { metrics, this: this.clone(), env: env.clone() }
+    }
+
+    /// Another owner of the mbox, which must not be in its destructor.
+    #[inline]
+    pub fn retain(&self) -> Mbox {
+        self.this.upgrade().expect("the mbox is alive")
+    }
+
+    /// Another owner of the mbox, if it is an `M`.
+    #[inline]
+    pub fn retain_as<M: MboxImpl>(&self) -> Option<Arc<M>> {
+        Arc::downcast(self.retain()).ok()
+    }
+
+    pub fn name(&self) -> &CStr {
+        &self.metrics.name
+    }
+
+    #[cold]
+    pub(super) fn turn_away(&self, message: &mut Envelope, error: Error) -> Error {
+        if message.metadata().is_some() {
+            // Another attempt has its own age.
+            let metadata = message.metadata_mut();
+            (metadata.max_age, metadata.deadline) = (None, None);
+        }
+        match error.status {
+            Status::Closed => self.count_dropped(message, Reason::Closed, ""),
+            _ => self.count(message, EventKind::Refused, Reason::None, "", |account| account.refused.add(1)),
+        }
+        error
+    }
+
+    #[inline]
+    pub fn drop_if_refused(&self, outcome: Result, message: &mut Envelope) {
+        if let Err(error) = outcome {
+            let reason = match error.status {
+                Status::Closed => Reason::Closed,
+                Status::Full | Status::Interrupted | Status::WouldDeadlock => Reason::Full,
+                _ => Reason::Failed,
+            };
+            self.drop_message(message, reason);
+        }
+    }
+
+    /// Makes a dead letter of the message and destroys it. Hold no lock.
+    #[cold]
+    pub fn drop_message(&self, message: &mut Envelope, reason: Reason) {
+        self.count_dropped(message, reason, "");
+        message.clear();
+    }
+
+    #[cold]
+    pub fn count_dropped(&self, message: &Envelope, reason: Reason, state: &str) {
+        self.count(message, EventKind::Dropped, reason, state, |metrics| metrics.dropped[reason as usize].add(1));
+    }
+
+    /// Passes the message on as one hop, and takes it in any case. If `pass` fails with a status of a send, that send
+    /// has accounted for its own message; any other failure is given to `on_failure`.
+    pub fn forward(
+        &self,
+        message: &mut Envelope,
+        pass: impl FnOnce(&mut Envelope) -> Result,
+        on_failure: impl FnOnce(&Error),
+    ) {
+        let passed = context::hop(|| {
+            self.count(message, EventKind::Forwarded, Reason::None, "", |account| account.forwarded.add(1));
+            pass(message)
+        });
+        match passed {
+            None => self.drop_message(message, Reason::TooManyHops),
+            Some(Ok(())) => {}
+            // A stopped destination has made the dead letter itself.
+            Some(Err(error)) if error.status == Status::Closed => {}
+            Some(Err(error)) => {
+                if error.status != Status::Full {
+                    on_failure(&error);
+                }
+                self.drop_if_refused(Err(error), message);
+            }
+        }
+        message.clear();
+    }
+
+    fn count(&self, message: &Envelope, kind: EventKind, reason: Reason, state: &str, add: impl Fn(&Metrics)) {
+        self.each_metrics(message.ty(), add);
+        if kind == EventKind::Dropped || self.env.is_tracing() {
+            self.env.publish(&Event { reason, detail: state, ..self.event(kind, Some(message)) });
+        }
+    }
+
+    /// Visits the counts that a message of this type goes into.
+    fn each_metrics(&self, ty: Option<&Type>, visit: impl Fn(&Metrics)) {
+        self.metrics.lineage().for_each(&visit);
+        if let Some(ty) = ty
+            && let Some(mbox) = self.this.upgrade()
+            && let Some(lane) = mbox.lane(ty)
+        {
+            visit(lane);
+        }
+    }
+
+    pub fn event<'a>(&'a self, kind: EventKind, message: Option<&'a Envelope>) -> Event<'a> {
+        // A hook must not retain an mbox that is being destroyed.
+        let receiver = if self.this.strong_count() != 0 { std::ptr::from_ref(self).cast() } else { std::ptr::null() };
+        let ty = message.and_then(Envelope::ty);
+        Event { ty, message, receiver, receiver_name: self.name(), ..Event::new(kind) }
+    }
+
+    #[inline]
+    pub fn trace(&self, kind: EventKind, message: &Envelope) {
+        if self.env.is_tracing() {
+            self.env.publish(&self.event(kind, Some(message)));
+        }
+    }
+
+    /// A queue calls this, with no lock held, before it tries to store a message. Returns false if the message has been
+    /// merged into a waiting tick, and is gone.
+    #[inline(always)]
+    pub fn on_enqueue(&self, message: &mut Envelope, max_age: Option<u64>) -> bool {
+        (max_age.is_none() && message.metadata().is_none() && self.env.overlooks_next())
+            || self.on_enqueue_with_care(message, max_age)
+    }
+
+    #[inline(never)]
+    fn on_enqueue_with_care(&self, message: &mut Envelope, max_age: Option<u64>) -> bool {
+        if message.metadata().is_some() {
+            // A sample is for one queue, and a reader may have left it in.
+            message.metadata_mut().sample = None;
+        }
+        if self.env.is_observing() {
+            self.observe(message);
+        }
+        (max_age.is_none() && message.metadata().is_none()) || self.on_enqueue_metadata(message, max_age)
+    }
+
+    fn observe(&self, message: &mut Envelope) {
+        self.trace(EventKind::Offered, message);
+        if let Some(weight) = self.env.is_timing().then(Timing::next_weight).flatten() {
+            message.metadata_mut().sample = Some(Sample { entered: self.env.now(), weight });
+        }
+    }
+
+    fn on_enqueue_metadata(&self, message: &mut Envelope, max_age: Option<u64>) -> bool {
+        let metadata = message.metadata_mut();
+        if let Some(age) = metadata.max_age.take().into_iter().chain(max_age).min() {
+            let deadline = clock::after(self.env.now(), age);
+            metadata.deadline = Some(metadata.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
+        }
+        let entered = metadata.tick.as_mut().is_none_or(|tick| tick.enter(std::ptr::from_ref(self).addr()));
+        if !entered {
+            self.drop_message(message, Reason::Coalesced);
+        }
+        entered
+    }
+
+    /// Undoes `on_enqueue` for a message that was not stored after all, and may be sent again.
+    pub fn undo_enqueue(&self, message: &mut Envelope) {
+        if message.metadata().is_some() {
+            message.metadata_mut().tick.as_mut().map(crate::message::Tick::leave);
+        }
+    }
+
+    /// A queue calls this, with no lock held, for a message that it has taken out to be handled. Returns false if the
+    /// message is stale or cancelled, and is gone.
+    #[inline]
+    pub fn on_dequeue(&self, message: &mut Envelope) -> bool {
+        message.metadata().is_none() || self.on_dequeue_metadata(message)
+    }
+
+    fn on_dequeue_metadata(&self, message: &mut Envelope) -> bool {
+        let ty = message.ty();
+        let metadata = message.metadata_mut();
+        let reason = if metadata.tick.as_ref().is_some_and(|tick| tick.is_cancelled()) {
+            Reason::Cancelled
+        } else if metadata.deadline.is_some_and(|deadline| self.env.now() > deadline) {
+            Reason::Expired
+        } else {
+            metadata.missed_ticks = metadata.tick.take().map_or(metadata.missed_ticks, |mut tick| tick.leave());
+            // A deadline is for one wait. What the handler sends on starts afresh.
+            metadata.deadline = None;
+            if let Some(sample) = &mut metadata.sample {
+                let now = self.env.now();
+                self.each_metrics(ty, |metrics| metrics.timing.wait.record(*sample, now));
+                sample.entered = now;
+            }
+            return true;
+        };
+        self.drop_message(message, reason);
+        false
+    }
+
+    /// Runs the handler of a message that has been checked out, and times it if it is a sample.
+    #[inline(always)]
+    pub fn timed<R>(&self, message: &mut Envelope, handle: impl FnOnce(&mut Envelope) -> R) -> R {
+        let sample = message.metadata().is_some().then(|| (message.ty(), message.metadata_mut().sample.take()));
+        let outcome = handle(message);
+        if let Some((ty, Some(sample))) = sample {
+            self.record_run(ty, sample);
+        }
+        outcome
+    }
+
+    #[cold]
+    fn record_run(&self, ty: Option<&Type>, sample: Sample) {
+        let now = self.env.now();
+        self.each_metrics(ty, |metrics| metrics.timing.run.record(sample, now));
+    }
+}

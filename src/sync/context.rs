@@ -1,0 +1,243 @@
+//! What the calling thread is in the middle of: whom it works for, whether it may wait, how deep it has recursed.
+//!
+//! Invariant: frames and lists of deferred tasks lie on the thread's own stack, and each is unlinked before its stack
+//! frame ends.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ptr::{self, null};
+
+use super::{AdaptiveSpin, BatchDelay, StopSignal};
+use crate::error::Status;
+use crate::sys::WaitHook;
+use crate::sys::clock::Deadline;
+
+/// The most forwarding steps, one inside another, that a message may take.
+pub const MAX_HOPS: u32 = 32;
+const MAX_RECURSION: u32 = 16;
+
+/// Something that a thread works for during a call: an agent, a coop, a pool, an environment.
+pub trait Scope {
+    /// Whether the object at this address cannot end, or cannot go on, until the thread leaves this scope.
+    fn holds_up(&self, address: usize) -> bool;
+
+    /// What interrupts the thread's waits. With `None`, the enclosing scope decides.
+    fn stop_signal(&self) -> Option<&StopSignal> {
+        None
+    }
+
+    /// The C handle of the agent whose callback this is.
+    fn agent_handle(&self) -> Option<*const ()> {
+        None
+    }
+
+    /// The thread is about to wait, and should first give away work that only it would do.
+    fn before_blocking(&self) {}
+}
+
+/// How a `Scope` names an object.
+#[inline(always)]
+pub fn address_of<T: ?Sized>(object: &T) -> usize {
+    ptr::from_ref(object).addr()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Role {
+    Exclusive,
+    Shared,
+    Serving,
+}
+
+struct Frame<'a> {
+    scope: &'a dyn Scope,
+    role: Role,
+    outer: *const Frame<'static>,
+}
+
+type Deferred = RefCell<VecDeque<Box<dyn FnOnce()>>>;
+
+/// It has no destructor, so the library works while a thread exits.
+pub struct Context {
+    innermost: Cell<*const Frame<'static>>,
+    /// The depth of `without_deep_recursion`, and its innermost call's list.
+    recursion: Cell<(u32, *const Deferred)>,
+    send_deadline: Cell<Deadline>,
+    wait_hook: Cell<Option<WaitHook>>,
+    pub(super) spin: AdaptiveSpin,
+    /// The address of the mailbox whose backlog this thread took last, and the delay for it.
+    pub stream: (Cell<usize>, BatchDelay),
+    /// Which of a pool's workers this thread is. Only a `ThreadBound` tells whether it is one of a given pool's.
+    pub worker: Cell<usize>,
+    pub hops: Cell<u32>,
+    pub hooks: Cell<u32>,
+    pub is_in_tracer: Cell<bool>,
+}
+
+thread_local! {
+    static CONTEXT: Context = const {
+        Context {
+            innermost: Cell::new(null()),
+            recursion: Cell::new((0, null())),
+            send_deadline: Cell::new(Deadline::NEVER),
+            wait_hook: Cell::new(None),
+            spin: AdaptiveSpin::new(),
+            stream: (Cell::new(0), BatchDelay::new()),
+            worker: Cell::new(0),
+            hops: Cell::new(0),
+            hooks: Cell::new(0),
+            is_in_tracer: Cell::new(false),
+        }
+    };
+}
+
+impl Context {
+    /// Finding the context costs a call in a shared library, so a loop should do it once.
+    #[inline(always)]
+    pub fn with<R>(body: impl FnOnce(&Context) -> R) -> R {
+        // SAFETY: the context has no destructor, so it lasts as long as this thread, which `body` cannot leave. Calling
+        // `body` out here lets it be inlined.
+        body(unsafe { &*CONTEXT.with(ptr::from_ref) })
+    }
+
+    #[inline(always)]
+    pub fn enter_as<R>(&self, scope: &dyn Scope, role: Role, body: impl FnOnce() -> R) -> R {
+        let frame = Frame { scope, role, outer: self.innermost.get() };
+        with_value(&self.innermost, ptr::from_ref(&frame).cast(), body)
+    }
+
+    /// Asks each enclosing frame, innermost first, until one answers.
+    #[inline]
+    pub fn find_frame<R>(&self, mut ask: impl FnMut(&dyn Scope, Role) -> Option<R>) -> Option<R> {
+        let mut next = self.innermost.get();
+        // SAFETY: a linked frame is further down this thread's stack, so it outlasts this call.
+        while let Some(frame) = unsafe { next.as_ref() } {
+            if let Some(answer) = ask(frame.scope, frame.role) {
+                return Some(answer);
+            }
+            next = frame.outer;
+        }
+        None
+    }
+
+    pub(super) fn wait_hook_period(&self) -> Option<u64> {
+        self.wait_hook.get().map(|hook| hook.period)
+    }
+}
+
+/// Runs `body` with `cell` set to `value`, and puts it back as it was, also when unwinding.
+#[inline(always)]
+pub fn with_value<T: Copy, R>(cell: &Cell<T>, value: T, body: impl FnOnce() -> R) -> R {
+    struct Restore<'a, T: Copy>(&'a Cell<T>, T);
+
+    impl<T: Copy> Drop for Restore<'_, T> {
+        #[inline]
+        fn drop(&mut self) {
+            self.0.set(self.1);
+        }
+    }
+
+    let _restore = Restore(cell, cell.replace(value));
+    body()
+}
+
+#[inline(always)]
+pub fn enter<R>(scope: &dyn Scope, body: impl FnOnce() -> R) -> R {
+    Context::with(|context| context.enter_as(scope, Role::Serving, body))
+}
+
+/// Asks each enclosing scope, innermost first, until one answers.
+#[inline]
+pub fn find<R>(mut ask: impl FnMut(&dyn Scope) -> Option<R>) -> Option<R> {
+    Context::with(|context| context.find_frame(|scope, _| ask(scope)))
+}
+
+/// Whether the calling thread is in any scope, so in some callback or on one of the library's threads.
+pub fn is_in_scope() -> bool {
+    find(|_| Some(())).is_some()
+}
+
+/// Whether `object` cannot end, or cannot go on, while the calling thread waits.
+pub fn holds_up<T: ?Sized>(object: &T) -> bool {
+    find(|scope| scope.holds_up(address_of(object)).then_some(())).is_some()
+}
+
+/// Lends `body` the signal that interrupts this thread's waits.
+pub fn with_stop_signal<R>(body: impl FnOnce(Option<&StopSignal>) -> R) -> R {
+    let mut body = Some(body);
+    let mut lend = |signal: Option<&StopSignal>| body.take().expect("it is called once")(signal);
+    find(|scope| scope.stop_signal().map(|signal| lend(Some(signal)))).unwrap_or_else(|| lend(None))
+}
+
+pub(super) fn before_blocking() {
+    find(|scope| {
+        scope.before_blocking();
+        None::<()>
+    });
+}
+
+pub fn set_wait_hook(hook: Option<WaitHook>) {
+    Context::with(|context| context.wait_hook.set(hook));
+}
+
+/// Fails with `Interrupted` if the hook wants the wait to end.
+#[inline]
+pub fn call_wait_hook() -> Result<(), Status> {
+    match Context::with(|context| context.wait_hook.get()) {
+        Some(hook) if hook.interrupts() => Err(Status::Interrupted),
+        _ => Ok(()),
+    }
+}
+
+/// The latest time until which a send may wait for room, whatever its limit allows.
+pub fn send_deadline() -> Deadline {
+    Context::with(|context| context.send_deadline.get())
+}
+
+pub fn with_send_deadline<R>(deadline: Deadline, body: impl FnOnce() -> R) -> R {
+    Context::with(|context| with_value(&context.send_deadline, deadline.min(context.send_deadline.get()), body))
+}
+
+/// For where a send must not wait at all: on the timer thread, in a redirect, or by request.
+pub fn without_waiting<R>(body: impl FnOnce() -> R) -> R {
+    with_send_deadline(Deadline(0), body)
+}
+
+pub fn may_wait() -> bool {
+    send_deadline() != Deadline(0)
+}
+
+/// Runs one forwarding step, or returns `None` if there are too many around it.
+pub fn hop<R>(body: impl FnOnce() -> R) -> Option<R> {
+    Context::with(|context| nested(&context.hops, body))
+}
+
+/// Runs `body` one level deeper, or returns `None` at the limit.
+pub fn nested<R>(depth: &Cell<u32>, body: impl FnOnce() -> R) -> Option<R> {
+    (depth.get() < MAX_HOPS).then(|| with_value(depth, depth.get() + 1, body))
+}
+
+/// Runs a handler that a send led to on the same thread. What it sends starts a new path.
+pub fn with_no_hops<R>(body: impl FnOnce() -> R) -> R {
+    Context::with(|context| with_value(&context.hops, 0, body))
+}
+
+/// Runs `task` now or, if too many such calls enclose this one, just before the innermost of them returns. So a long
+/// chain of destructors, or of handlers that run on the spot, needs only a short stack.
+#[inline]
+pub fn without_deep_recursion(task: impl FnOnce() + 'static) {
+    Context::with(|context| {
+        let (depth, enclosing) = context.recursion.get();
+        if depth >= MAX_RECURSION {
+            // SAFETY: the depth is not 0, so the list belongs to a call further down this thread's stack.
+            return unsafe { &*enclosing }.borrow_mut().push_back(Box::new(task));
+        }
+        let deferred = Deferred::default();
+        let next = || deferred.borrow_mut().pop_front();
+        with_value(&context.recursion, (depth + 1, &raw const deferred), || {
+            task();
+            while let Some(task) = next() {
+                task();
+            }
+        });
+    });
+}

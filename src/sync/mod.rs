@@ -1,0 +1,26 @@
+//! The concurrency kernel: every primitive that needs `unsafe`, behind types that carry the rights to use it.
+//!
+//! It knows nothing of agents or messages. Under the `loom` feature its atomics, locks and cells are the model
+//! checker's, so the models in `crate::models` run the real code.
+
+mod atomic;
+mod event;
+mod lock;
+mod spin;
+mod thread_bound;
+mod wait;
+
+#[cfg(feature = "loom")]
+#[macro_use]
+pub mod loom;
+
+// After `loom`, whose `thread_local!` it must use.
+pub mod context;
+
+pub use atomic::*;
+pub use context::{Context, Scope};
+pub use event::{Event, Latch, ListenerKey, Signal, StopLevel, StopSignal, Wake};
+pub use lock::{Mutex, SpinGuard, SpinLock};
+pub use spin::{AdaptiveSpin, Backoff, BatchDelay};
+pub use thread_bound::ThreadBound;
+pub use wait::{OnStop, Wait, wait};
