@@ -1,5 +1,7 @@
 //! Statuses, and errors that name their cause.
 
+#![forbid(unsafe_code)]
+
 use std::ffi::CStr;
 use std::fmt;
 

@@ -6,10 +6,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::offset_of;
 
-use shunt::error::Status;
 use shunt::ffi::*;
-use shunt::metrics::{EventKind, Reason};
-use shunt::{agent, dispatch, env, mbox, message, metrics, sync, sys};
 
 const COMMITTED: &str = include_str!("../include/shunt.h");
 
@@ -92,71 +89,16 @@ fn c_and_rust_agree_on_layouts() {
     assert_eq!(defined.count(), in_c.keys().filter(|name| !name.contains('.')).count(), "a struct is not checked");
 }
 
-/// These numbers cross the boundary untranslated, or state a limit that the core enforces.
+/// The constants that do not fit in an `int`, and so depend on how the header spells them.
 #[test]
-fn c_and_the_core_agree_on_constants() {
-    macro_rules! constants {
-        ($($name:ident = $value:expr,)*) => { [$((stringify!($name).into(), $value as u64)),*] };
-    }
-    let in_core = constants! {
-        SHUNT_FULL = Status::Full,
-        SHUNT_EMPTY = Status::Empty,
-        SHUNT_TIMEOUT = Status::Timeout,
-        SHUNT_CLOSED = Status::Closed,
-        SHUNT_INVALID = Status::Invalid,
-        SHUNT_TOO_LARGE = Status::TooLarge,
-        SHUNT_NO_RESOURCES = Status::NoResources,
-        SHUNT_WOULD_DEADLOCK = Status::WouldDeadlock,
-        SHUNT_INTERRUPTED = Status::Interrupted,
-        SHUNT_FAILED = Status::Failed,
-        SHUNT_WRONG_CONTEXT = Status::WrongContext,
-        SHUNT_EXISTS = Status::Exists,
-        SHUNT_NO_REPLY = Status::NoReply,
-        SHUNT_FORKED = Status::Forked,
-        SHUNT_PANIC = Status::Panic,
-        SHUNT_EVENT_OFFERED = EventKind::Offered,
-        SHUNT_EVENT_HANDLED = EventKind::Handled,
-        SHUNT_EVENT_DROPPED = EventKind::Dropped,
-        SHUNT_EVENT_REFUSED = EventKind::Refused,
-        SHUNT_EVENT_FORWARDED = EventKind::Forwarded,
-        SHUNT_EVENT_FILTERED = EventKind::Filtered,
-        SHUNT_EVENT_STATE_CHANGED = EventKind::StateChanged,
-        SHUNT_EVENT_FAILED = EventKind::Failed,
-        SHUNT_DROP_REASONS = Reason::COUNT,
-        SHUNT_DROP_NONE = Reason::None,
-        SHUNT_DROP_NO_SUBSCRIBER = Reason::NoSubscriber,
-        SHUNT_DROP_NO_HANDLER = Reason::NoHandler,
-        SHUNT_DROP_CLOSED = Reason::Closed,
-        SHUNT_DROP_FULL = Reason::Full,
-        SHUNT_DROP_EVICTED = Reason::Evicted,
-        SHUNT_DROP_REPLACED = Reason::Replaced,
-        SHUNT_DROP_EXPIRED = Reason::Expired,
-        SHUNT_DROP_CANCELLED = Reason::Cancelled,
-        SHUNT_DROP_COALESCED = Reason::Coalesced,
-        SHUNT_DROP_DISCARDED = Reason::Discarded,
-        SHUNT_DROP_NOT_MUTABLE = Reason::NotMutable,
-        SHUNT_DROP_TOO_MANY_HOPS = Reason::TooManyHops,
-        SHUNT_DROP_FAILED = Reason::Failed,
-        SHUNT_DEMAND_MESSAGE = agent::DemandKind::Message,
-        SHUNT_DEMAND_START = agent::DemandKind::Start,
-        SHUNT_DEMAND_FINISH = agent::DemandKind::Finish,
-        SHUNT_DEMAND_INTERNAL = agent::DemandKind::Internal,
-        SHUNT_NEVER = sys::clock::NEVER,
-        SHUNT_MAX_PAYLOAD = message::MAX_PAYLOAD,
-        SHUNT_MAX_ALIGN = message::MAX_ALIGN,
-        SHUNT_MAX_CAPACITY = mbox::MAX_CAPACITY,
-        SHUNT_MAX_THREADS = dispatch::MAX_THREADS,
-        SHUNT_MAX_NAME = metrics::MAX_NAME,
-        SHUNT_MAX_HOPS = sync::context::MAX_HOPS,
-        SHUNT_MAX_STATE_DEPTH = agent::MAX_STATE_DEPTH,
-        SHUNT_MAX_LANES = dispatch::MAX_LANES,
-        SHUNT_MAX_PRIORITY = agent::MAX_PRIORITY,
-        SHUNT_END_NORMAL = env::END_NORMAL,
-        SHUNT_END_SHUTDOWN = env::END_SHUTDOWN,
-        SHUNT_END_PARENT = env::END_PARENT,
-        SHUNT_END_FAILURE = env::END_FAILURE,
-    };
-    assert_eq!(facts(abi_constants), in_core.into());
+fn c_and_rust_agree_on_wide_constants() {
+    let in_rust = [
+        ("SHUNT_NEVER", SHUNT_NEVER),
+        ("SHUNT_STATE_ANY", SHUNT_STATE_ANY),
+        ("SHUNT_STATE_ALL", SHUNT_STATE_ALL),
+        ("SHUNT_ALL_SUBSCRIBERS", SHUNT_ALL_SUBSCRIBERS as u64),
+    ];
+    assert_eq!(facts(abi_constants), in_rust.map(|(name, value)| (name.into(), value)).into());
 }
 
 fn run_agent(letters: &CStr, ending: shunt_status) -> Journal {

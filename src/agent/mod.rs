@@ -255,8 +255,8 @@ impl Agent {
         .unwrap_or(false)
     }
 
-    pub fn home(&self) -> &dyn Home {
-        &*self.home
+    pub fn home(&self) -> &Arc<dyn Home> {
+        &self.home
     }
 
     pub fn retain(&self) -> Arc<Agent> {

@@ -49,6 +49,7 @@ pub type EndedFn = dyn Fn(u32) -> Result + Send + Sync;
 pub struct Attachment {
     pub on_registered: Option<Callback>,
     pub on_ended: Option<Box<EndedFn>>,
+    #[expect(dead_code, reason = "it is only kept, and dropped with the coop")]
     pub resource: Option<Box<dyn Send + Sync>>,
 }
 
@@ -178,10 +179,6 @@ impl Coop {
             ended: Latch::default(),
             handles: Handles::new(),
         })
-    }
-
-    pub fn of(agent: &Agent) -> &Coop {
-        (agent.home() as &dyn std::any::Any).downcast_ref().expect("an agent's home is a coop")
     }
 
     pub fn add_handle(&self) {

@@ -17,11 +17,13 @@ mod supervisor;
 use std::sync::Arc;
 
 pub use coop::{AgentOptions, Attachment, Coop, CoopOptions, EndedFn};
-pub use ending::{END_FAILURE, END_NORMAL, END_PARENT, END_SHUTDOWN};
+#[cfg(test)]
+pub use ending::END_PARENT;
+pub use ending::{END_FAILURE, END_NORMAL, END_SHUTDOWN};
 pub use prometheus::render_prometheus;
 pub use stats::{Row, RowKind};
 pub use stop::StopGuard;
-pub use supervisor::{FactoryFn, RestartPolicy};
+pub use supervisor::RestartPolicy;
 
 pub use crate::agent::Reaction;
 use crate::dispatch::Dispatchers;

@@ -11,32 +11,16 @@ use super::coop::shunt_coop;
 use super::dispatcher::shunt_dispatcher;
 use super::env::{reaction, shunt_reaction};
 use super::handle::{
-    Handle, borrow, borrow_counted, borrow_optional, counted, lend, release_counted, retain_counted, share_optional,
+    borrow, borrow_counted, borrow_optional, counted, lend, release_counted, retain_counted, share_optional,
 };
 use super::limit::{shunt_limit, take_limit};
-use super::mbox::shunt_mbox;
+use super::opaque::{shunt_agent, shunt_mbox};
 use super::state::{SHUNT_STATE_ALL, shunt_state};
-use super::status::shunt_status;
+use super::status::{SHUNT_OK, shunt_status};
 use super::types::shunt_type;
 use crate::agent::{Action, Agent, Lifecycle, LimitScope, StateId, Transition};
-use crate::env::{AgentOptions, Coop};
+use crate::env::AgentOptions;
 use crate::error::{Result, Status};
-use crate::metrics::EnvShared;
-
-/// Handlers, limits and states behind one mailbox.
-///
-/// One thread at a time may change an agent's handlers, filters, limits and states, or ask for its state, while its
-/// coop is a draft. After that only its own start, finish and exclusive handlers may; any other caller gets
-/// SHUNT_WRONG_CONTEXT, or SHUNT_CLOSED once the agent has ended.
-pub struct shunt_agent;
-
-impl Handle for shunt_agent {
-    type Core = Agent;
-
-    fn env(agent: &Agent) -> Option<&EnvShared> {
-        Some(&agent.header.env)
-    }
-}
 
 /// Handler flag: it may run beside the agent's other thread-safe handlers, and so may not change the agent.
 pub const SHUNT_HANDLER_THREAD_SAFE: u32 = 1;
@@ -180,7 +164,8 @@ pub unsafe extern "C" fn shunt_agent_mbox(agent: *const shunt_agent) -> *mut shu
 /// Returns the agent's coop, which lasts as long as the agent.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_coop(agent: *const shunt_agent) -> *mut shunt_coop {
-    agent.cast::<Agent>().as_ref().map_or(null_mut(), |agent| lend(Coop::of(agent)))
+    // Only a coop makes agents, and it is their home.
+    agent.cast::<Agent>().as_ref().map_or(null_mut(), |agent| Arc::as_ptr(agent.home()).cast_mut().cast())
 }
 
 /// Returns the agent whose callback is running on this thread, borrowed for that callback, or NULL.
@@ -219,7 +204,7 @@ pub unsafe extern "C" fn shunt_agent_on(
     user: *mut c_void,
 ) -> shunt_status {
     let checked = guard(|| borrow(r#type, "type").and(required(handler, "handler")).map(drop));
-    if checked != super::SHUNT_OK {
+    if checked != SHUNT_OK {
         return checked;
     }
     shunt_agent_subscribe(agent, &shunt_subscription { r#type, handler, user, ..std::mem::zeroed() })

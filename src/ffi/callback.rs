@@ -10,8 +10,7 @@ use std::sync::Arc;
 
 use super::boundary::{invoke, outcome};
 use super::handle::lend;
-use super::mbox::shunt_mbox;
-use super::message::{lend_message, shunt_message};
+use super::opaque::{lend_message, shunt_mbox, shunt_message};
 use super::status::{SHUNT_CLOSED, SHUNT_OK, shunt_status};
 use crate::agent::{Agent, Entrance, Handler, RunFn};
 use crate::mbox::{FilterFn, ForwardFn, KeyFn};
@@ -54,7 +53,7 @@ pub type shunt_forward_fn = Option<
 >;
 
 /// User data. An export makes one before it checks anything, so that a failed call destroys it too.
-pub struct User {
+pub(super) struct User {
     data: *mut c_void,
     destroy: shunt_destroy_fn,
 }
@@ -65,17 +64,17 @@ unsafe impl Send for User {}
 unsafe impl Sync for User {}
 
 impl User {
-    pub unsafe fn new(data: *mut c_void, destroy: shunt_destroy_fn) -> User {
+    pub(super) unsafe fn new(data: *mut c_void, destroy: shunt_destroy_fn) -> User {
         User { data, destroy }
     }
 
     /// For several callbacks.
-    pub unsafe fn shared(data: *mut c_void, destroy: shunt_destroy_fn) -> Arc<User> {
+    pub(super) unsafe fn shared(data: *mut c_void, destroy: shunt_destroy_fn) -> Arc<User> {
         Arc::new(User::new(data, destroy))
     }
 
     #[inline(always)]
-    pub fn data(&self) -> *mut c_void {
+    pub(super) fn data(&self) -> *mut c_void {
         self.data
     }
 }
@@ -90,17 +89,17 @@ impl Drop for User {
 }
 
 /// A `User`, or a share of one.
-pub trait Holder: Borrow<User> + Send + Sync + 'static {}
+pub(super) trait Holder: Borrow<User> + Send + Sync + 'static {}
 
 impl<T: Borrow<User> + Send + Sync + 'static> Holder for T {}
 
-pub unsafe fn plain(callback: shunt_callback_fn, user: impl Holder) -> Option<Callback> {
+pub(super) unsafe fn plain(callback: shunt_callback_fn, user: impl Holder) -> Option<Callback> {
     let call = callback?;
     Some(Box::new(move || invoke(|| call(user.borrow().data))))
 }
 
 /// Whether there is a sanitizer to tell is asked here, so that a message pays nothing for it.
-pub unsafe fn handler(callback: shunt_handler_fn, user: User) -> Option<Box<HandlerFn>> {
+pub(super) unsafe fn handler(callback: shunt_handler_fn, user: User) -> Option<Box<HandlerFn>> {
     let run = runner(callback, user)?;
     if sanitizer::has_host_tsan() {
         return Some(Box::new(move |message| invoke(|| run(message))));
@@ -120,12 +119,12 @@ unsafe fn call_handler(callback: shunt_handler_fn, user: *mut c_void, message: &
 
 /// What a handler returned, given that it has not failed just because somebody else has stopped.
 #[inline(always)]
-pub fn unless_closed(code: shunt_status) -> shunt_status {
+pub(super) fn unless_closed(code: shunt_status) -> shunt_status {
     if code == SHUNT_CLOSED { SHUNT_OK } else { code }
 }
 
 /// To a sanitizer, it follows only the senders of its message's type, and what the agent's gate puts before it.
-pub unsafe fn agent_handler(
+pub(super) unsafe fn agent_handler(
     callback: shunt_handler_fn,
     user: User,
     agent: &Agent,
@@ -152,7 +151,7 @@ pub unsafe fn agent_handler(
     }))
 }
 
-pub unsafe fn filter(callback: shunt_filter_fn, user: impl Holder) -> Option<Box<FilterFn>> {
+pub(super) unsafe fn filter(callback: shunt_filter_fn, user: impl Holder) -> Option<Box<FilterFn>> {
     let call = callback?;
     Some(Box::new(move |message| {
         let mut pass = false;
@@ -160,7 +159,7 @@ pub unsafe fn filter(callback: shunt_filter_fn, user: impl Holder) -> Option<Box
     }))
 }
 
-pub unsafe fn key(callback: shunt_key_fn, user: impl Holder) -> Option<Box<KeyFn>> {
+pub(super) unsafe fn key(callback: shunt_key_fn, user: impl Holder) -> Option<Box<KeyFn>> {
     let call = callback?;
     Some(Box::new(move |message| {
         let mut key = 0;
@@ -168,7 +167,7 @@ pub unsafe fn key(callback: shunt_key_fn, user: impl Holder) -> Option<Box<KeyFn
     }))
 }
 
-pub unsafe fn forward(callback: shunt_forward_fn, user: impl Holder) -> Option<Box<ForwardFn>> {
+pub(super) unsafe fn forward(callback: shunt_forward_fn, user: impl Holder) -> Option<Box<ForwardFn>> {
     let call = callback?;
     Some(Box::new(move |message, to| {
         invoke(|| call(user.borrow().data, message.payload().cast(), lend_message(message), lend(to.header())))

@@ -9,7 +9,10 @@ use super::boundary::{guard, invoke};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::dispatcher::shunt_dispatcher;
 use super::env::{discards, reaction, shunt_env, shunt_reaction};
-use super::handle::{Handle, borrow, borrow_counted, counted, lend, release, retain_counted, share, share_optional};
+use super::handle::{
+    Counted, Handle, borrow, borrow_counted, counted, lend_counted, release_counted_with, retain_counted, share,
+    share_optional,
+};
 use super::status::shunt_status;
 use crate::env::{Attachment, Coop, CoopOptions, EndedFn, RestartPolicy};
 use crate::error::Result;
@@ -20,6 +23,7 @@ pub struct shunt_coop;
 
 impl Handle for shunt_coop {
     type Core = Coop;
+    type Kind = Counted;
 
     fn env(coop: &Coop) -> Option<&EnvShared> {
         Some(&coop.env.shared)
@@ -159,7 +163,7 @@ pub unsafe extern "C" fn shunt_coop_wait(coop: *mut shunt_coop, timeout_ns: u64)
 /// Returns the coop's environment, which lasts as long as the coop.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_coop_env(coop: *const shunt_coop) -> *mut shunt_env {
-    coop.cast::<Coop>().as_ref().map_or(null_mut(), |coop| lend(&*coop.env))
+    coop.cast::<Coop>().as_ref().map_or(null_mut(), |coop| lend_counted(&coop.env))
 }
 
 /// Registers a supervisor, which is an empty coop, and as its child a coop that `factory` fills. Each time that child
@@ -185,7 +189,7 @@ pub unsafe extern "C" fn shunt_coop_supervise(
             max_backoff: nonzero(given.max_backoff_ns).unwrap_or(default.max_backoff),
             reset_after: nonzero(given.reset_after_ns).unwrap_or(default.reset_after),
         };
-        let factory = Box::new(move |draft: &Arc<Coop>| invoke(|| call(user.data(), lend(&**draft))));
+        let factory = Box::new(move |draft: &Arc<Coop>| invoke(|| call(user.data(), lend_counted(draft))));
         *out = counted(Coop::supervise(&*borrow_counted(env, "env")?, read_options(options)?, policy, factory)?);
         Ok(())
     })
@@ -201,7 +205,7 @@ pub unsafe extern "C" fn shunt_coop_retain(coop: *mut shunt_coop) -> *mut shunt_
 /// Releases a handle. A registered coop runs on without one; the last handle to a draft abandons it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_coop_release(coop: *mut shunt_coop) {
-    release(coop, |coop| Arc::from_raw(coop).remove_handle());
+    release_counted_with(coop, |coop| coop.remove_handle());
 }
 
 unsafe fn read_options(options: *const shunt_coop_options) -> Result<CoopOptions> {

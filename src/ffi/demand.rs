@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::agent::shunt_agent;
 use super::arguments::{self, Options, copy_options, optional_name, output, required};
 use super::boundary::{guard, guard_or, invoke};
 use super::callback::{User, shunt_destroy_fn};
 use super::dispatcher::shunt_dispatcher;
 use super::env::shunt_env;
-use super::handle::{borrow, counted, lend};
+use super::handle::{borrow, counted};
+use super::opaque::{lend_agent, shunt_agent};
 use super::status::shunt_status;
 use super::types::{lend_type, shunt_type};
 use crate::agent::Demand;
@@ -111,7 +111,7 @@ pub unsafe extern "C" fn shunt_demand_message_type(demand: *const shunt_demand) 
 /// Returns the demand's agent, which lasts at least as long as the demand.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_demand_agent(demand: *const shunt_demand) -> *mut shunt_agent {
-    guard_or(null_mut(), || Ok(lend(peek(demand)?.agent())))
+    guard_or(null_mut(), || Ok(lend_agent(peek(demand)?.agent())))
 }
 
 /// Returns whether the demand's handler is thread-safe.
@@ -148,5 +148,5 @@ unsafe fn peek(demand: *const shunt_demand) -> Result<ManuallyDrop<Demand>> {
 
 unsafe fn binder(callback: shunt_bind_fn, user: Arc<User>) -> Option<BindFn> {
     let call = callback?;
-    Some(Box::new(move |agent| invoke(|| call(user.data(), lend(agent)))))
+    Some(Box::new(move |agent| invoke(|| call(user.data(), lend_agent(agent)))))
 }

@@ -8,7 +8,7 @@ use super::arguments::{
 use super::boundary::guard;
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::env::shunt_env;
-use super::handle::{Handle, borrow, counted, release_counted, retain_counted, share};
+use super::handle::{Counted, Handle, borrow, counted, release_counted, retain_counted, share};
 use super::status::shunt_status;
 use super::types::shunt_type;
 use crate::dispatch::{self, Dispatcher, Kind, Lane, MAX_LANES, PRIORITIES};
@@ -20,6 +20,7 @@ pub struct shunt_dispatcher;
 
 impl Handle for shunt_dispatcher {
     type Core = Dispatcher;
+    type Kind = Counted;
 
     fn env(dispatcher: &Dispatcher) -> Option<&EnvShared> {
         Some(&dispatcher.env)

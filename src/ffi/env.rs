@@ -7,7 +7,9 @@ use super::arguments::{Flags, Options, checked_options, optional_name, output, u
 use super::boundary::{guard, guard_or};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::event::{event_hook, shunt_event_fn};
-use super::handle::{Handle, borrow, borrow_counted, boxed, counted, release, release_boxed, retain_counted};
+use super::handle::{
+    Boxed, Counted, Handle, borrow, borrow_counted, boxed, counted, release_boxed, release_counted_with, retain_counted,
+};
 use super::status::shunt_status;
 use crate::env::{Env, Reaction, StopGuard};
 use crate::error::Result;
@@ -18,6 +20,7 @@ pub struct shunt_env;
 
 impl Handle for shunt_env {
     type Core = Env;
+    type Kind = Counted;
 
     fn env(env: &Env) -> Option<&EnvShared> {
         Some(&env.shared)
@@ -29,6 +32,7 @@ pub struct shunt_stop_guard;
 
 impl Handle for shunt_stop_guard {
     type Core = StopGuard;
+    type Kind = Boxed;
 
     fn env(guard: &StopGuard) -> Option<&EnvShared> {
         Some(&guard.env.shared)
@@ -167,7 +171,7 @@ pub unsafe extern "C" fn shunt_env_retain(env: *mut shunt_env) -> *mut shunt_env
 /// the caller is one of its callbacks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_env_release(env: *mut shunt_env) {
-    release(env, |env| Arc::from_raw(env).remove_handle());
+    release_counted_with(env, |env| env.remove_handle());
 }
 
 /// Makes a guard, so that work can be wound up while the agents still run. `on_stop`, which may be NULL, is called on

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use super::arguments::{Options, copy_options, nonzero, unknown};
 use super::callback::{self, User, shunt_destroy_fn, shunt_forward_fn, shunt_key_fn};
 use super::handle::borrow;
-use super::mbox::shunt_mbox;
+use super::opaque::shunt_mbox;
 use crate::error::{Result, Status};
 use crate::mbox::{Limit, Overflow};
 

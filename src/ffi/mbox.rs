@@ -8,31 +8,21 @@ use super::arguments::{self, Options, checked_options, copy_options, optional_na
 use super::boundary::{guard, guard_or, invoke};
 use super::callback::{self, User, shunt_destroy_fn, shunt_filter_fn, shunt_forward_fn};
 use super::env::shunt_env;
-use super::handle::{Handle, borrow, boxed, lend, release, release_boxed};
-use super::message::{filled, shunt_message};
+use super::handle::{Boxed, Handle, borrow, boxed, lend, release, release_boxed};
+use super::message::filled;
+use super::opaque::{shunt_mbox, shunt_message};
 use super::status::shunt_status;
 use super::types::shunt_type;
 use crate::error::{Result, Status};
 use crate::mbox::{Binding, MboxHeader, MboxImpl, SubscribersFn, Topic, TopicKind};
 use crate::metrics::EnvShared;
 
-/// Anything that can be sent to: an agent, an mchain, or an mbox with subscribers.
-pub struct shunt_mbox;
-
-impl Handle for shunt_mbox {
-    type Core = MboxHeader;
-
-    #[inline(always)]
-    fn env(header: &MboxHeader) -> Option<&EnvShared> {
-        Some(&header.env)
-    }
-}
-
 /// A standing order to pass one type on from one mbox to another.
 pub struct shunt_binding;
 
 impl Handle for shunt_binding {
     type Core = Binding;
+    type Kind = Boxed;
 
     fn env(binding: &Binding) -> Option<&EnvShared> {
         Some(&binding.source().env)

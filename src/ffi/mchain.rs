@@ -7,10 +7,10 @@ use super::arguments::{Flags, Options, copy_options, optional_name, optional_out
 use super::boundary::{guard, guard_or};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::env::{discards, shunt_env};
-use super::handle::{Handle, borrow, counted, lend, release_counted, retain_counted};
+use super::handle::{Counted, Handle, borrow, counted, lend, release_counted, retain_counted};
 use super::limit::{shunt_limit, take_limit};
-use super::mbox::shunt_mbox;
-use super::message::{new_message, own_message, shunt_message};
+use super::message::{new_message, own_message};
+use super::opaque::{shunt_mbox, shunt_message};
 use super::status::shunt_status;
 use super::types::{shunt_type, type_of_each};
 use crate::mchain::{Chain, ChainOptions};
@@ -23,6 +23,7 @@ pub struct shunt_mchain;
 
 impl Handle for shunt_mchain {
     type Core = Chain;
+    type Kind = Counted;
 
     #[inline(always)]
     fn env(chain: &Chain) -> Option<&EnvShared> {

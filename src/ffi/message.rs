@@ -2,25 +2,18 @@
 
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
-use std::ptr::{self, NonNull, null, null_mut};
+use std::ptr::{NonNull, null, null_mut};
 
 use super::arguments::{output, required};
 use super::boundary::{guard_message, guard_message_or, outcome};
-use super::handle::{Handle, borrow, borrow_mut};
+use super::handle::{borrow, borrow_mut};
+use super::opaque::shunt_message;
 use super::status::shunt_status;
 use super::types::{lend_type, shunt_type, type_of};
 use crate::error::{Error, Result, Status};
 use crate::message::Envelope;
 use crate::sys::blocks;
 use crate::sys::sanitizer::TsanEdge;
-
-/// Holds one message, or none once that has been sent or taken. One thread at a time may use a handle. A message is
-/// mutable, with one owner, until it is made shared and read-only.
-pub struct shunt_message;
-
-impl Handle for shunt_message {
-    type Core = Envelope;
-}
 
 /// Builds a payload at `payload`. If it fails, nothing is there to destroy.
 pub type shunt_construct_fn = Option<unsafe extern "C" fn(user: *mut c_void, payload: *mut c_void) -> shunt_status>;
@@ -118,11 +111,6 @@ pub unsafe extern "C" fn shunt_message_release(message: *mut shunt_message) {
         NonNull::new(message.cast::<Envelope>()).inspect(|&envelope| blocks::destroy(envelope));
         Ok(())
     });
-}
-
-#[inline(always)]
-pub(super) fn lend_message(message: &mut Envelope) -> *mut shunt_message {
-    ptr::from_mut(message).cast()
 }
 
 #[inline]

@@ -13,6 +13,10 @@ mod handle;
 
 mod status;
 
+mod text;
+
+mod opaque;
+
 mod types;
 
 mod message;
@@ -47,7 +51,10 @@ mod demand;
 
 mod thread;
 
+#[cfg(test)]
+mod tests;
+
 pub use self::{
     agent::*, callback::*, coop::*, demand::*, dispatcher::*, env::*, event::*, limit::*, mbox::*, mchain::*,
-    message::*, select::*, send::*, state::*, stats::*, status::*, thread::*, timer::*, types::*,
+    message::*, opaque::*, select::*, send::*, state::*, stats::*, status::*, text::*, thread::*, timer::*, types::*,
 };

@@ -7,9 +7,10 @@ use super::agent::SHUNT_HANDLER_MUTABLE;
 use super::arguments::{Flags, optional_output, output, required};
 use super::boundary::{guard, invoke};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn, shunt_handler_fn};
-use super::handle::{Handle, borrow, borrow_optional, counted, release_counted, share};
+use super::handle::{Counted, Handle, borrow, borrow_optional, counted, release_counted, share};
 use super::mchain::shunt_mchain;
-use super::message::{filled, shunt_message};
+use super::message::filled;
+use super::opaque::shunt_message;
 use super::status::shunt_status;
 use super::types::shunt_type;
 use crate::mchain::{Progress, Select, Until};
@@ -20,6 +21,7 @@ pub struct shunt_select;
 
 impl Handle for shunt_select {
     type Core = Select;
+    type Kind = Counted;
 }
 
 /// Select flag: serve the chain that was added first among those that are ready, and not each in turn.

@@ -2,13 +2,13 @@
 
 use std::ffi::c_void;
 
-use super::agent::shunt_agent;
 use super::arguments::{Flags, Options, checked_options, nonzero, optional_output, output, required};
 use super::boundary::{guard, guard_message, guard_unwatched, invoke, report};
 use super::callback::{User, shunt_destroy_fn, unless_closed};
 use super::handle::borrow;
-use super::mbox::{borrow_mbox, shunt_mbox};
-use super::message::{filled, lend_message, own_message, shunt_message};
+use super::mbox::borrow_mbox;
+use super::message::{filled, own_message};
+use super::opaque::{lend_message, shunt_agent, shunt_mbox, shunt_message};
 use super::status::{SHUNT_OK, shunt_status};
 use super::types::{shunt_type, type_of, type_of_each};
 use crate::error::{Result, at_most};
@@ -92,9 +92,9 @@ pub unsafe extern "C" fn shunt_send_with(
     options: *const shunt_send_options,
 ) -> shunt_status {
     guard_message(|| {
-        let (to, ty, terms) = (borrow_mbox(to, "to")?, type_of(payload, size, r#type)?, Terms::read(options)?);
+        let (to, ty, how) = (borrow_mbox(to, "to")?, type_of(payload, size, r#type)?, SendOptions::read(options)?);
         Clock::of(ty).release();
-        send_copy(ty, payload, |message| terms.send(to, message))
+        send_copy(ty, payload, |message| how.send(to, message))
     })
 }
 
@@ -143,12 +143,12 @@ pub unsafe extern "C" fn shunt_message_send(
     options: *const shunt_send_options,
 ) -> shunt_status {
     guard_message(|| {
-        let (to, message, terms) = (borrow_mbox(to, "to")?, filled(message, "message")?, Terms::read(options)?);
-        if !terms.flags.has(SHUNT_SEND_MAY_SHARE) {
+        let (to, message, how) = (borrow_mbox(to, "to")?, filled(message, "message")?, SendOptions::read(options)?);
+        if !how.flags.has(SHUNT_SEND_MAY_SHARE) {
             to.check_takes_owned(message)?;
         }
         message.ty().inspect(|&ty| Clock::of(ty).release());
-        terms.send(to, message)
+        how.send(to, message)
     })
 }
 
@@ -236,18 +236,18 @@ unsafe fn send_copy(ty: &'static Type, payload: *const c_void, send: impl FnOnce
 
 /// Checked send options.
 #[derive(Clone, Copy)]
-struct Terms {
+struct SendOptions {
     delay: u64,
     max_age: Option<u64>,
     flags: Flags,
 }
 
-impl Terms {
+impl SendOptions {
     #[inline(always)]
-    unsafe fn read(options: *const shunt_send_options) -> Result<Terms> {
+    unsafe fn read(options: *const shunt_send_options) -> Result<SendOptions> {
         let given = checked_options(options)?;
         let flags = Flags::of(given.flags, SHUNT_SEND_NO_WAIT | SHUNT_SEND_MAY_SHARE)?;
-        Ok(Terms { delay: given.delay_ns, max_age: nonzero(given.max_age_ns), flags })
+        Ok(SendOptions { delay: given.delay_ns, max_age: nonzero(given.max_age_ns), flags })
     }
 
     #[inline(always)]

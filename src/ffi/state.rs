@@ -3,11 +3,11 @@
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
-use super::agent::shunt_agent;
 use super::arguments::{Flags, Options, copy_options, nonzero, optional_name, output, required};
 use super::boundary::{guard, invoke};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::handle::borrow;
+use super::opaque::shunt_agent;
 use super::status::shunt_status;
 use crate::agent::{History, ListenerFn, StateId, StateSpec};
 use crate::error::Status;

@@ -8,7 +8,7 @@ use super::arguments::output;
 use super::boundary::{guard, guard_or};
 use super::env::shunt_env;
 use super::event::shunt_drop_reason;
-use super::handle::{Handle, borrow, boxed, release_boxed};
+use super::handle::{Boxed, Handle, borrow, boxed, release_boxed};
 use super::status::shunt_status;
 use crate::env::{Row, render_prometheus};
 
@@ -17,9 +17,10 @@ pub struct shunt_stats;
 
 impl Handle for shunt_stats {
     type Core = Snapshot;
+    type Kind = Boxed;
 }
 
-pub struct Snapshot {
+pub(super) struct Snapshot {
     /// These point into `rows`.
     shown: Vec<shunt_stats_row>,
     rows: Vec<Row>,

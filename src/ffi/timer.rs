@@ -5,9 +5,10 @@ use std::ptr::NonNull;
 
 use super::arguments::{Flags, output};
 use super::boundary::{guard, guard_or};
-use super::handle::{Handle, borrow, release};
-use super::mbox::{borrow_mbox, shunt_mbox};
-use super::message::{filled, shunt_message};
+use super::handle::{Custom, Handle, borrow, release};
+use super::mbox::borrow_mbox;
+use super::message::filled;
+use super::opaque::{shunt_mbox, shunt_message};
 use super::send::SHUNT_SEND_MAY_SHARE;
 use super::status::shunt_status;
 use crate::timer::{self, Timer, TimerHandle};
@@ -17,6 +18,7 @@ pub struct shunt_timer;
 
 impl Handle for shunt_timer {
     type Core = Timer;
+    type Kind = Custom;
 }
 
 /// Sends the message after `delay_ns`, never earlier, and then every `period_ns` unless that is 0. Empties the handle

@@ -6,7 +6,7 @@ use std::ptr::null;
 use super::arguments::{self, Flags, output, required_name};
 use super::boundary::{guard, guard_or};
 use super::callback::shunt_destroy_fn;
-use super::handle::{Handle, borrow, lend};
+use super::handle::{Handle, Static, borrow, lend};
 use super::status::shunt_status;
 use crate::error::{Error, Result, Status};
 use crate::message::{Type, TypeSpec};
@@ -16,6 +16,7 @@ pub struct shunt_type;
 
 impl Handle for shunt_type {
     type Core = Type;
+    type Kind = Static;
 }
 
 /// Type flag: a copy of a payload's bytes is as good as the original, so a small one needs no allocation. Without it a

@@ -6,4 +6,6 @@ mod types;
 
 pub use envelope::Envelope;
 pub use metadata::{CancelToken, Metadata, Request, Sample, Tick};
-pub use types::{Destructor, MAX_ALIGN, MAX_PAYLOAD, Type, TypeSpec};
+pub use types::{Destructor, Type, TypeSpec};
+#[cfg(test)]
+pub use types::{MAX_ALIGN, MAX_PAYLOAD};
