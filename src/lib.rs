@@ -8,10 +8,11 @@
 //! | `sys` | the operating system: threads, clocks, descriptors, fork, memory |
 //! | `sync` | the concurrency kernel: locks, waiting, mailboxes, queues, each thread's context |
 //! | `message` | types and envelopes |
-//! | `metrics` | the counts, hooks and clock that the parts of one environment share |
+//! | `timer` | delayed and periodic messages and calls, and the clock that they go by |
+//! | `metrics` | the counts, hooks and timers that the parts of one environment share |
 //! | `mbox` | what can be sent to: the trait, limits, topics and bindings |
 //! | `mchain` | queues that threads read, and select |
-//! | `timer` | delayed and periodic messages, and requests that time out |
+//! | `request` | asking and replying |
 //! | `agent` | mailboxes and their gate, demands, subscriptions, states |
 //! | `dispatch` | where demands wait and on which thread they run |
 //! | `env` | coops, supervision, shutdown, statistics |
@@ -28,13 +29,15 @@ mod sync;
 
 mod message;
 
+mod timer;
+
 mod metrics;
 
 mod mbox;
 
 mod mchain;
 
-mod timer;
+mod request;
 
 mod agent;
 

@@ -5,7 +5,7 @@ use crate::error::{Result, Status};
 use crate::mbox::MboxImpl;
 use crate::message::Envelope;
 use crate::metrics::Reason;
-use crate::timer::request;
+use crate::request;
 
 pub type ReplyFn = dyn FnOnce(Result<&mut Envelope>) -> Result + Send;
 

@@ -14,7 +14,7 @@ use crate::metrics::Reason;
 use crate::sync::{AtomicBool, Relaxed, SeqCst};
 use crate::sync::{ListenerKey, Mutex, Wake};
 use crate::sys::clock::MICROSECOND;
-use crate::timer::{self, TimerHandle};
+use crate::timer::TimerHandle;
 
 const LARGEST_SMALL_CREW: usize = 4;
 /// How long a large crew's message may wait for the agent that was woken for it.
@@ -104,7 +104,7 @@ fn back_up(chain: &Arc<Chain>) {
     } else if !watchers.is_checked.swap(true, SeqCst) {
         let (weak, end) = (Arc::downgrade(chain), chain.positions().end);
         let check = Box::new(move || weak.upgrade().iter().for_each(|chain| check(chain, end)));
-        let armed = timer::of(&chain.header.env).and_then(|timers| timers.call_later(GRACE, check));
+        let armed = chain.header.env.timers.call_later(GRACE, check);
         if armed.map(TimerHandle::detach).is_err() {
             watchers.is_checked.store(false, SeqCst);
             watchers.idle.notify_all();

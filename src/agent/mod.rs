@@ -274,7 +274,7 @@ impl Agent {
             Some(_) if self.is_stopping() => true,
             Some(_) if duration >= clock::NEVER => return Err(Status::WouldDeadlock.into()),
             Some(time) => {
-                time.set(clock::after(time.get(), duration));
+                time.advance_to(clock::after(time.now(), duration));
                 false
             }
         };

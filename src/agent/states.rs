@@ -13,7 +13,7 @@ use crate::error::{Result, Status, at_most};
 use crate::mbox::SourceId;
 use crate::metrics::{Callback, Event, EventKind};
 use crate::sys::clock::NEVER;
-use crate::timer::{self, TimerHandle};
+use crate::timer::TimerHandle;
 
 pub const MAX_STATE_DEPTH: usize = 16;
 
@@ -372,7 +372,7 @@ impl Editor<'_> {
         let expire = move || {
             agent.post_errand(move |_, editor| editor.into_iter().for_each(|editor| editor.expire(index, arming, next)))
         };
-        let timer = timer::of(&self.agent.header.env)?.call_later(duration, Box::new(expire))?;
+        let timer = self.agent.header.env.timers.call_later(duration, Box::new(expire))?;
         self.states(|states| states.at(index).timer = Some(timer));
         Ok(())
     }

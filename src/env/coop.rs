@@ -146,7 +146,7 @@ impl Coop {
     pub fn new(env: &Arc<Env>, options: CoopOptions) -> Result<Arc<Coop>> {
         let root = env.root.get().filter(|_| !env.shared.stop.is_set());
         let root = root.ok_or_else(|| Status::Closed.because("the environment has stopped"))?;
-        let parent = options.parent.clone().unwrap_or(root);
+        let parent = options.parent.as_ref().unwrap_or(&root).clone();
         if !Arc::ptr_eq(&parent.env, env) {
             return Err(Status::Invalid.because("the parent coop belongs to another environment"));
         }

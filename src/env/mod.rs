@@ -33,12 +33,10 @@ use crate::sync::Latch;
 use crate::sync::context;
 use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicUsize, Mutex, Relaxed, Release};
 use crate::sys::clock::{self, NEVER};
-use crate::timer::Timers;
 
 pub struct Env {
     pub shared: Arc<EnvShared>,
     pub dispatchers: Arc<Dispatchers>,
-    timers: Arc<Timers>,
     reaction: Reaction,
     /// Gone once the environment has ended.
     root: Hook<Coop>,
@@ -88,7 +86,6 @@ impl Env {
         let dispatchers = Dispatchers::new(&shared);
         dispatchers.start()?;
         let env = Arc::new(Env {
-            timers: Timers::new(&shared),
             shared,
             dispatchers,
             reaction: reaction.unwrap_or(Reaction::Deregister),
@@ -133,8 +130,8 @@ impl Env {
         if duration >= NEVER {
             return Err(Status::TooLarge.because("virtual time cannot advance for ever"));
         }
-        let target = clock::after(time.get(), duration);
-        self.run_until(target).map(|()| time.raise_to(target))
+        let target = clock::after(time.now(), duration);
+        self.run_until(target).map(|()| time.advance_to(target))
     }
 
     /// Timers are fired by one thread at a time.
@@ -151,12 +148,14 @@ impl Env {
     /// Runs until idle, then fires the next timers if they are due by `target`. Returns whether there were any.
     fn step_until(&self, target: u64) -> bool {
         self.dispatchers.run_until_idle();
-        let Some((due, time)) = self.timers.next_due().zip(self.shared.manual_clock.as_ref()) else { return false };
+        let Some((due, time)) = self.shared.timers.next_due().zip(self.shared.manual_clock.as_ref()) else {
+            return false;
+        };
         // A handler that slept may have moved the clock past the target.
         let fires = due <= target && due < NEVER;
         if fires {
-            time.raise_to(due);
-            self.timers.fire_due();
+            time.advance_to(due);
+            self.shared.timers.fire_due();
         }
         fires
     }

@@ -125,7 +125,7 @@ impl Env {
     pub(super) fn end(&self) {
         self.root.set(None);
         self.abandon_drafts();
-        self.timers.shut_down();
+        self.shared.timers.shut_down();
         self.shut_mboxes_down();
         self.dispatchers.shut_down();
         self.shared.close();

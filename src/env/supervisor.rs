@@ -124,7 +124,7 @@ impl Supervisor {
         progress.restarts += 1;
         let (supervisor, housekeeper) = (Arc::downgrade(self), env.clone());
         let restart = move || housekeeper.defer(move || Supervisor::restart(&supervisor));
-        progress.backoff_timer = Some(env.timers.call_later(delay, Box::new(restart))?);
+        progress.backoff_timer = Some(env.shared.timers.call_later(delay, Box::new(restart))?);
         Ok(())
     }
 

@@ -14,9 +14,9 @@ use super::types::{shunt_type, type_of, type_of_each};
 use crate::error::{Result, at_most};
 use crate::mbox::{MAX_CAPACITY, MboxImpl};
 use crate::message::{Envelope, Type};
+use crate::request;
 use crate::sync::context;
 use crate::sys::sanitizer::{self, Clock};
-use crate::timer::{self, request};
 
 /// Send flag: do not wait for room, even where a limit allows that.
 pub const SHUNT_SEND_NO_WAIT: u32 = 1;
@@ -256,7 +256,7 @@ impl SendOptions {
             message.metadata_mut().max_age = self.max_age;
         }
         if self.delay != 0 {
-            timer::of(&to.header().env)?.send_later(to.header(), message, self.delay)
+            to.send_later(message, self.delay)
         } else if self.flags.has(SHUNT_SEND_NO_WAIT) {
             context::without_waiting(|| to.send(message))
         } else {

@@ -1,7 +1,6 @@
 //! Timers that can be cancelled.
 
 use std::mem::ManuallyDrop;
-use std::ptr::NonNull;
 
 use super::arguments::{Flags, output};
 use super::boundary::{guard, guard_or};
@@ -11,7 +10,7 @@ use super::message::filled;
 use super::opaque::{shunt_mbox, shunt_message};
 use super::send::SHUNT_SEND_MAY_SHARE;
 use super::status::shunt_status;
-use crate::timer::{self, Timer, TimerHandle};
+use crate::timer::{Timer, TimerRef};
 
 /// A timer. Releasing its last handle cancels it.
 pub struct shunt_timer;
@@ -42,8 +41,7 @@ pub unsafe extern "C" fn shunt_timer_start(
             message.share();
         }
         to.check_takes_owned(message)?;
-        *out =
-            timer::of(&to.header().env)?.start(to.header(), message, delay_ns, period_ns)?.into_raw().as_ptr().cast();
+        *out = TimerRef::into_raw(to.start_timer(message, delay_ns, period_ns)?).cast_mut().cast();
         Ok(())
     })
 }
@@ -63,8 +61,10 @@ pub unsafe extern "C" fn shunt_timer_is_active(timer: *const shunt_timer) -> boo
 /// Returns `timer`, as one more handle for you to release.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_timer_retain(timer: *mut shunt_timer) -> *mut shunt_timer {
-    if let Some(timer) = NonNull::new(timer) {
-        std::mem::forget(TimerHandle::clone(&ManuallyDrop::new(TimerHandle::from_raw(timer.cast()))));
+    if !timer.is_null() {
+        let owner = ManuallyDrop::new(TimerRef::from_raw(timer.cast()));
+        owner.add_handle();
+        std::mem::forget(TimerRef::clone(&owner));
     }
     timer
 }
@@ -72,12 +72,19 @@ pub unsafe extern "C" fn shunt_timer_retain(timer: *mut shunt_timer) -> *mut shu
 /// Releases a handle. The last one cancels the timer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_timer_release(timer: *mut shunt_timer) {
-    release(timer, |timer| drop(TimerHandle::from_raw(NonNull::new_unchecked(timer))));
+    release(timer, |timer| {
+        let timer = TimerRef::from_raw(timer);
+        if timer.remove_handle() {
+            timer.cancel();
+        }
+    });
 }
 
 /// Releases a handle without cancelling, as a garbage collector should. With no handle left, a periodic timer runs
 /// until its environment ends.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_timer_detach(timer: *mut shunt_timer) {
-    release(timer, |timer| TimerHandle::from_raw(NonNull::new_unchecked(timer)).detach());
+    release(timer, |timer| {
+        TimerRef::from_raw(timer).remove_handle();
+    });
 }

@@ -13,10 +13,10 @@ pub struct Binding {
     from: Arc<Topic>,
     ty: &'static Type,
     /// Weak, so that the end of the environment lets go of the callbacks and the destination.
-    link: std::sync::Weak<Link>,
+    forwarder: std::sync::Weak<Forwarder>,
 }
 
-struct Link {
+struct Forwarder {
     from: Arc<Topic>,
     to: Mbox,
     filter: Option<Box<FilterFn>>,
@@ -34,12 +34,12 @@ impl Binding {
         let from: Arc<Topic> = from.retain_as().ok_or_else(|| {
             Status::Invalid.because("a binding's source must take subscribers; a direct mbox or an mchain does not")
         })?;
-        let link = Arc::new(Link { from: from.clone(), to, filter, transform });
-        from.subscribe(ty, link.clone())?;
-        Ok(Binding { from, ty, link: Arc::downgrade(&link) })
+        let forwarder = Arc::new(Forwarder { from: from.clone(), to, filter, transform });
+        from.subscribe(ty, forwarder.clone())?;
+        Ok(Binding { from, ty, forwarder: Arc::downgrade(&forwarder) })
     }
 
-    /// The port of the source.
+    /// The header of the source.
     pub fn source(&self) -> &MboxHeader {
         &self.from.header
     }
@@ -48,13 +48,15 @@ impl Binding {
 impl Drop for Binding {
     fn drop(&mut self) {
         // After a fork the topic's lock may be held for ever.
-        if let Some(link) = self.link.upgrade().filter(|_| self.source().env.check_not_forked().is_ok()) {
-            self.from.unsubscribe(self.ty, &*link);
+        if let Some(forwarder) = self.forwarder.upgrade()
+            && self.source().env.check_not_forked().is_ok()
+        {
+            self.from.unsubscribe(self.ty, &*forwarder);
         }
     }
 }
 
-impl Subscriber for Link {
+impl Subscriber for Forwarder {
     fn offer(&self, _: SourceId, message: &mut Envelope) -> bool {
         let header = &self.from.header;
         // A filter may send, and so be part of a loop.

@@ -55,9 +55,16 @@ impl MboxHeader {
         }
         match error.status {
             Status::Closed => self.count_dropped(message, Reason::Closed, ""),
-            _ => self.count(message, EventKind::Refused, Reason::None, "", |account| account.refused.add(1)),
+            _ => self.count(message, EventKind::Refused, Reason::None, "", |metrics| metrics.refused.add(1)),
         }
         error
+    }
+
+    #[cold]
+    pub(super) fn count_if_closed(&self, error: &Error, message: &Envelope) {
+        if error.status == Status::Closed {
+            self.count_dropped(message, Reason::Closed, "");
+        }
     }
 
     #[inline]
@@ -93,7 +100,7 @@ impl MboxHeader {
         on_failure: impl FnOnce(&Error),
     ) {
         let passed = context::hop(|| {
-            self.count(message, EventKind::Forwarded, Reason::None, "", |account| account.forwarded.add(1));
+            self.count(message, EventKind::Forwarded, Reason::None, "", |metrics| metrics.forwarded.add(1));
             pass(message)
         });
         match passed {
@@ -165,7 +172,9 @@ impl MboxHeader {
 
     fn observe(&self, message: &mut Envelope) {
         self.trace(EventKind::Offered, message);
-        if let Some(weight) = self.env.is_timing().then(Timing::next_weight).flatten() {
+        if self.env.is_timing()
+            && let Some(weight) = Timing::next_weight()
+        {
             message.metadata_mut().sample = Some(Sample { entered: self.env.now(), weight });
         }
     }
@@ -219,7 +228,7 @@ impl MboxHeader {
         false
     }
 
-    /// Runs the handler of a message that has been checked out, and times it if it is a sample.
+    /// Runs the handler of a message that has passed `on_dequeue`, and times it if it is a sample.
     #[inline(always)]
     pub fn timed<R>(&self, message: &mut Envelope, handle: impl FnOnce(&mut Envelope) -> R) -> R {
         let sample = message.metadata().is_some().then(|| (message.ty(), message.metadata_mut().sample.take()));

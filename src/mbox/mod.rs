@@ -1,5 +1,7 @@
 //! What can be sent to: the trait, limits, topics and bindings.
 
+#![forbid(unsafe_code)]
+
 mod binding;
 mod header;
 mod limit;

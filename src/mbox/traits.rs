@@ -1,17 +1,17 @@
 //! The traits behind an mbox.
 
 use std::any::Any;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::MboxHeader;
 use crate::error::{Result, Status};
 use crate::message::{Envelope, Type};
 use crate::metrics::Metrics;
+use crate::timer::{Destination, TimerRef};
 
 /// Anything that can be sent to.
-pub trait MboxImpl: Any + Send + Sync {
+pub trait MboxImpl: Any + Destination {
     fn header(&self) -> &MboxHeader;
 
     /// Takes the message and accounts for it, or returns an error and leaves both to the caller.
@@ -33,7 +33,7 @@ pub trait MboxImpl: Any + Send + Sync {
         false
     }
 
-    /// The account of the lane in which messages of a type wait, if any.
+    /// The counts of the lane in which messages of a type wait, if any.
     fn lane(&self, _ty: &Type) -> Option<&Metrics> {
         None
     }
@@ -69,6 +69,27 @@ impl dyn MboxImpl {
     /// Sends where nobody can be told of a refusal, which so becomes a dead letter.
     pub fn post(&self, message: &mut Envelope) {
         self.header().drop_if_refused(self.accept(message), message);
+    }
+
+    /// Sends after `delay`, with no way to cancel. The message stays with the caller on an error.
+    pub fn send_later(&self, message: &mut Envelope, delay: u64) -> Result {
+        let header = self.header();
+        let started = header.env.timers.send_later(header.retain(), message, delay);
+        started.inspect_err(|error| header.count_if_closed(error, message))
+    }
+
+    /// Like `send_later`, and then every `period` unless that is 0. The result counts as one handle.
+    #[inline]
+    pub fn start_timer(&self, message: &mut Envelope, delay: u64, period: u64) -> Result<TimerRef> {
+        let header = self.header();
+        let started = header.env.timers.start(header.retain(), message, delay, period);
+        started.inspect_err(|error| header.count_if_closed(error, message))
+    }
+}
+
+impl<M: MboxImpl> Destination for M {
+    fn fire(&self, message: &mut Envelope) {
+        <dyn MboxImpl>::post(self, message);
     }
 }
 

@@ -1,16 +1,16 @@
 //! The process-wide registry of message types.
 //!
-//! Invariants: a type is never freed or changed once it is linked, and its address is its identity. The registry has no
+//! Invariants: a type is never freed or changed once it is registered, and its address is its identity. The registry has no
 //! lock, so it survives `fork`.
 
 use std::ffi::{CStr, CString, c_void};
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::ptr::null_mut;
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::envelope::{INLINE_ALIGN, INLINE_SIZE};
 use crate::error::{Result, Status, at_most};
+use crate::sync::HashTrie;
 
 pub const MAX_PAYLOAD: usize = 1 << 30;
 pub const MAX_ALIGN: usize = 1 << 16;
@@ -41,27 +41,21 @@ pub struct Type {
     private: bool,
     declared_align: usize,
     pub name: CString,
-    next: Option<&'static Type>,
 }
 
-static BUCKETS: [AtomicPtr<Type>; 1024] = [const { AtomicPtr::new(null_mut()) }; 1024];
+static TYPES: HashTrie<Type> = HashTrie::new();
 
-fn bucket(name: &CStr) -> &'static AtomicPtr<Type> {
-    &BUCKETS[foldhash::fast::FixedState::default().hash_one(name) as usize % BUCKETS.len()]
-}
-
-fn first(bucket: &AtomicPtr<Type>) -> Option<&'static Type> {
-    // SAFETY: linked types live for ever. Acquire: pairs with the exchange in `register`.
-    unsafe { bucket.load(Acquire).as_ref() }
-}
-
-fn search(first: Option<&'static Type>, name: &CStr) -> Option<&'static Type> {
-    std::iter::successors(first, |known| known.next).find(|known| !known.private && *known.name == *name)
+fn hash_of(key: impl Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(key)
 }
 
 impl Type {
     pub fn find(name: &CStr) -> Option<&'static Type> {
-        search(first(bucket(name)), name)
+        TYPES.find(hash_of(name), |known| known.is_named(name))
+    }
+
+    fn is_named(&self, name: &CStr) -> bool {
+        !self.private && *self.name == *name
     }
 
     pub fn register(spec: TypeSpec) -> Result<&'static Type> {
@@ -73,25 +67,16 @@ impl Type {
         if spec.size == 0 && spec.destructor.is_some() {
             return Err(Status::Invalid.because("a signal has no payload to destroy"));
         }
-        let bucket = bucket(spec.name);
-        loop {
-            let next = first(bucket);
-            if let Some(known) = search(next, spec.name).filter(|_| !spec.private) {
-                return known.agrees_with(&spec).map(|()| known);
-            }
-            let new = Box::into_raw(Box::new(Type::new(&spec, next)));
-            let expected = next.map_or(null_mut(), |next| std::ptr::from_ref(next).cast_mut());
-            // SAFETY: `new` is leaked if it gets linked, and is still ours if not. AcqRel: pairs with `first`.
-            unsafe {
-                match bucket.compare_exchange(expected, new, AcqRel, Acquire) {
-                    Ok(_) => return Ok(&*new),
-                    Err(_) => drop(Box::from_raw(new)),
-                }
-            }
+        if spec.private {
+            // Any number of them may have one name, so each gets a hash of its own. Relaxed: any number will do.
+            static COUNT: AtomicU64 = AtomicU64::new(0);
+            return Ok(TYPES.find_or_add(hash_of(COUNT.fetch_add(1, Relaxed)), |_| false, || Type::new(&spec)));
         }
+        let known = TYPES.find_or_add(hash_of(spec.name), |known| known.is_named(spec.name), || Type::new(&spec));
+        known.agrees_with(&spec).map(|()| known)
     }
 
-    fn new(spec: &TypeSpec, next: Option<&'static Type>) -> Type {
+    fn new(spec: &TypeSpec) -> Type {
         let relocatable = spec.relocatable || spec.size == 0;
         Type {
             size: spec.size,
@@ -101,7 +86,6 @@ impl Type {
             private: spec.private,
             declared_align: spec.align,
             name: spec.name.into(),
-            next,
         }
     }
 

@@ -1,7 +1,7 @@
 //! Counts of what became of deliveries.
 //!
-//! An account holds the uncommon outcomes. A queue counts what it holds and hands out by itself, on cache lines that it
-//! owns anyway, and gives those counts to its account when it ends.
+//! `Metrics` holds the uncommon outcomes. A queue counts what it holds and hands out by itself, on cache lines that it
+//! owns anyway, and adds those counts to its `Metrics` when it ends.
 
 use std::ffi::CString;
 use std::sync::Arc;
@@ -36,7 +36,7 @@ impl Metrics {
         Arc::new(Metrics { name, parent: parent.cloned(), ..Metrics::default() })
     }
 
-    /// This account and those above it.
+    /// These counts and those above them.
     pub fn lineage(&self) -> impl Iterator<Item = &Metrics> {
         std::iter::successors(Some(self), |metrics| metrics.parent.as_deref())
     }

@@ -1,31 +1,47 @@
 //! A callback that can be replaced while other threads call it.
 
-use std::sync::Arc;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
 
-use crate::sync::Mutex;
+use arc_swap::{ArcSwapOption, Guard};
 
-/// Callers hold the callback, not the lock, and a replaced one is dropped outside the lock.
-pub struct Hook<F: ?Sized>(Mutex<Option<Arc<F>>>);
+/// Reading it takes no lock, and writes to nothing that other threads share. A replaced callback is dropped when its
+/// last call has ended.
+pub struct Hook<F: ?Sized>(
+    /// Made on demand, because changing or dropping it visits every thread that has ever read one.
+    OnceLock<ArcSwapOption<Arc<F>>>,
+);
+
+/// The callback as it was when it was read.
+pub struct Loaded<F: ?Sized>(Guard<Option<Arc<Arc<F>>>>);
 
 impl<F: ?Sized> Default for Hook<F> {
     fn default() -> Self {
-        Hook(Mutex::new(None))
+        Hook(OnceLock::new())
     }
 }
 
 impl<F: ?Sized> Hook<F> {
-    pub fn get(&self) -> Option<Arc<F>> {
-        self.0.lock().clone()
+    pub fn get(&self) -> Option<Loaded<F>> {
+        let current = self.0.get()?.load();
+        current.is_some().then(|| Loaded(current))
     }
 
     pub fn set(&self, callback: Option<Arc<F>>) {
-        self.set_and(callback, |_| {});
+        drop(self.replace(callback));
     }
 
-    /// Tells `note` whether there is a callback now, in step with the change.
-    pub(super) fn set_and(&self, mut callback: Option<Arc<F>>, note: impl FnOnce(bool)) {
-        let mut current = self.0.lock();
-        std::mem::swap(&mut *current, &mut callback);
-        note(current.is_some());
+    /// For a caller that holds a lock, and must drop the result after it.
+    pub(super) fn replace(&self, callback: Option<Arc<F>>) -> Option<Arc<Arc<F>>> {
+        let cell = if callback.is_some() { self.0.get_or_init(ArcSwapOption::empty) } else { self.0.get()? };
+        cell.swap(callback.map(Arc::new))
+    }
+}
+
+impl<F: ?Sized> Deref for Loaded<F> {
+    type Target = Arc<F>;
+
+    fn deref(&self) -> &Arc<F> {
+        self.0.as_ref().expect("`get` has checked it")
     }
 }

@@ -1,6 +1,8 @@
-//! The counts, hooks and clock that the parts of one environment share.
+//! The counts, hooks and timers that the parts of one environment share.
 //!
 //! Invariant: the path of an ordinary message only reads what is here.
+
+#![forbid(unsafe_code)]
 
 mod counts;
 mod event;
@@ -8,7 +10,7 @@ mod hook;
 mod timing;
 
 use std::io::Write;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 pub use counts::{Metrics, QueueStats};
 pub use event::{Event, EventKind, Reason};
@@ -16,10 +18,10 @@ pub use hook::Hook;
 pub use timing::{Percentiles, Timing};
 
 use crate::error::{Error, Result, Status};
-use crate::sync::{AtomicBool, AtomicU8, Counter, Relaxed, SeqCst};
+use crate::sync::{AtomicU8, Mutex, Relaxed};
 use crate::sync::{Context, Scope, StopSignal, context};
-use crate::sys::clock;
 use crate::sys::fork::Generation;
+use crate::timer::{TimerOwner, Timers, VirtualClock};
 
 pub const MAX_NAME: usize = 1024;
 
@@ -37,7 +39,7 @@ pub struct EnvShared {
     /// Relaxed: a switch need not take effect at once.
     observing: AtomicU8,
     /// The time, if it is virtual.
-    pub manual_clock: Option<Counter>,
+    pub manual_clock: Option<Arc<VirtualClock>>,
     /// Set when the coops are told to stop.
     pub stop: StopSignal,
     /// The whole environment's counts.
@@ -45,28 +47,32 @@ pub struct EnvShared {
     pub dead_letter_hook: Hook<EventFn>,
     pub failure_hook: Hook<EventFn>,
     trace_hook: Hook<EventFn>,
-    /// SeqCst: `close` sets it and then clears the hooks; `change_hooks` sets a hook and then reads it.
-    is_closed: AtomicBool,
+    /// Keeps `TRACING` in step with the tracer.
+    tracer_change: Mutex<()>,
+    /// `close` sets it and then clears the hooks, and `change_hooks` sets a hook and then reads it. So one of the two
+    /// lets the hook go.
+    is_closed: Mutex<bool>,
     /// Applies the environment's reaction to a failure that is no agent's.
     pub on_failure: OnceLock<OnFailure>,
-    /// Lets any mbox lead to its environment's timers, whose module comes later.
-    pub timers: OnceLock<Arc<dyn std::any::Any + Send + Sync>>,
+    pub timers: Timers,
 }
 
 impl EnvShared {
     pub fn new(virtual_time: bool) -> Arc<EnvShared> {
-        Arc::new(EnvShared {
+        let manual_clock = virtual_time.then(Arc::default);
+        Arc::new_cyclic(|this: &Weak<EnvShared>| EnvShared {
+            timers: Timers::new(this.clone(), manual_clock.clone()),
             generation: Generation::current(),
             observing: AtomicU8::new(0),
-            manual_clock: virtual_time.then(Counter::default),
+            manual_clock,
             stop: StopSignal::default(),
             metrics: Metrics::new(c"".into(), None),
             dead_letter_hook: Hook::default(),
             failure_hook: Hook::default(),
             trace_hook: Hook::default(),
-            is_closed: AtomicBool::new(false),
+            tracer_change: Mutex::default(),
+            is_closed: Mutex::default(),
             on_failure: OnceLock::new(),
-            timers: OnceLock::new(),
         })
     }
 
@@ -79,7 +85,7 @@ impl EnvShared {
     /// The time that timers and message deadlines go by.
     #[inline]
     pub fn now(&self) -> u64 {
-        self.manual_clock.as_ref().map_or_else(clock::now, Counter::get)
+        self.timers.now()
     }
 
     /// Whether tracing or timing is on.
@@ -110,7 +116,11 @@ impl EnvShared {
     }
 
     pub fn set_tracer(&self, tracer: Option<Arc<EventFn>>) {
-        self.trace_hook.set_and(tracer, |on| self.switch(TRACING, on));
+        let in_step = self.tracer_change.lock();
+        self.switch(TRACING, tracer.is_some());
+        let replaced = self.trace_hook.replace(tracer);
+        drop(in_step);
+        drop(replaced);
     }
 
     fn switch(&self, flag: u8, on: bool) {
@@ -175,7 +185,7 @@ impl EnvShared {
     /// Sets a hook, which is let go at once if the environment has ended.
     pub fn change_hooks(&self, change: impl FnOnce(&EnvShared)) -> Result {
         change(self);
-        if self.is_closed.load(SeqCst) {
+        if *self.is_closed.lock() {
             self.close();
             return Err(Status::Closed.because("the environment has ended"));
         }
@@ -184,7 +194,7 @@ impl EnvShared {
 
     /// Lets go of the hooks, which may hold handles that lead back here.
     pub fn close(&self) {
-        self.is_closed.store(true, SeqCst);
+        *self.is_closed.lock() = true;
         self.set_tracer(None);
         self.dead_letter_hook.set(None);
         self.failure_hook.set(None);
@@ -195,6 +205,16 @@ impl EnvShared {
 impl Scope for EnvShared {
     fn holds_up(&self, address: usize) -> bool {
         address == context::address_of(self)
+    }
+}
+
+impl TimerOwner for EnvShared {
+    fn timers(&self) -> &Timers {
+        &self.timers
+    }
+
+    fn report_panic(&self) {
+        self.fail("a timer", &Status::Panic.into());
     }
 }
 

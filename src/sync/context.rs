@@ -68,6 +68,8 @@ pub struct Context {
     pub stream: (Cell<usize>, BatchDelay),
     /// Which of a pool's workers this thread is. Only a `ThreadBound` tells whether it is one of a given pool's.
     pub worker: Cell<usize>,
+    /// 0 until `thread_number` is first called.
+    number: Cell<usize>,
     pub hops: Cell<u32>,
     pub hooks: Cell<u32>,
     pub is_in_tracer: Cell<bool>,
@@ -83,6 +85,7 @@ thread_local! {
             spin: AdaptiveSpin::new(),
             stream: (Cell::new(0), BatchDelay::new()),
             worker: Cell::new(0),
+            number: Cell::new(0),
             hops: Cell::new(0),
             hooks: Cell::new(0),
             is_in_tracer: Cell::new(false),
@@ -173,6 +176,19 @@ pub(super) fn before_blocking() {
         scope.before_blocking();
         None::<()>
     });
+}
+
+/// Threads are numbered as they first ask, which spreads them evenly over the shards of a structure.
+#[inline]
+pub fn thread_number() -> usize {
+    static NUMBERED: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
+    Context::with(|context| {
+        if context.number.get() == 0 {
+            // Relaxed: any number will do.
+            context.number.set(NUMBERED.fetch_add(1, super::Relaxed) + 1);
+        }
+        context.number.get()
+    })
 }
 
 pub fn set_wait_hook(hook: Option<WaitHook>) {

@@ -5,6 +5,7 @@
 
 mod atomic;
 mod event;
+mod hash_trie;
 mod lock;
 mod spin;
 mod thread_bound;
@@ -20,6 +21,7 @@ pub mod context;
 pub use atomic::*;
 pub use context::{Context, Scope};
 pub use event::{Event, Latch, ListenerKey, Signal, StopLevel, StopSignal, Wake};
+pub use hash_trie::HashTrie;
 pub use lock::{Mutex, SpinGuard, SpinLock};
 pub use spin::{AdaptiveSpin, Backoff, BatchDelay};
 pub use thread_bound::ThreadBound;

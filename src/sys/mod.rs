@@ -4,7 +4,6 @@ pub mod blocks;
 pub mod cache;
 pub mod clock;
 pub mod fork;
-pub mod pages;
 mod readiness;
 pub mod sanitizer;
 pub mod thread;

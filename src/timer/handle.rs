@@ -1,287 +1,185 @@
 //! One timer: what it does when it is due, and the handles that cancel it.
 //!
-//! Invariant: the token is made before a firing asks for the job, and a cancel looks for it after its end.
-//! So either the firing finds the timer ended, or the cancel finds the token and voids the tick.
+//! Invariants:
+//! - A firing and a cancel both replace the state under its lock. So either the firing finds the timer cancelled, or
+//!   the cancel finds the token and voids the tick.
+//! - The lock is held only to move the state. Messages are sent and destroyed outside it.
 
-use std::alloc::Layout;
-use std::cell::UnsafeCell;
-use std::mem::{ManuallyDrop, MaybeUninit};
-use std::ops::Deref;
-use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
-use super::arena::{self, Cell};
-use super::custody::Custody;
+use super::Destination;
 use super::shard::Shard;
-use crate::mbox::Mbox;
+use crate::error::{Result, Status};
 use crate::message::{CancelToken, Envelope, Tick};
-use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicU32, Relaxed, Release};
-use crate::sys::blocks;
-use crate::sys::fork::Generation;
+use crate::sync::{AcqRel, AtomicBool, AtomicU32, Relaxed, SpinLock};
+use crate::sys::clock;
 
-pub(super) enum Job {
-    Send { to: Mbox, message: Envelope },
-    Call { shard: Arc<Shard>, call: Box<dyn FnOnce() + Send> },
+/// Unlike std's `Arc`, it can report that there is no memory.
+pub type TimerRef = triomphe::Arc<Timer>;
+pub type Call = Box<dyn FnOnce() + Send>;
+
+/// It is split in two, so that the tag fits inside `to` and a timer stays small.
+pub(super) enum TimerState {
+    Once { to: Arc<dyn Destination>, message: Envelope },
+    Other(OtherState),
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Mode {
-    /// It has no handle.
-    Detached,
-    /// A cancel does not reach what it has set off.
-    Plain,
-    Cancellable,
+pub(super) enum OtherState {
+    Periodic(Arc<Periodic>),
+    Call(Call),
+    /// It will not fire again, but a tick may still wait in a queue.
+    Fired(Arc<CancelToken>),
+    Ended,
 }
 
-/// What a timer is made with.
-#[derive(Clone, Copy)]
-pub(super) struct Terms {
-    /// 0 for once.
+pub(super) struct Periodic {
+    pub to: Arc<dyn Destination>,
+    pub message: Envelope,
     pub period: u64,
-    pub generation: Generation,
-    pub shard: u8,
-    pub mode: Mode,
+    pub token: Arc<CancelToken>,
 }
+
+const ENDED: TimerState = TimerState::Other(OtherState::Ended);
 
 pub struct Timer {
-    /// Never written again. `custody` says who may read it, or move it out.
-    job: UnsafeCell<MaybeUninit<Job>>,
-    custody: Custody,
-    pub(super) terms: Terms,
-    /// One count of an `Arc`, made by the first firing of a cancellable timer.
-    token: AtomicPtr<CancelToken>,
+    state: SpinLock<TimerState>,
+    shard: Arc<Shard>,
+    /// How many handles C has.
     handles: AtomicU32,
-    /// Its number in an arena, or 0 if it is in a block.
-    cell: u16,
+    /// Whether a cancel also voids the messages that it has sent.
+    has_ticks: bool,
+    /// Repeats what the state says, for the sweep. Relaxed: whoever relies on it takes the lock.
+    is_pending: AtomicBool,
 }
-
-// SAFETY: the custody gives the job, which is Send, to one thread at a time.
-unsafe impl Sync for Timer {}
 
 #[cfg(not(feature = "loom"))]
-const _: () = assert!(size_of::<Timer>() <= arena::CELL);
-
-/// Keeps a timer's memory, for its schedule, for a firing, or for its handles.
-pub(super) struct Owner(NonNull<Timer>);
-
-// SAFETY: it is a counted reference to a timer, which is Send and Sync.
-unsafe impl Send for Owner {}
-
-impl Owner {
-    /// Makes a timer, in a new cell or else in a block, and its first handle unless it is detached.
-    #[inline(always)]
-    pub fn new(cell: Option<Cell>, terms: Terms, job: impl FnOnce() -> Job) -> (Owner, Option<TimerHandle>) {
-        let has_handle = terms.mode != Mode::Detached;
-        let (place, cell) = cell.unwrap_or_else(|| (blocks::allocate(Layout::new::<Timer>()), 0));
-        let (place, handles, custody) = (place.cast(), AtomicU32::new(1), Custody::new(1 + u8::from(has_handle)));
-        let (job, token) = (UnsafeCell::new(MaybeUninit::new(job())), AtomicPtr::new(null_mut()));
-        // SAFETY: the place is fresh and fits a timer.
-        unsafe { place.write(Timer { job, custody, terms, token, handles, cell }) };
-        (Owner(place), has_handle.then(|| TimerHandle(place)))
-    }
-
-    /// A timer that fires once and still has its job has no tick to void, so one atomic step does both.
-    #[inline(always)]
-    fn cancel_and_leave(self) {
-        let (timer, job, terms) = (self.0, self.copy_job(), self.terms);
-        // SAFETY: this owner keeps the timer until the step succeeds, and then the copy is the job.
-        unsafe {
-            if terms.period == 0 && timer.as_ref().custody.end_and_leave() {
-                std::mem::forget(self);
-                return job.assume_init().note_cancelled(terms.shard);
-            }
-        }
-        self.cancel();
-    }
-}
-
-impl Deref for Owner {
-    type Target = Timer;
-
-    fn deref(&self) -> &Timer {
-        // SAFETY: this owner keeps the timer alive.
-        unsafe { self.0.as_ref() }
-    }
-}
-
-impl Clone for Owner {
-    fn clone(&self) -> Owner {
-        self.custody.join();
-        Owner(self.0)
-    }
-}
-
-impl Drop for Owner {
-    #[inline]
-    fn drop(&mut self) {
-        if self.custody.leave() {
-            let cell = self.cell;
-            // SAFETY: this was the last owner, and the number tells where the memory came from.
-            unsafe {
-                if cell == 0 {
-                    blocks::destroy(self.0);
-                } else {
-                    self.0.drop_in_place();
-                    arena::free((self.0.cast(), cell));
-                }
-            }
-        }
-    }
-}
-
-impl Job {
-    #[inline(always)]
-    fn note_cancelled(&self, shard: u8) {
-        match self {
-            Job::Send { to, .. } => {
-                super::of(&to.header().env)
-                    .iter()
-                    .for_each(|timers| timers.shards[usize::from(shard)].note_cancelled());
-            }
-            Job::Call { shard, .. } => shard.note_cancelled(),
-        }
-    }
-
-    /// The job of one period.
-    fn repeat(&self) -> Option<Job> {
-        let Job::Send { to, message } = self else { return None };
-        Some(Job::Send { to: to.clone(), message: message.duplicate() })
-    }
-}
+const _: () = assert!(size_of::<Timer>() <= 96);
 
 impl Timer {
-    /// Never waits. Once it has returned, no handler or reader begins on a tick of this timer.
-    pub fn cancel(&self) {
-        if self.terms.generation.is_inherited() {
-            return;
-        }
-        let job = self.end();
-        // SAFETY: the timer keeps its token. Acquire: pairs with the store in `share_token`.
-        if let Some(token) = unsafe { self.token.load(Acquire).as_ref() } {
-            token.cancel();
-        }
-        job.inspect(|job| job.note_cancelled(self.terms.shard));
-    }
-
-    /// Whether it is yet to fire, or to fire again.
-    pub fn is_active(&self) -> bool {
-        !self.terms.generation.is_inherited() && !self.has_ended()
-    }
-
-    pub(super) fn has_ended(&self) -> bool {
-        self.custody.has_ended()
-    }
-
-    pub(super) fn end(&self) -> Option<Job> {
-        // SAFETY: the custody has given the job to this call.
-        self.custody.end().then(|| unsafe { self.copy_job().assume_init() })
-    }
-
-    fn repeat(&self) -> Option<Job> {
-        // SAFETY: a borrower has the job to itself, and keeps it if the custody says so.
-        self.custody.borrow().then(|| unsafe {
-            let repeated = (*self.job.get()).assume_init_ref().repeat();
-            drop(self.custody.give_back().then(|| self.copy_job().assume_init()));
-            repeated
-        })?
+    /// It starts with one handle.
+    #[inline(always)]
+    pub(super) fn new(shard: &Arc<Shard>, has_ticks: bool) -> Result<TimerRef> {
+        let (state, handles, is_pending) = (SpinLock::new(ENDED), AtomicU32::new(1), AtomicBool::new(true));
+        let timer = Timer { state, shard: shard.clone(), handles, has_ticks, is_pending };
+        TimerRef::try_new(timer).map_err(|_| Status::NoResources.into())
     }
 
     #[inline(always)]
-    fn copy_job(&self) -> MaybeUninit<Job> {
-        // SAFETY: nobody writes to it.
-        unsafe { self.job.get().read() }
+    pub(super) fn arm(&self, state: TimerState) {
+        // It replaces `ENDED`, which owns nothing.
+        std::mem::forget(std::mem::replace(&mut *self.state.lock(), state));
     }
 
-    /// Only the firing thread calls this.
-    fn share_token(&self) -> Arc<CancelToken> {
-        // Relaxed: firings are in sequence. Release: pairs with the load in `cancel`.
-        if self.token.load(Relaxed).is_null() {
-            self.token.store(Arc::into_raw(Arc::<CancelToken>::default()).cast_mut(), Release);
-        }
-        // SAFETY: the timer keeps its count.
-        Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(self.token.load(Relaxed)) }))
+    /// Whether the timer is yet to fire, or to fire again.
+    pub fn is_active(&self) -> bool {
+        !self.shard.generation.is_inherited() && self.is_pending()
     }
 
-    /// `skipped` periods have passed without a firing since the last one.
-    pub(super) fn fire(&self, skipped: u64) {
-        let token = (self.terms.mode == Mode::Cancellable && !self.has_ended()).then(|| self.share_token());
-        match if self.terms.period == 0 { self.end() } else { self.repeat() } {
-            Some(Job::Send { to, mut message }) => {
-                if let Some(token) = token {
-                    message.metadata_mut().tick = Some(Tick::new(token, skipped));
-                }
-                to.post(&mut message);
-            }
-            Some(Job::Call { call, .. }) => call(),
-            None => {}
-        }
+    pub(super) fn is_pending(&self) -> bool {
+        self.is_pending.load(Relaxed)
     }
-}
 
-impl Drop for Timer {
+    /// Once this has returned, no handler or reader begins on a tick of this timer. It waits for no firing.
     #[inline]
-    fn drop(&mut self) {
-        drop(self.end());
-        // SAFETY: this is the timer's count. Relaxed: the custody has ordered the store.
-        drop(NonNull::new(self.token.load(Relaxed)).map(|token| unsafe { Arc::from_raw(token.as_ptr()) }));
+    pub fn cancel(&self) {
+        if self.shard.generation.is_inherited() {
+            return;
+        }
+        let mut state = self.state.lock();
+        if let Some(token) = state.token() {
+            token.cancel();
+        }
+        let was_pending = self.is_pending();
+        self.is_pending.store(false, Relaxed);
+        let ended = std::mem::replace(&mut *state, ENDED);
+        drop(state);
+        if was_pending {
+            self.shard.note_cancelled();
+        }
+        drop(ended);
+    }
+
+    /// Stops the timer, and leaves alone the ticks that it has sent.
+    pub(super) fn end(&self) {
+        let mut state = self.state.lock();
+        let next = state.token().map_or(ENDED, |token| TimerState::Other(OtherState::Fired(token.clone())));
+        self.is_pending.store(false, Relaxed);
+        let ended = std::mem::replace(&mut *state, next);
+        drop(state);
+        drop(ended);
+    }
+
+    pub fn add_handle(&self) {
+        // Relaxed: the caller has a handle already.
+        self.handles.fetch_add(1, Relaxed);
+    }
+
+    /// Returns whether that was the last.
+    pub fn remove_handle(&self) -> bool {
+        // AcqRel: pairs with the other removals, so that every use of a handle comes before the last one's cancel.
+        self.handles.fetch_sub(1, AcqRel) == 1
+    }
+
+    /// Fires the timer, which was due at `due`. A periodic one first calls `repeat` with its next time.
+    pub(super) fn fire(&self, due: u64, now: u64, repeat: impl FnOnce(u64)) {
+        let mut state = self.state.lock();
+        if let TimerState::Other(OtherState::Periodic(periodic)) = &*state {
+            let periodic = periodic.clone();
+            drop(state);
+            // The rate is fixed: lateness skips periods, and does not move later ticks.
+            let skipped = (now - due) / periodic.period;
+            repeat(clock::after(due + skipped * periodic.period, periodic.period));
+            let mut message = periodic.message.duplicate();
+            message.metadata_mut().tick = Some(Tick::new(periodic.token.clone(), skipped));
+            return periodic.to.fire(&mut message);
+        }
+        if !self.is_pending() {
+            return;
+        }
+        let token = self.has_ticks.then(Arc::<CancelToken>::default);
+        let next = token.clone().map_or(ENDED, |token| TimerState::Other(OtherState::Fired(token)));
+        self.is_pending.store(false, Relaxed);
+        let due_state = std::mem::replace(&mut *state, next);
+        drop(state);
+        match due_state {
+            TimerState::Once { to, mut message } => {
+                if let Some(token) = token {
+                    message.metadata_mut().tick = Some(Tick::new(token, 0));
+                }
+                to.fire(&mut message);
+            }
+            TimerState::Other(OtherState::Call(call)) => call(),
+            TimerState::Other(_) => {}
+        }
     }
 }
 
-/// A counted handle. Dropping the last one cancels the timer.
-#[must_use = "dropping the handle cancels the timer"]
-pub struct TimerHandle(NonNull<Timer>);
+impl TimerState {
+    #[inline]
+    fn token(&self) -> Option<&Arc<CancelToken>> {
+        match self {
+            TimerState::Other(OtherState::Periodic(periodic)) => Some(&periodic.token),
+            TimerState::Other(OtherState::Fired(token)) => Some(token),
+            _ => None,
+        }
+    }
+}
 
-// SAFETY: it is a counted reference to a timer, which is Send and Sync.
-unsafe impl Send for TimerHandle {}
-// SAFETY: as above.
-unsafe impl Sync for TimerHandle {}
+/// The library's own handle to a timer. Dropping it cancels.
+#[must_use = "dropping the handle cancels the timer"]
+pub struct TimerHandle(pub(super) Option<TimerRef>);
 
 impl TimerHandle {
-    /// Drops the handle, but leaves the timer running if it is the last.
-    pub fn detach(self) {
-        ManuallyDrop::new(self).give_up(drop);
-    }
-
-    /// The last use of this handle.
-    #[inline]
-    fn give_up(&mut self, if_last: impl FnOnce(Owner)) {
-        // Acquire, AcqRel: pair with the other handles' decrements. Nobody can add to an only handle that is dropped.
-        let is_last = self.handles.load(Acquire) == 1 || self.handles.fetch_sub(1, AcqRel) == 1;
-        if is_last && !self.terms.generation.is_inherited() {
-            if_last(Owner(self.0));
-        }
-    }
-
-    pub fn into_raw(self) -> NonNull<Timer> {
-        ManuallyDrop::new(self).0
-    }
-
-    /// # Safety
-    /// `timer` came from `into_raw`, and gives up that count.
-    pub unsafe fn from_raw(timer: NonNull<Timer>) -> TimerHandle {
-        TimerHandle(timer)
-    }
-}
-
-impl Deref for TimerHandle {
-    type Target = Timer;
-
-    fn deref(&self) -> &Timer {
-        // SAFETY: the handles keep the timer alive.
-        unsafe { self.0.as_ref() }
-    }
-}
-
-impl Clone for TimerHandle {
-    fn clone(&self) -> TimerHandle {
-        // Relaxed: this handle keeps the timer alive.
-        self.handles.fetch_add(1, Relaxed);
-        TimerHandle(self.0)
+    /// Leaves the timer running.
+    pub fn detach(mut self) {
+        self.0 = None;
     }
 }
 
 impl Drop for TimerHandle {
     fn drop(&mut self) {
-        self.give_up(Owner::cancel_and_leave);
+        if let Some(timer) = &self.0 {
+            timer.cancel();
+        }
     }
 }

@@ -2,150 +2,140 @@
 //!
 //! Invariants:
 //! - `earliest` is the time of the schedule's first entry whenever the lock is free.
-//! - Cancelling does not touch the schedule. Once cancels amount to half of it, the cancelled timers are purged in one
-//!   pass, by the timer thread or by whoever adds a timer.
+//! - A cancel leaves its entry in the schedule. Once cancels amount to half of the entries, a sweep removes them, a few
+//!   steps at a time. A cancelled timer owns no message, so dropping it runs no user code.
 
 use std::sync::Arc;
 
-use super::arena::{Arena, Spare};
-use super::handle::{Job, Owner, Terms, TimerHandle};
+use crossbeam_utils::CachePadded;
+
+use super::handle::TimerRef;
 use super::schedule::Schedule;
 use crate::error::{Result, Status};
-use crate::sync::Counter;
-use crate::sync::{Signal, SpinLock};
-use crate::sys::clock::{self, NEVER};
+use crate::sync::{AtomicU64, AtomicUsize, Relaxed, Signal, SpinLock};
+use crate::sys::clock::NEVER;
+use crate::sys::fork::Generation;
 
-/// Fewer cancelled timers than this are not worth a purge.
-const SMALLEST_PURGE: u64 = 1024;
-/// Timers beyond this many are a burst, and come from the arena.
-const BURST: usize = 8192;
+/// Fewer cancelled timers than this are not worth a sweep.
+const SMALLEST_SWEEP: usize = 256;
+/// The timer thread is woken only for this many. Those who start timers sweep up the rest.
+const WORTH_A_WAKE: usize = 4096;
+const STEPS_FOR_EACH_START: usize = 8;
+const STEPS_FOR_THE_THREAD: usize = 128;
 
-#[repr(align(128))]
 pub struct Shard {
-    state: SpinLock<State>,
-    /// The timer thread reads it to choose a shard, and takes the lock before it relies on it.
-    earliest: Counter,
-    /// Cancels since the last purge, and how many call for the next. They only decide when to tidy up, so a race may
-    /// lose a count.
-    cancelled: Counter,
-    purge_at: Counter,
-    thread: Arc<Signal>,
-}
-
-#[derive(Default)]
-struct State {
-    schedule: Schedule,
-    arena: Arena,
-    closed: bool,
+    /// `None` once the environment has ended.
+    schedule: SpinLock<Option<Schedule<TimerRef>>>,
+    /// Cancels since the last sweep began, and the number of entries. Relaxed: they only decide when to sweep.
+    cancelled: AtomicUsize,
+    len: AtomicUsize,
+    pub generation: Generation,
+    timer_thread: Arc<Signal>,
+    /// Relaxed: the timer thread reads it to choose a shard, and takes the lock before it relies on it. It has its own
+    /// cache line, which starting a later timer leaves alone.
+    earliest: CachePadded<AtomicU64>,
 }
 
 impl Shard {
-    pub fn new(thread: Arc<Signal>) -> Arc<Shard> {
-        let [earliest, cancelled, purge_at] = Default::default();
-        let shard = Shard { state: SpinLock::default(), earliest, cancelled, purge_at, thread };
-        shard.edit(|state| shard.tidy(state));
-        Arc::new(shard)
+    pub fn new(timer_thread: Arc<Signal>) -> Arc<Shard> {
+        Arc::new(Shard {
+            schedule: SpinLock::new(Some(Schedule::default())),
+            cancelled: AtomicUsize::new(0),
+            len: AtomicUsize::new(0),
+            generation: Generation::current(),
+            timer_thread,
+            earliest: CachePadded::new(AtomicU64::new(NEVER)),
+        })
     }
 
-    /// Calls `job`, under the lock, only on success.
+    /// Calls `arm`, under the lock, only on success.
     #[inline(always)]
-    pub fn add(&self, due: u64, terms: Terms, job: impl FnOnce() -> Job) -> Result<Option<TimerHandle>> {
-        let state = &mut *self.state.lock();
-        if state.closed {
-            return Err(Status::Closed.into());
-        }
-        if self.cancelled.get() >= self.purge_at.get() {
-            self.tidy(state);
-        }
-        let cell = if state.schedule.len() < BURST { None } else { state.arena.allocate(|| self.thread.raise()) };
-        let (timer, handle) = Owner::new(cell, terms, job);
-        state.schedule.add(due, timer);
-        self.publish(state);
-        Ok(handle)
+    pub fn add(&self, due: u64, timer: TimerRef, arm: impl FnOnce(&TimerRef)) -> Result {
+        let added = self.edit(|schedule| {
+            self.sweep(schedule, STEPS_FOR_EACH_START, drop);
+            if !schedule.make_room() {
+                return Err(Status::NoResources);
+            }
+            arm(&timer);
+            schedule.add(due, timer);
+            Ok(())
+        });
+        Ok(added.unwrap_or(Err(Status::Closed))?)
     }
 
+    /// Puts a periodic timer back. Returns false if the shard has closed meanwhile.
+    pub fn repeat(&self, due: u64, timer: TimerRef) -> bool {
+        self.edit(|schedule| schedule.add(due, timer)).is_some()
+    }
+
+    #[inline]
     pub fn note_cancelled(&self) {
-        let cancelled = self.cancelled.get() + 1;
-        self.cancelled.set(cancelled);
-        // Repeated now and then, because the threshold moves.
-        if cancelled >= self.purge_at.get() && cancelled.is_multiple_of(SMALLEST_PURGE) {
-            self.wake_to_purge(cancelled);
-        }
-    }
-
-    /// A thread that goes on adding timers purges a small schedule itself, before the second of these.
-    #[cold]
-    fn wake_to_purge(&self, cancelled: u64) {
-        if cancelled > SMALLEST_PURGE {
-            self.thread.raise();
+        let cancelled = self.cancelled.fetch_add(1, Relaxed) + 1;
+        if cancelled.is_multiple_of(WORTH_A_WAKE) && cancelled >= self.len.load(Relaxed) / 2 + WORTH_A_WAKE / 2 {
+            self.timer_thread.raise();
         }
     }
 
     pub fn earliest(&self) -> u64 {
-        self.earliest.get()
+        self.earliest.load(Relaxed)
     }
 
-    /// Tidies up, and returns when the first timer is due.
-    pub fn next_due(&self, counts_cancelled: bool) -> u64 {
-        self.edit(|state| {
-            if !counts_cancelled {
-                state.schedule.skip_cancelled();
+    /// Takes the first timer, with its time, if that is `latest` or earlier.
+    pub fn take_due(&self, latest: u64) -> Option<(u64, TimerRef)> {
+        self.edit(|schedule| schedule.take_due(latest))?
+    }
+
+    /// Removes some cancelled timers, and returns whether there may be more. With `also_first`, it goes on until the
+    /// first entry is a pending timer.
+    pub fn tidy(&self, also_first: bool) -> bool {
+        // These are freed after the lock, which leaves it to other threads for a while.
+        let mut garbage = Vec::new();
+        let has_more = self.edit(|schedule| {
+            self.sweep(schedule, STEPS_FOR_THE_THREAD, |timer| garbage.push(timer));
+            while also_first && schedule.first().is_some_and(|(_, timer)| !timer.is_pending()) {
+                if garbage.len() >= STEPS_FOR_THE_THREAD {
+                    return true;
+                }
+                garbage.extend(schedule.take_due(u64::MAX).map(|(_, timer)| timer));
             }
-            self.tidy(state);
-            state.schedule.earliest().unwrap_or(NEVER)
-        })
-    }
-
-    /// Gets the pages that a burst will need next.
-    pub fn provide(&self) {
-        if self.edit(|State { arena, .. }| arena.is_growing && arena.spare.is_none()) {
-            let spare = Spare::new();
-            self.edit(|State { arena, .. }| arena.spare = spare.filter(|_| arena.is_growing));
-        }
-    }
-
-    /// Takes the first timer unless it is later than `latest`, with the number of periods that it has skipped by `now`.
-    pub fn take(&self, latest: u64, now: u64) -> Option<(Owner, u64)> {
-        self.edit(|State { schedule, .. }| {
-            let (due, timer) = schedule.take_due(latest)?;
-            let period = timer.terms.period;
-            let skipped = (now - due).checked_div(period).unwrap_or(0);
-            if period != 0 && timer.is_active() {
-                // The rate is fixed: lateness does not move later ticks.
-                schedule.add(clock::after(due + skipped * period, period), timer.clone());
-            }
-            Some((timer, skipped))
-        })
+            schedule.shrink();
+            schedule.is_sweeping() || self.needs_sweep(schedule)
+        });
+        has_more == Some(true)
     }
 
     /// Refuses later timers, and returns those that are pending.
-    pub fn close(&self) -> Schedule {
-        self.edit(|state| std::mem::replace(state, State { closed: true, ..State::default() })).schedule
-    }
-
-    fn edit<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let state = &mut *self.state.lock();
-        let result = change(state);
-        self.publish(state);
-        result
+    pub fn close(&self) -> impl Iterator<Item = TimerRef> + use<> {
+        let mut schedule = self.schedule.lock();
+        self.earliest.store(NEVER, Relaxed);
+        schedule.take().unwrap_or_default().into_items()
     }
 
     #[inline(always)]
-    fn publish(&self, state: &State) {
-        self.earliest.set(state.schedule.earliest().unwrap_or(NEVER));
+    fn needs_sweep(&self, schedule: &Schedule<TimerRef>) -> bool {
+        self.cancelled.load(Relaxed) >= SMALLEST_SWEEP.max(schedule.len() / 2)
     }
 
-    #[cold]
-    fn tidy(&self, State { schedule, arena, .. }: &mut State) {
-        let threshold = |schedule: &Schedule| SMALLEST_PURGE.max(schedule.len() as u64 / 2);
-        while self.cancelled.get() >= threshold(schedule) {
-            self.cancelled.set(0);
-            schedule.purge_cancelled();
+    #[inline(always)]
+    fn sweep(&self, schedule: &mut Schedule<TimerRef>, steps: usize, dispose: impl FnMut(TimerRef)) {
+        if schedule.is_sweeping() {
+            schedule.sweep(steps, |timer| !timer.is_pending(), dispose);
+        } else if self.needs_sweep(schedule) {
+            self.cancelled.store(0, Relaxed);
+            schedule.start_sweep();
         }
-        self.purge_at.set(threshold(schedule));
-        schedule.shrink(BURST);
-        if schedule.len() < BURST / 2 {
-            arena.shrink();
+    }
+
+    #[inline(always)]
+    fn edit<T>(&self, change: impl FnOnce(&mut Schedule<TimerRef>) -> T) -> Option<T> {
+        let mut schedule = self.schedule.lock();
+        let schedule = schedule.as_mut()?;
+        let result = change(schedule);
+        let earliest = schedule.first().map_or(NEVER, |(due, _)| due);
+        if earliest != self.earliest() {
+            self.earliest.store(earliest, Relaxed);
         }
+        self.len.store(schedule.len(), Relaxed);
+        Some(result)
     }
 }

@@ -3,6 +3,8 @@
 //! Invariant: only envelopes keep a request alive. Its timeout and its asker hold it weakly, so the asker hears at once
 //! when the last envelope is destroyed.
 
+#![forbid(unsafe_code)]
+
 use std::sync::{Arc, OnceLock, Weak};
 
 use crate::error::{Error, Result, Status};
@@ -23,7 +25,7 @@ pub fn ask(
     if timeout >= NEVER {
         return send(to, request, on_outcome).map(drop);
     }
-    let (timers, due) = (super::of(&to.header().env)?, clock::after(to.header().env.now(), timeout));
+    let (timers, due) = (&to.header().env.timers, clock::after(to.header().env.now(), timeout));
     let timer = Arc::new(OnceLock::new());
     let unsettled = Arc::downgrade(&timer);
     let request = send(to, request, move |outcome| {

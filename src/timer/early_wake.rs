@@ -10,9 +10,9 @@ const LONGEST: u64 = 40 * MICROSECOND;
 /// How early to ask for the wake. It settles where one wake in four comes too soon, and spins for the little that is
 /// then left.
 #[derive(Default)]
-pub struct Lead(u64);
+pub struct EarlyWake(u64);
 
-impl Lead {
+impl EarlyWake {
     /// Returns whether it was woken before `alarm`.
     pub fn sleep(&mut self, signal: &Signal, alarm: u64) -> bool {
         let early = if alarm < NEVER { alarm.saturating_sub(self.0) } else { alarm };
