@@ -1052,6 +1052,13 @@ const struct shunt_stats_row *shunt_stats_at(const struct shunt_stats *stats, si
 /// Returns how many of a row's dead letters had this reason, or 0 for an unknown row or reason.
 uint64_t shunt_stats_dropped(const struct shunt_stats *stats, size_t index, shunt_drop_reason reason);
 
+/// Returns how often the dispatchers of a row have woken a sleeping thread, or 0 for an unknown row.
+uint64_t shunt_stats_wakes(const struct shunt_stats *stats, size_t index);
+
+/// Returns how often the pools of a row have had to move demands away from a worker that was stuck in a handler, or 0
+/// for an unknown row.
+uint64_t shunt_stats_rescues(const struct shunt_stats *stats, size_t index);
+
 /// Returns the snapshot in Prometheus's text format. The text lasts as long as the snapshot.
 const char *shunt_stats_prometheus(const struct shunt_stats *stats);
 

@@ -38,6 +38,11 @@ public:
         return shunt_stats_dropped(stats_, index_, static_cast<std::uint32_t>(reason));
     }
 
+    /// How often a built-in dispatcher has woken a sleeping thread.
+    [[nodiscard]] std::uint64_t wakes() const noexcept { return shunt_stats_wakes(stats_, index_); }
+    /// How often a pool's monitor has moved demands away from a worker that was stuck in a handler.
+    [[nodiscard]] std::uint64_t rescues() const noexcept { return shunt_stats_rescues(stats_, index_); }
+
 private:
     shunt_stats* stats_;
     std::size_t index_;

@@ -217,6 +217,19 @@ impl Demand {
     }
 }
 
+impl crate::sync::Word for Demand {
+    #[inline]
+    fn into_word(self) -> NonNull<()> {
+        self.into_raw()
+    }
+
+    #[inline]
+    unsafe fn from_word(word: NonNull<()>) -> Demand {
+        // SAFETY: `into_word` is `into_raw`, and the trait asks what `from_raw` does.
+        unsafe { Demand::from_raw(word) }
+    }
+}
+
 impl Drop for Demand {
     #[cold]
     fn drop(&mut self) {

@@ -1,24 +1,45 @@
-//! The handle that agents are bound to.
+//! The handle that agents are bound to, and the list of them that an environment has.
 //!
-//! Invariant: a dispatcher is never torn down inside a scope, where the thread might be one that it has to join.
+//! Invariants:
+//! - A dispatcher is never torn down inside a scope, where the thread might be one that it has to join.
+//! - Its entry stays in the list until its threads have been joined, so a shutdown leaves none running.
+//! - No dispatcher is dropped under the list's lock.
 
 use std::ffi::CString;
 use std::os::fd::RawFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+
+use slab::Slab;
 
 use super::custom::{Custom, Table};
 use super::host::Host;
+use super::housekeeper::Housekeeper;
 use super::placement::Placement;
-use super::pool::{Activity, Pool, Queue};
-use super::registry::Dispatchers;
+use super::pool::{Pool, Scheduler};
+use super::worker::poll_host;
+use super::worker_set::Activity;
 use crate::agent::{Agent, Executor};
 use crate::error::{Result, Status};
 use crate::metrics::{EnvShared, Metrics, QueueStats};
-use crate::sync::context;
+use crate::sync::{Mutex, Wait, context, wait};
+use crate::sys::clock::Deadline;
 
 pub(super) enum Engine {
     BuiltIn(Arc<Placement>),
     Custom(Arc<Custom>, Arc<Table>),
+}
+
+pub(super) struct Entry {
+    pub dispatcher: Weak<Dispatcher>,
+    pub placement: Option<Arc<Placement>>,
+    /// The name of an active group.
+    pub group: Option<CString>,
+}
+
+#[derive(Default)]
+pub(super) struct DispatcherList {
+    pub entries: Slab<Entry>,
+    pub is_closed: bool,
 }
 
 pub struct Dispatcher {
@@ -32,17 +53,21 @@ pub struct Dispatcher {
     pub(super) is_host: bool,
     /// `None` only while it is dropped.
     pub(super) engine: Option<Engine>,
-    pub(super) registry: Arc<Dispatchers>,
-    /// Its place in the registry, if it got one.
-    pub(super) key: Option<usize>,
+    pub(super) housekeeper: Arc<Housekeeper>,
+    /// The list and its key there, if it got in.
+    pub(super) listed: Option<(Arc<Mutex<DispatcherList>>, usize)>,
 }
 
 impl Dispatcher {
-    fn placement(&self) -> Option<&Placement> {
+    pub(super) fn placement(&self) -> Option<&Arc<Placement>> {
         match &self.engine {
             Some(Engine::BuiltIn(placement)) => Some(placement),
             _ => None,
         }
+    }
+
+    fn only_pool(&self) -> Option<&Arc<Pool>> {
+        self.placement()?.only_pool()
     }
 
     /// The agent's coop holds this dispatcher until it has called `unbind`.
@@ -68,50 +93,83 @@ impl Dispatcher {
     }
 
     pub fn activity(&self) -> Activity {
-        self.placement().map(Placement::activity).unwrap_or_default()
+        self.placement().map_or(Activity::default(), |placement| placement.activity())
     }
 
-    /// Each lane's account, counts and busy workers.
+    /// Each lane's metrics, counts and busy workers.
     pub fn lanes(&self) -> Vec<(Arc<Metrics>, QueueStats, u64)> {
-        match self.placement().and_then(Placement::only_pool).map(|pool| &pool.queue) {
-            Some(Queue::Ranked(ranked)) => ranked.lanes(),
+        match self.only_pool().map(|pool| &pool.scheduler) {
+            Some(Scheduler::Priority(lanes)) => lanes.stats(),
             _ => Vec::new(),
         }
     }
 
-    fn host(&self) -> Result<(&Host, &Arc<Pool>)> {
-        let pool = self.placement().and_then(Placement::only_pool).filter(|_| self.is_host);
-        let host = pool.and_then(|pool| Some((pool.host.as_ref()?, pool)));
-        host.ok_or_else(|| Status::Invalid.because("this is not a host dispatcher"))
+    fn host(&self) -> Result<(&Host, &Pool)> {
+        if self.is_host
+            && let Some(pool) = self.only_pool()
+            && let Some(host) = &pool.host
+        {
+            return Ok((host, pool));
+        }
+        Err(Status::Invalid.because("this is not a host dispatcher"))
     }
 
-    /// Runs a host dispatcher's demands on this thread, and returns how many.
+    /// Runs a host dispatcher's demands on this thread for a time, or until the environment ends. Returns how many.
     pub fn run(&self, duration: u64) -> Result<usize> {
         let (host, pool) = self.host()?;
-        if self.env.manual_clock.is_none() {
-            return host.run(pool, duration);
+        let has_ended = || pool.workers.stopping.is_set();
+        if has_ended() {
+            return Err(Status::Closed.because("the environment has ended"));
         }
-        // No housekeeping thread would end the environment meanwhile, and no time would pass.
-        let ran = host.run(pool, 0)?;
-        Ok(if duration == 0 { ran } else { ran + self.registry.run_until_idle() })
+        let is_virtual = self.env.manual_clock.is_some();
+        let deadline = Deadline::after(if is_virtual { 0 } else { duration });
+        let poll = || poll_host(pool, || deadline == Deadline(0) || !deadline.has_passed());
+        let mut ran = poll().ok_or_else(|| Status::WrongContext.because("the host dispatcher is being run already"))?;
+        if is_virtual && duration != 0 {
+            // No housekeeping thread would end the environment meanwhile, and no time would pass.
+            return Ok(ran + run_until_idle(pool, &self.housekeeper));
+        }
+        let has_news = || (has_ended() || (!host.is_running() && pool.has_host_work())).then_some(());
+        while !deadline.has_passed()
+            && wait([&host.has_news], Wait::until(deadline).spinning(0), has_news).is_ok()
+            && !has_ended()
+        {
+            ran += poll().unwrap_or(0);
+        }
+        Ok(ran)
     }
 
     /// Readable while a host dispatcher has demands, and once its environment has ended.
     pub fn descriptor(&self) -> Result<RawFd> {
-        self.host().and_then(|(host, pool)| host.descriptor(pool))
+        let (host, pool) = self.host()?;
+        host.readiness.descriptor().inspect(|_| pool.notify())
+    }
+}
+
+/// In virtual time, runs demands and tasks until none is left. Returns the number of demands.
+pub(super) fn run_until_idle(pool: &Pool, housekeeper: &Housekeeper) -> usize {
+    let (mut total, may_run_tasks) = (0, !context::holds_up(&*pool.env));
+    loop {
+        let ran = poll_host(pool, || true).unwrap_or(0);
+        total += ran;
+        if !(may_run_tasks && housekeeper.poll()) && ran == 0 {
+            return total;
+        }
     }
 }
 
 impl Drop for Dispatcher {
     fn drop(&mut self) {
-        let (engine, registry, key) = (self.engine.take(), self.registry.clone(), self.key);
+        let (engine, listed) = (self.engine.take(), self.listed.take());
         let tear_down = move || {
             if let Some(Engine::BuiltIn(placement)) = &engine {
                 placement.close();
             }
             drop(engine);
-            key.into_iter().for_each(|key| registry.forget(key));
+            if let Some((list, key)) = listed {
+                let _entry = list.lock().entries.remove(key);
+            }
         };
-        if context::is_in_scope() { self.registry.defer(Box::new(tear_down)) } else { tear_down() }
+        if context::is_in_scope() { self.housekeeper.defer(Box::new(tear_down)) } else { tear_down() }
     }
 }

@@ -11,7 +11,7 @@
 use crossbeam_utils::CachePadded;
 
 use crate::sync::{AdaptiveSpin, Signal};
-use crate::sync::{AtomicUsize, Mutex, SeqCst, fence};
+use crate::sync::{AtomicUsize, Counter, Mutex, SeqCst, fence};
 use crate::sys::clock::Deadline;
 
 const SEARCHER: usize = 1;
@@ -27,6 +27,8 @@ pub struct Idle {
     /// The most recent is last, and is woken first: its caches are warm, and the others get to retire.
     sleepers: Mutex<Vec<usize>>,
     signals: Box<[Signal]>,
+    /// How often a sleeper has been woken.
+    pub wakes: Counter,
 }
 
 impl Idle {
@@ -35,6 +37,7 @@ impl Idle {
             state: CachePadded::new(AtomicUsize::new(0)),
             sleepers: Mutex::new(Vec::with_capacity(workers)),
             signals: (0..workers).map(|_| Signal::default()).collect(),
+            wakes: Counter::default(),
         }
     }
 
@@ -57,6 +60,7 @@ impl Idle {
         }
         let Some(worker) = sleepers.pop() else { return false };
         self.state.fetch_sub(SLEEPER - SEARCHER, SeqCst);
+        self.wakes.bump();
         drop(sleepers);
         self.signals[worker].raise();
         true
@@ -85,10 +89,10 @@ impl Idle {
                 }
                 return Some(found);
             }
-            self.lie_down(worker, is_searching);
+            self.transition_to_parked(worker, is_searching);
             Self::look_again(&pass_on);
             if !self.signals[worker].wait(Deadline::after(timeout)) {
-                if self.get_up(worker) {
+                if self.transition_from_parked(worker) {
                     Self::look_again(&pass_on);
                     return None;
                 }
@@ -105,14 +109,14 @@ impl Idle {
         pass_on();
     }
 
-    fn lie_down(&self, worker: usize, was_searching: bool) {
+    fn transition_to_parked(&self, worker: usize, was_searching: bool) {
         let mut sleepers = self.sleepers.lock();
         sleepers.push(worker);
         self.state.fetch_add(if was_searching { SLEEPER - SEARCHER } else { SLEEPER }, SeqCst);
     }
 
     /// Returns false if a waker has taken the worker off the list already.
-    fn get_up(&self, worker: usize) -> bool {
+    fn transition_from_parked(&self, worker: usize) -> bool {
         let mut sleepers = self.sleepers.lock();
         let Some(index) = sleepers.iter().position(|&sleeper| sleeper == worker) else { return false };
         sleepers.remove(index);

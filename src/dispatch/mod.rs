@@ -3,34 +3,40 @@
 //! A [`Dispatcher`] gives each agent an executor: the user's table (`custom`), or a `pool` that its `placement` picks.
 //! Every built-in kind is made of pools. A pool has:
 //!
-//! - a queue, `plain` (with a hand-off `slot` for each worker) or `ranked` (lanes or priorities);
-//! - `worker`s, on the threads of its `crew` or on the `host`'s, which sleep and wake through `idle`;
-//! - a `monitor`, if workers can be rescued from or added.
+//! - a scheduler, which holds the demands: `single` for one worker, `fifo` for several, `priority` for lanes and
+//!   priorities;
+//! - a `worker_set`, whose workers sleep and wake through `idle`, and run on its `threads` or on the `host`'s;
+//! - a `monitor`, if demands can be rescued from a stuck worker, or workers added.
 //!
-//! The `registry` knows an environment's dispatchers, and runs its `chores`.
+//! The `registry` knows an environment's dispatchers, and has its `housekeeper`.
 
-mod chores;
-mod crew;
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
 mod custom;
 mod dispatcher;
+mod fifo;
 mod host;
+mod housekeeper;
 mod idle;
-mod inbox;
+mod injector;
+mod lanes;
 #[cfg(all(test, feature = "loom"))]
 mod models;
 mod monitor;
 mod options;
 mod placement;
-mod plain;
+mod policy;
 mod pool;
-mod ranked;
+mod priority;
 mod registry;
-mod slot;
+mod single;
+mod threads;
 mod worker;
+mod worker_set;
 
-pub use chores::Chore;
-pub use custom::{BindFn, PushFn, Table};
+pub use custom::{BindFn, Table};
 pub use dispatcher::Dispatcher;
 pub use options::{Kind, Lane, MAX_LANES, MAX_THREADS, Options, PRIORITIES};
-pub use pool::Activity;
 pub use registry::Dispatchers;
+pub use worker_set::Activity;

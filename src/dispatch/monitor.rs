@@ -2,15 +2,16 @@
 //!
 //! Invariants:
 //! - It samples while a worker keeps a demand or the pool could use another worker, and otherwise sleeps.
-//! - It sleeps without a timeout only if no worker that could have missed the end of its watch is busy (see `slot`).
+//! - It sleeps without a timeout only if no worker that could have missed the end of its watch is busy (see `LifoSlot`).
 
 use std::sync::Arc;
 
-use super::crew;
-use super::plain::Desk;
-use super::pool::{Pool, Queue};
-use crate::sync::SeqCst;
-use crate::sync::{Wait, wait};
+use super::fifo::{FifoScheduler, QUEUE_CAPACITY, RunQueue};
+use super::pool::{Pool, Scheduler};
+use super::threads::Retired;
+use super::worker::add_worker;
+use crate::error::Result;
+use crate::sync::{SeqCst, Wait, wait};
 use crate::sys::clock::{Deadline, MICROSECOND, MILLISECOND, NEVER};
 use crate::sys::thread::processors;
 
@@ -21,66 +22,87 @@ const LATE_LOOK: u64 = 100 * MILLISECOND;
 
 struct Monitor<'a> {
     pool: &'a Arc<Pool>,
-    /// Each seat's count of turns at the last sample.
+    /// `None` if the workers keep no demands.
+    fifo: Option<&'a FifoScheduler>,
+    /// Empty, except during a rescue.
+    queue: RunQueue,
+    /// Each worker's count of turns at the last sample.
     turns: Vec<u64>,
-    /// The seats whose workers were blocked at the last probe.
+    /// The workers that were blocked at the last probe.
     blocked: Vec<usize>,
     next_probe: Deadline,
 }
 
-pub fn run(pool: &Arc<Pool>) {
-    let mut monitor = Monitor { pool, turns: vec![0; pool.seats.len()], blocked: Vec::new(), next_probe: Deadline(0) };
+/// Starts a monitor, if the pool needs one.
+pub fn start(pool: &Arc<Pool>) -> Result {
+    if !matches!(pool.scheduler, Scheduler::Fifo(_)) && !pool.workers.threads.can_grow() {
+        return Ok(());
+    }
+    let watched = pool.clone();
+    pool.monitor.spawn(move |_| {
+        run(&watched);
+        Retired::default()
+    })
+}
+
+fn run(pool: &Arc<Pool>) {
+    let mut monitor = Monitor {
+        pool,
+        fifo: if let Scheduler::Fifo(fifo) = &pool.scheduler { Some(fifo) } else { None },
+        queue: RunQueue::new(QUEUE_CAPACITY),
+        turns: vec![0; pool.workers.metrics.len()],
+        blocked: Vec::new(),
+        next_probe: Deadline(0),
+    };
     loop {
         monitor.sleep_until_needed();
         monitor.rescue_from_stuck_workers();
         monitor.grow_if_blocked();
-        if pool.stopping.wait(Deadline::after(PERIOD)) {
+        if pool.workers.stopping.wait(Deadline::after(PERIOD)) {
             return;
         }
     }
 }
 
-impl<'a> Monitor<'a> {
-    fn desks(&self) -> &'a [Desk] {
-        match &self.pool.queue {
-            Queue::Plain(plain) => &plain.desks[..self.pool.seats_used()],
-            Queue::Ranked(_) => &[],
-        }
-    }
-
+impl Monitor<'_> {
     fn is_short_of_workers(&self) -> bool {
-        self.pool.crew.can_grow() && !self.pool.idle.is_anyone_idle() && self.pool.has_work()
+        let workers = &self.pool.workers;
+        workers.threads.can_grow() && !workers.idle.is_anyone_idle() && self.pool.has_work(&self.queue)
     }
 
     fn sleep_until_needed(&mut self) {
-        let pool = self.pool;
         if !self.is_short_of_workers() {
             self.blocked.clear();
         }
+        let workers = &self.pool.workers;
+        let remotes = || self.fifo.into_iter().flat_map(|fifo| fifo.remotes(workers));
         // SeqCst: pairs with the store in `Worker::run`.
-        let may_have_missed = pool.seats[..self.desks().len()].iter().any(|seat| seat.is_busy.load(SeqCst));
+        let may_have_missed = remotes().any(|(index, _)| workers.metrics[index].is_busy.load(SeqCst));
         let deadline = Deadline::after(if may_have_missed { LATE_LOOK } else { NEVER });
         // What a worker kept just as its watch ended is in sight by now, and need not wait for the late look.
         let is_needed = || {
-            pool.stopping.is_set()
-                || self.desks().iter().any(|desk| desk.slot.is_watched() || !desk.is_clear())
+            workers.stopping.is_set()
+                || remotes().any(|(_, remote)| remote.slot.is_watched() || remote.keeps_any(&self.queue))
                 || self.is_short_of_workers()
         };
-        let _ = wait([&pool.alarm, &pool.stopping.event], Wait::until(deadline), || is_needed().then_some(()));
+        let alarms = [&workers.monitor_alarm, &workers.stopping.event];
+        let _ = wait(alarms, Wait::until(deadline), || is_needed().then_some(()));
     }
 
     fn rescue_from_stuck_workers(&mut self) {
-        for (seat, desk) in self.desks().iter().enumerate() {
-            let turns = self.pool.seats[seat].turns.get();
-            let is_stuck = std::mem::replace(&mut self.turns[seat], turns) == turns;
-            desk.slot.set_watched(false);
-            if desk.is_clear() {
+        let (Some(fifo), workers) = (self.fifo, &self.pool.workers) else { return };
+        for (index, remote) in fifo.remotes(workers) {
+            let turns = workers.metrics[index].turns.get();
+            let is_stuck = std::mem::replace(&mut self.turns[index], turns) == turns;
+            remote.slot.set_watched(false);
+            if !remote.keeps_any(&self.queue) {
                 continue;
             }
             if is_stuck {
-                self.pool.rescue(seat);
+                workers.rescues.bump();
+                fifo.rescue(workers, remote, &self.queue);
             }
-            desk.slot.set_watched(true);
+            remote.slot.set_watched(true);
         }
     }
 
@@ -88,12 +110,13 @@ impl<'a> Monitor<'a> {
         if !self.is_short_of_workers() || !self.next_probe.has_passed() {
             return;
         }
-        let Some(probes) = self.pool.crew.probes() else { return };
-        let enough = self.pool.crew.min.min(processors());
+        let threads = &self.pool.workers.threads;
+        let Some(probes) = threads.probes() else { return };
+        let enough = threads.min.min(processors());
         let (mut blocked, mut running) = (Vec::new(), 0);
-        for &(seat, probe) in &probes {
+        for &(index, probe) in &probes {
             if probe.is_blocked() {
-                blocked.push(seat);
+                blocked.push(index);
             } else {
                 running += 1;
             }
@@ -103,9 +126,9 @@ impl<'a> Monitor<'a> {
             }
         }
         // One sample may catch a worker that only waits for a lock.
-        let still_blocked = blocked.iter().filter(|seat| self.blocked.binary_search(seat).is_ok()).count();
+        let still_blocked = blocked.iter().filter(|index| self.blocked.binary_search(index).is_ok()).count();
         self.blocked = blocked;
-        if probes.len() - still_blocked < enough && self.is_short_of_workers() && crew::add_worker(self.pool).is_err() {
+        if probes.len() - still_blocked < enough && self.is_short_of_workers() && add_worker(self.pool).is_err() {
             // The pool carries on with the workers that it has.
             self.next_probe = Deadline::after(LATE_LOOK);
         }

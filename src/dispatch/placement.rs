@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::crew;
+use super::monitor;
 use super::options::{Kind, Options, PRIORITIES};
-use super::pool::{Activity, Pool};
+use super::pool::Pool;
+use super::worker::add_worker;
+use super::worker_set::Activity;
 use crate::agent::Agent;
 use crate::error::{Result, Status};
 use crate::metrics::EnvShared;
@@ -31,9 +33,11 @@ pub enum Placement {
     Virtual(Arc<Pool>),
 }
 
+/// Starts the least number of workers. On failure no thread is left.
 fn start_pool(env: &Arc<EnvShared>, kind: Kind, options: &Arc<Options>) -> Result<Arc<Pool>> {
     let pool = Pool::new(env, kind, options)?;
-    crew::start(&pool, options).map(|()| pool)
+    let started = (0..options.threads).try_for_each(|_| add_worker(&pool)).and_then(|()| monitor::start(&pool));
+    started.inspect_err(|_| pool.close()).map(|()| pool)
 }
 
 fn key(agent: &Agent) -> usize {
@@ -44,7 +48,7 @@ impl Placement {
     pub fn start(env: &Arc<EnvShared>, kind: Kind, options: Options) -> Result<Placement> {
         let options = Arc::new(options);
         let count = match kind {
-            Kind::Host => return Ok(Placement::Fixed(vec![Pool::for_host(env)])),
+            Kind::Host => return Ok(Placement::Fixed(vec![Pool::new(env, kind, &options)?])),
             Kind::ActiveObject => {
                 let objects = ActiveObjects { options: Some(options), ..ActiveObjects::default() };
                 return Ok(Placement::PerAgent(Mutex::new(objects)));
@@ -106,11 +110,7 @@ impl Placement {
 
     pub fn activity(&self) -> Activity {
         let mut total = Activity::default();
-        for part in self.own_pools().iter().map(|pool| pool.activity()) {
-            total.workers += part.workers;
-            total.busy_workers += part.busy_workers;
-            total.peak_workers += part.peak_workers;
-        }
+        self.own_pools().iter().for_each(|pool| total += pool.activity());
         if let Placement::PerAgent(objects) = self {
             total.peak_workers = objects.lock().peak as u64;
         }

@@ -1,195 +1,122 @@
-//! A queue and the seats of the workers that serve it. A thread is a pool of one; the host's pool has no threads.
-//!
-//! Invariants:
-//! - Whatever makes work visible to other workers is followed by `notify`.
-//! - A stop looks like work that never runs out, so each worker that sees it wakes the next.
+//! A scheduler and the workers that serve it. A thread is a pool of one; the host's pool has no threads.
 
 use std::sync::Arc;
 
-use crossbeam_utils::CachePadded;
-
-use super::crew::Crew;
+use super::fifo::{FifoScheduler, RunQueue};
 use super::host::Host;
-use super::idle::Idle;
+use super::injector::Injector;
+use super::lanes::Lanes;
 use super::options::{Kind, Options};
-use super::plain::Plain;
-use super::ranked::Ranked;
-use super::slot::Slot;
-use super::worker::Worker;
+use super::priority::PriorityScheduler;
+use super::threads::Threads;
+use super::worker_set::{Activity, WorkerSet};
 use crate::agent::{Agent, Demand, Executor};
 use crate::error::Result;
 use crate::message::Type;
 use crate::metrics::{EnvShared, Metrics};
-use crate::sync::{AtomicBool, Counter, Relaxed};
-use crate::sync::{Event, Latch, context};
-
-#[derive(Clone, Copy, Default)]
-pub struct Activity {
-    pub workers: u64,
-    pub busy_workers: u64,
-    pub peak_workers: u64,
-}
+use crate::sync::context;
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each pool, and a box would cost every push a load")]
-pub enum Queue {
-    Plain(Plain),
-    Ranked(Ranked),
-}
-
-/// What a worker shows of itself. Only that worker writes here.
-#[derive(Default)]
-pub struct Seat {
-    /// Stands still while the worker is in one turn.
-    pub turns: Counter,
-    pub is_busy: AtomicBool,
+pub enum Scheduler {
+    Single(Injector<Demand>),
+    Fifo(FifoScheduler),
+    Priority(PriorityScheduler),
 }
 
 pub struct Pool {
     pub env: Arc<EnvShared>,
-    pub queue: Queue,
+    pub scheduler: Scheduler,
+    pub workers: WorkerSet,
     /// The most demands of one mailbox that a worker runs in a row.
     pub turn: u32,
-    pub idle: Idle,
-    pub seats: Box<[CachePadded<Seat>]>,
-    pub crew: Crew,
+    /// How long a worker above the minimum sleeps before it retires.
+    pub retire_after: u64,
+    pub monitor: Arc<Threads>,
     pub host: Option<Host>,
-    /// Where the monitor sleeps.
-    pub alarm: Event,
-    pub stopping: Latch,
 }
 
 impl Pool {
-    /// A pool with no workers yet.
-    pub fn new(env: &Arc<EnvShared>, kind: Kind, options: &Options) -> Result<Arc<Pool>> {
-        let seats = options.max_threads as usize;
-        let queue = match kind {
-            Kind::StrictPriority => Queue::Ranked(Ranked::strict()),
-            Kind::RoundRobinPriority => Queue::Ranked(Ranked::round_robin(options)),
-            _ if !options.lanes.is_empty() => Queue::Ranked(Ranked::with_lanes(&options.lanes)?),
-            _ => Queue::Plain(Plain::new(seats)),
+    /// A pool with no threads yet.
+    pub fn new(env: &Arc<EnvShared>, kind: Kind, options: &Arc<Options>) -> Result<Arc<Pool>> {
+        let scheduler = match Lanes::new(kind, options)? {
+            Some(lanes) => Scheduler::Priority(PriorityScheduler::new(lanes)),
+            None if options.max_threads > 1 => Scheduler::Fifo(FifoScheduler::new(options.max_threads as usize)),
+            None => Scheduler::Single(Injector::default()),
         };
-        Ok(Pool::around(env, queue, options, None))
-    }
-
-    pub fn for_host(env: &Arc<EnvShared>) -> Arc<Pool> {
-        let options = Options { threads: 1, max_threads: 1, ..Options::default() };
-        Pool::around(env, Queue::Plain(Plain::new(1)), &options, Some(Host::new()))
-    }
-
-    fn around(env: &Arc<EnvShared>, queue: Queue, options: &Options, host: Option<Host>) -> Arc<Pool> {
-        // A ranked queue chooses before every demand, and a host counts them and minds its deadline.
-        let takes_turns = matches!(queue, Queue::Plain(_)) && host.is_none();
-        Arc::new(Pool {
+        // Lanes are chosen before every demand, and a host counts demands and minds its deadline.
+        let takes_turns = !matches!(scheduler, Scheduler::Priority(_)) && kind != Kind::Host;
+        Ok(Arc::new(Pool {
             env: env.clone(),
-            queue,
+            scheduler,
+            workers: WorkerSet::new(env, options),
             turn: if takes_turns { options.demands_per_turn } else { 1 },
-            idle: Idle::new(options.max_threads as usize),
-            seats: (0..options.max_threads).map(|_| CachePadded::default()).collect(),
-            crew: Crew::new(options),
-            host,
-            alarm: Event::default(),
-            stopping: Latch::default(),
-        })
+            retire_after: options.idle_ns,
+            monitor: Threads::named(env, c"shunt-monitor"),
+            host: (kind == Kind::Host).then(Host::new),
+        }))
     }
 
-    /// Seats fill from the front, so the others have never had a worker.
-    #[inline]
-    pub fn seats_used(&self) -> usize {
-        self.crew.peak()
-    }
-
-    /// Whether a worker with nothing to do would find something.
-    pub fn has_work(&self) -> bool {
-        match &self.queue {
-            Queue::Plain(plain) => plain.has_work(self.seats_used()),
-            Queue::Ranked(ranked) => ranked.has_work(),
+    /// Whether a worker with nothing to do would find something. `own` is any queue of the caller's.
+    pub fn has_work(&self, own: &RunQueue) -> bool {
+        match &self.scheduler {
+            Scheduler::Single(injector) => !injector.is_empty(),
+            Scheduler::Fifo(fifo) => fifo.has_work(&self.workers, own),
+            Scheduler::Priority(lanes) => lanes.has_work(),
         }
     }
 
-    /// Gets a worker to look for work, or else the monitor to think of adding one.
+    /// Whether a host's pool has demands.
+    pub fn has_host_work(&self) -> bool {
+        matches!(&self.scheduler, Scheduler::Single(injector) if !injector.is_empty())
+    }
+
+    /// Tells a worker, or the host's thread, to look for work or for the stop.
     #[inline]
     pub fn notify(&self) {
-        if let Some(host) = &self.host {
-            host.announce(self);
-        } else if !self.idle.notify() && self.crew.can_grow() {
-            self.alarm.notify_one();
+        match &self.host {
+            Some(host) => host.announce(|| self.has_host_work() || self.workers.stopping.is_set()),
+            None => self.workers.notify(),
         }
     }
 
-    pub fn pass_on(&self) {
-        if self.has_work() || self.stopping.is_set() {
-            self.notify();
-        }
-    }
-
-    /// Has the monitor watch a worker that now keeps a demand.
-    #[inline]
-    pub fn watch(&self, slot: &Slot<Demand>) {
-        if slot.ask_for_watch() {
-            self.alarm.notify_one();
-        }
-    }
-
-    /// Gives what the worker at `seat` keeps to the others.
-    pub fn rescue(&self, seat: usize) {
-        if matches!(&self.queue, Queue::Plain(plain) if !plain.desks.is_empty() && plain.rescue(seat)) {
-            self.notify();
-        }
-    }
-
-    #[inline(never)]
-    fn share(&self, demand: Demand) {
-        match &self.queue {
-            Queue::Plain(plain) => plain.push(demand),
-            Queue::Ranked(ranked) => {
-                ranked.push(demand);
-                if !ranked.has_work() {
-                    return;
-                }
-            }
-        }
-        self.notify();
-    }
-
-    /// Ends the workers and waits for them. The caller is none of them.
+    /// Ends the threads and waits for them. The caller is none of them.
     pub fn close(&self) {
-        self.stopping.set();
+        self.workers.stopping.set();
         self.notify();
-        self.crew.join();
+        self.monitor.join();
+        self.workers.threads.join();
     }
 
     pub fn activity(&self) -> Activity {
-        // Relaxed: a statistic.
-        let busy_workers = self.seats.iter().filter(|seat| seat.is_busy.load(Relaxed)).count() as u64;
-        let host = usize::from(self.host.is_some());
-        Activity {
-            workers: (self.crew.size() + host) as u64,
-            busy_workers,
-            peak_workers: (self.crew.peak() + host) as u64,
-        }
+        let activity = self.workers.activity();
+        if self.host.is_some() { Activity { workers: 1, peak_workers: 1, ..activity } } else { activity }
     }
 }
 
 impl Executor for Pool {
     #[inline]
     fn push(&self, demand: Demand) {
-        if let Some(demand) = Worker::try_keep(self, demand) {
-            self.share(demand);
+        match &self.scheduler {
+            Scheduler::Single(injector) => {
+                injector.push(demand);
+                self.notify();
+            }
+            Scheduler::Fifo(fifo) => fifo.push(&self.workers, demand),
+            Scheduler::Priority(lanes) => lanes.push(&self.workers, demand),
         }
     }
 
     fn is_solo(&self) -> bool {
-        matches!(&self.queue, Queue::Plain(plain) if plain.desks.is_empty())
+        matches!(self.scheduler, Scheduler::Single(_))
     }
 
     fn needs_this_thread(&self) -> bool {
-        self.host.as_ref().is_some_and(Host::is_on_this_thread) || (self.seats.len() == 1 && context::holds_up(self))
+        self.host.as_ref().is_some_and(Host::is_on_this_thread)
+            || (self.workers.metrics.len() == 1 && context::holds_up(self))
     }
 
     fn lane(&self, _: &Agent, ty: &Type) -> Option<&Metrics> {
-        match &self.queue {
-            Queue::Plain(_) => None,
-            Queue::Ranked(ranked) => ranked.metrics(ty),
-        }
+        let Scheduler::Priority(PriorityScheduler { lanes, .. }) = &self.scheduler else { return None };
+        lanes.metrics.get(lanes.of_type(Some(ty))).map(|metrics| &**metrics)
     }
 }

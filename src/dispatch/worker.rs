@@ -1,127 +1,131 @@
-//! One thread's service of one pool.
+//! One thread's service of one pool: a thread of the pool's own, or the host's.
 //!
-//! Invariant: `CURRENT` is null, or points to a worker in a frame of this thread that is inside `work`.
+//! Invariant: a stop looks like work that never runs out, so each worker that sees it wakes the next.
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::plain::{Solo, Teammate};
-use super::pool::{Pool, Queue, Seat};
-use super::ranked::Claim;
+use super::fifo::RunQueue;
+use super::pool::{Pool, Scheduler};
+use super::priority::PriorityWorker;
+use super::single::SingleWorker;
+use super::threads::Retired;
+use super::worker_set::Source;
 use crate::agent::Demand;
-use crate::error::Status;
-use crate::metrics::EnvShared;
+use crate::error::Result;
 use crate::sync::context::{self, Context, Scope, address_of};
 use crate::sync::{Relaxed, Release, SeqCst};
+use crate::sys::clock::NEVER;
 
-thread_local! {
-    static CURRENT: Cell<*const Worker> = const { Cell::new(std::ptr::null()) };
+/// A poll ends after this many demands, so that agents which keep each other busy cannot hold the host's loop.
+const MAX_POLL: usize = 1024;
+
+struct Worker<'a, S> {
+    pool: &'a Pool,
+    index: usize,
+    source: S,
 }
 
-/// The worker's own side of the pool's queue.
-enum Local {
-    Solo(Solo),
-    Team(Teammate),
-    Ranked(Cell<Option<Claim>>),
+/// The caller has seen that the pool is below its maximum, and nobody else adds to it.
+pub fn add_worker(pool: &Arc<Pool>) -> Result {
+    let served = pool.clone();
+    pool.workers.threads.spawn(move |index| serve_until_retired(&served, index))
 }
 
-pub struct Worker {
-    pool: Arc<Pool>,
-    seat: usize,
-    local: Local,
+fn serve_until_retired(pool: &Pool, index: usize) -> Retired {
+    let workers = &pool.workers;
+    loop {
+        match &pool.scheduler {
+            Scheduler::Single(injector) => {
+                SingleWorker::serve(pool, injector, |source| Worker { pool, index, source }.serve());
+            }
+            Scheduler::Fifo(fifo) => fifo.serve(workers, index, |source| Worker { pool, index, source }.serve()),
+            Scheduler::Priority(scheduler) => {
+                Worker { pool, index, source: PriorityWorker { scheduler, workers, serving: Cell::new(None) } }.serve();
+            }
+        }
+        if workers.stopping.is_set() {
+            return Retired::default();
+        }
+        if let Some(retired) = workers.threads.try_retire(index) {
+            // Work that came meanwhile found the pool at its maximum, and so may have woken nobody.
+            if pool.has_work(&RunQueue::new(1)) {
+                workers.notify();
+            }
+            return retired;
+        }
+    }
 }
 
-/// Runs `body`, and reports a panic in it as a failure of `what`. Returns `None` after a panic.
-pub fn survive<R>(env: &EnvShared, what: &str, body: impl FnOnce() -> R) -> Option<R> {
-    let report = |panic: Box<dyn std::any::Any + Send>| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-        env.fail(what, &Status::Panic.because(text.unwrap_or("a panic")));
+/// Runs a host pool's ready demands while `go_on`, and returns how many; `None` if the pool is being run already.
+pub fn poll_host(pool: &Pool, go_on: impl Fn() -> bool) -> Option<usize> {
+    let (Some(host), Scheduler::Single(injector)) = (&pool.host, &pool.scheduler) else { return None };
+    let mut ran = 0;
+    let mut count_one = || {
+        ran += 1;
+        ran < MAX_POLL && go_on()
     };
-    catch_unwind(AssertUnwindSafe(body)).map_err(report).ok()
+    let poll = |source: SingleWorker| {
+        let worker = Worker { pool, index: 0, source };
+        worker.enter(|| {
+            if let Some(first) = worker.source.next(None) {
+                context::with_no_hops(|| worker.run(first, &mut count_one));
+            }
+        });
+    };
+    host.run_alone(|| SingleWorker::serve(pool, injector, poll))?;
+    pool.notify();
+    Some(ran)
 }
 
-impl Worker {
-    pub fn new(pool: &Arc<Pool>, seat: usize) -> Worker {
-        let local = match &pool.queue {
-            Queue::Plain(plain) if plain.desks.is_empty() => Local::Solo(Solo::new(pool)),
-            Queue::Plain(_) => Local::Team(Teammate::new(seat)),
-            Queue::Ranked(_) => Local::Ranked(Cell::new(None)),
-        };
-        Worker { pool: pool.clone(), seat, local }
-    }
-
-    #[inline]
-    pub fn serves(&self, pool: &Pool) -> bool {
-        std::ptr::eq(&*self.pool, pool)
-    }
-
-    pub fn is_this_thread() -> bool {
-        !CURRENT.get().is_null()
-    }
-
-    /// Leaves `demand` with the calling thread, if that works for `pool`; otherwise gives it back.
-    #[inline(always)]
-    pub fn try_keep(pool: &Pool, demand: Demand) -> Option<Demand> {
-        // SAFETY: the module's invariant.
-        let worker = unsafe { CURRENT.get().as_ref() }.filter(|worker| worker.serves(pool));
-        match (worker.map(|worker| &worker.local), &pool.queue) {
-            // A thread-safe demand asks for another thread.
-            (Some(Local::Team(mate)), Queue::Plain(plain)) if !demand.is_thread_safe() => {
-                mate.hand_off(pool, plain, demand);
-            }
-            _ => return Some(demand),
-        }
-        None
-    }
-
+impl<S: Source> Worker<'_, S> {
     /// Runs `body` as this worker, and starts it again if it panics.
-    pub fn work<R>(&self, mut body: impl FnMut() -> R) -> R {
-        let mut body = || loop {
-            if let Some(result) = survive(&self.pool.env, "a worker", &mut body) {
-                return result;
+    fn enter(&self, mut body: impl FnMut()) {
+        let until_it_returns = || while self.pool.env.survive("a worker", &mut body).is_none() {};
+        Context::with(|context| {
+            context::with_value(&context.worker, Some(self.index), || context::enter(self, until_it_returns));
+        });
+    }
+
+    /// Serves until the pool stops, or this worker has been idle for long enough to retire.
+    fn serve(&self) {
+        self.enter(|| {
+            // A panic may have left demands behind.
+            if let Some(first) = self.source.next(None) {
+                self.run(first, || true);
+            }
+            while let Some(first) = self.wait_for_demand() {
+                self.run(first, || true);
+            }
+        });
+    }
+
+    fn wait_for_demand(&self) -> Option<Demand> {
+        let workers = &self.pool.workers;
+        // An interpreter may have kept its lock since the last handler. Only the pool's stop can end this wait.
+        let _ = context::call_wait_hook();
+        let timeout = if workers.threads.len() > workers.threads.min { self.pool.retire_after } else { NEVER };
+        let demand_or_stop = || match self.source.search() {
+            None if !workers.stopping.is_set() => None,
+            found => Some(found),
+        };
+        let pass_on = || {
+            if self.source.has_work() || workers.stopping.is_set() {
+                workers.notify();
             }
         };
-        let mut body = || match &self.local {
-            Local::Solo(solo) => solo.runway.serve(&mut body),
-            _ => body(),
-        };
-        CURRENT.with(|current| context::with_value(current, self, || context::enter(self, &mut body)))
+        workers.idle.find(self.index, timeout, demand_or_stop, pass_on)?
     }
 
-    fn seat(&self) -> &Seat {
-        &self.pool.seats[self.seat]
-    }
-
-    /// Takes turns, starting with `first`, until nothing is left or `go_on` says no after one.
-    #[inline]
-    pub fn run(&self, first: Demand, go_on: impl FnMut() -> bool) {
-        let (pool, seat) = (&*self.pool, self.seat());
-        // SeqCst: pairs with the monitor's load, so that it sees this worker busy or the worker sees itself unwatched.
-        seat.is_busy.store(true, if matches!(self.local, Local::Team(_)) { SeqCst } else { Relaxed });
-        // Each kind of queue gets a loop of its own.
-        match (&self.local, &pool.queue) {
-            (Local::Solo(solo), Queue::Plain(plain)) => self.take_turns(first, go_on, |again| solo.next(plain, again)),
-            (Local::Team(mate), Queue::Plain(plain)) => {
-                self.take_turns(first, go_on, |again| mate.next(pool, plain, again))
-            }
-            _ => self.take_turns(first, go_on, |again| self.next(again)),
-        }
-        // Release: pairs with the monitor's load.
-        seat.is_busy.store(false, Release);
-    }
-
+    /// Takes turns, starting with `demand`, until nothing is left or `go_on` says no after one.
     #[inline(never)]
-    fn take_turns(
-        &self,
-        mut demand: Demand,
-        mut go_on: impl FnMut() -> bool,
-        next: impl Fn(Option<Demand>) -> Option<Demand>,
-    ) {
-        let (seat, turn) = (self.seat(), self.pool.turn);
+    fn run(&self, mut demand: Demand, mut go_on: impl FnMut() -> bool) {
+        let (metrics, turn) = (&self.pool.workers.metrics[self.index], self.pool.turn);
+        // SeqCst: pairs with the monitor's load, so that it sees this worker busy or the worker sees itself unwatched.
+        metrics.is_busy.store(true, if self.pool.workers.metrics.len() > 1 { SeqCst } else { Relaxed });
         Context::with(|context| {
             loop {
-                seat.turns.bump();
+                metrics.turns.bump();
                 let mut again = Some(demand);
                 for _ in 0..turn {
                     let Some(next) = again else { break };
@@ -130,70 +134,21 @@ impl Worker {
                 if !go_on() {
                     return again.into_iter().for_each(Demand::dispatch);
                 }
-                let Some(following) = next(again) else { return };
-                demand = following;
+                let Some(next) = self.source.next(again) else { return };
+                demand = next;
             }
         });
-    }
-
-    /// `again` is what the last turn left over.
-    #[inline]
-    pub fn next(&self, again: Option<Demand>) -> Option<Demand> {
-        match (&self.local, &self.pool.queue) {
-            (Local::Solo(solo), Queue::Plain(plain)) => solo.next(plain, again),
-            (Local::Team(mate), Queue::Plain(plain)) => mate.next(&self.pool, plain, again),
-            (Local::Ranked(claim), Queue::Ranked(ranked)) => {
-                let (next, demand) = ranked.next(claim.take(), again)?;
-                claim.set(Some(next));
-                // The claim that ended may have freed a lane which this worker did not choose.
-                self.pool.pass_on();
-                Some(demand)
-            }
-            _ => unreachable!("a worker is made to match its queue"),
-        }
-    }
-
-    /// For a worker that keeps nothing. It writes nothing shared unless there is work.
-    fn search(&self) -> Option<Demand> {
-        match (&self.local, &self.pool.queue) {
-            (Local::Team(mate), Queue::Plain(plain)) => mate.search(&self.pool, plain),
-            (_, Queue::Ranked(ranked)) if !ranked.has_work() => None,
-            _ => self.next(None),
-        }
-    }
-
-    /// Serves until the pool stops, or this worker has been idle for longer than the crew allows.
-    pub fn serve(&self) {
-        let pool = &*self.pool;
-        let demand_or_stop = || self.search().map(Some).or_else(|| pool.stopping.is_set().then_some(None));
-        let wait = || {
-            // An interpreter may have kept its lock since the last handler. Only the pool's stop can end this wait.
-            let _ = context::call_wait_hook();
-            pool.idle.find(self.seat, pool.crew.idle_limit(), demand_or_stop, || pool.pass_on()).flatten()
-        };
-        self.work(|| {
-            // A panic may have left demands or a claim behind.
-            let mut next = self.next(None);
-            while let Some(first) = next.take().or_else(wait) {
-                self.run(first, || true);
-            }
-        });
-    }
-
-    /// Gives up the seat.
-    pub fn leave(self) {
-        if let (Local::Solo(solo), Queue::Plain(plain)) = (self.local, &self.pool.queue) {
-            solo.leave(plain);
-        }
+        // Release: pairs with the monitor's load.
+        metrics.is_busy.store(false, Release);
     }
 }
 
-impl Scope for Worker {
+impl<S: Source> Scope for Worker<'_, S> {
     fn holds_up(&self, address: usize) -> bool {
-        address == address_of(&*self.pool) || address == address_of(&*self.pool.env)
+        address == address_of(self.pool) || self.pool.env.holds_up(address)
     }
 
     fn before_blocking(&self) {
-        self.pool.rescue(self.seat);
+        self.source.hand_over();
     }
 }

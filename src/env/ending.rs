@@ -215,7 +215,7 @@ impl Coop {
             return false;
         }
         let mut is_needed = self.env.shared.manual_clock.is_some()
-            || self.env.dispatchers.holds_up_chores()
+            || self.env.dispatchers.holds_up_housekeeper()
             || context::holds_up(&**self);
         self.visit_agents(|agent, _| is_needed = is_needed || agent.is_bound_to_this_thread());
         is_needed

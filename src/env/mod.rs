@@ -36,7 +36,7 @@ use crate::sys::clock::{self, NEVER};
 
 pub struct Env {
     pub shared: Arc<EnvShared>,
-    pub dispatchers: Arc<Dispatchers>,
+    pub dispatchers: Dispatchers,
     reaction: Reaction,
     /// Gone once the environment has ended.
     root: Hook<Coop>,
@@ -83,8 +83,7 @@ impl Env {
     /// The result counts as one handle.
     pub fn new(virtual_time: bool, reaction: Option<Reaction>) -> Result<Arc<Env>> {
         let shared = EnvShared::new(virtual_time);
-        let dispatchers = Dispatchers::new(&shared);
-        dispatchers.start()?;
+        let dispatchers = Dispatchers::new(&shared)?;
         let env = Arc::new(Env {
             shared,
             dispatchers,

@@ -83,9 +83,7 @@ impl Env {
             let stats = by_dispatcher.get(&Arc::as_ptr(&dispatcher)).copied().unwrap_or_default();
             let row = Row::new(RowKind::Dispatcher, &dispatcher.name, c"", &dispatcher.metrics, stats);
             let own = dispatcher.activity();
-            activity.workers += own.workers;
-            activity.busy_workers += own.busy_workers;
-            activity.peak_workers += own.peak_workers;
+            activity += own;
             rows.push(Row { activity: own, ..row });
             rows.extend(dispatcher.lanes().into_iter().map(|(metrics, stats, busy_workers)| Row {
                 activity: Activity { busy_workers, ..Activity::default() },

@@ -125,6 +125,19 @@ pub unsafe extern "C" fn shunt_stats_dropped(
     })
 }
 
+/// Returns how often the dispatchers of a row have woken a sleeping thread, or 0 for an unknown row.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_stats_wakes(stats: *const shunt_stats, index: usize) -> u64 {
+    guard_or(0, || Ok(borrow(stats, "stats")?.rows.get(index).map_or(0, |row| row.activity.wakes)))
+}
+
+/// Returns how often the pools of a row have had to move demands away from a worker that was stuck in a handler, or 0
+/// for an unknown row.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_stats_rescues(stats: *const shunt_stats, index: usize) -> u64 {
+    guard_or(0, || Ok(borrow(stats, "stats")?.rows.get(index).map_or(0, |row| row.activity.rescues)))
+}
+
 /// Returns the snapshot in Prometheus's text format. The text lasts as long as the snapshot.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_stats_prometheus(stats: *const shunt_stats) -> *const c_char {

@@ -11,6 +11,7 @@ mod timing;
 
 use std::io::Write;
 use std::sync::{Arc, OnceLock, Weak};
+use std::thread::JoinHandle;
 
 pub use counts::{Metrics, QueueStats};
 pub use event::{Event, EventKind, Reason};
@@ -202,6 +203,29 @@ impl EnvShared {
 }
 
 /// The scope of a thread that the environment must join, or of a call that it must wait for.
+impl EnvShared {
+    /// Starts a thread of this environment, which has to join it. A `stack_size` of 0 is the default.
+    pub fn spawn(
+        self: &Arc<Self>,
+        name: &str,
+        stack_size: usize,
+        body: impl FnOnce() + Send + 'static,
+    ) -> Result<JoinHandle<()>> {
+        let env = self.clone();
+        crate::sys::thread::spawn(name, stack_size, move || context::enter(&*env, body))
+    }
+
+    /// Runs `body`, and reports a panic in it as a failure of `what`. Returns `None` after a panic.
+    pub fn survive<R>(&self, what: &str, body: impl FnOnce() -> R) -> Option<R> {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
+        if let Err(panic) = &outcome {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            self.fail(what, &Status::Panic.because(text.unwrap_or("a panic")));
+        }
+        outcome.ok()
+    }
+}
+
 impl Scope for EnvShared {
     fn holds_up(&self, address: usize) -> bool {
         address == context::address_of(self)
@@ -211,6 +235,10 @@ impl Scope for EnvShared {
 impl TimerOwner for EnvShared {
     fn timers(&self) -> &Timers {
         &self.timers
+    }
+
+    fn spawn_thread(self: Arc<Self>, name: &str, body: Box<dyn FnOnce() + Send>) -> Result<JoinHandle<()>> {
+        self.spawn(name, 0, body)
     }
 
     fn report_panic(&self) {

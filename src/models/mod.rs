@@ -1,6 +1,7 @@
 //! Runs the real code of the concurrent modules under loom, which tries their interleavings and the stale values that
 //! their orderings allow. A lost wake-up shows as a deadlock, and a missing ordering as a race on a [`Plain`].
 
+mod lifo_slot;
 mod mailbox;
 mod mchain;
 mod timer;

@@ -67,7 +67,7 @@ pub struct Context {
     /// The address of the mailbox whose backlog this thread took last, and the delay for it.
     pub stream: (Cell<usize>, BatchDelay),
     /// Which of a pool's workers this thread is. Only a `ThreadBound` tells whether it is one of a given pool's.
-    pub worker: Cell<usize>,
+    pub worker: Cell<Option<usize>>,
     /// 0 until `thread_number` is first called.
     number: Cell<usize>,
     pub hops: Cell<u32>,
@@ -84,7 +84,7 @@ thread_local! {
             wait_hook: Cell::new(None),
             spin: AdaptiveSpin::new(),
             stream: (Cell::new(0), BatchDelay::new()),
-            worker: Cell::new(0),
+            worker: Cell::new(None),
             number: Cell::new(0),
             hops: Cell::new(0),
             hooks: Cell::new(0),

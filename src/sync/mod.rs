@@ -6,6 +6,7 @@
 mod atomic;
 mod event;
 mod hash_trie;
+mod lifo_slot;
 mod lock;
 mod spin;
 mod thread_bound;
@@ -22,6 +23,7 @@ pub use atomic::*;
 pub use context::{Context, Scope};
 pub use event::{Event, Latch, ListenerKey, Signal, StopLevel, StopSignal, Wake};
 pub use hash_trie::HashTrie;
+pub use lifo_slot::{LifoSlot, Word};
 pub use lock::{Mutex, SpinGuard, SpinLock};
 pub use spin::{AdaptiveSpin, Backoff, BatchDelay};
 pub use thread_bound::ThreadBound;

@@ -41,6 +41,8 @@ pub trait TimerOwner: Scope + Send + Sync {
     fn timers(&self) -> &Timers;
 
     fn report_panic(&self);
+
+    fn spawn_thread(self: Arc<Self>, name: &str, body: Box<dyn FnOnce() + Send>) -> Result<JoinHandle<()>>;
 }
 
 /// A time that moves only when it is told to. Relaxed: the thread that moves it also runs what goes by it.
@@ -158,7 +160,7 @@ impl Timers {
             return Err(Status::Closed.into());
         }
         if thread.handle.is_none() {
-            thread.handle = Some(thread::spawn("shunt-timer", 0, move || owner.timers().serve())?);
+            thread.handle = Some(owner.clone().spawn_thread("shunt-timer", Box::new(move || owner.timers().serve()))?);
             self.needs_thread.store(false, Relaxed);
         }
         Ok(())

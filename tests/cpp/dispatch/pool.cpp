@@ -3,6 +3,7 @@
 #include "support.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace {
 
@@ -12,6 +13,20 @@ DispatcherOptions with_slow_lane(std::uint32_t threads, std::int32_t priority, s
 }
 
 shunt_stats_row pool_row(const shunt::EnvironmentRef& env) { return env.stats().at(StatsKind::dispatcher, "pool"); }
+
+/// Starts agents that send to themselves until the environment stops. They leave the processor to others meanwhile.
+void keep_busy(const shunt::EnvironmentRef& env, const shunt::Dispatcher& pool, int agents) {
+    const shunt::Coop busy(env, pool);
+    for (int count = 0; count < agents; ++count) {
+        const shunt::Agent agent = busy.agent();
+        agent.on([agent](const Go&) {
+            std::this_thread::sleep_for(10us);
+            shunt::send<Go>(agent);
+        });
+        shunt::send<Go>(agent);
+    }
+    busy.start();
+}
 
 } // namespace
 
@@ -40,30 +55,67 @@ TEST_CASE("a message does not wait behind a sender that blocks for it") {
         for (const DispatcherOptions& options : {DispatcherOptions(2), DispatcherOptions(4), with_slow_lane(2, 0, 0)}) {
             const shunt::Environment env;
             const shunt::Dispatcher pool = shunt::pool(env, options);
-            const shunt::Coop busy(env, pool);
-            for (int count = 0; count < (others_are_busy ? 4 : 0); ++count) {
-                const shunt::Agent agent = busy.agent();
-                agent.on([agent](const Go&) { shunt::send<Go>(agent); });
-                shunt::send<Go>(agent);
-            }
-            busy.start();
+            keep_busy(env, pool, others_are_busy ? 4 : 0);
             const shunt::Agent sender = spawn(env, pool);
             const shunt::Agent receiver = spawn(env, pool);
-            std::vector<std::chrono::nanoseconds> waits;
             for (int round = 0; round < 21; ++round) {
                 // Lets the workers and the monitor fall asleep, in some rounds.
                 std::this_thread::sleep_for(round % 3 * 1ms);
-                call(sender, [&] {
-                    const auto before = env.now();
-                    call(receiver);
-                    waits.push_back(env.now() - before);
-                });
+                call(sender, [&] { call(receiver); });
             }
-            // The median is about a millisecond. The monitor's look of last resort would make it 100.
-            std::sort(waits.begin(), waits.end());
-            CHECK(waits[10] < 80ms);
         }
     }
+}
+
+TEST_CASE("a worker hands its demands over before it waits in the library, so the monitor has none to rescue") {
+    constexpr std::uint64_t rounds = 200;
+    const shunt::Environment env;
+    const shunt::Dispatcher pool = shunt::pool(env, DispatcherOptions(2).name("pool"));
+    keep_busy(env, pool, 1);
+    const shunt::Coop coop(env, pool);
+    const shunt::Agent echo = coop.agent();
+    echo.on([](const int& number, const shunt::Message& request) { shunt::reply(request, number); });
+    coop.start();
+    const shunt::Agent asker = spawn(env, pool);
+    for (std::uint64_t round = 0; round < rounds; ++round) {
+        call(asker, [&] { shunt::ask<int>(echo, watchdog, 1); });
+    }
+    // A worker that loses its processor looks stuck too.
+    CHECK(env.stats().total().rescues() < rounds / 2);
+}
+
+TEST_CASE("the monitor keeps up with a handler that sends and then blocks outside the library") {
+    constexpr std::uint64_t rounds = 100;
+    const shunt::Environment env;
+    const shunt::Dispatcher pool = shunt::pool(env, DispatcherOptions(2).name("pool"));
+    std::vector<shunt::Agent> receivers(rounds);
+    std::generate(receivers.begin(), receivers.end(), [&] { return spawn(env, pool); });
+    const shunt::Agent sender = spawn(env, pool);
+    // With no worker free, only the monitor can take what the sender keeps.
+    const Plug other(spawn(env, pool));
+    call(sender, [&] {
+        for (const shunt::Agent& receiver : receivers) {
+            post(receiver, [] {});
+            std::this_thread::sleep_for(2ms);
+        }
+    });
+    CHECK(env.stats().total().rescues() > rounds / 4);
+}
+
+TEST_CASE("agents that answer each other stay on one worker, and wake no other") {
+    constexpr int hops = 100'000;
+    Latch done;
+    const shunt::Environment env;
+    const shunt::Coop coop(env, shunt::pool(env, DispatcherOptions(4).name("pool")));
+    const std::array<shunt::Agent, 2> pair{coop.agent(), coop.agent()};
+    for (const shunt::Agent& agent : pair) {
+        agent.on([&](const int& hop) { hop == hops ? done.open() : shunt::send(pair.at((hop + 1) % 2), hop + 1); });
+    }
+    coop.start();
+    shunt::send(pair[0], 0);
+    done.wait();
+    CHECK(env.stats().total().wakes() < hops / 50);
+    env.shutdown();
 }
 
 TEST_CASE("a lone message is never stranded, whether it finds the workers searching, falling asleep or retiring") {

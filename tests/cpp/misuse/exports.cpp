@@ -264,6 +264,8 @@ const std::vector<Export> exports = {
     ROW(shunt_stats_count, stats),
     ROW(shunt_stats_at, stats, value(std::size_t{0}).or_else(huge, invalid)),
     ROW(shunt_stats_prometheus, stats),
+    ROW(shunt_stats_wakes, stats, value(std::size_t{0}).or_else(huge, invalid)),
+    ROW(shunt_stats_rescues, stats, value(std::size_t{0}).or_else(huge, invalid)),
     ROW(shunt_stats_dropped, stats, value(std::size_t{0}).or_else(huge, invalid), value(0U).or_else(unknown, invalid)),
     RELEASE(stats, stats),
 

@@ -1,14 +1,14 @@
 //! The place where a worker keeps what it will run next, and from which another thread can rescue it.
 //!
 //! Invariants:
-//! - Only the owner fills the slot; anyone may empty it. Whoever swaps an item out owns it.
+//! - Whoever swaps an item out owns it. One thread, the owner, fills the slot; two at once could leak an item.
 //! - `watched` is a hint that spares the owner a fence. An owner that is running while the watcher clears it may miss
 //!   that, so a watcher that has seen the owner busy must look again some time, roused or not.
 
 use std::marker::PhantomData;
 use std::ptr::{NonNull, null_mut};
 
-use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicPtr, Relaxed, Release, SeqCst};
+use super::{AcqRel, Acquire, AtomicBool, AtomicPtr, Relaxed, Release, SeqCst};
 
 /// An owned value that fits in a pointer.
 pub trait Word: Send {
@@ -19,7 +19,7 @@ pub trait Word: Send {
     unsafe fn from_word(word: NonNull<()>) -> Self;
 }
 
-pub struct Slot<T: Word> {
+pub struct LifoSlot<T: Word> {
     item: AtomicPtr<()>,
     /// SeqCst: pairs with the fence that the watcher passes before it sleeps.
     watched: AtomicBool,
@@ -27,13 +27,13 @@ pub struct Slot<T: Word> {
     owns: PhantomData<fn() -> T>,
 }
 
-impl<T: Word> Default for Slot<T> {
+impl<T: Word> Default for LifoSlot<T> {
     fn default() -> Self {
-        Slot { item: AtomicPtr::new(null_mut()), watched: AtomicBool::new(false), owns: PhantomData }
+        LifoSlot { item: AtomicPtr::new(null_mut()), watched: AtomicBool::new(false), owns: PhantomData }
     }
 }
 
-impl<T: Word> Slot<T> {
+impl<T: Word> LifoSlot<T> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.item.load(Relaxed).is_null()
@@ -82,7 +82,7 @@ impl<T: Word> Slot<T> {
     }
 }
 
-impl<T: Word> Drop for Slot<T> {
+impl<T: Word> Drop for LifoSlot<T> {
     fn drop(&mut self) {
         drop(self.take());
     }

@@ -1,0 +1,74 @@
+//! The scheduler of a pool's only worker. Nobody could take its demands from it, so its own queue needs no atomics.
+
+use std::cell::Cell;
+
+use super::injector::Injector;
+use super::worker_set::Source;
+use crate::agent::{Demand, Executor, Runway};
+use crate::sync::BatchDelay;
+
+/// The most demands that it takes from the injector at a time.
+const MAX_BATCH: usize = 1024;
+
+pub struct SingleWorker<'a> {
+    injector: &'a Injector<Demand>,
+    queue: &'a Runway,
+    /// The turns until all that were queued at the last look at the injector have had one.
+    turns_left: Cell<usize>,
+    /// Holds what is taken from the injector until its lock is free.
+    batch: Cell<Vec<Demand>>,
+    delay: BatchDelay,
+}
+
+impl SingleWorker<'_> {
+    /// Runs `body` as the executor's worker. What that leaves undone goes back to the injector.
+    pub fn serve<R>(executor: &dyn Executor, injector: &Injector<Demand>, body: impl FnOnce(SingleWorker) -> R) -> R {
+        let queue = &Runway::new(executor);
+        let (turns_left, batch, delay) = Default::default();
+        let result = queue.serve(|| body(SingleWorker { injector, queue, turns_left, batch, delay }));
+        while let Some(demand) = queue.pop() {
+            injector.push(demand);
+        }
+        result
+    }
+
+    #[inline(never)]
+    fn take_batch(&self) {
+        let mut batch = self.batch.take();
+        self.injector.take(MAX_BATCH, &mut batch);
+        self.delay.took(batch.len());
+        batch.iter().take(4).map(Demand::address).for_each(Demand::prefetch);
+        batch.drain(..).for_each(|demand| self.queue.admit(demand));
+        self.batch.set(batch);
+        self.turns_left.set(self.queue.len().saturating_sub(1));
+    }
+}
+
+impl Source for SingleWorker<'_> {
+    #[inline(always)]
+    fn next(&self, again: Option<Demand>) -> Option<Demand> {
+        if self.turns_left.get() > 0 {
+            self.turns_left.set(self.turns_left.get() - 1);
+        } else {
+            if again.is_none() && self.queue.is_empty() {
+                self.delay.wait();
+            }
+            if let Some(first) = self.injector.peek() {
+                Demand::prefetch(first);
+                self.take_batch();
+            }
+        }
+        if let Some(again) = again {
+            self.queue.push(again);
+        }
+        self.queue.pop()
+    }
+
+    fn search(&self) -> Option<Demand> {
+        self.next(None)
+    }
+
+    fn has_work(&self) -> bool {
+        !self.injector.is_empty()
+    }
+}

@@ -1,0 +1,51 @@
+//! Hand-off and rescue. The loops that drive the slot stand in for a worker's and the monitor's.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::{Letter, Plain, check, letter, spawn};
+use crate::sync::{Event, LifoSlot, Wait, Word, wait};
+use crate::sys::clock::Deadline;
+
+impl Word for Letter {
+    fn into_word(self) -> NonNull<()> {
+        NonNull::new(Arc::into_raw(self).cast_mut()).unwrap().cast()
+    }
+
+    unsafe fn from_word(word: NonNull<()>) -> Letter {
+        // SAFETY: the word is what `into_word` made of an `Arc`.
+        unsafe { Arc::from_raw(word.cast::<Plain<u32>>().as_ptr()) }
+    }
+}
+
+#[test]
+fn what_is_handed_off_goes_to_the_owner_or_the_rescuer_and_never_both() {
+    check(5, || {
+        let slot = Arc::<LifoSlot<Letter>>::default();
+        let read = |item: Option<Letter>| item.map(|letter| letter.get());
+        let join = spawn(&slot, move |slot| [read(slot.take()), read(slot.take())]);
+        let own = [read(slot.put(letter(1))), read(slot.put(letter(2))), read(slot.take())];
+        let mut all: Vec<_> = own.into_iter().chain(join()).flatten().collect();
+        all.sort();
+        assert_eq!(all, [1, 2]);
+    });
+}
+
+#[test]
+fn a_hand_off_rouses_the_rescuer() {
+    check(5, || {
+        let shared = Arc::<(LifoSlot<Letter>, Event)>::default();
+        let join = spawn(&shared, |shared| {
+            let (slot, alarm) = &*shared;
+            wait([alarm], Wait::until(Deadline::NEVER), || slot.is_watched().then_some(())).unwrap();
+            slot.set_watched(false);
+            slot.take().map(|letter| letter.get())
+        });
+        let (slot, alarm) = &*shared;
+        slot.put(letter(1));
+        if slot.ask_for_watch() {
+            alarm.notify_one();
+        }
+        assert_eq!(join(), Some(1));
+    });
+}
