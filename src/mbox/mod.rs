@@ -5,6 +5,8 @@
 mod binding;
 mod header;
 mod limit;
+#[cfg(all(test, not(feature = "loom")))]
+mod tests;
 mod topic;
 mod traits;
 

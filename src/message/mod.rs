@@ -2,6 +2,8 @@
 
 mod envelope;
 mod metadata;
+#[cfg(all(test, not(feature = "loom")))]
+pub mod tests;
 mod types;
 
 pub use envelope::Envelope;
