@@ -70,10 +70,8 @@ fn check(message: &Envelope, model: &Model) {
     assert!(message.payload().addr().is_multiple_of(model.ty.align()));
     assert!(model.ty.relocatable || message.payload() == model.first_address);
     // SAFETY: the envelope holds a payload of that size.
-    assert_eq!(
-        unsafe { std::slice::from_raw_parts(message.payload(), model.ty.size) },
-        bytes_of(model.ty, model.number)
-    );
+    let bytes = unsafe { std::slice::from_raw_parts(message.payload(), model.ty.size) };
+    assert_eq!(bytes, bytes_of(model.ty, model.number));
 }
 
 #[test]

@@ -58,6 +58,12 @@ impl<T> SpinLock<T> {
     }
 
     #[inline(always)]
+    pub fn get_mut(&mut self) -> &mut T {
+        // SAFETY: no guard can exist beside a mutable borrow of the lock.
+        unsafe { &mut *self.value.for_write() }
+    }
+
+    #[inline(always)]
     fn try_hold(&self) -> bool {
         // Acquire: pairs with the store in `SpinGuard::drop`.
         self.is_held.compare_exchange(false, true, Acquire, Relaxed).is_ok()

@@ -9,22 +9,19 @@ use std::sync::Arc;
 
 use super::Destination;
 use super::shard::Shard;
-use crate::error::{Result, Status};
 use crate::message::{CancelToken, Envelope, Tick};
-use crate::sync::{AcqRel, AtomicBool, AtomicU32, Relaxed, SpinLock};
+use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicU32, Relaxed, SpinLock};
 use crate::sys::clock;
 
 /// Unlike std's `Arc`, it can report that there is no memory.
 pub type TimerRef = triomphe::Arc<Timer>;
 pub type Call = Box<dyn FnOnce() + Send>;
 
-/// It is split in two, so that the tag fits inside `to` and a timer stays small.
 pub(super) enum TimerState {
-    Once { to: Arc<dyn Destination>, message: Envelope },
-    Other(OtherState),
-}
-
-pub(super) enum OtherState {
+    Once {
+        to: Arc<dyn Destination>,
+        message: Envelope,
+    },
     Periodic(Arc<Periodic>),
     Call(Call),
     /// It will not fire again, but a tick may still wait in a queue.
@@ -39,8 +36,6 @@ pub(super) struct Periodic {
     pub token: Arc<CancelToken>,
 }
 
-const ENDED: TimerState = TimerState::Other(OtherState::Ended);
-
 pub struct Timer {
     state: SpinLock<TimerState>,
     shard: Arc<Shard>,
@@ -52,22 +47,25 @@ pub struct Timer {
     is_pending: AtomicBool,
 }
 
-#[cfg(not(feature = "loom"))]
-const _: () = assert!(size_of::<Timer>() <= 96);
+// A smaller one would land in glibc's fast bins, and the host's next large `malloc` would have to merge a whole burst.
+#[cfg(all(not(feature = "loom"), target_pointer_width = "64"))]
+const _: () = assert!(size_of::<Timer>() == 112);
 
 impl Timer {
-    /// It starts with one handle.
-    #[inline(always)]
-    pub(super) fn new(shard: &Arc<Shard>, has_ticks: bool) -> Result<TimerRef> {
-        let (state, handles, is_pending) = (SpinLock::new(ENDED), AtomicU32::new(1), AtomicBool::new(true));
-        let timer = Timer { state, shard: shard.clone(), handles, has_ticks, is_pending };
-        TimerRef::try_new(timer).map_err(|_| Status::NoResources.into())
+    /// A timer with nothing to do yet, and no other owner.
+    pub(super) fn blank(shard: &Arc<Shard>) -> Option<TimerRef> {
+        let (state, shard) = (SpinLock::new(TimerState::Ended), shard.clone());
+        let timer =
+            Timer { state, shard, handles: AtomicU32::new(0), has_ticks: false, is_pending: AtomicBool::new(false) };
+        TimerRef::try_new(timer).ok()
     }
 
+    /// Starts a blank or cancelled timer, with one handle.
     #[inline(always)]
-    pub(super) fn arm(&self, state: TimerState) {
-        // It replaces `ENDED`, which owns nothing.
-        std::mem::forget(std::mem::replace(&mut *self.state.lock(), state));
+    pub(super) fn arm(&mut self, has_ticks: bool, state: impl FnOnce() -> TimerState) {
+        (self.handles, self.has_ticks, self.is_pending) = (AtomicU32::new(1), has_ticks, AtomicBool::new(true));
+        // The old state is `Ended`, which owns nothing.
+        std::mem::forget(std::mem::replace(self.state.get_mut(), state()));
     }
 
     /// Whether the timer is yet to fire, or to fire again.
@@ -91,7 +89,7 @@ impl Timer {
         }
         let was_pending = self.is_pending();
         self.is_pending.store(false, Relaxed);
-        let ended = std::mem::replace(&mut *state, ENDED);
+        let ended = std::mem::replace(&mut *state, TimerState::Ended);
         drop(state);
         if was_pending {
             self.shard.note_cancelled();
@@ -102,7 +100,7 @@ impl Timer {
     /// Stops the timer, and leaves alone the ticks that it has sent.
     pub(super) fn end(&self) {
         let mut state = self.state.lock();
-        let next = state.token().map_or(ENDED, |token| TimerState::Other(OtherState::Fired(token.clone())));
+        let next = state.token().map_or(TimerState::Ended, |token| TimerState::Fired(token.clone()));
         self.is_pending.store(false, Relaxed);
         let ended = std::mem::replace(&mut *state, next);
         drop(state);
@@ -116,14 +114,15 @@ impl Timer {
 
     /// Returns whether that was the last.
     pub fn remove_handle(&self) -> bool {
-        // AcqRel: pairs with the other removals, so that every use of a handle comes before the last one's cancel.
-        self.handles.fetch_sub(1, AcqRel) == 1
+        // Acquire, AcqRel: pair with the other removals, so that every use of a handle comes before the last one's
+        // cancel. Nobody can add to an only handle while it is removed.
+        self.handles.load(Acquire) == 1 || self.handles.fetch_sub(1, AcqRel) == 1
     }
 
     /// Fires the timer, which was due at `due`. A periodic one first calls `repeat` with its next time.
     pub(super) fn fire(&self, due: u64, now: u64, repeat: impl FnOnce(u64)) {
         let mut state = self.state.lock();
-        if let TimerState::Other(OtherState::Periodic(periodic)) = &*state {
+        if let TimerState::Periodic(periodic) = &*state {
             let periodic = periodic.clone();
             drop(state);
             // The rate is fixed: lateness skips periods, and does not move later ticks.
@@ -137,7 +136,7 @@ impl Timer {
             return;
         }
         let token = self.has_ticks.then(Arc::<CancelToken>::default);
-        let next = token.clone().map_or(ENDED, |token| TimerState::Other(OtherState::Fired(token)));
+        let next = token.clone().map_or(TimerState::Ended, TimerState::Fired);
         self.is_pending.store(false, Relaxed);
         let due_state = std::mem::replace(&mut *state, next);
         drop(state);
@@ -148,8 +147,8 @@ impl Timer {
                 }
                 to.fire(&mut message);
             }
-            TimerState::Other(OtherState::Call(call)) => call(),
-            TimerState::Other(_) => {}
+            TimerState::Call(call) => call(),
+            _ => {}
         }
     }
 }
@@ -158,8 +157,8 @@ impl TimerState {
     #[inline]
     fn token(&self) -> Option<&Arc<CancelToken>> {
         match self {
-            TimerState::Other(OtherState::Periodic(periodic)) => Some(&periodic.token),
-            TimerState::Other(OtherState::Fired(token)) => Some(token),
+            TimerState::Periodic(periodic) => Some(&periodic.token),
+            TimerState::Fired(token) => Some(token),
             _ => None,
         }
     }

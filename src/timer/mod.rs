@@ -19,7 +19,7 @@ use std::thread::JoinHandle;
 
 use early_wake::EarlyWake;
 pub use handle::{Call, Timer, TimerHandle, TimerRef};
-use handle::{OtherState, Periodic, TimerState};
+use handle::{Periodic, TimerState};
 use shard::Shard;
 
 use crate::error::{Result, Status};
@@ -29,6 +29,8 @@ use crate::sys::clock::{self, NEVER};
 use crate::sys::thread;
 
 const MOST_SHARDS: usize = 32;
+/// With this long to its alarm, the timer thread has time for other work.
+const TIME_TO_SPARE: u64 = clock::MILLISECOND;
 
 /// An mbox, as a timer sees it.
 pub trait Destination: Send + Sync {
@@ -121,7 +123,7 @@ impl Timers {
         message.share();
         self.add(due, true, || {
             let periodic = Periodic { to, message: message.take(), period, token: Arc::default() };
-            TimerState::Other(OtherState::Periodic(Arc::new(periodic)))
+            TimerState::Periodic(Arc::new(periodic))
         })
     }
 
@@ -132,7 +134,7 @@ impl Timers {
 
     /// Takes the call only on success.
     pub fn call_at(&self, due: u64, call: &mut Option<Call>) -> Result<TimerHandle> {
-        let state = || TimerState::Other(call.take().map_or(OtherState::Ended, OtherState::Call));
+        let state = || call.take().map_or(TimerState::Ended, TimerState::Call);
         self.add(due, false, state).map(|timer| TimerHandle(Some(timer)))
     }
 
@@ -143,8 +145,7 @@ impl Timers {
             self.spawn()?;
         }
         let shard = &self.shards[context::thread_number() & (self.shards.len() - 1)];
-        let timer = Timer::new(shard, has_ticks)?;
-        shard.add(due, timer.clone(), |timer| timer.arm(state()))?;
+        let timer = shard.add(due, |timer| timer.arm(has_ticks, state))?;
         if due < self.alarm.load(Relaxed) {
             self.alarm.store(0, Relaxed);
             self.signal.raise();
@@ -175,9 +176,12 @@ impl Timers {
             self.alarm.store(NEVER, Relaxed);
             // A timer that woke the thread sets the alarm even if it is cancelled by now. Otherwise each of a series of
             // short-lived timeouts would wake it again.
-            if !self.tidy(!woken) {
-                let alarm = self.earliest().0;
-                self.alarm.store(alarm, Relaxed);
+            let has_garbage = self.tidy(!woken);
+            let alarm = self.earliest().0;
+            self.alarm.store(alarm, Relaxed);
+            let has_time = alarm > clock::now() + TIME_TO_SPARE;
+            let wants_spares = has_time && self.shards.iter().filter(|shard| shard.restock()).count() != 0;
+            if !has_garbage && !wants_spares {
                 woken = early_wake.sleep(&self.signal, alarm);
             }
         }

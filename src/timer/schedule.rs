@@ -37,7 +37,7 @@ impl<T> Schedule<T> {
     #[inline(always)]
     pub fn add(&mut self, due: u64, item: T) {
         self.added += 1;
-        self.heap.push(Entry { due, number: self.added, item });
+        self.heap.extend([Entry { due, number: self.added, item }]);
         self.sift_up(self.heap.len() - 1);
     }
 

@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-use super::handle::TimerRef;
+use super::handle::{Timer, TimerRef};
 use super::schedule::Schedule;
 use crate::error::{Result, Status};
 use crate::sync::{AtomicU64, AtomicUsize, Relaxed, Signal, SpinLock};
+use crate::sys::cache;
 use crate::sys::clock::NEVER;
 use crate::sys::fork::Generation;
 
@@ -22,11 +23,27 @@ const SMALLEST_SWEEP: usize = 256;
 const WORTH_A_WAKE: usize = 4096;
 const STEPS_FOR_EACH_START: usize = 8;
 const STEPS_FOR_THE_THREAD: usize = 128;
+const MOST_SPARES: usize = 2048;
+/// With this many timers, the timer thread helps by allocating spares, `RESTOCK` at a time.
+const BURST: usize = 8192;
+const RESTOCK: usize = 256;
+/// A spare may be in another processor's cache, so it is fetched this many starts ahead.
+const LOOK_AHEAD: usize = 4;
+
+#[derive(Default)]
+struct State {
+    schedule: Schedule<TimerRef>,
+    /// Timers to start without allocating: swept ones, and those that `restock` has made.
+    spares: Vec<TimerRef>,
+    /// A burst is using the spares up.
+    is_growing: bool,
+}
 
 pub struct Shard {
     /// `None` once the environment has ended.
-    schedule: SpinLock<Option<Schedule<TimerRef>>>,
-    /// Cancels since the last sweep began, and the number of entries. Relaxed: they only decide when to sweep.
+    state: SpinLock<Option<State>>,
+    /// Cancels since the last sweep began, and the number of entries. Relaxed: they only decide when to sweep, so a
+    /// race may lose a count.
     cancelled: AtomicUsize,
     len: AtomicUsize,
     pub generation: Generation,
@@ -39,7 +56,7 @@ pub struct Shard {
 impl Shard {
     pub fn new(timer_thread: Arc<Signal>) -> Arc<Shard> {
         Arc::new(Shard {
-            schedule: SpinLock::new(Some(Schedule::default())),
+            state: SpinLock::new(Some(State::default())),
             cancelled: AtomicUsize::new(0),
             len: AtomicUsize::new(0),
             generation: Generation::current(),
@@ -50,27 +67,46 @@ impl Shard {
 
     /// Calls `arm`, under the lock, only on success.
     #[inline(always)]
-    pub fn add(&self, due: u64, timer: TimerRef, arm: impl FnOnce(&TimerRef)) -> Result {
-        let added = self.edit(|schedule| {
-            self.sweep(schedule, STEPS_FOR_EACH_START, drop);
+    pub fn add(self: &Arc<Self>, due: u64, arm: impl FnOnce(&mut Timer)) -> Result<TimerRef> {
+        let mut wakes = false;
+        let added = self.edit(|State { schedule, spares, is_growing }| {
+            self.sweep(schedule, STEPS_FOR_EACH_START, |timer| {
+                if spares.len() < MOST_SPARES && timer.is_unique() {
+                    spares.push(timer);
+                }
+            });
             if !schedule.make_room() {
-                return Err(Status::NoResources);
+                return None;
             }
-            arm(&timer);
-            schedule.add(due, timer);
-            Ok(())
+            if spares.len() < MOST_SPARES / 2 && schedule.len() >= BURST && schedule.len().is_multiple_of(RESTOCK) {
+                *is_growing = !schedule.is_sweeping();
+                wakes = *is_growing;
+            }
+            let mut timer = spares.pop().or_else(|| Timer::blank(self))?;
+            if let Some(later) = spares.iter().nth_back(LOOK_AHEAD) {
+                (0..3).for_each(|line| {
+                    cache::prefetch_for_write(later.heap_ptr().cast::<u8>().wrapping_add(line * cache::LINE))
+                });
+            }
+            arm(TimerRef::get_mut(&mut timer).expect("it has no other owner"));
+            schedule.add(due, timer.clone());
+            Some(timer)
         });
-        Ok(added.unwrap_or(Err(Status::Closed))?)
+        if wakes {
+            self.timer_thread.raise();
+        }
+        Ok(added.ok_or(Status::Closed)?.ok_or(Status::NoResources)?)
     }
 
     /// Puts a periodic timer back. Returns false if the shard has closed meanwhile.
     pub fn repeat(&self, due: u64, timer: TimerRef) -> bool {
-        self.edit(|schedule| schedule.add(due, timer)).is_some()
+        self.edit(|state| state.schedule.add(due, timer)).is_some()
     }
 
     #[inline]
     pub fn note_cancelled(&self) {
-        let cancelled = self.cancelled.fetch_add(1, Relaxed) + 1;
+        let cancelled = self.cancelled.load(Relaxed) + 1;
+        self.cancelled.store(cancelled, Relaxed);
         if cancelled.is_multiple_of(WORTH_A_WAKE) && cancelled >= self.len.load(Relaxed) / 2 + WORTH_A_WAKE / 2 {
             self.timer_thread.raise();
         }
@@ -82,7 +118,7 @@ impl Shard {
 
     /// Takes the first timer, with its time, if that is `latest` or earlier.
     pub fn take_due(&self, latest: u64) -> Option<(u64, TimerRef)> {
-        self.edit(|schedule| schedule.take_due(latest))?
+        self.edit(|state| state.schedule.take_due(latest))?
     }
 
     /// Removes some cancelled timers, and returns whether there may be more. With `also_first`, it goes on until the
@@ -90,7 +126,7 @@ impl Shard {
     pub fn tidy(&self, also_first: bool) -> bool {
         // These are freed after the lock, which leaves it to other threads for a while.
         let mut garbage = Vec::new();
-        let has_more = self.edit(|schedule| {
+        let has_more = self.edit(|State { schedule, .. }| {
             self.sweep(schedule, STEPS_FOR_THE_THREAD, |timer| garbage.push(timer));
             while also_first && schedule.first().is_some_and(|(_, timer)| !timer.is_pending()) {
                 if garbage.len() >= STEPS_FOR_THE_THREAD {
@@ -104,11 +140,29 @@ impl Shard {
         has_more == Some(true)
     }
 
+    /// During a burst, makes some spares, since most of a new timer's cost is touching fresh memory. Returns whether
+    /// more are wanted.
+    pub fn restock(self: &Arc<Self>) -> bool {
+        if self.edit(|state| state.is_growing) != Some(true) {
+            return false;
+        }
+        let mut fresh = Vec::new();
+        if fresh.try_reserve(RESTOCK).is_ok() {
+            fresh.extend((0..RESTOCK).map_while(|_| Timer::blank(self)));
+        }
+        let has_more = self.edit(|State { spares, is_growing, .. }| {
+            *is_growing = fresh.len() == RESTOCK && spares.len() + RESTOCK < MOST_SPARES;
+            spares.append(&mut fresh);
+            *is_growing
+        });
+        has_more == Some(true)
+    }
+
     /// Refuses later timers, and returns those that are pending.
     pub fn close(&self) -> impl Iterator<Item = TimerRef> + use<> {
-        let mut schedule = self.schedule.lock();
+        let closed = self.state.lock().take();
         self.earliest.store(NEVER, Relaxed);
-        schedule.take().unwrap_or_default().into_items()
+        closed.unwrap_or_default().schedule.into_items()
     }
 
     #[inline(always)]
@@ -127,15 +181,15 @@ impl Shard {
     }
 
     #[inline(always)]
-    fn edit<T>(&self, change: impl FnOnce(&mut Schedule<TimerRef>) -> T) -> Option<T> {
-        let mut schedule = self.schedule.lock();
-        let schedule = schedule.as_mut()?;
-        let result = change(schedule);
-        let earliest = schedule.first().map_or(NEVER, |(due, _)| due);
+    fn edit<T>(&self, change: impl FnOnce(&mut State) -> T) -> Option<T> {
+        let mut state = self.state.lock();
+        let state = state.as_mut()?;
+        let result = change(state);
+        let earliest = state.schedule.first().map_or(NEVER, |(due, _)| due);
         if earliest != self.earliest() {
             self.earliest.store(earliest, Relaxed);
         }
-        self.len.store(schedule.len(), Relaxed);
+        self.len.store(state.schedule.len(), Relaxed);
         Some(result)
     }
 }
