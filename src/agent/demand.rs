@@ -1,24 +1,55 @@
-//! The demand: the right to run one job, once.
-//!
-//! Invariants:
-//! - A demand is one word: its job's address, with the low bit set if it is thread-safe.
-//! - The recall of a leased token travels like a demand, but only to a runway, which takes it out at once.
-//! - Running or discarding it ends it at the gate, which may release the next.
-//! - Demands that a dispatcher runs or discards inside `push` nest only so deep. Past that they wait for the enclosing
-//!   one, so the stack does not grow with the number of messages.
+//! Demands: how a mailbox's permits get to the dispatcher, and how it runs them.
 
-use std::mem::ManuallyDrop;
-use std::ptr::NonNull;
+use std::sync::Arc;
 
-use super::job::{Job, Work};
-use super::mailbox::Mailbox;
-use super::{Agent, Runway};
-use crate::message::Type;
-use crate::sync::context::{self, Context, Role};
-use crate::sys::{blocks, cache};
+use super::behaviour::Behaviour;
+use super::code::{Code, Kind};
+use super::data::{Agent, AgentData, Demand, Job, Progress};
+use super::evictable::Parked;
+use super::execute;
+use super::job::{TICKET, type_of};
+use super::quota::Stored;
+use super::table::Table;
+use crate::message::{Envelope, Type};
+use crate::metrics::{Metrics, Reason};
+use crate::sync::mailbox::{self, Actor};
+use crate::sync::{Context, context};
 
-const OVERLAPPING: usize = 1;
-const RECALL: usize = 2;
+pub type LocalQueue = mailbox::LocalQueue<AgentData>;
+pub type Permits = mailbox::Permits<AgentData>;
+pub type ExecutorRef = mailbox::ExecutorRef<AgentData>;
+pub type Revocation = mailbox::Revocation<AgentData>;
+
+/// Where an agent's demands go.
+pub trait Executor: Send + Sync {
+    /// `agent` is the demand's, and outlasts it.
+    fn push(&self, agent: &Agent, demand: Demand);
+
+    /// For an executor that one thread at a time serves. Then `push` gets only what other threads release.
+    fn local_queue(&self) -> Option<Arc<LocalQueue>> {
+        None
+    }
+
+    /// Has the thread that holds the local queue apply it, in its turn among the demands.
+    fn revoke(&self, _revocation: Revocation) {
+        unreachable!("only an executor with a local queue has biased mailboxes");
+    }
+
+    /// Whether it must be given a start and a finish even for an agent that does nothing in them.
+    fn sees_every_demand(&self) -> bool {
+        false
+    }
+
+    /// Whether the calling thread is the only one that runs these demands.
+    fn needs_this_thread(&self) -> bool {
+        false
+    }
+
+    /// The counts of the lane in which such a message waits, if there are lanes.
+    fn lane(&self, _agent: &Agent, _ty: &Type) -> Option<&Metrics> {
+        None
+    }
+}
 
 /// The numbers are part of the ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,209 +61,192 @@ pub enum DemandKind {
     Internal,
 }
 
-/// Dropping a demand discards it.
-pub struct Demand(NonNull<Job>);
+impl Actor for AgentData {
+    type Executor = dyn Executor;
+    type Handlers = Table;
+    type Message = Envelope;
+    type Progress = Progress;
+    type State = Behaviour;
 
-// SAFETY: a demand owns its job, and the gate makes it safe to run anywhere.
-unsafe impl Send for Demand {}
-// SAFETY: `&Demand` only reads the job.
-unsafe impl Sync for Demand {}
+    #[inline(always)]
+    fn take(message: &mut Envelope) -> Envelope {
+        message.take_by_words()
+    }
+
+    #[inline(always)]
+    fn prefetch(message: &Envelope) {
+        message.prefetch_payload();
+    }
+
+    fn is_shared(behaviour: &Behaviour, table: &Table, code: u64, carried: &Envelope) -> bool {
+        let found = type_of(Code(code), carried).and_then(|ty| behaviour.find(table, Code(code).source(), ty));
+        found.is_some_and(|subscription| subscription.thread_safe)
+    }
+
+    #[inline(always)]
+    fn dispatch(agent: &Agent, demand: Demand) {
+        if Code(demand.code()).kind() == Kind::Ticket {
+            return dispatch_ticket(demand);
+        }
+        // Only an abandoned agent has no executor, and what it drops is discarded.
+        let Some(ExecutorRef { executor, local }) = agent.executor_ref() else { return };
+        let Some(local) = local else { return executor.push(agent, demand) };
+        Context::with(|context| {
+            local.with(context, |queue| match queue {
+                Some(queue) => queue.push(demand),
+                None => executor.push(agent, demand),
+            });
+        });
+    }
+
+    fn revoke(executor: &dyn Executor, revocation: Revocation) {
+        executor.revoke(revocation);
+    }
+
+    fn discard(job: Job) {
+        let (agent, code) = (job.target, Code(job.code));
+        if !matches!(code.kind(), Kind::Proxy | Kind::SharedProxy) {
+            return execute::discard(job);
+        }
+        let Some(ty) = type_of(code, job.message) else { return };
+        if let Some((mut stored, permit)) = claim(agent, code, ty) {
+            agent.header.drop_message(&mut stored.message, Reason::Discarded);
+            permit.end_void();
+        }
+        agent.let_end();
+    }
+
+    fn on_ended(agent: Arc<Agent>) {
+        agent.let_end();
+    }
+}
 
 impl Demand {
-    /// # Safety
-    /// `head` is a mailbox's filled head, and the caller passes its token on.
-    #[inline]
-    pub(super) unsafe fn exclusive(head: NonNull<Job>) -> Demand {
-        Demand(head)
-    }
-
-    /// # Safety
-    /// `job` came from `blocks::boxed`, and is counted as a reader at its gate.
-    #[inline]
-    pub(super) unsafe fn overlapping(job: NonNull<Job>) -> Demand {
-        Demand(job.map_addr(|address| address | OVERLAPPING))
-    }
-
-    #[inline]
-    pub fn into_raw(self) -> NonNull<()> {
-        ManuallyDrop::new(self).0.cast()
-    }
-
-    /// # Safety
-    /// `raw` came from `into_raw`, and is not used again.
-    #[inline]
-    pub unsafe fn from_raw(raw: NonNull<()>) -> Demand {
-        Demand(raw.cast())
-    }
-
     #[inline]
     pub fn is_thread_safe(&self) -> bool {
-        self.0.addr().get() & OVERLAPPING != 0
+        !self.is_exclusive() && (self.is_shared() || Code(self.code()).kind() == Kind::SharedProxy)
     }
 
     pub fn kind(&self) -> DemandKind {
-        match self.job().work() {
-            Work::Message | Work::Ticket => DemandKind::Message,
-            Work::Start => DemandKind::Start,
-            Work::Finish => DemandKind::Finish,
-            Work::Errand => DemandKind::Internal,
+        match Code(self.code()).kind() {
+            Kind::Message | Kind::Ticket | Kind::Proxy | Kind::SharedProxy => DemandKind::Message,
+            Kind::Start => DemandKind::Start,
+            Kind::Finish => DemandKind::Finish,
+            Kind::System => DemandKind::Internal,
         }
     }
 
     /// `None` unless it is for a message.
     #[inline]
     pub fn ty(&self) -> Option<&'static Type> {
-        self.job().message.ty()
+        type_of(Code(self.code()), self.message())
     }
 
     #[inline]
     pub fn agent(&self) -> &Agent {
-        self.job().agent()
+        self.target()
     }
 
-    /// What `prefetch` takes.
-    #[inline(always)]
-    pub fn address(&self) -> usize {
-        self.0.addr().get()
-    }
-
-    /// Fetches what running the demand at `address` will touch first. The demand need not exist any more.
-    #[inline(always)]
-    pub fn prefetch(address: usize) {
-        let job = std::ptr::without_provenance::<Job>(address & !(OVERLAPPING | RECALL));
-        Mailbox::prefetch_for_run(job);
-        if address & OVERLAPPING == 0 {
-            // The worker's counters follow the head.
-            cache::prefetch_for_write(job.wrapping_byte_add(size_of::<Job>() + 40));
-        }
-    }
-
-    /// Gives the demand to its agent's dispatcher.
-    #[inline]
-    pub fn dispatch(self) {
-        let agent = self.job().agent();
-        match Runway::of(agent) {
-            Some(runway) => runway.push(self),
-            None => agent.executor().push(self),
-        }
-    }
-
-    /// # Safety
-    /// The gate of the agent's own mailbox has given the caller this duty.
-    #[cold]
-    pub(super) unsafe fn send_recall(mailbox: NonNull<Mailbox>, agent: &Agent) {
-        let recall = Demand(mailbox.map_addr(|address| address | RECALL).cast());
-        match Runway::of(agent) {
-            Some(runway) => runway.admit(recall),
-            None => agent.executor().push(recall),
-        }
-    }
-
-    /// Turns a recall into the demand that it releases, if any. The calling thread serves the agent's runway.
-    #[inline]
-    pub(super) fn unless_recall(self) -> Option<Demand> {
-        if self.0.addr().get() & RECALL == 0 {
-            return Some(self);
-        }
-        // SAFETY: the agent's finish is queued behind the recall, so its mailbox is alive.
-        unsafe { self.into_raw().byte_sub(RECALL).cast::<Mailbox>().as_ref().recall() }
-    }
-
-    /// For the built-in dispatchers: runs this demand, and returns the exclusive one that its mailbox releases next,
-    /// which is the caller's to queue or run.
+    /// Runs this demand, and returns the exclusive one that its mailbox releases next, which is the caller's to queue or
+    /// run.
     #[inline(always)]
     pub fn run_next(self, context: &Context) -> Option<Demand> {
-        if self.is_thread_safe() || self.job().work() != Work::Message {
-            return self.run_unusual();
+        if !self.is_exclusive() {
+            return self.run_in_block(context);
         }
-        // SAFETY: the demand owned the job and the token, which keeps the agent alive until it is given up.
-        unsafe {
-            let job = self.into_raw().cast::<Job>().as_mut();
-            let agent = job.agent();
-            context.enter_as(
-                agent,
-                Role::Exclusive,
-                #[inline(always)]
-                || job.run_message(true),
-            );
-            agent.mailbox().advance()
-        }
+        #[allow(clippy::redundant_closure, reason = "only a closure can be told to inline")]
+        let next = self.run(
+            context,
+            #[inline(always)]
+            |job, access| execute::run(job, access),
+        )?;
+        if Code(next.code()).kind() == Kind::Ticket { park(next, context, &mut None) } else { Some(next) }
     }
 
-    /// Under a flood, a demand that waits for its turn is always evicted first. So a void one's successor runs at once.
     #[inline(never)]
-    fn run_unusual(mut self) -> Option<Demand> {
-        loop {
-            let (ty, agent) = (self.ty(), std::ptr::from_ref(self.agent()));
-            match self.end(true) {
-                (true, Some(next)) if next.ty() == ty && std::ptr::eq(next.agent(), agent) => self = next,
-                (_, next) => return next,
-            }
+    fn run_in_block(self, context: &Context) -> Option<Demand> {
+        if self.is_shared() {
+            return park(self.run(context, execute::run)?, context, &mut None);
         }
+        let (agent, code) = (self.agent(), Code(self.code()));
+        let next = claim(agent, code, self.ty()?).and_then(|(mut stored, permit)| {
+            permit.run(context, |ticket, access| {
+                // If the handler panics, this tells `discard` that the message has been taken.
+                ticket.message.clear();
+                agent.handle(stored.code, &mut stored.message, &access);
+            })
+        });
+        let mut spare = Some(self);
+        let next = next.and_then(|next| park(next, context, &mut spare));
+        if let Some(proxy) = spare {
+            proxy.end_with(context, |proxy| proxy.target.let_end());
+        }
+        next
     }
 
-    /// For custom dispatchers, which may call it from anywhere.
-    pub fn run(self) {
-        self.settle(true);
-    }
-
-    fn settle(self, run: bool) {
+    /// For custom dispatchers. Demands that are run inside `push` nest only so deep, and then wait for the enclosing one.
+    pub fn run_anywhere(self) {
         context::without_deep_recursion(move || {
-            context::with_no_hops(|| self.end(run).1.into_iter().for_each(Demand::dispatch));
+            if let Some(next) = context::with_no_hops(|| Context::with(|context| self.run_next(context))) {
+                next.dispatch();
+            }
         });
     }
 
-    /// Runs or discards the job. Returns whether it was void, and the exclusive demand that may go next.
-    #[inline(always)]
-    fn end(self, run: bool) -> (bool, Option<Demand>) {
-        let (exclusive, mut job) = (!self.is_thread_safe(), self.job_address());
-        std::mem::forget(self);
-        // SAFETY: the demand owned the job, and the token or a reader's count, which keep the agent alive until they
-        // are given up. Finish gives up the agent's own pin.
-        unsafe {
-            let (agent, is_finish) = (job.as_ref().agent(), job.as_ref().work() == Work::Finish);
-            let was_void = if run { !job.as_mut().run(exclusive) } else { !job.as_mut().discard() };
-            if !exclusive {
-                blocks::destroy(job);
-                return (was_void, agent.mailbox().end_reader(&agent.owner().readers));
-            }
-            let next = agent.mailbox().advance();
-            if is_finish {
-                Agent::unpin(agent);
-            }
-            (was_void, next)
+    /// Ends the permit of a ticket whose message has left.
+    pub(super) fn end_void(self) {
+        if let Some(next) = Context::with(|context| self.end_with(context, |_| {})) {
+            next.dispatch();
         }
     }
+}
 
-    #[inline]
-    fn job_address(&self) -> NonNull<Job> {
-        // SAFETY: a job's address is aligned, so it is not null without the flag.
-        unsafe { NonNull::new_unchecked(self.0.as_ptr().map_addr(|address| address & !OVERLAPPING)) }
-    }
-
-    #[inline]
-    fn job(&self) -> &Job {
-        // SAFETY: the demand owns the job.
-        unsafe { self.job_address().as_ref() }
+#[inline(never)]
+fn dispatch_ticket(ticket: Demand) {
+    if let Some(demand) = Context::with(|context| park(ticket, context, &mut None)) {
+        demand.dispatch();
     }
 }
 
-impl crate::sync::Word for Demand {
-    #[inline]
-    fn into_word(self) -> NonNull<()> {
-        self.into_raw()
+/// Returns what the dispatcher gets for a permit that the gate has released: the permit itself, or for a ticket a proxy
+/// or nothing. It may use the `spare` proxy up.
+#[inline(never)]
+fn park(mut permit: Demand, context: &Context, spare: &mut Option<Demand>) -> Option<Demand> {
+    while Code(permit.code()).kind() == Kind::Ticket {
+        let (ty, is_shared) = (permit.ty()?, permit.is_shared());
+        let code = Code::of(if is_shared { Kind::SharedProxy } else { Kind::Proxy });
+        let fits = |spare: &&Demand| {
+            std::ptr::eq(spare.agent(), permit.agent()) && spare.code() == code.0 && spare.ty() == Some(ty)
+        };
+        let retained;
+        let (agent, can_reuse) = match spare.as_ref().filter(fits) {
+            Some(spare) => (spare.agent(), true),
+            None => {
+                retained = permit.agent().retain();
+                (&*retained, false)
+            }
+        };
+        // A proxy keeps its agent from ending, so that no dispatcher holds one for an agent that it has unbound.
+        let keep_alive = if can_reuse { None } else { agent.keep_alive().ok() };
+        permit = match agent.limits().of_type(ty).evictable().park(permit, is_shared) {
+            Parked::Void(permit) => permit.end_with(context, |_| {})?,
+            Parked::Covered => return None,
+            Parked::NeedsProxy if can_reuse => {
+                drop(keep_alive);
+                return spare.take();
+            }
+            Parked::NeedsProxy => {
+                std::mem::forget(keep_alive);
+                return Some(Demand::detached(agent.retain(), code.0, TICKET.wrap((ty, 0))));
+            }
+        };
     }
-
-    #[inline]
-    unsafe fn from_word(word: NonNull<()>) -> Demand {
-        // SAFETY: `into_word` is `into_raw`, and the trait asks what `from_raw` does.
-        unsafe { Demand::from_raw(word) }
-    }
+    Some(permit)
 }
 
-impl Drop for Demand {
-    #[cold]
-    fn drop(&mut self) {
-        Demand(self.0).settle(false);
-    }
+/// Uses a proxy up for the oldest message of its type, and gives that message's permit.
+#[inline]
+fn claim(agent: &Agent, proxy: Code, ty: &'static Type) -> Option<(Stored, Demand)> {
+    let is_shared = proxy.kind() == Kind::SharedProxy;
+    agent.limits().of_type(ty).evictable().claim(is_shared, |stored| agent.claim(stored.code, ty, !is_shared))
 }

@@ -1,252 +1,200 @@
 //! Runs or discards one job. The gate has already made that safe.
 
-use std::ptr;
-
-use super::job::{Errand, Job, Work};
-use super::subscriptions::{Action, Transition};
-use super::{Agent, DISCARDING, Editor, OVERLAPS, UNSTARTED};
-use crate::error::{Error, Result, Status};
+use super::behaviour::Lifecycle;
+use super::code::{Code, Kind};
+use super::data::{Access, Agent, DISCARDING, Exclusive, Job, UNSTARTED};
+use super::job::{run_system_job, take_message};
+use super::state_tree::ANY;
+use super::table::{Subscription, Transition};
+use crate::error::{Result, Status};
 use crate::mbox::{MboxHeader, SourceId};
 use crate::message::{Envelope, Type};
 use crate::metrics::{Event, EventKind, Reason};
-use crate::sync::Relaxed;
-use crate::sync::context::{self, Role};
+use crate::sync::context;
 
-pub(super) fn enter_as<R>(agent: &Agent, role: Role, body: impl FnOnce() -> R) -> R {
-    context::Context::with(|context| context.enter_as(agent, role, body))
+#[inline(always)]
+pub fn run(job: Job, access: Access) {
+    let (agent, code) = (job.target, Code(job.code));
+    if let Some(exclusive) = access.exclusive()
+        && code.is_plain()
+        && !(agent.is(DISCARDING) || job.message.metadata().is_some() || agent.header.env.is_tracing())
+        && let Some(ty) = job.message.ty()
+    {
+        let key = exclusive.with(
+            #[inline(always)]
+            |behaviour| behaviour.key_in_current_state(code.source(), ty),
+        );
+        if exclusive.handlers(
+            #[inline(always)]
+            |table| agent.try_call_plain(table.get(key), ty, job.message),
+        ) {
+            return exclusive.end_callback();
+        }
+    }
+    run_any(agent, code, job.message, access);
 }
 
-impl Job {
-    /// Whether its handler is thread-safe.
-    ///
-    /// # Safety
-    /// The caller holds the gate's token.
-    #[inline]
-    pub(super) unsafe fn may_overlap(&self) -> bool {
-        let agent = self.agent();
-        // SAFETY: no exclusive demand is out, so nothing changes the behaviour.
-        agent.has(OVERLAPS) && unsafe { agent.behaviour() }.is_thread_safe(self.source(), self.message.ty())
-    }
-
-    /// Returns false if the job was void.
-    ///
-    /// # Safety
-    /// The caller has the job's demand, which is exclusive if `exclusive` says so.
-    #[inline(always)]
-    pub(super) unsafe fn run(&mut self, exclusive: bool) -> bool {
-        // SAFETY: as the caller promises.
-        enter_as(self.agent(), if exclusive { Role::Exclusive } else { Role::Shared }, || unsafe {
-            if self.work() != Work::Message {
-                return self.run_other(exclusive.then(|| Editor::assume(self.agent())).as_ref());
-            }
-            self.run_message(exclusive);
-            true
-        })
-    }
-
-    /// # Safety
-    /// As for `run`. The job is a message, and the thread is in the agent's scope.
-    #[inline(always)]
-    pub(super) unsafe fn run_message(&mut self, exclusive: bool) {
-        let agent = self.agent();
-        agent.taken.add_one(exclusive);
-        // SAFETY: as the caller promises.
-        unsafe { agent.handle(self.source(), &mut self.message, exclusive.then(|| Editor::assume(agent)).as_ref()) };
-    }
-
-    /// # Safety
-    /// As for `run`.
-    #[inline(never)]
-    unsafe fn run_other(&mut self, editor: Option<&Editor>) -> bool {
-        let agent = self.agent();
-        let Some(editor) = editor.filter(|_| self.work() != Work::Ticket) else {
-            // SAFETY: a demand is out, and the limits stay where they are until the agent is retired.
-            let Some(mut job) = self.claim(unsafe { agent.behaviour() }.limits()) else { return false };
-            // SAFETY: the ticket's demand is this job's.
-            unsafe { agent.handle(job.source(), &mut job.message, editor) };
-            return true;
-        };
-        agent.running.store(ptr::null_mut(), Relaxed);
-        match self.work() {
-            Work::Start => editor.start(),
-            Work::Finish if agent.has(UNSTARTED) => {}
-            Work::Finish => editor.finish(),
-            _ => agent.next_errand()(agent, Some(editor).filter(|_| !agent.has(DISCARDING))),
+#[inline(never)]
+fn run_any(agent: &Agent, code: Code, message: &mut Envelope, access: Access) {
+    let job = Job { target: agent, code: code.0, message };
+    let Some(exclusive) = access.exclusive().filter(|_| code.kind() != Kind::Message) else {
+        let Some(ty) = job.message.ty() else { return };
+        agent.claim(code, ty, access.exclusive().is_some());
+        return agent.handle(code, job.message, &access);
+    };
+    agent.progress.running.store(None);
+    match code.kind() {
+        Kind::Start => exclusive.call_lifecycle(|lifecycle| lifecycle.start()),
+        Kind::Finish if agent.is(UNSTARTED) => {}
+        Kind::Finish => {
+            exclusive.call_lifecycle(|lifecycle| lifecycle.finish());
+            exclusive.leave_states();
         }
-        editor.tidy();
-        true
+        _ => run_system_job(job, if agent.is(DISCARDING) { None } else { Some(exclusive) }),
     }
+    exclusive.end_callback();
+}
 
-    /// Returns false if the job was void.
-    #[cold]
-    pub(super) fn discard(&mut self) -> bool {
-        let agent = self.agent();
-        context::enter(agent, || {
-            match self.work() {
-                Work::Ticket => {
-                    let Some(mut job) = self.claim(agent.limits()) else { return false };
-                    agent.header.drop_message(&mut job.message, Reason::Discarded);
-                }
-                Work::Message => {
-                    agent.taken.add(1);
-                    agent.header.drop_message(&mut self.message, Reason::Discarded);
-                }
-                Work::Start => {
-                    agent.raise(UNSTARTED);
-                    let error = Status::Failed.because("the dispatcher discarded the agent's start");
-                    agent.give_up(&agent.report(None, &error));
-                }
-                Work::Finish => {}
-                Work::Errand => agent.next_errand()(agent, None),
+/// For any job but a proxy.
+#[cold]
+pub fn discard(job: Job) {
+    let agent = job.target;
+    let Ok(keep_alive) = agent.keep_alive() else { return };
+    context::enter(&keep_alive, || match Code(job.code).kind() {
+        Kind::Start => {
+            agent.set(UNSTARTED);
+            agent.give_up(&agent.report(None, &Status::Failed.because("the dispatcher discarded the agent's start")));
+        }
+        Kind::System => run_system_job(job, None),
+        _ => {
+            if let Some((_, mut message)) = take_message(job) {
+                agent.header.drop_message(&mut message, Reason::Discarded);
             }
-            true
-        })
-    }
+        }
+    });
 }
 
 impl Agent {
-    /// # Safety
-    /// The caller has this message's demand, and gives an editor if that is exclusive.
+    /// Returns false unless there is a handler that needs nothing but a call.
     #[inline(always)]
-    unsafe fn handle(&self, source: SourceId, message: &mut Envelope, editor: Option<&Editor>) {
-        // SAFETY: as the caller promises.
-        unsafe {
-            if let Some(editor) = editor
-                && !(self.has(DISCARDING) || message.metadata().is_some() || self.header.env.is_tracing())
-                && let Some(ty) = message.ty()
-                && let Some(handler) = self.behaviour().find_plain(source, ty, message.is_shared())
-            {
-                self.handled.bump();
-                return self.attend(ty, message, Some(editor), |message| handler.call(message));
-            }
-            self.handle_with_care(source, message, editor.is_some());
+    fn try_call_plain(&self, found: Option<&Subscription>, ty: &'static Type, message: &mut Envelope) -> bool {
+        let Some(Subscription {
+            handler: Some(handler),
+            transition: Transition::Stay,
+            thread_safe: false,
+            mutable,
+            ..
+        }) = found
+        else {
+            return false;
+        };
+        if *mutable && message.is_shared() {
+            return false;
+        }
+        self.count_taken(true);
+        self.progress.handled.bump();
+        self.progress.running.store(Some(ty));
+        self.check(Some(ty), handler.call(message));
+        message.clear();
+        true
+    }
+
+    /// Deals with a message that has been claimed.
+    pub(super) fn handle(&self, code: Code, message: &mut Envelope, access: &Access) {
+        if self.is(DISCARDING) {
+            self.header.drop_message(message, Reason::Discarded);
+        } else if self.header.on_dequeue(message) {
+            let count_handled = || self.progress.handled.add_one(access.exclusive().is_some());
+            self.invoke(&self.header, code.source(), message, access, count_handled);
         }
     }
 
-    /// # Safety
-    /// As for `handle`.
-    #[inline(never)]
-    unsafe fn handle_with_care(&self, source: SourceId, message: &mut Envelope, exclusive: bool) {
-        // SAFETY: as the caller promises.
-        let editor = exclusive.then(|| unsafe { Editor::assume(self) });
-        let editor = editor.as_ref();
-        let count_handled = || self.handled.add_one(exclusive);
-        if self.has(DISCARDING) {
-            return self.header.drop_message(message, Reason::Discarded);
-        }
-        if self.header.on_dequeue(message) {
-            // SAFETY: as the caller promises.
-            unsafe { self.invoke(&self.header, source, message, editor, count_handled) };
-        }
-    }
-
-    /// Finds and runs the handler of a message that waited at `port`, and destroys the message. It is counted as handled
-    /// before the handler runs, so that whoever the handler wakes finds the counts complete.
-    ///
-    /// # Safety
-    /// As for `handle`.
-    #[inline(always)]
-    pub(super) unsafe fn invoke(
+    /// Finds and runs the handler of a message that waited at `header`, and destroys the message. It is counted as
+    /// handled before the handler runs, so that whoever the handler wakes finds the counts complete.
+    pub(super) fn invoke(
         &self,
         header: &MboxHeader,
         source: SourceId,
         message: &mut Envelope,
-        editor: Option<&Editor>,
+        access: &Access,
         count_handled: impl FnOnce(),
     ) {
         let Some(ty) = message.ty() else { return };
-        // SAFETY: a demand is out, so only its own editor can change the behaviour.
-        let mut found = unsafe { self.behaviour() }.find(source, ty).map(Action::call);
-        if let (Some(editor), Some(Transition::Transfer(_))) = (editor, found.map(|call| call.transition)) {
-            found = editor.transfer(source, ty).inspect_err(|error| self.fail(Some(ty), error)).ok().flatten();
+        if access.exclusive().is_some_and(|exclusive| exclusive.follow_transfers(source, ty).is_err()) {
+            return header.drop_message(message, Reason::NoHandler);
         }
-        let is_usable = |call: &super::subscriptions::Call| !call.mutable || message.is_ownable();
-        let Some(call) = found.filter(is_usable) else {
-            // SAFETY: as the caller promises.
-            return unsafe {
-                self.reject(header, message, if found.is_some() { Reason::NotMutable } else { Reason::NoHandler })
+        let state_name = || access.read(|behaviour| behaviour.states().current_name());
+        access.handlers(|table| {
+            let found = access.read(|behaviour| behaviour.find(table, source, ty));
+            let Some(found) = found.filter(|found| !found.mutable || message.is_ownable()) else {
+                let reason = if found.is_some() { Reason::NotMutable } else { Reason::NoHandler };
+                return header.count_dropped(message, reason, &state_name());
             };
-        };
-        count_handled();
-        if header.env.is_tracing() {
-            // SAFETY: as the caller promises.
-            let state = unsafe { self.behaviour() }.state_name();
-            header.env.publish(&Event { detail: &state, ..header.event(EventKind::Handled, Some(message)) });
-        }
-        self.attend(ty, message, editor, |message| {
-            // SAFETY: a handler that is unsubscribed meanwhile is kept until `tidy`.
-            let mut run = || header.timed(message, |message| unsafe { call.run(message) });
-            if call.thread_safe && editor.is_some() { enter_as(self, Role::Shared, run) } else { run() }?;
-            call.switch_after(editor)
+            if access.exclusive().is_none() && !found.thread_safe {
+                // It has replaced a message from another mbox, whose handler is thread-safe and whose permit this is.
+                return self.requeue(source, message);
+            }
+            count_handled();
+            if header.env.is_tracing() {
+                header.env.publish(&Event { detail: &state_name(), ..header.event(EventKind::Handled, Some(message)) });
+            }
+            // Thread-safe handlers would fight over this cache line.
+            if self.progress.running.load() != Some(ty) {
+                self.progress.running.store(Some(ty));
+            }
+            let mut call = || {
+                header.timed(message, |message| found.handler.as_ref().map_or(Ok(()), |handler| handler.call(message)))
+            };
+            let outcome = match access.exclusive() {
+                Some(exclusive) if found.thread_safe => exclusive.as_shared(call),
+                Some(exclusive) if found.transition == Transition::Switch => {
+                    call().and_then(|()| exclusive.switch(found.next_state))
+                }
+                _ => call(),
+            };
+            self.check(Some(ty), outcome);
         });
-    }
-
-    /// Runs a handler, deals with its failure, and destroys the message.
-    #[inline(always)]
-    fn attend(
-        &self,
-        ty: &'static Type,
-        message: &mut Envelope,
-        editor: Option<&Editor>,
-        run: impl FnOnce(&mut Envelope) -> Result,
-    ) {
-        // Thread-safe handlers would fight over this cache line.
-        if editor.is_some() || !ptr::eq(self.running.load(Relaxed), ty) {
-            self.running.store(ptr::from_ref(ty).cast_mut(), Relaxed);
-        }
-        self.check(Some(ty), run(message));
         message.clear();
-        if let Some(editor) = editor {
-            self.running.store(ptr::null_mut(), Relaxed);
-            editor.tidy();
-        }
+        access.exclusive().into_iter().for_each(Exclusive::end_callback);
     }
 
-    /// # Safety
-    /// As for `handle`.
     #[cold]
-    unsafe fn reject(&self, header: &MboxHeader, message: &mut Envelope, reason: Reason) {
-        // SAFETY: as the caller promises.
-        let state = unsafe { self.behaviour() }.state_name();
-        header.count_dropped(message, reason, &state);
-        message.clear();
-    }
-
-    /// Has `errand` run as an exclusive job, or discards it at once if the agent is closed.
-    pub(super) fn post_errand(&self, errand: impl FnOnce(&Agent, Option<&Editor>) + Send + 'static) {
-        if let Some(refused) = self.mailbox().enqueue_errand(self, Box::new(errand)) {
-            refused(self, None);
+    fn requeue(&self, source: SourceId, message: &mut Envelope) {
+        if self.lock(true).map(|backlog| backlog.push_message(source.0, message)).is_err() {
+            self.header.drop_message(message, Reason::Closed);
         }
     }
+}
 
-    fn next_errand(&self) -> Errand {
-        self.rare().errands.lock().pop_front().expect("each errand job has its errand")
-    }
-
+impl Exclusive<'_> {
     #[inline(always)]
-    pub(super) fn check(&self, ty: Option<&'static Type>, outcome: Result) {
-        if let Err(error) = outcome {
-            self.fail(ty, &error);
+    fn end_callback(&self) {
+        self.mailbox().progress.running.store(None);
+        self.apply_pending();
+    }
+
+    /// Switches for as long as the subscription for a message is a transfer. An error has been reported.
+    fn follow_transfers(&self, source: SourceId, ty: &'static Type) -> Result {
+        let follow = || {
+            for _ in self.with(|behaviour| behaviour.all_states()).chain([ANY]) {
+                let next = self.handlers(|table| {
+                    let found = self.with(|behaviour| behaviour.find(table, source, ty))?;
+                    (found.transition == Transition::Transfer).then_some(found.next_state)
+                });
+                let Some(next) = next else { return Ok(()) };
+                self.switch(next)?;
+                // The new state's enter hook may have subscribed to it.
+                self.apply_pending();
+            }
+            Err(Status::Invalid.because("the states transfer this message in a loop"))
+        };
+        follow().inspect_err(|error| self.mailbox().fail(Some(ty), error))
+    }
+
+    fn call_lifecycle(&self, call: impl FnOnce(&dyn Lifecycle) -> Result) {
+        if let Some(lifecycle) = self.with(|behaviour| behaviour.lifecycle.take()) {
+            self.mailbox().check(None, call(&*lifecycle));
+            self.with(|behaviour| behaviour.lifecycle = Some(lifecycle));
         }
-    }
-
-    /// Reports that one of the agent's callbacks failed, and applies its coop's reaction.
-    #[cold]
-    pub(super) fn fail(&self, ty: Option<&'static Type>, error: &Error) {
-        let text = self.report(ty, error);
-        if self.reaction() != super::Reaction::Ignore {
-            self.give_up(&text);
-        }
-    }
-
-    fn report(&self, ty: Option<&'static Type>, error: &Error) -> String {
-        let event = Event { ty, detail: error.text(), ..self.header.event(EventKind::Failed, None) };
-        self.header.env.publish(&event);
-        event.to_string()
-    }
-
-    fn give_up(&self, text: &str) {
-        self.discard_backlog();
-        self.home.clone().on_failure(self.reaction(), text);
     }
 }

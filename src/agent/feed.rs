@@ -1,13 +1,15 @@
 //! Feeds an agent from an mchain, one message each time the agent is free.
 //!
 //! Invariants:
-//! - Until it is cut, a feed has an errand in the mailbox, is running, or is among the chain's idle watchers.
+//! - Until it is cut, a feed has a job in the mailbox, is running, or is among the chain's idle watchers.
 //! - A store wakes one watcher, whose agent or thread may turn out to be busy. So a small crew is woken whole, and
 //!   whichever agent is free first takes the message. In a large one that happens if the message is not taken soon.
 
 use std::sync::Arc;
 
-use super::{Agent, DISCARDING, Editor};
+use super::behaviour::Link;
+use super::data::{Agent, DISCARDING, Exclusive};
+use crate::mbox::Subscriber;
 use crate::mchain::Chain;
 use crate::message::Envelope;
 use crate::metrics::Reason;
@@ -43,25 +45,19 @@ impl Feed {
     }
 
     pub fn schedule(self: Arc<Self>) {
-        self.agent.clone().post_errand(move |_, editor| self.pull(editor));
-    }
-
-    pub fn cut(&self) {
-        self.is_cut.store(true, Relaxed);
-        self.key.lock().take().map(|key| self.chain.watchers.idle.unlisten(key));
+        self.agent.clone().post(move |_, access| self.pull(access));
     }
 
     /// An agent that is stopping leaves the messages to other readers.
-    fn pull(self: Arc<Self>, editor: Option<&Editor>) {
+    fn pull(self: Arc<Self>, access: Option<&Exclusive>) {
         let (agent, chain) = (&self.agent, &self.chain);
-        let is_over = || self.is_cut.load(Relaxed) || agent.is_stopping() || agent.has(DISCARDING);
+        let is_over = || self.is_cut.load(Relaxed) || agent.is_stopping() || agent.is(DISCARDING);
         let mut message = Envelope::default();
         if !is_over() && chain.try_pull(&mut message) {
-            match editor {
-                // SAFETY: an errand is an exclusive demand.
-                Some(_) => unsafe {
-                    agent.invoke(&chain.header, chain.id, &mut message, editor, || chain.count_handled())
-                },
+            match access {
+                Some(access) => {
+                    agent.invoke(&chain.header, chain.id, &mut message, &access.to_access(), || chain.count_handled())
+                }
                 None => chain.header.drop_message(&mut message, Reason::Discarded),
             }
         }
@@ -75,6 +71,15 @@ impl Feed {
             }
         }
         self.schedule();
+    }
+}
+
+impl Link for Feed {
+    fn cut(&self, _: &dyn Subscriber) {
+        self.is_cut.store(true, Relaxed);
+        if let Some(key) = self.key.lock().take() {
+            self.chain.watchers.idle.unlisten(key);
+        }
     }
 }
 

@@ -1,135 +1,71 @@
-//! One entry of a mailbox.
+//! What the jobs that are not plain messages carry, and how a message that was under a limit leaves it.
 
-use std::ptr::NonNull;
+use super::code::{Code, Kind};
+use super::data::{Agent, Exclusive, Job};
+use super::quota::Stored;
+use crate::message::{Envelope, Type, ValueType};
+use crate::sync::Mutex;
 
-use super::{Agent, Editor};
-use crate::mbox::SourceId;
-use crate::message::{Envelope, Type};
+/// It gets no access if it is discarded.
+type SystemFn = dyn FnOnce(&Agent, Option<&Exclusive>) + Send;
 
-/// The library's own work for an agent, which passes its limits: a time limit, a reply, a pull from an mchain. It gets
-/// no editor if it is discarded.
-pub type Errand = Box<dyn FnOnce(&Agent, Option<&Editor>) + Send>;
+/// The lock is never taken. It only lets the closure lie in an envelope without being `Sync`.
+static SYSTEM_JOB: ValueType<Mutex<Box<SystemFn>>> = ValueType::new(c"shunt.system_job");
 
-// No source id gets this high.
-const QUOTAS: [u64; 2] = [1 << 59, 1 << 60];
-const HELD: u64 = 1 << 61;
-const START: u64 = 1 << 62;
-const FINISH: u64 = START + 1;
-const ERRAND: u64 = START + 2;
-const TICKET: u64 = 1 << 63;
+/// The type and the number of a message that can be evicted. A proxy carries one too, for the type.
+pub static TICKET: ValueType<(&'static Type, u64)> = ValueType::new(c"shunt.ticket");
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Work {
-    Message,
-    /// A message that holds slots until it is claimed; or, if it is held in the mailbox, a stand-in for it.
-    Ticket,
-    Start,
-    Finish,
-    Errand,
-}
-
-impl SourceId {
-    /// What a job takes in place of this source, if its message has a slot in either of its two quotas.
-    #[inline]
-    pub(super) fn limited(self, quotas: [bool; 2], is_held: bool) -> SourceId {
-        let mark = |is_set, bit| if is_set { bit } else { 0 };
-        SourceId(self.0 | TICKET | mark(quotas[0], QUOTAS[0]) | mark(quotas[1], QUOTAS[1]) | mark(is_held, HELD))
+/// The type of the message that a job is for.
+#[inline]
+pub fn type_of(code: Code, carried: &Envelope) -> Option<&'static Type> {
+    match code.kind() {
+        Kind::Message => carried.ty(),
+        Kind::Ticket | Kind::Proxy | Kind::SharedProxy => TICKET.get(carried).map(|ticket| ticket.0),
+        Kind::Start | Kind::Finish | Kind::System => None,
     }
 }
 
-/// One cache line.
-#[repr(C)]
-pub struct Job {
-    pub message: Envelope,
-    agent: NonNull<Agent>,
-    /// The message's source, or the kind of work.
-    code: u64,
+pub fn run_system_job(job: Job, access: Option<&Exclusive>) {
+    if let Some(body) = SYSTEM_JOB.unwrap(job.message) {
+        body.into_inner()(job.target, access);
+    }
 }
 
-// SAFETY: agents are Sync.
-unsafe impl Send for Job {}
+/// Takes the message of a job that will not run, and frees its slots.
+pub fn take_message(job: Job) -> Option<(Code, Envelope)> {
+    let (agent, code) = (job.target, Code(job.code));
+    let ty = type_of(code, job.message)?;
+    let (code, message) = match code.kind() {
+        Kind::Ticket => {
+            agent.limits().of_type(ty).evictable().redeem().map(|Stored { code, message, .. }| (code, message))?
+        }
+        _ => (code, job.message.take()),
+    };
+    agent.claim(code, ty, false);
+    Some((code, message))
+}
 
-impl Job {
-    #[inline]
-    pub fn message(agent: &Agent, source: SourceId, message: &mut Envelope) -> Job {
-        Job { message: message.take(), agent: agent.into(), code: source.0 }
-    }
-
-    /// Like `message`, in place.
-    ///
-    /// # Safety
-    /// `place` is valid for writing a job.
-    #[inline(always)]
-    pub unsafe fn write_message(place: NonNull<Job>, agent: &Agent, source: SourceId, message: &mut Envelope) {
-        let job = place.as_ptr();
-        // SAFETY: as the caller promises.
-        unsafe {
-            message.move_into(&raw mut (*job).message);
-            (&raw mut (*job).agent).write(agent.into());
-            (&raw mut (*job).code).write(source.0);
+impl Agent {
+    /// Has `body` run as an exclusive job, or discards it at once if the agent is closed.
+    pub(super) fn post(&self, body: impl FnOnce(&Agent, Option<&Exclusive>) + Send + 'static) {
+        let body: Box<SystemFn> = Box::new(body);
+        let mut carried = SYSTEM_JOB.wrap(Mutex::new(body));
+        let code = Code::of(Kind::System).0;
+        if self.lock(true).map(|backlog| backlog.push(code, &mut carried)).is_err() {
+            run_system_job(Job { target: self, code, message: &mut carried }, None);
         }
     }
 
-    pub fn start(agent: &Agent) -> Job {
-        Job { message: Envelope::default(), agent: agent.into(), code: START }
-    }
-
-    pub fn finish(agent: &Agent) -> Job {
-        Job { code: FINISH, ..Job::start(agent) }
-    }
-
-    pub fn errand(agent: &Agent) -> Job {
-        Job { code: ERRAND, ..Job::start(agent) }
-    }
-
-    pub fn ticket_for(&self, ty: &'static Type, number: u64) -> Job {
-        // SAFETY: a ticket's envelope never reaches a handler or a hook.
-        Job { message: unsafe { Envelope::stand_in(ty, number) }, ..*self }
-    }
-
-    pub fn ticket_number(&self) -> u64 {
-        assert!(self.is_held());
-        // SAFETY: only `ticket_for` makes a ticket.
-        unsafe { self.message.stand_in_number() }
-    }
-
+    /// Counts a message as taken, and frees its slots.
     #[inline]
-    pub fn is_held(&self) -> bool {
-        self.code & HELD != 0
-    }
-
-    /// Whether it has a slot under its type's limit, and under its mailbox's.
-    #[inline]
-    pub fn quotas(&self) -> [bool; 2] {
-        QUOTAS.map(|bit| self.code & bit != 0)
-    }
-
-    /// Leaves this job without its message.
-    #[inline]
-    pub fn take(&mut self) -> Job {
-        Job { message: self.message.take(), ..*self }
-    }
-
-    #[inline]
-    pub fn work(&self) -> Work {
-        match self.code {
-            ..START => Work::Message,
-            START => Work::Start,
-            FINISH => Work::Finish,
-            ERRAND => Work::Errand,
-            _ => Work::Ticket,
+    pub(super) fn claim(&self, code: Code, ty: &'static Type, is_alone: bool) {
+        // Counted first, so that the sender who gets the slot does not see a depth above the limit.
+        self.count_taken(is_alone);
+        if code.slots() != [false; 2] {
+            for quota in self.limits().held_by(code, ty) {
+                quota.free();
+                quota.room.notify_one();
+            }
         }
-    }
-
-    #[inline]
-    pub fn source(&self) -> SourceId {
-        SourceId(self.code & (QUOTAS[0] - 1))
-    }
-
-    /// The lifetime is not the job's: the agent lives until its finish has ended, which is after every other job.
-    #[inline]
-    pub fn agent<'a>(&self) -> &'a Agent {
-        // SAFETY: as above.
-        unsafe { self.agent.as_ref() }
     }
 }

@@ -3,20 +3,18 @@
 //! Invariants:
 //! - Nothing is removed or moved here while the agent lives, so a sender finds its limits with no lock.
 //! - Slots are taken only under the mailbox's lock. A claim frees one without it, on a cache line of its own.
-//! - A limit's callbacks are reached only with a pin, and go when the agent is retired.
 
-use std::cell::UnsafeCell;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
 
-use super::Pin;
-use super::job::Job;
+use super::code::Code;
+use super::evictable::Evictable;
 use crate::error::{Result, Status};
 use crate::mbox::{Limit, Overflow};
-use crate::message::Type;
-use crate::sync::Event;
-use crate::sync::{AtomicBool, AtomicU64, Counter, Relaxed, SeqCst};
+use crate::message::{Envelope, Type};
+use crate::metrics::Hook;
+use crate::sync::{AtomicU64, Event, Relaxed, SeqCst};
 
 /// A message is under at most two limits: its type's and its whole mailbox's, in that order.
 pub type Both<T> = [Option<T>; 2];
@@ -29,186 +27,218 @@ pub enum LimitScope {
     Mailbox,
 }
 
-/// A limit, with what a sender may read of it without a pin.
+/// What a sender needs of a limit for every message.
 pub struct Rule {
-    pub capacity: usize,
+    pub capacity: u64,
     pub wait: u64,
     pub max_age: Option<u64>,
     pub has_key: bool,
-    pub refuses: bool,
     pub drops_oldest: bool,
-    limit: UnsafeCell<Option<Limit>>,
+    /// The whole limit, with its callbacks. It goes when the agent is retired.
+    pub limit: Hook<Limit>,
 }
 
-// SAFETY: the cell is written only once no pin is left to read it with.
-unsafe impl Sync for Rule {}
-
-impl Rule {
-    /// # Safety
-    /// The pin is on the rule's agent.
-    pub unsafe fn limit<'a>(&'a self, _: &'a Pin) -> &'a Limit {
-        // SAFETY: as the caller promises.
-        unsafe { &*self.limit.get() }.as_ref().expect("a pinned agent is not retired")
-    }
-}
-
-/// What senders write.
+/// Relaxed: they are written only under the mailbox's lock.
 #[derive(Default)]
-struct Intake {
-    /// Slots taken, less those freed under the lock.
-    taken: Counter,
+struct SendersLine {
+    /// Slots taken, less those that senders have given back.
+    taken: AtomicU64,
     /// `freed` as last seen, which spares most senders a look at the worker's cache line.
-    freed_seen: Counter,
-    /// One more than the place of its list in the bounded backlog, once it has one.
-    list: Counter,
+    freed_seen: AtomicU64,
 }
 
 #[derive(Default)]
 pub struct Quota {
     rule: OnceLock<Rule>,
-    intake: CachePadded<Intake>,
-    /// SeqCst: pairs with the fence in `Event::enlist`, and shows a sender the counts of the claim.
+    /// Senders that wait for a slot.
+    pub room: Event,
+    senders: CachePadded<SendersLine>,
+    /// SeqCst: pairs with the fence in `Event::listen`, and shows a sender the counts of the claim.
     freed: CachePadded<AtomicU64>,
 }
 
-/// The methods that change it are for the holder of the mailbox's lock, except `free`.
 impl Quota {
+    /// Under the mailbox's lock.
     #[inline]
     pub fn take(&self) {
-        self.intake.taken.bump();
+        self.senders.taken.store(self.senders.taken.load(Relaxed) + 1, Relaxed);
     }
 
+    /// Under the mailbox's lock, for a message that is evicted.
     pub fn give_back(&self) {
-        self.intake.taken.set(self.intake.taken.get() - 1);
+        self.senders.taken.store(self.senders.taken.load(Relaxed) - 1, Relaxed);
     }
 
+    /// Notify `room` afterwards.
     #[inline]
     pub fn free(&self) {
         self.freed.fetch_add(1, SeqCst);
     }
 
-    #[inline]
-    pub fn list(&self, make: impl FnOnce() -> usize) -> usize {
-        if self.intake.list.get() == 0 {
-            self.intake.list.set(make() as u64 + 1);
-        }
-        self.intake.list.get() as usize - 1
+    pub fn freed(&self) -> u64 {
+        self.freed.load(SeqCst)
     }
 }
 
 /// A limit as it applies to one message.
 #[derive(Clone, Copy)]
-pub struct Terms<'a> {
+pub struct AppliedLimit<'a> {
     pub rule: &'a Rule,
     pub quota: &'a Quota,
     pub key: Option<u64>,
 }
 
-impl Terms<'_> {
+impl AppliedLimit<'_> {
     /// Under the mailbox's lock.
     #[inline]
     pub fn is_full(&self) -> bool {
-        let Intake { taken, freed_seen, .. } = &*self.quota.intake;
-        let is_full = || taken.get() - freed_seen.get() >= self.rule.capacity as u64;
-        is_full() && {
-            freed_seen.set(self.quota.freed.load(SeqCst));
-            is_full()
+        let SendersLine { taken, freed_seen } = &*self.quota.senders;
+        if taken.load(Relaxed) - freed_seen.load(Relaxed) < self.rule.capacity {
+            return false;
+        }
+        freed_seen.store(self.quota.freed(), Relaxed);
+        self.seems_full()
+    }
+
+    /// Without the lock, it may be out of date.
+    pub fn seems_full(&self) -> bool {
+        self.quota.senders.taken.load(Relaxed).saturating_sub(self.quota.freed()) >= self.rule.capacity
+    }
+}
+
+/// A message that can be evicted.
+pub struct Stored {
+    pub message: Envelope,
+    pub code: Code,
+    /// Tells which of two types has the older message.
+    pub arrival: u64,
+}
+
+/// What the limits keep for one type. It is a node of a tree that branches on the type's hash, two bits at a time.
+pub struct PerType<P> {
+    ty: &'static Type,
+    children: [OnceLock<Box<PerType<P>>>; 4],
+    quota: Quota,
+    evictable: OnceLock<Box<Evictable<Stored, P>>>,
+}
+
+impl<P> PerType<P> {
+    #[inline]
+    pub fn evictable(&self) -> &Evictable<Stored, P> {
+        self.evictable.get_or_init(Box::default)
+    }
+}
+
+/// Relaxed: they are written only under the mailbox's lock.
+#[derive(Default)]
+pub struct EvictionCounts {
+    pub arrivals: AtomicU64,
+    /// The evictions since the backlog was last rid of void tickets.
+    pub since_purge: AtomicU64,
+}
+
+/// `P` is the permit of a mailbox.
+pub struct Limits<P> {
+    types: OnceLock<Box<PerType<P>>>,
+    each_type: OnceLock<Rule>,
+    mailbox: OnceLock<Box<Quota>>,
+    pub counts: CachePadded<EvictionCounts>,
+}
+
+impl<P> Default for Limits<P> {
+    fn default() -> Self {
+        Limits {
+            types: OnceLock::new(),
+            each_type: OnceLock::new(),
+            mailbox: OnceLock::new(),
+            counts: Default::default(),
         }
     }
 }
 
-/// A node of a tree that branches on the hash of a type, two bits at a time.
-struct Node {
-    ty: &'static Type,
-    children: [OnceLock<Box<Node>>; 4],
-    quota: Quota,
-}
-
-#[derive(Default)]
-pub struct Limits {
-    types: OnceLock<Box<Node>>,
-    each_type: OnceLock<Rule>,
-    mailbox: OnceLock<Box<Quota>>,
-    /// Relaxed: a send that races with the definition may go either way.
-    evicts: AtomicBool,
-    /// Senders that wait for a slot.
-    pub room: Event,
-}
-
-impl Limits {
+impl<P> Limits<P> {
     pub fn set(&self, scope: LimitScope, limit: Limit) -> Result {
         let place = match scope {
-            LimitScope::Type(ty) => &self.of_type(ty, true).expect("it is made if need be").rule,
+            LimitScope::Type(ty) => &self.of_type(ty).quota.rule,
             LimitScope::EachType => &self.each_type,
             LimitScope::Mailbox => &self.mailbox.get_or_init(Box::default).rule,
         };
-        let (has_key, drops_oldest) = (limit.key.is_some(), matches!(limit.overflow, Overflow::DropOldest));
-        let (Limit { capacity, wait, max_age, .. }, refuses) = (&limit, matches!(limit.overflow, Overflow::Refuse));
-        let (capacity, wait, max_age) = (*capacity, *wait, *max_age);
-        let rule = Rule { capacity, wait, max_age, has_key, refuses, drops_oldest, limit: Some(limit).into() };
-        place.set(rule).map_err(|_| Status::Exists.because("the agent has such a limit already"))?;
-        self.evicts.fetch_or(has_key || drops_oldest, Relaxed);
-        Ok(())
-    }
-
-    /// Whether a sender may take a waiting message out again.
-    #[inline]
-    pub fn evicts(&self) -> bool {
-        self.evicts.load(Relaxed)
+        let rule = Rule {
+            capacity: limit.capacity as u64,
+            wait: limit.wait,
+            max_age: limit.max_age,
+            has_key: limit.key.is_some(),
+            drops_oldest: matches!(limit.overflow, Overflow::DropOldest),
+            limit: Hook::default(),
+        };
+        rule.limit.set(Some(Arc::new(limit)));
+        place.set(rule).map_err(|_| Status::Exists.because("the agent has such a limit already"))
     }
 
     #[inline]
-    pub fn terms(&self, ty: &'static Type) -> Both<Terms<'_>> {
+    pub fn applied_to(&self, ty: &'static Type) -> Both<AppliedLimit<'_>> {
         let default = self.each_type.get();
-        let of_type = self.of_type(ty, default.is_some());
+        let of_type = if default.is_some() { Some(self.of_type(ty)) } else { self.find(ty, |link| link.get()) };
+        let apply = |quota, rule: Option<_>| Some(AppliedLimit { rule: rule?, quota, key: None });
         [
-            of_type.and_then(|quota| Some(Terms { rule: quota.rule.get().or(default)?, quota, key: None })),
-            self.mailbox.get().and_then(|quota| Some(Terms { rule: quota.rule.get()?, quota, key: None })),
+            of_type.and_then(|node| apply(&node.quota, node.quota.rule.get().or(default))),
+            self.mailbox.get().and_then(|quota| apply(quota, quota.rule.get())),
         ]
     }
 
-    /// Visits the quotas in which a job holds a slot.
+    /// The quotas in which a job's message holds a slot.
     #[inline]
-    pub fn visit(&self, job: &Job, visit: impl Fn(&Quota)) {
-        let [has_type, has_mailbox] = job.quotas();
-        if has_type && let Some(quota) = job.message.ty().and_then(|ty| self.of_type(ty, false)) {
-            visit(quota);
-        }
-        if has_mailbox && let Some(quota) = self.mailbox.get() {
-            visit(quota);
-        }
+    pub fn held_by(&self, code: Code, ty: &'static Type) -> impl Iterator<Item = &Quota> + Clone {
+        let [has_type, has_mailbox] = code.slots();
+        let of_type = has_type.then(|| &self.of_type(ty).quota);
+        of_type.into_iter().chain(self.mailbox.get().filter(|_| has_mailbox).map(|quota| &**quota))
+    }
+
+    /// It is made at first use.
+    #[inline]
+    pub fn of_type(&self, ty: &'static Type) -> &PerType<P> {
+        let make = || {
+            Box::new(PerType { ty, children: Default::default(), quota: Quota::default(), evictable: OnceLock::new() })
+        };
+        self.find(ty, |link| Some(link.get_or_init(make))).expect("every link leads to a node")
     }
 
     #[inline]
-    fn of_type(&self, ty: &'static Type, may_make: bool) -> Option<&Quota> {
+    fn find(
+        &self,
+        ty: &'static Type,
+        follow: impl Fn(&OnceLock<Box<PerType<P>>>) -> Option<&Box<PerType<P>>>,
+    ) -> Option<&PerType<P>> {
         let mut hash = (std::ptr::from_ref(ty).addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mut link = &self.types;
-        loop {
-            let make = || Box::new(Node { ty, children: Default::default(), quota: Quota::default() });
-            let node = if may_make { link.get_or_init(make) } else { link.get()? };
-            if std::ptr::eq(node.ty, ty) {
-                return Some(&node.quota);
-            }
+        let mut node = follow(&self.types)?;
+        while node.ty != ty {
             hash = hash.rotate_left(2);
-            link = &node.children[hash as usize % 4];
+            node = follow(&node.children[hash as usize % 4])?;
         }
+        Some(node)
     }
 
-    /// Lets go of the callbacks and the mboxes of redirects.
-    ///
-    /// # Safety
-    /// The agent has no pin left, and no other thread is retiring it.
-    pub unsafe fn retire(&self) {
-        let mut nodes = Vec::from_iter(self.types.get());
-        let of_types = std::iter::from_fn(|| {
-            let node = nodes.pop()?;
-            nodes.extend(node.children.iter().filter_map(OnceLock::get));
-            Some(&node.quota.rule)
-        });
-        let rules = of_types.chain([&self.each_type]).chain(self.mailbox.get().map(|quota| &quota.rule));
-        for rule in rules.filter_map(OnceLock::get) {
-            // SAFETY: as the caller promises.
-            drop(unsafe { (*rule.limit.get()).take() });
-        }
+    fn all_types(&self) -> impl Iterator<Item = &PerType<P>> {
+        let (mut next, mut pending) = (self.types.get(), Vec::new());
+        std::iter::from_fn(move || {
+            let node = next.take().or_else(|| pending.pop())?;
+            pending.extend(node.children.iter().filter_map(OnceLock::get));
+            Some(&**node)
+        })
+    }
+
+    /// Where the oldest message of the whole mailbox lies, among those that can be evicted.
+    pub fn oldest(&self) -> Option<&Evictable<Stored, P>> {
+        let stores = self.all_types().filter_map(|node| node.evictable.get());
+        let fronts = stores.filter_map(|store| Some((store.look_at_oldest(|oldest| oldest.arrival)?, &**store)));
+        fronts.min_by_key(|&(arrival, _)| arrival).map(|(_, store)| store)
+    }
+
+    pub fn quotas(&self) -> impl Iterator<Item = &Quota> {
+        self.all_types().map(|node| &node.quota).chain(self.mailbox.get().map(|quota| &**quota))
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.quotas().filter_map(|quota| quota.rule.get()).chain(self.each_type.get())
     }
 }

@@ -1,14 +1,14 @@
 //! A dispatcher that the user wrote.
 //!
-//! Invariant: the table lives as long as its dispatcher, which a bound agent keeps. The executor may live longer, so it
-//! reaches the table only while an agent is held bound: by a pin, or by a handler of it that this thread is in.
+//! Invariant: the table lives as long as its dispatcher, which a bound agent keeps. A push keeps its agent from ending,
+//! so the table is never destroyed by a push, nor while one runs.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use crate::agent::{Agent, Demand, Executor};
 use crate::error::Result;
-use crate::metrics::EnvShared;
-use crate::sync::context;
+use crate::metrics::{EnvShared, Hook};
+use crate::sync::context::{self, Context, Role, address_of};
 
 pub type PushFn = Box<dyn Fn(Demand) -> Result + Send + Sync>;
 pub type BindFn = Box<dyn Fn(&Agent) -> Result + Send + Sync>;
@@ -22,12 +22,15 @@ pub struct Table {
 
 pub struct Custom {
     env: Arc<EnvShared>,
-    table: Weak<Table>,
+    /// Gone with the dispatcher. An agent that has ended may keep the executor for longer.
+    pub table: Hook<Table>,
 }
 
 impl Custom {
     pub fn new(env: &Arc<EnvShared>, table: &Arc<Table>) -> Arc<Custom> {
-        Arc::new(Custom { env: env.clone(), table: Arc::downgrade(table) })
+        let custom = Custom { env: env.clone(), table: Hook::default() };
+        custom.table.set(Some(table.clone()));
+        Arc::new(custom)
     }
 }
 
@@ -36,19 +39,20 @@ impl Executor for Custom {
         true
     }
 
-    fn push(&self, demand: Demand) {
-        // Another thread may run the demand, and the agent's last one, before the callback returns.
-        let is_held = Agent::is_in_handler_of(self);
-        let Some(_pin) = (if is_held { Some(None) } else { demand.agent().pin().map(Some) }) else { return };
-        // SAFETY: the module's invariant. Upgrading would cost two atomic writes to a line that all senders share.
-        let table = unsafe { &*self.table.as_ptr() };
-        let push = |demand| self.env.check("a dispatcher's push", (table.push)(demand));
-        if is_held {
-            return push(demand);
+    fn push(&self, agent: &Agent, demand: Demand) {
+        let push = || {
+            if let Some(table) = self.table.get() {
+                self.env.check("a dispatcher's push", (table.push)(demand));
+            }
+        };
+        // A handler of this dispatcher keeps it alive too, and at no cost.
+        let is_own_handler =
+            |scope: &dyn context::Scope, role| Some(role != Role::Serving && scope.holds_up(address_of(self)));
+        if Context::with(|context| context.find_frame(is_own_handler)) == Some(true) {
+            push();
+        } else if let Ok(keep_alive) = agent.keep_alive() {
+            // Another thread may run the demand, and the agent's last one, before the callback returns.
+            context::enter(&keep_alive, push);
         }
-        // SAFETY: the pin keeps the agent, also once the demand is gone.
-        let agent = unsafe { &*std::ptr::from_ref(demand.agent()) };
-        // The agent cannot end meanwhile, so a wait for that must be refused.
-        context::enter(agent, || push(demand));
     }
 }

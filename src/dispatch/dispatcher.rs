@@ -162,8 +162,10 @@ impl Drop for Dispatcher {
     fn drop(&mut self) {
         let (engine, listed) = (self.engine.take(), self.listed.take());
         let tear_down = move || {
-            if let Some(Engine::BuiltIn(placement)) = &engine {
-                placement.close();
+            match &engine {
+                Some(Engine::BuiltIn(placement)) => placement.close(),
+                Some(Engine::Custom(custom, _)) => custom.table.set(None),
+                None => {}
             }
             drop(engine);
             if let Some((list, key)) = listed {

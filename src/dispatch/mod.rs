@@ -10,9 +10,8 @@
 //!
 //! The `registry` knows an environment's dispatchers, and has its `housekeeper`.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
-#[allow(unsafe_code)]
 mod custom;
 mod dispatcher;
 mod fifo;

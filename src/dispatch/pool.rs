@@ -8,9 +8,10 @@ use super::injector::Injector;
 use super::lanes::Lanes;
 use super::options::{Kind, Options};
 use super::priority::PriorityScheduler;
+use super::single::Injected;
 use super::threads::Threads;
 use super::worker_set::{Activity, WorkerSet};
-use crate::agent::{Agent, Demand, Executor};
+use crate::agent::{Agent, Demand, Executor, LocalQueue, Revocation};
 use crate::error::Result;
 use crate::message::Type;
 use crate::metrics::{EnvShared, Metrics};
@@ -18,7 +19,7 @@ use crate::sync::context;
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each pool, and a box would cost every push a load")]
 pub enum Scheduler {
-    Single(Injector<Demand>),
+    Single(Injector<Injected>, Arc<LocalQueue>),
     Fifo(FifoScheduler),
     Priority(PriorityScheduler),
 }
@@ -41,7 +42,7 @@ impl Pool {
         let scheduler = match Lanes::new(kind, options)? {
             Some(lanes) => Scheduler::Priority(PriorityScheduler::new(lanes)),
             None if options.max_threads > 1 => Scheduler::Fifo(FifoScheduler::new(options.max_threads as usize)),
-            None => Scheduler::Single(Injector::default()),
+            None => Scheduler::Single(Injector::default(), Arc::default()),
         };
         // Lanes are chosen before every demand, and a host counts demands and minds its deadline.
         let takes_turns = !matches!(scheduler, Scheduler::Priority(_)) && kind != Kind::Host;
@@ -59,7 +60,7 @@ impl Pool {
     /// Whether a worker with nothing to do would find something. `own` is any queue of the caller's.
     pub fn has_work(&self, own: &RunQueue) -> bool {
         match &self.scheduler {
-            Scheduler::Single(injector) => !injector.is_empty(),
+            Scheduler::Single(injector, _) => !injector.is_empty(),
             Scheduler::Fifo(fifo) => fifo.has_work(&self.workers, own),
             Scheduler::Priority(lanes) => lanes.has_work(),
         }
@@ -67,7 +68,7 @@ impl Pool {
 
     /// Whether a host's pool has demands.
     pub fn has_host_work(&self) -> bool {
-        matches!(&self.scheduler, Scheduler::Single(injector) if !injector.is_empty())
+        matches!(&self.scheduler, Scheduler::Single(injector, _) if !injector.is_empty())
     }
 
     /// Tells a worker, or the host's thread, to look for work or for the stop.
@@ -95,10 +96,10 @@ impl Pool {
 
 impl Executor for Pool {
     #[inline]
-    fn push(&self, demand: Demand) {
+    fn push(&self, _: &Agent, demand: Demand) {
         match &self.scheduler {
-            Scheduler::Single(injector) => {
-                injector.push(demand);
+            Scheduler::Single(injector, _) => {
+                injector.push(Injected::Demand(demand));
                 self.notify();
             }
             Scheduler::Fifo(fifo) => fifo.push(&self.workers, demand),
@@ -106,8 +107,14 @@ impl Executor for Pool {
         }
     }
 
-    fn is_solo(&self) -> bool {
-        matches!(self.scheduler, Scheduler::Single(_))
+    fn local_queue(&self) -> Option<Arc<LocalQueue>> {
+        if let Scheduler::Single(_, local) = &self.scheduler { Some(local.clone()) } else { None }
+    }
+
+    fn revoke(&self, revocation: Revocation) {
+        let Scheduler::Single(injector, _) = &self.scheduler else { unreachable!("only a single worker has a bias") };
+        injector.push(Injected::Revocation(Box::new(revocation)));
+        self.notify();
     }
 
     fn needs_this_thread(&self) -> bool {

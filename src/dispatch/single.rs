@@ -2,34 +2,53 @@
 
 use std::cell::Cell;
 
-use super::injector::Injector;
+use super::injector::{Injector, Item};
 use super::worker_set::Source;
-use crate::agent::{Demand, Executor, Runway};
+use crate::agent::{Demand, LocalQueue, Permits, Revocation};
 use crate::sync::BatchDelay;
+use crate::sync::context::address_of;
 
 /// The most demands that it takes from the injector at a time.
 const MAX_BATCH: usize = 1024;
 
+/// What other threads leave for the worker.
+pub enum Injected {
+    Demand(Demand),
+    Revocation(Box<Revocation>),
+}
+
+impl Item for Injected {
+    #[inline(always)]
+    fn address(&self) -> usize {
+        match self {
+            Injected::Demand(demand) => demand.address(),
+            Injected::Revocation(revocation) => address_of(&**revocation),
+        }
+    }
+}
+
 pub struct SingleWorker<'a> {
-    injector: &'a Injector<Demand>,
-    queue: &'a Runway,
+    injector: &'a Injector<Injected>,
+    queue: &'a Permits,
     /// The turns until all that were queued at the last look at the injector have had one.
     turns_left: Cell<usize>,
     /// Holds what is taken from the injector until its lock is free.
-    batch: Cell<Vec<Demand>>,
+    batch: Cell<Vec<Injected>>,
     delay: BatchDelay,
 }
 
 impl SingleWorker<'_> {
-    /// Runs `body` as the executor's worker. What that leaves undone goes back to the injector.
-    pub fn serve<R>(executor: &dyn Executor, injector: &Injector<Demand>, body: impl FnOnce(SingleWorker) -> R) -> R {
-        let queue = &Runway::new(executor);
-        let (turns_left, batch, delay) = Default::default();
-        let result = queue.serve(|| body(SingleWorker { injector, queue, turns_left, batch, delay }));
-        while let Some(demand) = queue.pop() {
-            injector.push(demand);
-        }
-        result
+    /// Runs `body` as the only worker. What that leaves undone goes back to the injector.
+    pub fn serve<R>(local: &LocalQueue, injector: &Injector<Injected>, body: impl FnOnce(SingleWorker) -> R) -> R {
+        let serve = |queue: &Permits| {
+            let (turns_left, batch, delay) = Default::default();
+            let result = body(SingleWorker { injector, queue, turns_left, batch, delay });
+            while let Some(demand) = queue.pop() {
+                injector.push(Injected::Demand(demand));
+            }
+            result
+        };
+        local.hold(serve).expect("the pool has one worker at a time")
     }
 
     #[inline(never)]
@@ -37,8 +56,13 @@ impl SingleWorker<'_> {
         let mut batch = self.batch.take();
         self.injector.take(MAX_BATCH, &mut batch);
         self.delay.took(batch.len());
-        batch.iter().take(4).map(Demand::address).for_each(Demand::prefetch);
-        batch.drain(..).for_each(|demand| self.queue.admit(demand));
+        batch.iter().take(4).map(Injected::address).for_each(Demand::prefetch);
+        for injected in batch.drain(..) {
+            match injected {
+                Injected::Demand(demand) => self.queue.push(demand),
+                Injected::Revocation(revocation) => revocation.apply(),
+            }
+        }
         self.batch.set(batch);
         self.turns_left.set(self.queue.len().saturating_sub(1));
     }

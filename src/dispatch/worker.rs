@@ -36,8 +36,8 @@ fn serve_until_retired(pool: &Pool, index: usize) -> Retired {
     let workers = &pool.workers;
     loop {
         match &pool.scheduler {
-            Scheduler::Single(injector) => {
-                SingleWorker::serve(pool, injector, |source| Worker { pool, index, source }.serve());
+            Scheduler::Single(injector, local) => {
+                SingleWorker::serve(local, injector, |source| Worker { pool, index, source }.serve());
             }
             Scheduler::Fifo(fifo) => fifo.serve(workers, index, |source| Worker { pool, index, source }.serve()),
             Scheduler::Priority(scheduler) => {
@@ -59,7 +59,7 @@ fn serve_until_retired(pool: &Pool, index: usize) -> Retired {
 
 /// Runs a host pool's ready demands while `go_on`, and returns how many; `None` if the pool is being run already.
 pub fn poll_host(pool: &Pool, go_on: impl Fn() -> bool) -> Option<usize> {
-    let (Some(host), Scheduler::Single(injector)) = (&pool.host, &pool.scheduler) else { return None };
+    let (Some(host), Scheduler::Single(injector, local)) = (&pool.host, &pool.scheduler) else { return None };
     let mut ran = 0;
     let mut count_one = || {
         ran += 1;
@@ -73,7 +73,7 @@ pub fn poll_host(pool: &Pool, go_on: impl Fn() -> bool) -> Option<usize> {
             }
         });
     };
-    host.run_alone(|| SingleWorker::serve(pool, injector, poll))?;
+    host.run_alone(|| SingleWorker::serve(local, injector, poll))?;
     pool.notify();
     Some(ran)
 }

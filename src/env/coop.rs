@@ -1,7 +1,7 @@
 //! Coops: agents that are registered together, all or nothing.
 //!
 //! Invariants:
-//! - Phases only advance. Whoever moves a coop out of `Draft` holds the tokens of its mailboxes, and launches or abandons
+//! - Phases only advance. Whoever moves a coop out of `Draft` takes the pauses of its mailboxes, and launches or abandons
 //!   its agents.
 //! - A parent's lock is taken before its child's. Nothing that can run user code is dropped under either.
 //! - The members do not change after `Draft`, until the coop ends.
@@ -13,13 +13,13 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::{END_NORMAL, Env, Handles};
-use crate::agent::{Agent, AgentSpec, Lifecycle, MAX_PRIORITY, Reaction};
+use crate::agent::{Agent, AgentSpec, ExecutorRef, Lifecycle, MAX_PRIORITY, Paused, Reaction};
 use crate::dispatch::Dispatcher;
 use crate::error::{Result, Status, at_most};
 use crate::metrics::{Callback, Metrics};
-use crate::sync::Latch;
 use crate::sync::context::{self, Scope, address_of};
 use crate::sync::{AtomicUsize, Mutex, Relaxed};
+use crate::sync::{Latch, StopSignal};
 
 #[derive(Clone, Default)]
 pub struct CoopOptions {
@@ -70,6 +70,14 @@ pub(super) enum Phase {
 pub(super) struct Group {
     pub dispatcher: Arc<Dispatcher>,
     pub agents: Vec<Arc<Agent>>,
+    /// One for each mailbox, until the coop is registered or abandoned.
+    pub pauses: Mutex<Vec<Paused>>,
+}
+
+impl Group {
+    pub fn take_pauses(&self) -> Vec<Paused> {
+        std::mem::take(&mut *self.pauses.lock())
+    }
 }
 
 /// Shared only after `Draft`, by whoever launches or closes the agents with no lock held.
@@ -110,7 +118,7 @@ impl Inner {
         let groups = Arc::get_mut(&mut self.groups).expect("a draft's groups are not shared");
         if place == next {
             groups.reserve_exact(usize::from(next == 0));
-            groups.push(Group { dispatcher: dispatcher.clone(), agents: Vec::new() });
+            groups.push(Group { dispatcher: dispatcher.clone(), agents: Vec::new(), pauses: Mutex::default() });
         }
         &mut groups[place]
     }
@@ -136,7 +144,7 @@ pub struct Coop {
     pub(super) inner: Mutex<Inner>,
     /// What the end waits for: each agent, the closing of the agents, and any `Hold`.
     pub(super) unended: AtomicUsize,
-    pub(super) stopping: Latch,
+    pub(super) stopping: StopSignal,
     pub(super) ended: Latch,
     handles: Handles,
 }
@@ -175,7 +183,7 @@ impl Coop {
             is_root: parent.is_none(),
             inner: Mutex::new(Inner { parent, default_dispatcher: options.dispatcher, ..Inner::default() }),
             unended: AtomicUsize::new(1),
-            stopping: Latch::default(),
+            stopping: StopSignal::default(),
             ended: Latch::default(),
             handles: Handles::new(),
         })
@@ -213,14 +221,15 @@ impl Coop {
         let group = inner.group(dispatcher);
         let spec = AgentSpec {
             metrics,
-            home: self.clone(),
-            leader: group.agents.first().filter(|_| dispatcher.coop_fifo).cloned(),
+            owner: self.clone(),
+            leader: group.agents.first().filter(|_| dispatcher.coop_fifo),
             priority: options.priority as u8,
             reaction: options.reaction.unwrap_or(self.reaction),
             parallel: dispatcher.parallel,
             lifecycle: options.lifecycle,
         };
-        let agent = Agent::new(&self.env.shared, spec);
+        let (agent, paused) = Agent::create(&self.env.shared, spec);
+        group.pauses.lock().extend(paused);
         group.agents.push(agent.clone());
         // Relaxed: a draft's own count keeps this above zero.
         self.unended.fetch_add(1, Relaxed);
@@ -251,7 +260,7 @@ impl Coop {
 
     fn bind_and_launch(self: &Arc<Self>, groups: Groups) -> Result {
         let members = || groups.iter().flat_map(|group| group.agents.iter().map(|agent| (&group.dispatcher, agent)));
-        members().try_for_each(|(_, agent)| agent.seal())?;
+        members().try_for_each(|(_, agent)| agent.end_definition())?;
         let mut executors = Vec::with_capacity(groups.iter().map(|group| group.agents.len()).sum());
         let bound = members()
             .try_for_each(|(dispatcher, agent)| dispatcher.bind(agent).map(|executor| executors.push(executor)));
@@ -259,11 +268,17 @@ impl Coop {
             members().take(executors.len()).for_each(|(dispatcher, agent)| dispatcher.unbind(agent));
             return Err(error);
         }
-        // SAFETY: this call took the coop out of `Draft`, so it holds the tokens.
-        unsafe {
-            members().zip(executors).for_each(|((_, agent), executor)| agent.prepare(executor));
-            members().for_each(|(_, agent)| agent.launch());
+        let (mut executors, mut last) = (executors.into_iter(), None::<Arc<ExecutorRef>>);
+        for group in groups.iter() {
+            let mut pauses = group.pauses.lock();
+            for ((index, agent), executor) in group.agents.iter().enumerate().zip(&mut executors) {
+                last.take_if(|last| !Arc::ptr_eq(&last.executor, &executor));
+                let bound =
+                    last.get_or_insert_with(|| Arc::new(ExecutorRef { local: executor.local_queue(), executor }));
+                agent.prepare(&mut pauses[if group.dispatcher.coop_fifo { 0 } else { index }], bound.clone());
+            }
         }
+        groups.iter().flat_map(Group::take_pauses).for_each(Paused::resume);
         let attachments = self.inner.lock().attachments.clone();
         for on_registered in attachments.iter().filter_map(|attachment| attachment.on_registered.as_ref()) {
             self.check("a registration notification", on_registered());

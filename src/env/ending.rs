@@ -7,14 +7,14 @@
 
 use std::sync::Arc;
 
-use super::coop::{Groups, Inner, Phase};
+use super::coop::{Group, Groups, Inner, Phase};
 use super::{Coop, Reaction};
-use crate::agent::{Agent, Home};
+use crate::agent::{Agent, Owner};
 use crate::error::{Result, Status};
 use crate::metrics::{Event, EventKind, QueueStats};
 use crate::sync::context;
 use crate::sync::{AcqRel, Relaxed};
-use crate::sync::{Latch, StopLevel};
+use crate::sync::{StopLevel, StopSignal};
 use crate::sys::clock::Deadline;
 
 pub const END_NORMAL: u32 = 0;
@@ -81,7 +81,7 @@ impl Coop {
             to_tell.push(coop);
         }
         // Sleepers wake only now, so that none of them runs a backlog that is about to be discarded.
-        to_tell.iter().for_each(|coop| coop.stopping.set());
+        to_tell.iter().for_each(|coop| coop.stopping.raise(StopLevel::Draining));
         if self.is_root {
             self.env.shared.stop.raise(StopLevel::Discarding);
         }
@@ -89,11 +89,11 @@ impl Coop {
     }
 
     fn close(self: &Arc<Self>, groups: Groups) {
-        self.stopping.set();
+        self.stopping.raise(StopLevel::Draining);
         if self.is_root {
             self.env.shared.stop.raise(StopLevel::Discarding);
         }
-        groups.iter().flat_map(|group| ahead_of_use(&group.agents)).for_each(|agent| agent.close());
+        groups.iter().flat_map(|group| ahead_of_use(&group.agents)).for_each(|agent| agent.finish());
         drop(groups);
         self.count_down();
     }
@@ -103,10 +103,10 @@ impl Coop {
         let mut inner = self.inner.lock();
         inner.phase = Phase::Abandoned;
         let agents: Vec<_> = inner.agents().cloned().collect();
+        let pauses = inner.groups.iter().flat_map(Group::take_pauses).collect();
         drop(inner);
-        self.stopping.set();
-        // SAFETY: whoever takes a coop out of `Draft` holds the tokens, and no agent was launched.
-        unsafe { Agent::abandon(&agents) };
+        self.stopping.raise(StopLevel::Draining);
+        Agent::abandon(&agents, pauses);
         // No dispatcher has run anything, so the caller's user data can be destroyed before the call returns.
         if self.count_down_to_zero() {
             context::enter(&**self, || self.end());
@@ -156,8 +156,7 @@ impl Coop {
                 if was_registered {
                     group.dispatcher.unbind(agent);
                 }
-                // SAFETY: every agent has ended, and this stage runs once.
-                unsafe { agent.retire() };
+                agent.retire();
             }
         }
         drop((groups, default_dispatcher));
@@ -259,8 +258,8 @@ impl Coop {
     }
 }
 
-impl Home for Coop {
-    fn stopping(&self) -> &Latch {
+impl Owner for Coop {
+    fn stop(&self) -> &StopSignal {
         &self.stopping
     }
 

@@ -5,6 +5,8 @@
 //!   the root's end is the environment's.
 //! - Coops end on the housekeeping thread, one at a time, so a dispatcher is never joined from its own worker.
 
+#![forbid(unsafe_code)]
+
 mod coop;
 mod drafts;
 mod ending;

@@ -164,8 +164,8 @@ pub unsafe extern "C" fn shunt_agent_mbox(agent: *const shunt_agent) -> *mut shu
 /// Returns the agent's coop, which lasts as long as the agent.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_coop(agent: *const shunt_agent) -> *mut shunt_coop {
-    // Only a coop makes agents, and it is their home.
-    agent.cast::<Agent>().as_ref().map_or(null_mut(), |agent| Arc::as_ptr(agent.home()).cast_mut().cast())
+    // Only a coop makes agents, and it is their owner.
+    agent.cast::<Agent>().as_ref().map_or(null_mut(), |agent| Arc::as_ptr(agent.owner()).cast_mut().cast())
 }
 
 /// Returns the agent whose callback is running on this thread, borrowed for that callback, or NULL.
@@ -183,7 +183,7 @@ pub unsafe extern "C" fn shunt_agent_priority(agent: *const shunt_agent) -> u32 
 /// Returns whether the agent's coop is being deregistered: the sign for a long handler to give up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_is_stopping(agent: *const shunt_agent) -> bool {
-    guard_or(true, || borrow(agent, "agent").map(Agent::is_stopping))
+    guard_or(true, || borrow(agent, "agent").map(|agent| agent.is_stopping()))
 }
 
 /// Blocks for a time, or in virtual time moves the clock on.
@@ -225,8 +225,8 @@ pub unsafe extern "C" fn shunt_agent_subscribe(
         let (flags, next) = (Flags::of(given.flags, known)?, StateId(given.next_state));
         let transition = match (flags.has(SHUNT_HANDLER_SWITCH), flags.has(SHUNT_HANDLER_TRANSFER)) {
             (false, false) if next == StateId::DEFAULT => Transition::Stay,
-            (true, false) => Transition::Switch(next),
-            (false, true) => Transition::Transfer(next),
+            (true, false) => Transition::Switch,
+            (false, true) => Transition::Transfer,
             _ => {
                 let cause = "`next_state` needs one of SHUNT_HANDLER_SWITCH and SHUNT_HANDLER_TRANSFER";
                 return Err(Status::Invalid.because(cause));
@@ -235,9 +235,9 @@ pub unsafe extern "C" fn shunt_agent_subscribe(
         let (thread_safe, mutable) = (flags.has(SHUNT_HANDLER_THREAD_SAFE), flags.has(SHUNT_HANDLER_MUTABLE));
         let agent = borrow(agent, "agent")?;
         let handler = callback::agent_handler(given.handler, user, agent, thread_safe);
-        let action = Action { handler, transition, thread_safe, mutable };
+        let action = Action { handler, transition, next_state: next, thread_safe, mutable };
         let (from, ty) = (borrow_optional(given.from)?, borrow_optional(given.r#type)?);
-        agent.edit(|editor| editor.subscribe(from, ty, StateId(given.state), action))
+        agent.edit(|access| access.subscribe(from, ty, StateId(given.state), action))
     })
 }
 
@@ -253,7 +253,7 @@ pub unsafe extern "C" fn shunt_agent_unsubscribe(
     guard(|| {
         let (from, ty) = (borrow_optional(from)?, borrow_optional(r#type)?);
         let state = (state != SHUNT_STATE_ALL).then_some(StateId(state));
-        borrow(agent, "agent")?.edit(|editor| editor.unsubscribe(from, ty, state))
+        borrow(agent, "agent")?.edit(|access| access.unsubscribe(from, ty, state))
     })
 }
 
@@ -262,8 +262,8 @@ pub unsafe extern "C" fn shunt_agent_unsubscribe(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_deactivate(agent: *mut shunt_agent) -> shunt_status {
     guard(|| {
-        borrow(agent, "agent")?.edit(|editor| {
-            editor.deactivate();
+        borrow(agent, "agent")?.edit(|access| {
+            access.deactivate();
             Ok(())
         })
     })
@@ -282,7 +282,7 @@ pub unsafe extern "C" fn shunt_agent_filter(
     guard(|| {
         let filter = callback::filter(filter, User::new(user, destroy)).map(Arc::from);
         let (from, ty) = (borrow_optional(from)?, borrow(r#type, "type")?);
-        borrow(agent, "agent")?.edit(|editor| editor.set_filter(from, ty, filter))
+        borrow(agent, "agent")?.edit(|access| access.set_filter(from, ty, filter))
     })
 }
 
@@ -319,5 +319,5 @@ pub unsafe extern "C" fn shunt_agent_release(agent: *mut shunt_agent) {
 
 unsafe fn set_limit(agent: *mut shunt_agent, scope: LimitScope, limit: *const shunt_limit) -> Result {
     let limit = required(take_limit(limit)?, "limit")?;
-    borrow(agent, "agent")?.edit(|editor| editor.set_limit(scope, limit))
+    borrow(agent, "agent")?.edit(|access| access.set_limit(scope, limit))
 }

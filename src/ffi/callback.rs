@@ -12,10 +12,10 @@ use super::boundary::{invoke, outcome};
 use super::handle::lend;
 use super::opaque::{lend_message, shunt_mbox, shunt_message};
 use super::status::{SHUNT_CLOSED, SHUNT_OK, shunt_status};
-use crate::agent::{Agent, Entrance, Handler, RunFn};
+use crate::agent::Agent;
 use crate::mbox::{FilterFn, ForwardFn, KeyFn};
 use crate::mchain::HandlerFn;
-use crate::message::Envelope;
+use crate::message::{Envelope, RawCallback, RunFn};
 use crate::metrics::Callback;
 use crate::sys::sanitizer::{self, Clock, TsanEdge};
 
@@ -129,17 +129,17 @@ pub(super) unsafe fn agent_handler(
     user: User,
     agent: &Agent,
     thread_safe: bool,
-) -> Option<Handler> {
+) -> Option<RawCallback> {
     if !sanitizer::has_host_tsan() {
         let (code, user) = (callback? as *const (), ManuallyDrop::new(user));
         let run: RunFn = |code, user, message| {
             outcome(call_handler(std::mem::transmute::<*const (), shunt_handler_fn>(code), user, message))
         };
-        return Some(Handler::new(Entrance { run, code, data: user.data }, user.destroy));
+        return Some(RawCallback::new(run, code, user.data, user.destroy));
     }
     let run = runner(callback, user)?;
     let (exclusive, shared) = (Clock::Of(agent.mailbox_address()), Clock::Of(agent.mailbox_address() + 1));
-    Some(Handler::boxed(move |message: &mut Envelope| {
+    Some(RawCallback::boxed(move |message: &mut Envelope| {
         message.ty().inspect(|&ty| Clock::of(ty).acquire());
         exclusive.acquire();
         if !thread_safe {

@@ -20,6 +20,7 @@ use crate::agent::Demand;
 use crate::dispatch::{BindFn, Table};
 use crate::error::Result;
 use crate::message::{Type, TypeSpec};
+use crate::sync::Word;
 
 /// The right to run one handler of one agent, once. The library releases it only when that is safe, so its holder may
 /// run it on any thread, in any order, at any time.
@@ -74,7 +75,7 @@ pub unsafe extern "C" fn shunt_dispatcher_create_custom(
         table.as_ref().map_or_else(|| Err(arguments::null("table")), |_| acceptable)?;
         let push = required(given.push, "push")?;
         let (bind, unbind) = (binder(given.bind, user.clone()), binder(given.unbind, user.clone()));
-        let push = Box::new(move |demand: Demand| invoke(|| push(user.data(), demand.into_raw().as_ptr().cast())));
+        let push = Box::new(move |demand: Demand| invoke(|| push(user.data(), demand.into_word().as_ptr().cast())));
         let (env, name) = (borrow(env, "env")?, optional_name(name)?);
         *out = counted(env.dispatchers.create_custom(name, Table { push, bind, unbind })?);
         Ok(())
@@ -85,7 +86,7 @@ pub unsafe extern "C" fn shunt_dispatcher_create_custom(
 /// agent's and is not returned. A demand whose message was evicted, expired or cancelled does nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_demand_run(demand: *mut shunt_demand) -> shunt_status {
-    guard(|| peek(demand).map(|demand| ManuallyDrop::into_inner(demand).run()))
+    guard(|| peek(demand).map(|demand| ManuallyDrop::into_inner(demand).run_anywhere()))
 }
 
 /// Discards a demand, and ends the handle. Its message becomes a dead letter.
@@ -142,7 +143,7 @@ pub extern "C" fn shunt_demand_type() -> *const shunt_type {
 #[inline(always)]
 unsafe fn peek(demand: *const shunt_demand) -> Result<ManuallyDrop<Demand>> {
     let raw = NonNull::new(demand.cast_mut()).ok_or_else(|| arguments::null("demand"))?;
-    let demand = ManuallyDrop::new(Demand::from_raw(raw.cast()));
+    let demand = ManuallyDrop::new(Demand::from_word(raw.cast()));
     demand.agent().header.env.check_not_forked().map(|()| demand)
 }
 

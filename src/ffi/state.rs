@@ -90,7 +90,7 @@ pub unsafe extern "C" fn shunt_state_create(
             on_enter: callback::plain(given.on_enter, user.clone()),
             on_exit: callback::plain(given.on_exit, user),
         };
-        borrow(agent, "agent")?.edit(|editor| editor.create_state(spec)).map(|state| *out = state.0)
+        borrow(agent, "agent")?.edit(|access| access.create_state(spec)).map(|state| *out = state.0)
     })
 }
 
@@ -98,7 +98,7 @@ pub unsafe extern "C" fn shunt_state_create(
 /// in progress. Returns SHUNT_INVALID for a parent with no initial substate.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_state_switch(agent: *mut shunt_agent, state: shunt_state) -> shunt_status {
-    guard(|| borrow(agent, "agent")?.edit(|editor| editor.switch_to(StateId(state))))
+    guard(|| borrow(agent, "agent")?.edit(|access| access.switch_to(StateId(state))))
 }
 
 /// Gives the innermost active state. A thread-safe handler may call it too.
@@ -132,13 +132,13 @@ pub unsafe extern "C" fn shunt_state_time_limit(
     limit_ns: u64,
     next: shunt_state,
 ) -> shunt_status {
-    guard(|| borrow(agent, "agent")?.edit(|editor| editor.set_time_limit(StateId(state), limit_ns, StateId(next))))
+    guard(|| borrow(agent, "agent")?.edit(|access| access.set_time_limit(StateId(state), limit_ns, StateId(next))))
 }
 
 /// Makes a state forget which of its substates was last active.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_state_clear_history(agent: *mut shunt_agent, state: shunt_state) -> shunt_status {
-    guard(|| borrow(agent, "agent")?.edit(|editor| editor.clear_history(StateId(state))))
+    guard(|| borrow(agent, "agent")?.edit(|access| access.clear_history(StateId(state))))
 }
 
 /// Adds a listener, which is called after each switch.
@@ -153,8 +153,8 @@ pub unsafe extern "C" fn shunt_state_listen(
         let (user, call) = (User::new(user, destroy), required(listener, "listener")?);
         let listener: Arc<ListenerFn> =
             Arc::new(move |state, name| invoke(|| call(user.data(), state.0, name.as_ptr())));
-        borrow(agent, "agent")?.edit(|editor| {
-            editor.add_state_listener(listener);
+        borrow(agent, "agent")?.edit(|access| {
+            access.add_state_listener(listener);
             Ok(())
         })
     })

@@ -14,14 +14,14 @@ use crate::sys::clock;
 
 /// A field of every mbox. C's handle to an mbox is a pointer to it, which is thin whatever the kind.
 ///
-/// The cold field is first, where it keeps the others off the cache line of the reference counts.
+/// The cold field is last, where it helps to keep the others off the cache lines that senders write to.
 #[repr(C)]
 pub struct MboxHeader {
-    /// The mbox's own if it has a name; otherwise it may be one with no name that several share.
-    pub metrics: Arc<Metrics>,
     /// The mbox that this is a field of.
     pub this: Weak<dyn MboxImpl>,
     pub env: Arc<EnvShared>,
+    /// The mbox's own if it has a name; otherwise it may be one with no name that several share.
+    pub metrics: Arc<Metrics>,
 }
 
 impl MboxHeader {

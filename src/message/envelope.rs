@@ -107,24 +107,6 @@ impl Envelope {
         }
     }
 
-    /// A stand-in for a message that is kept elsewhere under `number`.
-    ///
-    /// # Safety
-    /// Nobody reads its payload.
-    pub unsafe fn stand_in(ty: &'static Type, number: u64) -> Envelope {
-        let mut envelope = Envelope { tag: ty, metadata: MaybeUninit::uninit(), inline: MaybeUninit::uninit() };
-        // SAFETY: the inline storage has room for a number.
-        unsafe { envelope.inline.as_mut_ptr().cast::<u64>().write(number) };
-        envelope
-    }
-
-    /// # Safety
-    /// This is a stand-in.
-    pub unsafe fn stand_in_number(&self) -> u64 {
-        // SAFETY: `stand_in` wrote it.
-        unsafe { self.inline.as_ptr().cast::<u64>().read() }
-    }
-
     /// Moves a relocatable payload out to `place` and leaves the envelope empty. Does nothing and returns false if the
     /// payload has to stay where it is, or carries a request that could then not be answered.
     ///
@@ -223,6 +205,17 @@ impl Envelope {
             unsafe { to.add(word).write(from.add(word).read_volatile()) };
         }
         self.tag = ptr::null();
+    }
+
+    /// Like `move_into`, by value.
+    #[inline(always)]
+    pub fn take_by_words(&mut self) -> Envelope {
+        let mut taken = MaybeUninit::uninit();
+        // SAFETY: the place fits an envelope, and `move_into` fills it.
+        unsafe {
+            self.move_into(taken.as_mut_ptr());
+            taken.assume_init()
+        }
     }
 
     /// Destroys the message in place.

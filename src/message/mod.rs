@@ -1,13 +1,17 @@
 //! Types and envelopes.
 
+mod callback;
 mod envelope;
 mod metadata;
 #[cfg(all(test, not(feature = "loom")))]
 pub mod tests;
 mod types;
+mod value;
 
+pub use callback::{RawCallback, RunFn};
 pub use envelope::Envelope;
 pub use metadata::{CancelToken, Metadata, Request, Sample, Tick};
 pub use types::{Destructor, Type, TypeSpec};
 #[cfg(test)]
 pub use types::{MAX_ALIGN, MAX_PAYLOAD};
+pub use value::{AtomicType, ValueType};

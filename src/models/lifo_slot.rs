@@ -1,22 +1,10 @@
 //! Hand-off and rescue. The loops that drive the slot stand in for a worker's and the monitor's.
 
-use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::{Letter, Plain, check, letter, spawn};
-use crate::sync::{Event, LifoSlot, Wait, Word, wait};
+use super::{Letter, check, letter, spawn};
+use crate::sync::{Event, LifoSlot, Wait, wait};
 use crate::sys::clock::Deadline;
-
-impl Word for Letter {
-    fn into_word(self) -> NonNull<()> {
-        NonNull::new(Arc::into_raw(self).cast_mut()).unwrap().cast()
-    }
-
-    unsafe fn from_word(word: NonNull<()>) -> Letter {
-        // SAFETY: the word is what `into_word` made of an `Arc`.
-        unsafe { Arc::from_raw(word.cast::<Plain<u32>>().as_ptr()) }
-    }
-}
 
 #[test]
 fn what_is_handed_off_goes_to_the_owner_or_the_rescuer_and_never_both() {

@@ -1,40 +1,70 @@
-//! An agent's mailbox, with its gate, readers and lease.
+//! An agent's mailbox, with its gate, shared permits, bias and limits.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::{ORDER, Plain, QUERY, check, letter, open, seal, spawn};
-use crate::agent::{Action, Agent, AgentSpec, Demand, Executor, Handler, Home, Reaction, Runway, StateId, Transition};
-use crate::message::{Envelope, Type};
-use crate::metrics::{EnvShared, Metrics};
+use crate::agent::{
+    Action, Agent, AgentSpec, Demand, Executor, ExecutorRef, LimitScope, LocalQueue, Owner, Permits, Reaction,
+    Revocation, StateId, Transition,
+};
+use crate::mbox::{Limit, MboxImpl, Overflow};
+use crate::message::{Envelope, RawCallback, Type};
+use crate::metrics::{EnvShared, Metrics, Reason};
 use crate::sync::{Acquire, AtomicBool, Counter, Mutex, Release};
 use crate::sync::{Context, Scope};
-use crate::sync::{Latch, Signal};
-use crate::sys::clock::Deadline;
+use crate::sync::{Signal, StopSignal};
+use crate::sys::clock::{Deadline, NEVER};
 
 /// Runs each demand where it is released, so that only the gate orders the handlers.
 struct OnTheSpot;
 
 impl Executor for OnTheSpot {
-    fn push(&self, demand: Demand) {
-        demand.run();
+    fn push(&self, _: &Agent, demand: Demand) {
+        demand.run_anywhere();
     }
 }
 
 #[derive(Default)]
 struct OneThread {
     queue: Mutex<VecDeque<Demand>>,
+    revocations: Mutex<Vec<Revocation>>,
+    local: Arc<LocalQueue>,
     signal: Signal,
 }
 
 impl Executor for OneThread {
-    fn push(&self, demand: Demand) {
+    fn push(&self, _: &Agent, demand: Demand) {
         self.queue.lock().push_back(demand);
         self.signal.raise();
     }
 
-    fn is_solo(&self) -> bool {
-        true
+    fn local_queue(&self) -> Option<Arc<LocalQueue>> {
+        Some(self.local.clone())
+    }
+
+    fn revoke(&self, revocation: Revocation) {
+        self.revocations.lock().push(revocation);
+        self.signal.raise();
+    }
+}
+
+impl OneThread {
+    fn run_local(queue: &Permits) {
+        while let Some(demand) = queue.pop() {
+            Context::with(|context| demand.run_next(context)).into_iter().for_each(|next| queue.push(next));
+        }
+    }
+
+    fn serve_until(&self, queue: &Permits, is_done: impl Fn() -> bool) {
+        OneThread::run_local(queue);
+        while !is_done() {
+            self.signal.wait(Deadline::NEVER);
+            let arrived = (std::mem::take(&mut *self.queue.lock()), std::mem::take(&mut *self.revocations.lock()));
+            arrived.0.into_iter().for_each(|demand| queue.push(demand));
+            arrived.1.into_iter().for_each(Revocation::apply);
+            OneThread::run_local(queue);
+        }
     }
 }
 
@@ -45,7 +75,7 @@ struct State {
     queries: Counter,
     handled: Counter,
     endings: Counter,
-    stopping: Latch,
+    stopping: StopSignal,
 }
 
 impl Scope for State {
@@ -54,8 +84,8 @@ impl Scope for State {
     }
 }
 
-impl Home for State {
-    fn stopping(&self) -> &Latch {
+impl Owner for State {
+    fn stop(&self) -> &StopSignal {
         &self.stopping
     }
 
@@ -72,16 +102,29 @@ impl Home for State {
 const ENDED: u32 = 99;
 
 fn launch(executor: Arc<dyn Executor>, parallel: bool) -> (Arc<Agent>, Arc<State>) {
+    launch_limited(executor, parallel, None)
+}
+
+/// The limit is of one message, and has this wait and reaction.
+fn launch_limited(
+    executor: Arc<dyn Executor>,
+    parallel: bool,
+    limit: Option<(u64, Overflow)>,
+) -> (Arc<Agent>, Arc<State>) {
     let (env, state) = (EnvShared::new(true), Arc::<State>::default());
-    let (metrics, home, reaction) = (Metrics::new(c"".into(), None), state.clone(), Reaction::Deregister);
-    let spec = AgentSpec { metrics, home, leader: None, priority: 0, reaction, parallel, lifecycle: None };
-    let agent = Agent::new(&env, spec);
+    let (metrics, owner, reaction) = (Metrics::new(c"".into(), None), state.clone(), Reaction::Deregister);
+    let spec = AgentSpec { metrics, owner, leader: None, priority: 0, reaction, parallel, lifecycle: None };
+    let (agent, paused) = Agent::create(&env, spec);
+    if let Some((wait, overflow)) = limit {
+        let limit = Limit { capacity: 1, wait, max_age: None, overflow, key: None };
+        agent.edit(|access| access.set_limit(LimitScope::Mailbox, limit)).unwrap();
+    }
     for (ty, thread_safe) in [(*ORDER, false), (*QUERY, true)] {
         let state = state.clone();
-        let handler = Handler::boxed(move |message: &mut Envelope| {
+        let handler = RawCallback::boxed(move |message: &mut Envelope| {
             let number = open(message);
             if thread_safe {
-                // Lets the other threads run while this reader is out.
+                // Lets the other threads run while this shared permit is out.
                 state.stopping.is_set();
                 assert!(!state.orders.get().contains(&(number + 1)), "an exclusive message passed a thread-safe one");
                 state.queries.add(1);
@@ -91,20 +134,24 @@ fn launch(executor: Arc<dyn Executor>, parallel: bool) -> (Arc<Agent>, Arc<State
             state.handled.add(1);
             Ok(())
         });
-        let action = Action { handler: Some(handler), transition: Transition::Stay, thread_safe, mutable: false };
-        agent.edit(|editor| editor.subscribe(None, Some(ty), StateId::DEFAULT, action)).unwrap();
+        let action = Action {
+            handler: Some(handler),
+            transition: Transition::Stay,
+            next_state: StateId::DEFAULT,
+            thread_safe,
+            mutable: false,
+        };
+        agent.edit(|access| access.subscribe(None, Some(ty), StateId::DEFAULT, action)).unwrap();
     }
-    agent.seal().unwrap();
-    // SAFETY: this thread holds the token of a new agent.
-    unsafe {
-        agent.prepare(executor);
-        agent.launch();
-    }
+    agent.end_definition().unwrap();
+    let mut paused = paused.unwrap();
+    agent.prepare(&mut paused, Arc::new(ExecutorRef { local: executor.local_queue(), executor }));
+    paused.resume();
     (agent, state)
 }
 
 fn send(agent: &Agent, ty: &'static Type, number: u32) -> bool {
-    agent.header.retain().send(&mut seal(ty, letter(number))).is_ok()
+    (agent as &dyn MboxImpl).send(&mut seal(ty, letter(number))).is_ok()
 }
 
 #[test]
@@ -119,7 +166,7 @@ fn exclusive_handlers_run_once_alone_and_in_order() {
 }
 
 #[test]
-fn an_exclusive_handler_waits_for_the_readers_before_it() {
+fn an_exclusive_handler_waits_for_the_thread_safe_ones_before_it() {
     check(3, || {
         let (agent, state) = launch(Arc::new(OnTheSpot), true);
         let join = spawn(&agent, |agent| send(&agent, &QUERY, 1) && send(&agent, &ORDER, 2));
@@ -133,7 +180,7 @@ fn a_send_that_races_the_close_is_refused_or_handled_before_the_end() {
     check(3, || {
         let (agent, state) = launch(Arc::new(OnTheSpot), false);
         let join = spawn(&agent, |agent| (1..=2).filter(|&number| send(&agent, &ORDER, number)).collect::<Vec<_>>());
-        agent.close();
+        agent.finish();
         let accepted = join();
         assert_eq!(state.orders.get(), [accepted, vec![ENDED]].concat());
         assert_eq!(state.endings.get(), 1);
@@ -141,7 +188,7 @@ fn a_send_that_races_the_close_is_refused_or_handled_before_the_end() {
 }
 
 #[test]
-fn a_lease_is_recalled_and_keeps_the_order() {
+fn a_bias_is_revoked_and_keeps_the_order() {
     check(3, || {
         let executor = Arc::<OneThread>::default();
         let (agent, state) = launch(executor.clone(), false);
@@ -150,28 +197,69 @@ fn a_lease_is_recalled_and_keeps_the_order() {
             assert!(send(&agent, &ORDER, 1));
             has_sent.store(true, Release);
         });
-        let runway = Runway::new(&*executor);
-        let run_all = || {
-            while let Some(demand) = runway.pop() {
-                Context::with(|context| demand.run_next(context)).into_iter().for_each(|next| runway.push(next));
-            }
-        };
-        let is_later = runway.serve(|| {
+        let serve = |queue: &Permits| {
             assert!(send(&agent, &ORDER, 11));
-            run_all();
+            OneThread::run_local(queue);
             let is_later = has_sent.load(Acquire);
             assert!(send(&agent, &ORDER, 12));
-            run_all();
-            while state.handled.get() != 3 {
-                executor.signal.wait(Deadline::NEVER);
-                let arrived = std::mem::take(&mut *executor.queue.lock());
-                arrived.into_iter().for_each(|demand| runway.admit(demand));
-                run_all();
-            }
+            executor.serve_until(queue, || state.handled.get() == 3);
             is_later
-        });
+        };
+        let is_later = executor.local.hold(serve).unwrap();
         join();
         let orders = state.orders.get();
         assert!(orders == [1, 11, 12] || orders == [11, 1, 12] || (orders == [11, 12, 1] && !is_later), "{orders:?}");
     });
+}
+
+#[test]
+fn a_biased_permit_may_run_on_another_thread() {
+    check(3, || {
+        let executor = Arc::<OneThread>::default();
+        let (agent, state) = launch(executor.clone(), false);
+        executor.local.hold(|queue| {
+            assert!(send(&agent, &ORDER, 1));
+            let demand = queue.pop().unwrap();
+            let join = spawn(&(), |()| demand.run_anywhere());
+            assert!(send(&agent, &ORDER, 2));
+            executor.serve_until(queue, || state.handled.get() == 2);
+            join();
+        });
+        assert_eq!(state.orders.get(), [1, 2]);
+    });
+}
+
+#[test]
+fn a_close_waits_for_a_thread_safe_handler() {
+    check(3, || {
+        let (agent, state) = launch(Arc::new(OnTheSpot), true);
+        let join = spawn(&agent, |agent| send(&agent, &QUERY, 1));
+        agent.finish();
+        assert_eq!((u64::from(join()), state.endings.get()), (state.queries.get(), 1));
+    });
+}
+
+#[test]
+fn a_sender_that_waits_for_room_is_woken() {
+    check(2, || {
+        let (agent, state) = launch_limited(Arc::new(OnTheSpot), false, Some((NEVER, Overflow::Refuse)));
+        let join = spawn(&agent, |agent| send(&agent, &ORDER, 1));
+        assert!(send(&agent, &ORDER, 11) && send(&agent, &ORDER, 12) && join());
+        assert_eq!(state.orders.get().len(), 3);
+    });
+}
+
+#[test]
+fn each_message_is_handled_or_evicted_and_the_last_is_never_stranded() {
+    for ty in [|| *ORDER, || *QUERY] {
+        check(2, move || {
+            let (agent, state) = launch_limited(Arc::new(OnTheSpot), true, Some((0, Overflow::DropOldest)));
+            let join = spawn(&agent, move |agent| send(&agent, ty(), 1));
+            assert!(send(&agent, &ORDER, 11) && send(&agent, ty(), 21) && join());
+            let evicted = agent.header.metrics.dropped[Reason::Evicted as usize].get();
+            assert_eq!((state.handled.get() + evicted, agent.depth().0), (3, 0));
+            agent.finish();
+            assert_eq!(state.endings.get(), 1);
+        });
+    }
 }

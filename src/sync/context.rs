@@ -41,10 +41,12 @@ pub fn address_of<T: ?Sized>(object: &T) -> usize {
     ptr::from_ref(object).addr()
 }
 
+/// The access that a frame has to the state of its scope, which is then a mailbox. Only the kernel can grant one.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Role {
     Exclusive,
     Shared,
+    /// No access.
     Serving,
 }
 
@@ -103,7 +105,7 @@ impl Context {
     }
 
     #[inline(always)]
-    pub fn enter_as<R>(&self, scope: &dyn Scope, role: Role, body: impl FnOnce() -> R) -> R {
+    pub(super) fn enter_as<R>(&self, scope: &dyn Scope, role: Role, body: impl FnOnce() -> R) -> R {
         let frame = Frame { scope, role, outer: self.innermost.get() };
         with_value(&self.innermost, ptr::from_ref(&frame).cast(), body)
     }

@@ -21,6 +21,10 @@ impl<T> Mutex<T> {
         Mutex(locks::Mutex::new(value))
     }
 
+    pub fn into_inner(self) -> T {
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
     #[inline]
     pub fn lock(&self) -> locks::MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)

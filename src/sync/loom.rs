@@ -4,6 +4,8 @@
 //! stronger [`SeqCstModel`]s. One notices a write that should have been SeqCst, and the other such a load.
 
 use std::cell::Cell;
+use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{self, Acquire, Release, SeqCst};
 
 pub use loom::sync::atomic::fence;
@@ -123,6 +125,36 @@ impl<T> UnsafeCell<T> {
 
     pub fn for_write(&self) -> *mut T {
         self.0.with_mut(|value| value)
+    }
+}
+
+/// Memory with no synchronisation of its own.
+#[derive(Default)]
+pub struct Plain<T>(loom::cell::UnsafeCell<T>);
+
+// SAFETY: loom fails the model before an access that races.
+unsafe impl<T: Send> Sync for Plain<T> {}
+
+impl<T: Clone> Plain<T> {
+    pub fn get(&self) -> T {
+        // SAFETY: as above.
+        self.0.with(|value| unsafe { (*value).clone() })
+    }
+
+    pub fn edit(&self, change: impl FnOnce(&mut T)) {
+        // SAFETY: as above.
+        self.0.with_mut(|value| change(unsafe { &mut *value }));
+    }
+}
+
+impl<T: Send> super::Word for Arc<Plain<T>> {
+    fn into_word(self) -> NonNull<()> {
+        NonNull::new(Arc::into_raw(self).cast_mut()).unwrap().cast()
+    }
+
+    unsafe fn from_word(word: NonNull<()>) -> Self {
+        // SAFETY: the word is what `into_word` made of an `Arc`.
+        unsafe { Arc::from_raw(word.cast::<Plain<T>>().as_ptr()) }
     }
 }
 

@@ -8,6 +8,7 @@ mod event;
 mod hash_trie;
 mod lifo_slot;
 mod lock;
+pub mod mailbox;
 mod spin;
 mod thread_bound;
 mod wait;

@@ -3,7 +3,9 @@
 pub mod blocks;
 pub mod cache;
 pub mod clock;
+pub mod fifo;
 pub mod fork;
+pub mod pages;
 mod readiness;
 pub mod sanitizer;
 pub mod thread;

@@ -1,0 +1,244 @@
+//! Gets a message that has passed the filter into the mailbox, within its limits.
+//!
+//! Where no limit evicts, a message takes its slots and then waits like any other. Otherwise it lies in its type's
+//! `Evictable`, and a ticket waits in its place.
+
+use super::code::{Code, Kind};
+use super::data::{Agent, AgentData, Demand};
+use super::job::TICKET;
+use super::quota::{AppliedLimit, Both, Stored};
+use crate::error::{Error, Result, Status};
+use crate::mbox::{FullQueue, wait_for_room};
+use crate::message::{Envelope, Type};
+use crate::metrics::Reason;
+use crate::sync::context::{self, Context, Role, address_of};
+use crate::sync::mailbox::{Backlog, Pushed, Refusal};
+use crate::sync::{Event, Relaxed};
+
+/// What a sender has left to do once the lock is free, because it may run user code.
+#[derive(Default)]
+struct Aftermath<'a> {
+    pushed: Option<Pushed<'a, AgentData>>,
+    /// The messages that had to go, each with its permit if that had been released.
+    victims: Both<(Stored, Option<Demand>, Reason)>,
+}
+
+enum Obstacle {
+    /// The limit at this index.
+    Full(usize),
+    Refused(Refusal),
+}
+
+impl From<Refusal> for Obstacle {
+    fn from(refusal: Refusal) -> Obstacle {
+        Obstacle::Refused(refusal)
+    }
+}
+
+struct FullMailbox<'a>(&'a Agent, AppliedLimit<'a>);
+
+impl FullQueue for FullMailbox<'_> {
+    fn room(&self) -> &Event {
+        &self.1.quota.room
+    }
+
+    fn has_room(&self) -> bool {
+        !self.1.seems_full() || self.0.is_closed()
+    }
+
+    fn departures(&self) -> u64 {
+        self.0.taken()
+    }
+
+    fn needs_this_thread(&self) -> bool {
+        self.0.is_held_up_by_this_thread()
+    }
+}
+
+impl Agent {
+    /// Whether the agent can handle nothing while the calling thread waits.
+    pub(super) fn is_held_up_by_this_thread(&self) -> bool {
+        let gate = address_of(self.leader());
+        let holds_gate = |scope: &dyn context::Scope, role| {
+            let is_alone = role == Role::Exclusive || (role == Role::Shared && !self.parallel);
+            (is_alone && scope.holds_up(gate)).then_some(())
+        };
+        Context::with(|context| context.find_frame(holds_gate)).is_some() || self.is_bound_to_this_thread()
+    }
+
+    /// For a message that is under no limit.
+    #[inline(always)]
+    pub(super) fn admit(&self, code: Code, message: &mut Envelope) -> Result {
+        if !self.header.on_enqueue(message, None) {
+            return Ok(());
+        }
+        self.push(code.0, message).map_err(|refusal| self.refuse(refusal, message))
+    }
+
+    #[cold]
+    fn refuse(&self, refusal: Refusal, message: &mut Envelope) -> Error {
+        self.header.undo_enqueue(message);
+        match refusal {
+            Refusal::NoMemory => Status::NoResources.because("no memory for a longer backlog"),
+            Refusal::Closed | Refusal::Restricted => Status::Closed.into(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn admit_within(
+        &self,
+        limits: &Both<AppliedLimit>,
+        code: Code,
+        ty: &'static Type,
+        message: &mut Envelope,
+    ) -> Result {
+        let max_age = limits.iter().flatten().filter_map(|limit| limit.rule.max_age).min();
+        if !self.header.on_enqueue(message, max_age) {
+            return Ok(());
+        }
+        let code = code.with_slots(limits.map(|limit| limit.is_some()));
+        // For each limit, how the wait for room ended. Its reaction applies only after that.
+        let mut waited = limits.map(|limit| limit.is_none_or(|limit| limit.rule.wait == 0).then_some(Status::Full));
+        let has_overdue = |which: &usize| {
+            waited[*which].is_none() && limits[*which].is_some_and(|limit| limit.quota.room.has_overdue())
+        };
+        let mut aftermath = Aftermath::default();
+        let mut outcome = match (0..2).find(has_overdue) {
+            Some(which) => Err(Obstacle::Full(which)),
+            None => self.try_store(limits, waited, code, ty, message, &mut aftermath),
+        };
+        loop {
+            self.clean_up(&mut aftermath);
+            let which = match outcome {
+                Ok(()) => return Ok(()),
+                Err(Obstacle::Refused(refusal)) => return Err(self.refuse(refusal, message)),
+                Err(Obstacle::Full(which)) => which,
+            };
+            let limit = limits[which].expect("only a limit keeps a message out");
+            if let Some(refusal) = waited[which] {
+                return self.overflow(limit, refusal, message);
+            }
+            let retry = || match self.try_store(limits, waited, code, ty, message, &mut aftermath) {
+                Err(Obstacle::Full(still)) if still == which => None,
+                outcome => Some(outcome),
+            };
+            outcome = wait_for_room(&FullMailbox(self, limit), limit.rule.wait, retry).unwrap_or_else(|refusal| {
+                waited[which] = Some(refusal);
+                self.try_store(limits, waited, code, ty, message, &mut aftermath)
+            });
+        }
+    }
+
+    #[cold]
+    fn overflow(&self, applied: AppliedLimit, refusal: Status, message: &mut Envelope) -> Result {
+        let (ty, keep_alive) = (message.ty(), self.keep_alive());
+        match (&keep_alive, applied.rule.limit.get()) {
+            (Ok(keep_alive), Some(limit)) => context::enter(keep_alive, || {
+                limit.overflow(&self.header, message, refusal, |error| self.fail(ty, error))
+            }),
+            _ => Err(self.refuse(Refusal::Closed, message)),
+        }
+    }
+
+    /// It runs no user code.
+    #[inline(always)]
+    fn try_store<'a>(
+        &'a self,
+        limits: &Both<AppliedLimit>,
+        waited: Both<Status>,
+        code: Code,
+        ty: &'static Type,
+        message: &mut Envelope,
+        aftermath: &mut Aftermath<'a>,
+    ) -> std::result::Result<(), Obstacle> {
+        let mut backlog = self.lock(false)?;
+        if !limits.iter().flatten().any(|limit| limit.rule.has_key || limit.rule.drops_oldest) {
+            if let Some(which) = limits.iter().position(|limit| limit.is_some_and(|limit| limit.is_full())) {
+                return Err(Obstacle::Full(which));
+            }
+            backlog.reserve()?;
+            limits.iter().flatten().for_each(|limit| limit.quota.take());
+            aftermath.pushed = Some(backlog.push_message(code.0, message));
+            return Ok(());
+        }
+        let (store, keys) = (self.limits().of_type(ty).evictable(), limits.map(|limit| limit?.key));
+        let replace = |old: &mut Stored| {
+            // It keeps the old message's slots, which are not the same ones if a limit was set in between.
+            let code = Code(code.source().0).with_slots(old.code.slots());
+            std::mem::replace(old, Stored { message: message.take(), code, arrival: old.arrival })
+        };
+        if let Some(replaced) = store.find(keys, replace) {
+            aftermath.victims[0] = Some((replaced, None, Reason::Replaced));
+            return Ok(());
+        }
+        self.make_room(&mut backlog, limits, waited, ty, aftermath)?;
+        backlog.reserve()?;
+        let arrivals = &self.limits().counts.arrivals;
+        let arrival = arrivals.load(Relaxed) + 1;
+        arrivals.store(arrival, Relaxed);
+        let number =
+            store.push(keys, || Stored { message: message.take_by_words(), code, arrival }).ok_or(Refusal::NoMemory)?;
+        limits.iter().flatten().for_each(|limit| limit.quota.take());
+        aftermath.pushed = Some(backlog.push_message(code.with_kind(Kind::Ticket).0, &mut TICKET.wrap((ty, number))));
+        Ok(())
+    }
+
+    /// Evicts the oldest message under each limit that is full, drops the oldest, and has been waited for.
+    #[inline]
+    fn make_room(
+        &self,
+        backlog: &mut Backlog<AgentData>,
+        limits: &Both<AppliedLimit>,
+        waited: Both<Status>,
+        ty: &'static Type,
+        aftermath: &mut Aftermath,
+    ) -> std::result::Result<(), Obstacle> {
+        for (which, limit) in limits.iter().enumerate() {
+            let Some(limit) = limit.filter(AppliedLimit::is_full) else { continue };
+            if limit.rule.drops_oldest && waited[which].is_some() {
+                let store =
+                    if which == 0 { Some(self.limits().of_type(ty).evictable()) } else { self.limits().oldest() };
+                if let Some((oldest, permit)) = store.and_then(|store| store.evict(|| limit.is_full())) {
+                    self.count_evicted(backlog, &oldest);
+                    aftermath.victims[which] = Some((oldest, permit, Reason::Evicted));
+                }
+            }
+            if aftermath.victims[which].is_none() && limit.is_full() {
+                return Err(Obstacle::Full(which));
+            }
+        }
+        Ok(())
+    }
+
+    fn count_evicted(&self, backlog: &mut Backlog<AgentData>, evicted: &Stored) {
+        let limits = self.limits();
+        backlog.count_removed();
+        evicted
+            .message
+            .ty()
+            .into_iter()
+            .flat_map(|ty| limits.held_by(evicted.code, ty))
+            .for_each(|quota| quota.give_back());
+        // A flood would otherwise fill the backlog with void tickets while the agent is busy.
+        let since_purge = limits.counts.since_purge.load(Relaxed) + 1;
+        let purges = since_purge > 32 + backlog.len() as u64 / 2;
+        limits.counts.since_purge.store(if purges { 0 } else { since_purge }, Relaxed);
+        if purges {
+            backlog.purge(|_, carried| {
+                TICKET.get(carried).is_some_and(|&(ty, number)| limits.of_type(ty).evictable().cancel_if_void(number))
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn clean_up(&self, aftermath: &mut Aftermath) {
+        drop(aftermath.pushed.take());
+        for (mut victim, permit, reason) in aftermath.victims.iter_mut().filter_map(Option::take) {
+            permit.into_iter().for_each(Demand::end_void);
+            // It may have had a slot under a limit that this sender's message is not under.
+            let quotas = victim.message.ty().into_iter().flat_map(|ty| self.limits().held_by(victim.code, ty));
+            quotas.for_each(|quota| quota.room.notify_one());
+            self.header.drop_message(&mut victim.message, reason);
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The agent: a mailbox, and what every thread may see of its actor.
+//!
+//! Invariant: no callback of an agent runs, and none is destroyed, once its coop has ended. Its jobs come before its
+//! finish. Any other thread that runs or holds a callback has a [`KeepAlive`].
+
+use std::sync::{Arc, OnceLock};
+
+use foldhash::HashMap;
+
+use super::behaviour::Behaviour;
+use super::quota::Limits;
+use crate::error::{Error, Result, Status};
+use crate::mbox::{FilterFn, MboxHeader, SourceId};
+use crate::message::{AtomicType, Envelope, Type};
+use crate::metrics::{Event, EventKind};
+use crate::sync::mailbox::{self, Mailbox, Permit};
+use crate::sync::{AcqRel, Acquire, AtomicU32, Counter, Mutex, Relaxed, Scope, SpinLock, StopSignal};
+
+pub type Agent = Mailbox<AgentData>;
+/// The right to run one job of one agent, once. Dropping it discards the job.
+pub type Demand = Permit<AgentData>;
+pub type Paused = mailbox::Paused<AgentData>;
+pub type Job<'a> = mailbox::Job<'a, AgentData>;
+pub type Access<'a> = mailbox::Access<'a, AgentData>;
+pub type Exclusive<'a> = mailbox::Exclusive<'a, AgentData>;
+
+/// What follows a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reaction {
+    Deregister,
+    Ignore,
+    Stop,
+    Abort,
+    /// Given only by a supervisor, and inherited from the coop that it made.
+    Restart,
+}
+
+/// An agent's coop, as the agent sees it.
+pub trait Owner: Scope + Send + Sync {
+    /// Raised when deregistration begins.
+    fn stop(&self) -> &StopSignal;
+
+    fn on_failure(self: Arc<Self>, reaction: Reaction, text: &str);
+
+    /// The agent has finished, and no callback of it is running.
+    fn on_agent_ended(self: Arc<Self>);
+}
+
+/// The backlog becomes dead letters.
+pub const DISCARDING: u32 = 1;
+/// Its start was discarded, so it gets no finish either.
+pub const UNSTARTED: u32 = 2;
+pub const HAS_LIMITS: u32 = 4;
+/// It has had a filter.
+pub const HAS_FILTERS: u32 = 8;
+pub const HAS_START: u32 = 16;
+/// It has a finish hook, or states to leave.
+pub const HAS_FINISH: u32 = 32;
+/// It has left its states and subscriptions for good.
+pub const INACTIVE: u32 = 64;
+
+/// The fields that every send reads come first.
+#[repr(C)]
+pub struct AgentData {
+    pub(super) cold: OnceLock<Box<ColdShared>>,
+    pub(super) flags: AtomicU32,
+    pub priority: u8,
+    /// Whether the dispatcher runs thread-safe handlers side by side.
+    pub(super) parallel: bool,
+    pub(super) reaction: Reaction,
+    pub header: MboxHeader,
+    pub(super) owner: Arc<dyn Owner>,
+    /// One stands for the finish that has not run, and one for each `KeepAlive`.
+    pub(super) keep_alives: AtomicU32,
+    pub(super) padding: [u8; 8],
+}
+
+/// Wherever an agent lies, no cache line holds two of these: what sends read, what they write, what the worker writes.
+#[cfg(all(target_pointer_width = "64", target_os = "linux", not(feature = "loom")))]
+const _: () = {
+    use std::mem::offset_of;
+
+    const fn are_apart(end: usize, start: usize) -> bool {
+        end.next_multiple_of(align_of::<Agent>()) + crate::sys::cache::LINE - align_of::<Agent>() <= start
+    }
+    let [actor, senders_start, senders_end, state] = Agent::OFFSETS;
+    assert!(are_apart(actor + offset_of!(AgentData, header) + offset_of!(MboxHeader, metrics), senders_start));
+    assert!(are_apart(senders_end, state + offset_of!(Behaviour, cold)));
+    assert!(size_of::<Agent>() <= 432);
+};
+
+pub type ReplyFn = dyn FnOnce(Result<&mut Envelope>) -> Result + Send;
+
+/// What most agents never need, and other threads reach.
+#[derive(Default)]
+pub struct ColdShared {
+    pub filters: SpinLock<HashMap<(SourceId, &'static Type), Arc<FilterFn>>>,
+    pub limits: OnceLock<Box<Limits<Demand>>>,
+    pub asks: Mutex<slab::Slab<Box<ReplyFn>>>,
+}
+
+/// What the worker writes for each message.
+#[derive(Default)]
+pub struct Progress {
+    pub handled: Counter,
+    /// The type of the message in a handler, for the report on a slow shutdown.
+    pub running: AtomicType,
+}
+
+/// Keeps an agent from ending, so that a callback of it can run on any thread.
+pub struct KeepAlive<'a>(&'a AgentData);
+
+impl Drop for KeepAlive<'_> {
+    fn drop(&mut self) {
+        self.0.let_end();
+    }
+}
+
+impl Scope for KeepAlive<'_> {
+    fn holds_up(&self, address: usize) -> bool {
+        self.0.owner.holds_up(address)
+    }
+
+    fn agent_handle(&self) -> Option<*const ()> {
+        self.0.agent_handle()
+    }
+}
+
+impl Scope for AgentData {
+    fn holds_up(&self, address: usize) -> bool {
+        self.owner.holds_up(address)
+    }
+
+    fn stop_signal(&self) -> Option<&StopSignal> {
+        Some(&self.header.env.stop)
+    }
+
+    fn agent_handle(&self) -> Option<*const ()> {
+        Some(self.header.this.as_ptr().cast())
+    }
+}
+
+impl AgentData {
+    pub fn owner(&self) -> &Arc<dyn Owner> {
+        &self.owner
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.owner.stop().is_set()
+    }
+
+    /// Fails with `Closed` once the agent has ended.
+    pub fn keep_alive(&self) -> Result<KeepAlive<'_>> {
+        // Relaxed: only giving one up orders anything.
+        match self.keep_alives.fetch_update(Relaxed, Relaxed, |count| (count != 0).then_some(count + 1)) {
+            Ok(_) => Ok(KeepAlive(self)),
+            Err(_) => Err(Status::Closed.into()),
+        }
+    }
+
+    /// Gives up one of the counts in `keep_alives`.
+    pub(super) fn let_end(&self) {
+        // AcqRel: every callback that was kept alive comes before the end.
+        if self.keep_alives.fetch_sub(1, AcqRel) == 1 {
+            self.owner.clone().on_agent_ended();
+        }
+    }
+
+    pub(super) fn cold(&self) -> &ColdShared {
+        self.cold.get_or_init(Box::default)
+    }
+
+    #[inline]
+    pub(super) fn limits(&self) -> &Limits<Demand> {
+        self.cold().limits.get_or_init(Box::default)
+    }
+
+    #[inline(always)]
+    pub(super) fn is(&self, flags: u32) -> bool {
+        // Acquire: pairs with `set`.
+        self.flags.load(Acquire) & flags != 0
+    }
+
+    pub(super) fn set(&self, flags: u32) {
+        self.flags.fetch_or(flags, AcqRel);
+    }
+
+    /// Turns the backlog into dead letters as it comes up.
+    pub fn discard_backlog(&self) {
+        self.set(DISCARDING);
+    }
+
+    #[inline(always)]
+    pub(super) fn check(&self, ty: Option<&'static Type>, outcome: Result) {
+        if let Err(error) = outcome {
+            self.fail(ty, &error);
+        }
+    }
+
+    /// Reports that one of the agent's callbacks failed, and applies its reaction.
+    #[cold]
+    pub(super) fn fail(&self, ty: Option<&'static Type>, error: &Error) {
+        let text = self.report(ty, error);
+        if self.reaction != Reaction::Ignore {
+            self.give_up(&text);
+        }
+    }
+
+    pub(super) fn report(&self, ty: Option<&'static Type>, error: &Error) -> String {
+        let event = Event { ty, detail: error.text(), ..self.header.event(EventKind::Failed, None) };
+        self.header.env.publish(&event);
+        event.to_string()
+    }
+
+    pub(super) fn give_up(&self, text: &str) {
+        self.discard_backlog();
+        self.owner.clone().on_failure(self.reaction, text);
+    }
+}

@@ -1,0 +1,163 @@
+//! An agent's life, as its coop drives it: made, sealed, started, closed, retired.
+
+use std::sync::{Arc, OnceLock};
+
+use super::behaviour::{Behaviour, Lifecycle};
+use super::code::{Code, Kind};
+use super::data::{
+    Agent, AgentData, DISCARDING, HAS_FINISH, HAS_LIMITS, HAS_START, Owner, Paused, Reaction, UNSTARTED,
+};
+use super::demand::ExecutorRef;
+use super::execute;
+use crate::error::{Result, Status};
+use crate::mbox::MboxHeader;
+use crate::message::Envelope;
+use crate::metrics::{EnvShared, Metrics, QueueStats};
+use crate::sync::context::address_of;
+use crate::sync::{AtomicU32, OnStop, Relaxed, Wait, wait};
+use crate::sys::cache;
+use crate::sys::clock::{self, Deadline};
+
+pub const MAX_PRIORITY: u8 = 7;
+
+pub struct AgentSpec<'a> {
+    pub metrics: Arc<Metrics>,
+    pub owner: Arc<dyn Owner>,
+    /// The agent whose mailbox this one shares.
+    pub leader: Option<&'a Arc<Agent>>,
+    pub priority: u8,
+    pub reaction: Reaction,
+    /// Whether the dispatcher runs thread-safe handlers side by side.
+    pub parallel: bool,
+    pub lifecycle: Option<Box<dyn Lifecycle>>,
+}
+
+impl Agent {
+    /// An agent with a mailbox of its own comes with the pause that holds its early messages back.
+    pub fn create(env: &Arc<EnvShared>, spec: AgentSpec) -> (Arc<Agent>, Option<Paused>) {
+        let AgentSpec { metrics, owner, leader, priority, reaction, parallel, lifecycle } = spec;
+        let flags = lifecycle.as_ref().map_or(0, |hooks| {
+            (u32::from(hooks.has_start()) * HAS_START) | (u32::from(hooks.has_finish()) * HAS_FINISH)
+        });
+        Agent::new(leader, Behaviour::new(lifecycle), |this| AgentData {
+            cold: OnceLock::new(),
+            flags: AtomicU32::new(flags),
+            priority,
+            parallel,
+            reaction,
+            header: MboxHeader::new(this, env, metrics),
+            owner,
+            keep_alives: AtomicU32::new(1),
+            padding: Default::default(),
+        })
+    }
+
+    /// Fetches the whole agent, ahead of a pass over many.
+    #[inline]
+    pub fn prefetch(agent: &Arc<Agent>) {
+        let counts = Arc::as_ptr(agent).wrapping_byte_sub(2 * size_of::<usize>());
+        let lines = (0..size_of::<Agent>() + cache::LINE).step_by(cache::LINE);
+        lines.for_each(|offset| cache::prefetch_for_write(counts.wrapping_byte_add(offset)));
+    }
+
+    /// Sleeps unless deregistration begins. In virtual time it moves the clock on instead.
+    pub fn sleep(&self, duration: u64) -> Result {
+        let Some(time) = &self.header.env.manual_clock else {
+            let how =
+                Wait::until(Deadline::after(duration)).interruptible(OnStop::Interrupt).stopped_by(self.owner.stop());
+            return match wait([], how, || self.is_stopping().then_some(())) {
+                Err(Status::Timeout) => Ok(()),
+                _ => Err(Status::Interrupted.into()),
+            };
+        };
+        if self.is_stopping() {
+            return Err(Status::Interrupted.into());
+        }
+        if duration >= clock::NEVER {
+            return Err(Status::WouldDeadlock.into());
+        }
+        time.advance_to(clock::after(time.now(), duration));
+        Ok(())
+    }
+
+    /// Ends the definition, so that only the agent's own handlers can change it.
+    pub fn end_definition(&self) -> Result {
+        if self.seal() {
+            Ok(())
+        } else {
+            Err(Status::WrongContext.because("an agent of this coop is still being defined"))
+        }
+    }
+
+    /// Puts start ahead of the early messages. Every agent of the coop is prepared before any is resumed.
+    pub fn prepare(&self, paused: &mut Paused, bound: Arc<ExecutorRef>) {
+        if bound.executor.sees_every_demand() || self.is(HAS_START) {
+            paused.push_ahead(self, Code::of(Kind::Start).0, &mut Envelope::default(), false);
+        }
+        self.bind(bound);
+    }
+
+    /// Queues finish as the last job. A second call does nothing.
+    pub fn finish(&self) {
+        let sees_it = || self.executor_ref().is_some_and(|bound| bound.executor.sees_every_demand());
+        self.close(Code::of(Kind::Finish).0, &mut Envelope::default(), || self.is(HAS_FINISH) || sees_it());
+        if self.is(HAS_LIMITS) {
+            self.limits().quotas().for_each(|quota| quota.room.notify_all());
+        }
+    }
+
+    /// Ends the agents of a coop that will never be registered.
+    pub fn abandon(agents: &[Arc<Agent>], pauses: Vec<Paused>) {
+        for agent in agents {
+            agent.set(DISCARDING | UNSTARTED);
+            agent.finish();
+        }
+        pauses.into_iter().for_each(|paused| paused.drain(execute::discard));
+    }
+
+    /// Lets go of every callback and subscription of an agent that has ended, and so of any cycle through it.
+    pub fn retire(&self) {
+        if let Some(cold) = self.cold.get() {
+            self.remove_filters();
+            cold.limits.get().into_iter().flat_map(|limits| limits.rules()).for_each(|rule| rule.limit.set(None));
+            let asks = std::mem::take(&mut *cold.asks.lock());
+            drop(asks);
+        }
+        let taken = self
+            .define(|access| (access.with(std::mem::take), access.change_handlers(|table| table.map(std::mem::take))));
+        let (Behaviour { lifecycle, cold, .. }, table) = taken.expect("nobody is in an agent that has ended");
+        cold.iter().flat_map(|cold| cold.links.values()).for_each(|(link, _)| link.cut(self));
+        // The lifecycle goes last, because the handlers may use its user data.
+        drop((table, cold, lifecycle));
+    }
+
+    pub fn stats(&self) -> QueueStats {
+        let (waiting, high_water) = self.depth();
+        QueueStats { handled: self.progress.handled.get(), waiting, high_water }
+    }
+
+    /// Says what keeps a closed agent from ending, or `None` if nothing does.
+    pub fn describe_delay(&self) -> Option<String> {
+        // Relaxed: it is only a report.
+        if !self.is_closed() || self.keep_alives.load(Relaxed) == 0 {
+            return None;
+        }
+        let doing = match self.progress.running.load() {
+            Some(ty) => format!("is in its handler of {ty}"),
+            None => "is in or before its start, finish or next handler".into(),
+        };
+        let name = self.header.name().to_string_lossy();
+        let name = if name.is_empty() { format!("{:p}", &self.header) } else { format!("{name:?}") };
+        Some(format!("agent {name} {doing}, with {} waiting", self.depth().0))
+    }
+
+    /// Whether the agent's demands can run only on the calling thread.
+    pub fn is_bound_to_this_thread(&self) -> bool {
+        self.executor_ref().is_some_and(|bound| bound.executor.needs_this_thread())
+    }
+
+    /// The same for agents that share a mailbox.
+    pub fn mailbox_address(&self) -> usize {
+        address_of(self.leader())
+    }
+}
