@@ -14,7 +14,7 @@ use super::opaque::{shunt_mbox, shunt_message};
 use super::status::shunt_status;
 use super::types::{shunt_type, type_of_each};
 use crate::mchain::{Chain, ChainOptions};
-use crate::message::Envelope;
+use crate::message::{Envelope, PayloadArray};
 use crate::metrics::EnvShared;
 
 /// A queue that is sent to like any mbox, and that any number of threads read. It closes, keeping its content, when its
@@ -164,9 +164,10 @@ pub unsafe extern "C" fn shunt_mchain_receive_batch(
     guard(|| {
         let (other, received) = (optional_output(other), output(received, "received")?);
         let (chain, ty) = (borrow(mchain, "mchain")?, type_of_each(payloads, size, capacity, r#type)?);
-        let mut odd = Envelope::default();
-        *received =
-            chain.receive_batch(ty, payloads.cast(), capacity, timeout_ns, other.is_some().then_some(&mut odd))?;
+        // SAFETY: the caller's array has room for `capacity` payloads of `size` bytes, which is the type's.
+        let (mut batch, mut odd) = (unsafe { PayloadArray::new(ty, payloads.cast(), capacity) }, Envelope::default());
+        chain.receive_batch(&mut batch, timeout_ns, other.is_some().then_some(&mut odd))?;
+        *received = batch.len();
         if let Some(other) = other.filter(|_| !odd.is_empty()) {
             *other = own_message(odd);
         }

@@ -1,17 +1,16 @@
 //! Queues that threads read, and select.
 //!
-//! `storage` holds the messages, in a `channel` or a preallocated `ring`. `cursors` decides who may store and
-//! take, and `waiting` who sleeps. `bells` spares a large select from looking at idle chains.
+//! A chain is a `sync::mpmc::Queue` with waiters on both sides. `ready` spares a large select from looking at idle
+//! chains.
 
-mod bells;
-mod channel;
-mod cursors;
+#![forbid(unsafe_code)]
+
+mod case;
+mod cases;
+mod ready;
 mod receive;
-mod ring;
 mod select;
 mod send;
-mod storage;
-mod waiting;
 
 use std::ffi::CString;
 use std::ops::Range;
@@ -19,18 +18,16 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
-pub use select::{ConditionFn, HandlerFn, Progress, Select, Until};
 
-use self::bells::Bells;
-use self::cursors::{Cursors, UNBOUNDED};
-use self::storage::Storage;
-use self::waiting::Side;
+pub use self::case::HandlerFn;
+use self::ready::Selectors;
+pub use self::select::{Progress, Select, Until};
 use crate::error::{Result, Status};
 use crate::mbox::{Limit, MboxHeader, MboxImpl, SourceId};
 use crate::message::Envelope;
 use crate::metrics::{Callback, EnvShared, Hook, Metrics, QueueStats, Reason};
-use crate::sync::Event;
-use crate::sync::{AtomicBool, AtomicUsize, Counter, SeqCst};
+use crate::sync::mpmc::{Queue, UNBOUNDED};
+use crate::sync::{AtomicBool, AtomicUsize, Counter, Event, SeqCst};
 use crate::sys::ReadinessFd;
 
 #[derive(Default)]
@@ -57,13 +54,31 @@ pub struct Watchers {
     pub is_checked: AtomicBool,
 }
 
+/// Those who wait for a message, or for room. A close ends either wait.
+#[derive(Default)]
+struct Side {
+    sleepers: Event,
+    selectors: Selectors,
+}
+
+impl Side {
+    #[inline(always)]
+    fn notify_one(&self) {
+        self.selectors.notify();
+        self.sleepers.notify_one();
+    }
+
+    fn notify_all(&self) {
+        self.selectors.notify();
+        self.sleepers.notify_all();
+    }
+}
+
 pub struct Chain {
     pub header: MboxHeader,
     pub id: SourceId,
     pub watchers: Watchers,
-    bells: Bells,
-    storage: Storage,
-    cursors: Cursors,
+    queue: Queue<Envelope>,
     readers: CachePadded<Side>,
     writers: CachePadded<Side>,
     /// Messages that were set aside and then handled after all.
@@ -87,15 +102,17 @@ impl Chain {
         if limit.as_ref().is_some_and(|limit| limit.key.is_some()) {
             return Err(Status::Invalid.because("an mchain's limit cannot have a key; only a mailbox's can"));
         }
-        let capacity = limit.as_ref().map(|limit| limit.capacity);
-        let storage = if preallocate { Storage::preallocated(capacity)? } else { Storage::on_demand() };
+        if preallocate && limit.is_none() {
+            return Err(Status::Invalid.because("a preallocated mchain needs a limit"));
+        }
+        let capacity = limit.as_ref().map_or(UNBOUNDED, |limit| limit.capacity as u64);
+        let no_memory = || Status::NoResources.because(format_args!("no memory to preallocate {capacity} messages"));
+        let queue = Queue::new(capacity, preallocate).ok_or_else(no_memory)?;
         let chain = Arc::new_cyclic(|this| Chain {
             header: MboxHeader::new(this, env, Metrics::new(name, Some(&env.metrics))),
             id: SourceId::unique(),
             watchers: Watchers::default(),
-            bells: Bells::default(),
-            storage,
-            cursors: Cursors::new(capacity.map_or(UNBOUNDED, |capacity| capacity as u64)),
+            queue,
             readers: CachePadded::default(),
             writers: CachePadded::default(),
             handled_later: CachePadded::default(),
@@ -115,10 +132,9 @@ impl Chain {
 
     /// Only the first close counts.
     pub fn close(&self, discard: bool) {
-        if self.cursors.close() {
+        if self.queue.close() {
             self.readers.notify_all();
             self.writers.notify_all();
-            self.bells.ring();
             self.update_readiness();
             if discard {
                 self.drop_content(Reason::Discarded);
@@ -128,30 +144,30 @@ impl Chain {
     }
 
     pub fn len(&self) -> usize {
-        self.cursors.len() as usize
+        self.queue.len() as usize
     }
 
     pub fn is_empty(&self) -> bool {
-        self.cursors.len() == 0
+        self.queue.is_empty()
     }
 
     /// The positions of the messages that wait. They count all that were ever stored.
     pub fn positions(&self) -> Range<u64> {
-        self.cursors.head()..self.cursors.tail()
+        self.queue.head()..self.queue.tail()
     }
 
     pub fn is_closed(&self) -> bool {
-        self.cursors.is_closed()
+        self.queue.is_closed()
     }
 
-    /// Closed and empty, and so for good.
-    pub fn is_drained(&self) -> bool {
-        self.cursors.is_drained()
+    /// Whether a receive would not wait.
+    fn is_readable(&self) -> bool {
+        !self.is_empty() || self.is_closed()
     }
 
     pub fn stats(&self) -> QueueStats {
-        let handled = self.cursors.handled() + self.handled_later.get();
-        QueueStats { handled, waiting: self.cursors.len(), high_water: self.cursors.high_water() }
+        let handled = self.queue.handled() + self.handled_later.get();
+        QueueStats { handled, waiting: self.queue.len(), high_water: self.queue.high_water() }
     }
 
     /// Readable while the chain holds a message or is closed. The chain owns it.
@@ -165,7 +181,7 @@ impl Chain {
     fn update_readiness(&self) {
         // Pairs with the store in `descriptor`: a close that finds no listener is seen by the update there.
         if self.has_edge_listener.load(SeqCst) {
-            self.readiness.update(|| !self.is_empty() || self.is_closed());
+            self.readiness.update(|| self.is_readable());
         }
     }
 
@@ -202,7 +218,7 @@ impl MboxImpl for Chain {
 
 impl Drop for Chain {
     fn drop(&mut self) {
-        self.cursors.close();
+        self.queue.close();
         self.drop_content(Reason::Closed);
         self.header.metrics.absorb(self.stats());
     }

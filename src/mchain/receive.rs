@@ -1,15 +1,14 @@
 //! The readers' side: taking one message, or a batch.
-
-use std::iter::once;
+//!
+//! Taking has two halves. The first runs no user code, so a wait can do it while the reader still has its place in the
+//! queue of waiters. The second, from `after_take` on, tells others and applies the message's deadline.
 
 use super::Chain;
-use super::cursors::Exit;
-use super::ring::Label;
-use super::waiting::{Want, wait_for};
 use crate::error::{Result, Status};
-use crate::message::{Envelope, Type};
+use crate::message::{Envelope, PayloadArray, Tag};
 use crate::metrics::{EventKind, Reason};
-use crate::sync::{Backoff, SeqCst};
+use crate::sync::mpmc::{Exit, Reader};
+use crate::sync::{BatchDelay, OnStop, SeqCst, Wait, wait};
 use crate::sys::clock::Deadline;
 
 impl Chain {
@@ -17,73 +16,91 @@ impl Chain {
     /// `Closed` or `Interrupted`.
     #[inline]
     pub fn receive(&self, timeout: u64, out: &mut Envelope) -> Result {
-        self.read(timeout, || self.take(out, |_| true).is_some_and(|exit| self.hand_out(out, exit)))
+        let mut deadline = None;
+        loop {
+            let exit = match if self.may_go_first(timeout) { self.take(out, |_| true) } else { None } {
+                Some(exit) => exit,
+                None => self.wait_to_take(timeout, &mut deadline, || self.take(out, |_| true))?,
+            };
+            self.after_take();
+            if self.hand_out(out, exit) {
+                return Ok(());
+            }
+        }
     }
 
-    /// Waits like `receive` for the first message, moves up to `capacity` payloads out, and returns how many. It stops
-    /// at a message that cannot be moved out as a `ty`, which goes into the empty `other` or else is a dead letter.
-    ///
-    /// # Safety
-    /// `payloads` has room for `capacity` payloads of type `ty`.
-    pub unsafe fn receive_batch(
-        &self,
-        ty: &Type,
-        payloads: *mut u8,
-        capacity: usize,
-        timeout: u64,
-        mut other: Option<&mut Envelope>,
-    ) -> Result<usize> {
-        if capacity == 0 {
+    /// Waits like `receive` for the first message, and moves payloads into `batch`. It stops at a message that cannot
+    /// go there, which goes into the empty `other` or else is a dead letter.
+    #[inline]
+    pub fn receive_batch(&self, batch: &mut PayloadArray, timeout: u64, mut other: Option<&mut Envelope>) -> Result {
+        if batch.room() == 0 {
             return Err(Status::Invalid.because("a batch's capacity is 0, and must be at least 1"));
         }
-        let move_out = |message: &mut Envelope, index: usize| {
-            // SAFETY: every index is below the capacity.
-            message.ty() == Some(ty) && unsafe { message.move_payload_to(payloads.wrapping_add(index * ty.size)) }
-        };
-        let can_move = |label: Label| ty.destructor.is_none() || (ty.relocatable && !label.is_shared());
-        let fits = |label: Label| label.ty() == Some(ty) && can_move(label) && self.is_plain(label);
-        let (mut message, mut received) = (Envelope::default(), 0);
-        self.read(timeout, || {
-            loop {
-                // A run of plain messages calls no user code, so one step of the cursor serves them all.
-                let (room, mut next) = ((capacity - received) as u64, received);
-                let consume = |message: &mut Envelope| next += usize::from(move_out(message, next));
-                let count = self.storage.take_run(&self.cursors, room, fits, consume, &mut message);
-                received = next;
-                if count != 0 || !message.is_empty() {
-                    self.note_taken();
+        let (odd, mut deadline) = (&mut Envelope::default(), None);
+        loop {
+            if batch.len() == 0 {
+                if !self.may_go_first(timeout) || self.take_run(batch, odd).is_none() {
+                    self.wait_to_take(timeout, &mut deadline, || self.take_run(batch, odd))?;
                 }
-                if message.is_empty() {
-                    return received != 0;
-                }
-                if !self.header.on_dequeue(&mut message) {
-                    continue;
-                }
-                if message.ty() == Some(ty) || other.is_some() {
-                    self.header.trace(EventKind::Handled, &message);
-                }
-                let moved = move_out(&mut message, received);
-                match other.as_deref_mut().filter(|_| !moved) {
-                    Some(other) => *other = message.take(),
-                    None if moved => received += 1,
-                    None => {
-                        self.header.drop_message(&mut message, Reason::NoHandler);
-                        return true;
-                    }
-                }
-                self.count_handled();
-                if !moved {
-                    return true;
-                }
+            } else if batch.room() == 0 || self.take_run(batch, odd).is_none() {
+                return Ok(());
             }
-        })?;
-        Ok(received)
+            self.after_take();
+            if !odd.is_empty() && self.header.on_dequeue(odd) && !self.add_with_care(batch, odd, other.as_deref_mut()) {
+                return Ok(());
+            }
+        }
     }
 
-    /// For an agent: puts the next message into the empty `out`, checked out but not yet counted. If this returns
-    /// false, the chain was empty at some moment of the call.
+    /// Moves a run of plain messages into the batch, with one step of the cursor, or else sets one aside into `odd`.
+    #[inline(always)]
+    fn take_run(&self, batch: &mut PayloadArray, odd: &mut Envelope) -> Option<()> {
+        let count = self.queue.pop(batch.room() as u64, &mut BatchReader { chain: self, batch, odd });
+        (count != 0).then_some(())
+    }
+
+    /// Gives a message that was set aside to the batch or to `other`. Returns whether the batch goes on.
+    #[cold]
+    fn add_with_care(&self, batch: &mut PayloadArray, message: &mut Envelope, other: Option<&mut Envelope>) -> bool {
+        if message.ty() == Some(batch.ty()) || other.is_some() {
+            self.header.trace(EventKind::Handled, message);
+        }
+        let is_added = batch.push(message);
+        if !is_added {
+            let Some(other) = other else {
+                self.header.drop_message(message, Reason::NoHandler);
+                return false;
+            };
+            *other = message.take();
+        }
+        self.count_handled();
+        is_added
+    }
+
+    /// For an agent: puts the next message into the empty `out`, dequeued but not yet counted. If this returns false,
+    /// the chain was empty at some moment of the call.
     pub fn try_pull(&self, out: &mut Envelope) -> bool {
-        self.read(0, || self.take(out, |_| false).is_some() && self.header.on_dequeue(out)).is_ok()
+        self.try_pull_if(out, |_| true)
+    }
+
+    /// Like `try_pull`, but it also returns false, and leaves the next message, if that is not wanted. `is_wanted` must
+    /// not use the chain, and may be asked about messages that other readers then get.
+    pub fn try_pull_if(&self, out: &mut Envelope, mut is_wanted: impl FnMut(Tag) -> bool) -> bool {
+        loop {
+            let mut is_refused = false;
+            let choose = |tag| {
+                is_refused = !is_wanted(tag);
+                (!is_refused).then_some(Exit::SetAside)
+            };
+            if self.queue.pop(1, &mut (choose, |message, _| *out = message)) != 0 {
+                self.after_take();
+                if self.header.on_dequeue(out) {
+                    return true;
+                }
+            } else if is_refused || !self.queue.has_item() {
+                return false;
+            }
+        }
     }
 
     /// Counts a message that was set aside.
@@ -91,36 +108,67 @@ impl Chain {
         self.handled_later.add(1);
     }
 
-    /// Repeats `attempt` until it succeeds, waiting while the chain is empty.
+    /// A reader that may wait queues up behind one that has been passed over for too long.
     #[inline(always)]
-    fn read(&self, timeout: u64, mut attempt: impl FnMut() -> bool) -> Result {
-        let (mut deadline, backoff) = (None, Backoff::new());
-        while !attempt() {
-            self.await_message(timeout, &mut deadline, &backoff)?;
-        }
-        Ok(())
+    fn may_go_first(&self, timeout: u64) -> bool {
+        timeout == 0 || !self.readers.sleepers.has_overdue()
     }
 
+    /// Repeats `take` until it yields, and waits while the chain is empty. The first wait of a call sets the deadline.
     #[cold]
-    fn await_message(&self, timeout: u64, deadline: &mut Option<Deadline>, backoff: &Backoff) -> Result {
-        if deadline.is_some() {
-            // The cursors promised a message. Another reader got it, or is between its steps, or the writer is.
-            backoff.snooze();
+    #[inline(never)]
+    fn wait_to_take<T>(
+        &self,
+        timeout: u64,
+        deadline: &mut Option<Deadline>,
+        mut take: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
+        let deadline = *deadline.get_or_insert_with(|| Deadline::after(timeout));
+        if timeout != 0 {
+            BatchDelay::before_next_look(&self.readers, self.queue.head(), self.queue.capacity());
         }
-        match wait_for(once(((), Want::Message(self))), *deadline.get_or_insert_with(|| Deadline::after(timeout))) {
-            Ok(()) if self.is_drained() => Err(Status::Closed.into()),
+        let has_more = |_| self.is_readable();
+        let how = Wait::until(deadline).interruptible(OnStop::Interrupt).spinning(0).competing(&has_more);
+        match wait([&self.readers.sleepers], how, || self.poll(&mut take)) {
+            Ok(Some(taken)) => Ok(taken),
+            Ok(None) => Err(Status::Closed.into()),
             Err(Status::Timeout) if timeout == 0 => Err(Status::Empty.into()),
-            outcome => Ok(outcome?),
+            Err(status) => Err(status.into()),
         }
     }
 
-    /// Moves the next message into the empty `out`. A plain one that `is_for_handler` is counted as handled. Any other
-    /// is set aside, for the caller to check out and count.
+    /// Repeats `take` until it yields. `Some(None)` means that the chain is drained, and `None` that it was empty.
     #[inline(always)]
-    pub(super) fn take(&self, out: &mut Envelope, mut is_for_handler: impl FnMut(Label) -> bool) -> Option<Exit> {
-        let exit_for =
-            |label| if is_for_handler(label) && self.is_plain(label) { Exit::Handled } else { Exit::SetAside };
-        self.storage.take(&self.cursors, out, exit_for).inspect(|_| self.note_taken())
+    pub(super) fn poll<T>(&self, mut take: impl FnMut() -> Option<T>) -> Option<Option<T>> {
+        let was_closed = self.is_closed();
+        while self.queue.has_item() {
+            if let Some(taken) = take() {
+                return Some(Some(taken));
+            }
+        }
+        was_closed.then_some(None)
+    }
+
+    /// Moves the next message into the empty `out`, if its writer has finished. A plain one that `has_handler` is
+    /// counted as handled, and any other is set aside.
+    #[inline(always)]
+    pub(super) fn take(&self, out: &mut Envelope, has_handler: impl FnMut(Tag) -> bool) -> Option<Exit> {
+        let mut reader = OneReader { chain: self, has_handler, out, exit: None };
+        self.queue.pop(1, &mut reader);
+        reader.exit
+    }
+
+    #[inline(always)]
+    fn exit_for(&self, tag: Tag, has_handler: bool) -> Exit {
+        if has_handler && !tag.has_metadata() && !self.header.env.is_tracing() { Exit::Handled } else { Exit::SetAside }
+    }
+
+    #[inline(always)]
+    pub(super) fn after_take(&self) {
+        self.writers.notify_one();
+        if self.has_edge_listener.load(SeqCst) && self.is_empty() {
+            self.announce(&self.on_empty);
+        }
     }
 
     /// Makes sure that a taken message counts as handled. Returns false if it is stale or cancelled instead, and gone.
@@ -133,29 +181,57 @@ impl Chain {
         !message.is_empty()
     }
 
-    #[inline(always)]
-    fn is_plain(&self, label: Label) -> bool {
-        !label.has_metadata() && !self.header.env.is_tracing()
-    }
-
-    #[inline(always)]
-    fn note_taken(&self) {
-        self.writers.wake();
-        if self.has_edge_listener.load(SeqCst) && self.is_empty() {
-            self.announce(&self.on_empty);
-        }
-    }
-
     /// Takes a message that no reader will see, and tells nobody: the caller refills its place, or has closed the chain.
     pub(super) fn remove_oldest(&self) -> Option<Envelope> {
         let mut oldest = Envelope::default();
-        self.storage.take(&self.cursors, &mut oldest, |_| Exit::SetAside).map(|_| oldest)
+        self.poll(|| self.take(&mut oldest, |_| false))??;
+        Some(oldest)
     }
 
     pub(super) fn drop_content(&self, reason: Reason) {
-        let backoff = Backoff::new();
-        while !self.is_empty() {
-            self.remove_oldest().map_or_else(|| backoff.snooze(), |mut old| self.header.drop_message(&mut old, reason));
+        while let Some(mut message) = self.remove_oldest() {
+            self.header.drop_message(&mut message, reason);
+        }
+    }
+}
+
+struct OneReader<'a, F> {
+    chain: &'a Chain,
+    has_handler: F,
+    out: &'a mut Envelope,
+    exit: Option<Exit>,
+}
+
+impl<F: FnMut(Tag) -> bool> Reader<Envelope> for OneReader<'_, F> {
+    #[inline(always)]
+    fn choose(&mut self, tag: Tag) -> Option<Exit> {
+        Some(self.chain.exit_for(tag, (self.has_handler)(tag)))
+    }
+
+    #[inline(always)]
+    fn consume(&mut self, message: Envelope, exit: Exit) {
+        // It is empty. Not dropping it lets the message be copied straight there.
+        std::mem::forget(std::mem::replace(self.out, message));
+        self.exit = Some(exit);
+    }
+}
+
+struct BatchReader<'a> {
+    chain: &'a Chain,
+    batch: &'a mut PayloadArray,
+    odd: &'a mut Envelope,
+}
+
+impl Reader<Envelope> for BatchReader<'_> {
+    #[inline(always)]
+    fn choose(&mut self, tag: Tag) -> Option<Exit> {
+        Some(self.chain.exit_for(tag, tag.ty() == Some(self.batch.ty()) && tag.is_surely_movable()))
+    }
+
+    #[inline(always)]
+    fn consume(&mut self, mut message: Envelope, exit: Exit) {
+        if exit == Exit::SetAside || !self.batch.push(&mut message) {
+            *self.odd = message;
         }
     }
 }

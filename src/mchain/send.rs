@@ -1,18 +1,14 @@
 //! The writers' side: storing, waiting for room, and overflow.
 
-use std::iter::once;
-
 use super::Chain;
-use super::waiting::{Want, wait_for};
-use crate::error::{Result, Status};
-use crate::mbox::Overflow;
+use crate::error::{Error, Result, Status};
+use crate::mbox::{FullQueue, Overflow, wait_for_room};
 use crate::message::Envelope;
 use crate::metrics::Reason;
-use crate::sync::context;
-use crate::sync::{Backoff, SeqCst};
-use crate::sys::clock::Deadline;
+use crate::sync::mpmc::Pushed;
+use crate::sync::{BatchDelay, Event, SeqCst, context};
 
-type Stored = std::result::Result<usize, Status>;
+type Stored = std::result::Result<(), Status>;
 
 impl Chain {
     #[inline]
@@ -20,96 +16,116 @@ impl Chain {
         if !self.header.on_enqueue(message, self.max_age) {
             return Ok(());
         }
-        match self.store_one(message) {
-            Ok(_) => Ok(()),
-            Err(refusal) => self.send_refused(message, refusal),
+        if self.writers.sleepers.has_overdue() {
+            return self.send_slowly(message, None);
         }
-    }
-
-    pub(super) fn send_many(&self, count: usize, fill: &mut dyn FnMut(&mut Envelope)) -> usize {
-        // A message that has to be checked in goes by itself.
-        if count == 0 || self.max_age.is_some() || self.header.env.is_observing() {
-            return 0;
-        }
-        self.store(count, fill).unwrap_or(0)
-    }
-
-    /// Sends if there is room, with no wait and no reaction. Fails with `Full` or `Closed`.
-    pub(super) fn offer(&self, message: &mut Envelope) -> std::result::Result<(), Status> {
-        if self.cursors.room() == 0 && !self.is_closed() {
-            return Err(Status::Full);
-        }
-        if self.header.on_enqueue(message, self.max_age) {
-            self.store_one(message).inspect_err(|_| self.header.undo_enqueue(message))?;
+        match self.queue.push(message) {
+            Ok(pushed) if pushed.count != 0 => self.after_push(pushed),
+            attempt => return self.send_slowly(message, attempt.ok()),
         }
         Ok(())
     }
 
-    #[inline(always)]
-    fn store_one(&self, message: &mut Envelope) -> Stored {
-        // SAFETY: the place is an empty envelope.
-        self.store(1, |place| unsafe { message.move_into(place) })
+    pub(super) fn send_many(&self, count: usize, fill: &mut dyn FnMut(&mut Envelope)) -> usize {
+        // A message that needs `on_enqueue`, or has to wait its turn, goes by itself.
+        if count == 0 || self.max_age.is_some() || self.header.env.is_observing() || self.writers.sleepers.has_overdue()
+        {
+            return 0;
+        }
+        let Ok(pushed) = self.queue.push_many(count as u64, fill) else { return 0 };
+        self.after_push(pushed);
+        pushed.count as usize
     }
 
-    /// Stores as many of `wanted` messages as fit, or fails with `Full` or `Closed`.
+    /// Sends if there is room, with no wait and no reaction. Fails with `Full`, `Closed` or `NoResources`.
+    pub(super) fn offer(&self, message: &mut Envelope) -> Stored {
+        if !self.has_room() {
+            return Err(Status::Full);
+        }
+        if !self.header.on_enqueue(message, self.max_age) {
+            return Ok(());
+        }
+        let mut pushed = None;
+        let outcome = self.store(message, &mut pushed).inspect_err(|_| self.header.undo_enqueue(message));
+        pushed.inspect(|&pushed| self.after_push(pushed));
+        outcome
+    }
+
+    /// Runs no user code. The caller owes `pushed` to `after_push`.
+    #[inline(never)]
+    fn store(&self, message: &mut Envelope, pushed: &mut Option<Pushed>) -> Stored {
+        *pushed = Some(self.queue.push(message)?);
+        Ok(())
+    }
+
     #[inline(always)]
-    fn store(&self, wanted: usize, fill: impl FnMut(&mut Envelope)) -> Stored {
-        let reservation = self.cursors.reserve(wanted as u64)?;
-        let is_edge = self.has_edge_listener.load(SeqCst) && self.cursors.ended_emptiness(&reservation);
-        let count = reservation.positions().count();
-        self.storage.put(&self.cursors, reservation, fill);
-        self.bells.ring();
-        self.readers.wake();
-        let idle = &self.watchers.idle;
-        (0..count).all(|_| idle.has_listeners() && idle.notify_next());
-        if is_edge {
+    fn after_push(&self, pushed: Pushed) {
+        self.readers.notify_one();
+        for _ in 0..pushed.count {
+            if !self.watchers.idle.has_listeners() || !self.watchers.idle.notify_next() {
+                break;
+            }
+        }
+        // A reader may have found the chain empty just before.
+        if self.has_edge_listener.load(SeqCst) && self.queue.head() >= pushed.first {
             self.announce(&self.on_not_empty);
         }
-        Ok(count)
     }
 
+    /// Waits for room if the limit says so, and then applies its reaction.
     #[cold]
-    fn send_refused(&self, message: &mut Envelope, refusal: Status) -> Result {
-        let may_wait = refusal == Status::Full && self.wait != 0 && context::may_wait();
-        let outcome = if may_wait { self.store_in_time(message) } else { Err(refusal) };
-        outcome.map(drop).or_else(|refusal| self.react(message, refusal)).inspect_err(|_| {
-            self.header.undo_enqueue(message);
-        })
-    }
-
-    fn store_in_time(&self, message: &mut Envelope) -> Stored {
-        let deadline = Deadline::after(self.wait);
-        loop {
-            wait_for(once(((), Want::Room(self))), deadline)
-                .map_err(|status| if status == Status::Timeout { Status::Full } else { status })?;
-            match self.store_one(message) {
-                Err(Status::Full) => {}
-                outcome => return outcome,
-            }
+    #[inline(never)]
+    fn send_slowly(&self, message: &mut Envelope, mut pushed: Option<Pushed>) -> Result {
+        if self.wait != 0 && context::may_wait() {
+            BatchDelay::before_next_look(&self.writers, self.queue.tail(), self.queue.capacity());
         }
-    }
-
-    fn react(&self, message: &mut Envelope, refusal: Status) -> Result {
-        // Only a closed chain has let go of its limit.
-        let limit = (refusal != Status::Closed).then(|| self.limit.get()).flatten().ok_or(Status::Closed)?;
-        match limit.overflow {
-            Overflow::DropOldest => self.store_by_evicting(message),
-            _ => limit
-                .overflow(&self.header, message, refusal, |error| self.header.env.fail("an mchain's redirect", error)),
-        }
-    }
-
-    fn store_by_evicting(&self, message: &mut Envelope) -> Result {
+        let store_unless_full = || Some(self.store(message, &mut pushed)).filter(|&stored| stored != Err(Status::Full));
+        let mut stored = wait_for_room(self, self.wait, store_unless_full).and_then(|stored| stored);
+        let is_full = !matches!(stored, Ok(()) | Err(Status::Closed | Status::NoResources));
+        let limit = if is_full { self.limit.get() } else { None };
         // These are dropped last, or a dead-letter hook that sends here would take each place that was made.
         let mut evicted = Vec::new();
-        let backoff = Backoff::new();
-        let outcome = loop {
-            match self.store_one(message) {
-                Err(Status::Full) => self.remove_oldest().map_or_else(|| backoff.snooze(), |old| evicted.push(old)),
-                outcome => break outcome,
+        let evicts = limit.as_ref().is_some_and(|limit| matches!(limit.overflow, Overflow::DropOldest));
+        if evicts {
+            stored = self.store(message, &mut pushed);
+            while stored == Err(Status::Full) {
+                evicted.extend(self.remove_oldest());
+                stored = self.store(message, &mut pushed);
             }
-        };
+        }
+        pushed.inspect(|&pushed| self.after_push(pushed));
         evicted.iter_mut().for_each(|old| self.header.drop_message(old, Reason::Evicted));
-        outcome.map(drop).map_err(Into::into)
+        match (stored, limit) {
+            (Ok(()), _) => Ok(()),
+            (Err(refusal), Some(limit)) if !evicts => limit
+                .overflow(&self.header, message, refusal, |error| self.header.env.fail("an mchain's redirect", error)),
+            (Err(refusal), _) => {
+                self.header.undo_enqueue(message);
+                // Only a closed chain has let go of its limit.
+                Err(if refusal == Status::NoResources { no_memory() } else { Status::Closed.into() })
+            }
+        }
+    }
+}
+
+pub(super) fn no_memory() -> Error {
+    Status::NoResources.because("no memory for the mchain to grow")
+}
+
+impl FullQueue for Chain {
+    fn room(&self) -> &Event {
+        &self.writers.sleepers
+    }
+
+    fn has_room(&self) -> bool {
+        self.queue.has_room() || self.is_closed()
+    }
+
+    fn departures(&self) -> u64 {
+        self.queue.head()
+    }
+
+    fn needs_this_thread(&self) -> bool {
+        false
     }
 }

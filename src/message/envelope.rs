@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::{Metadata, Type};
 use crate::error::{Result, Status};
+use crate::sync::mpmc;
 use crate::sys::sanitizer::TsanEdge;
 use crate::sys::{blocks, cache};
 
@@ -112,7 +113,7 @@ impl Envelope {
     ///
     /// # Safety
     /// `place` has room for the payload.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn move_payload_to(&mut self, place: *mut u8) -> bool {
         let movable = |ty: &&Type| ty.destructor.is_none() || (ty.relocatable && self.is_only_holder());
         let is_request = self.metadata().is_some_and(|metadata| metadata.request.is_some());
@@ -137,8 +138,7 @@ impl Envelope {
 
     #[inline]
     pub fn ty(&self) -> Option<&'static Type> {
-        // SAFETY: without its flags the tag is null or a registered type.
-        unsafe { self.tag.map_addr(|tag| tag & !FLAGS).as_ref() }
+        Tag(self.tag).ty()
     }
 
     #[inline]
@@ -154,7 +154,7 @@ impl Envelope {
     /// Whether a handler that takes its message as mutable may have this one.
     #[inline]
     pub fn is_ownable(&self) -> bool {
-        self.ty().is_some_and(|ty| ty.is_ownable(self.is_shared()))
+        Tag(self.tag).is_ownable()
     }
 
     /// Null for a signal or an empty envelope.
@@ -345,6 +345,53 @@ impl Envelope {
                 blocks::destroy(old.metadata.assume_init());
             }
         }
+    }
+}
+
+/// What a reader of a queue can learn about a message before it takes it: a copy of the envelope's tag.
+#[derive(Clone, Copy)]
+pub struct Tag(*const Type);
+
+// SAFETY: it points only to a registered type, which is never freed or changed.
+unsafe impl Send for Tag {}
+
+impl Tag {
+    #[inline(always)]
+    pub fn ty(self) -> Option<&'static Type> {
+        // SAFETY: without its flags a tag is null or a registered type.
+        unsafe { self.0.map_addr(|tag| tag & !FLAGS).as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn has_metadata(self) -> bool {
+        self.0.addr() & METADATA != 0
+    }
+
+    /// Whether a handler that takes its message as mutable may have this one.
+    #[inline(always)]
+    pub fn is_ownable(self) -> bool {
+        self.ty().is_some_and(|ty| ty.is_ownable(self.0.addr() & SHARED != 0))
+    }
+
+    /// Whether `move_payload_to` will succeed, provided that there is no metadata.
+    #[inline(always)]
+    pub fn is_surely_movable(self) -> bool {
+        self.ty().is_some_and(|ty| ty.destructor.is_none() || (ty.relocatable && self.0.addr() & SHARED == 0))
+    }
+}
+
+impl mpmc::Item for Envelope {
+    type Tag = Tag;
+
+    #[inline(always)]
+    fn tag(&self) -> Tag {
+        Tag(self.tag)
+    }
+
+    #[inline(always)]
+    fn transfer(&mut self, place: &mut Envelope) {
+        // SAFETY: a reference is valid for writing.
+        unsafe { self.move_into(place) };
     }
 }
 

@@ -1,5 +1,6 @@
 //! Types and envelopes.
 
+mod batch;
 mod callback;
 mod envelope;
 mod metadata;
@@ -8,8 +9,9 @@ pub mod tests;
 mod types;
 mod value;
 
+pub use batch::PayloadArray;
 pub use callback::{RawCallback, RunFn};
-pub use envelope::Envelope;
+pub use envelope::{Envelope, Tag};
 pub use metadata::{CancelToken, Metadata, Request, Sample, Tick};
 pub use types::{Destructor, Type, TypeSpec};
 #[cfg(test)]

@@ -158,6 +158,24 @@ impl<T: Send> super::Word for Arc<Plain<T>> {
     }
 }
 
+/// Stands in for `arc_swap`'s, whose ordering loom could not see.
+pub struct ArcSwap<T>(loom::sync::RwLock<std::sync::Arc<T>>);
+
+impl<T> ArcSwap<T> {
+    pub fn from_pointee(value: T) -> Self {
+        ArcSwap(loom::sync::RwLock::new(value.into()))
+    }
+
+    pub fn load(&self) -> Box<std::sync::Arc<T>> {
+        Box::new(self.0.read().unwrap().clone())
+    }
+
+    pub fn rcu(&self, change: impl FnOnce(&T) -> T) {
+        let mut current = self.0.write().unwrap();
+        *current = change(&current).into();
+    }
+}
+
 /// Two spinners could yield to each other for ever, so after a few spins a run goes on along one fair schedule.
 pub(super) fn snooze() {
     if SPINS.replace(SPINS.get() + 1) == MOST_SPINS {

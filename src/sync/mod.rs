@@ -9,6 +9,7 @@ mod hash_trie;
 mod lifo_slot;
 mod lock;
 pub mod mailbox;
+pub mod mpmc;
 mod spin;
 mod thread_bound;
 mod wait;

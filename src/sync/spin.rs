@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::hint::spin_loop;
 
 use super::Context;
+use super::context::address_of;
 use crate::sys::clock::{self, Deadline, MICROSECOND};
 use crate::sys::thread::processors;
 
@@ -130,6 +131,10 @@ impl AdaptiveSpin {
 
 const SHORTEST: u64 = MICROSECOND;
 const LONGEST: u64 = 16 * MICROSECOND;
+/// A bounded queue's pause is at most this for each place, so that the other side does not run out of them. With very
+/// few places the two sides take turns anyway.
+const PER_PLACE: u64 = 6;
+const ONE_TURN: u64 = 700;
 /// Items that come further apart than this are no stream.
 const STREAM_INTERVAL: u64 = MICROSECOND / 2;
 /// After a longer pause has gained nothing, this many takes pass before the next try.
@@ -147,11 +152,37 @@ pub struct BatchDelay {
     /// The size of the batch before the pause was doubled, or 0 if it was not.
     to_beat: Cell<usize>,
     hold: Cell<u32>,
+    /// What `before_next_look` was last given.
+    position: Cell<u64>,
 }
 
 impl BatchDelay {
     pub const fn new() -> BatchDelay {
-        BatchDelay { pause: Cell::new(0), last_take: Cell::new(0), to_beat: Cell::new(0), hold: Cell::new(0) }
+        BatchDelay {
+            pause: Cell::new(0),
+            last_take: Cell::new(0),
+            to_beat: Cell::new(0),
+            hold: Cell::new(0),
+            position: Cell::new(0),
+        }
+    }
+
+    /// For a thread that has caught up with the other side of `queue`, at `position`: uses the thread's own delay.
+    pub fn before_next_look<Q>(queue: &Q, position: u64, capacity: u64) {
+        if cfg!(feature = "loom") {
+            return;
+        }
+        Context::with(|context| {
+            let (address, delay) = &context.stream;
+            let count = position.wrapping_sub(delay.position.replace(position));
+            if address.replace(address_of(queue)) != address_of(queue) {
+                return delay.reset();
+            }
+            if count > 1 || delay.pause.get() != 0 {
+                delay.adapt(count as u32 as usize, capacity.saturating_mul(PER_PLACE).clamp(ONE_TURN, LONGEST));
+            }
+            delay.wait();
+        });
     }
 
     /// Before a take. It spins, for no longer than `LONGEST`.
@@ -165,7 +196,7 @@ impl BatchDelay {
     #[inline]
     pub fn took(&self, count: usize) {
         if count > 1 || self.pause.get() != 0 {
-            self.adapt(count);
+            self.adapt(count, LONGEST);
         }
     }
 
@@ -174,19 +205,22 @@ impl BatchDelay {
         self.pause.set(0);
     }
 
-    fn adapt(&self, count: usize) {
+    fn adapt(&self, count: usize, longest: u64) {
         let may_grow = self.hold.replace(self.hold.get().saturating_sub(1)) == 0;
         let (pause, to_beat) = (self.pause.get(), self.to_beat.replace(0));
         if pause == 0 && !may_grow {
             return;
         }
         let now = clock::now();
-        let is_stream = (now - self.last_take.replace(now)) < count as u64 * STREAM_INTERVAL;
-        if pause != 0 && (!is_stream || 4 * count < 5 * to_beat) {
+        let elapsed = now - self.last_take.replace(now);
+        let is_stream = elapsed < count as u64 * STREAM_INTERVAL;
+        // A pause that is a small part of the time does no harm, and then the batch's size says little about it.
+        let is_in_vain = 4 * count < 5 * to_beat && 2 * elapsed < 3 * pause;
+        if pause != 0 && (!is_stream || is_in_vain) {
             self.pause.set(if is_stream && pause > SHORTEST { pause / 2 } else { 0 });
             self.hold.set(if to_beat == 0 { 0 } else { HOLD });
-        } else if is_stream && may_grow && pause < LONGEST && processors() > 1 {
-            self.pause.set(SHORTEST.max(2 * pause));
+        } else if is_stream && may_grow && pause < longest && processors() > 1 {
+            self.pause.set(SHORTEST.max(2 * pause).min(longest));
             self.to_beat.set(count);
         }
     }

@@ -10,6 +10,8 @@ mod readiness;
 pub mod sanitizer;
 pub mod thread;
 mod wait_hook;
+mod zeroed;
 
 pub use readiness::ReadinessFd;
 pub use wait_hook::WaitHook;
+pub use zeroed::ZeroedSlice;

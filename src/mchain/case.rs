@@ -1,0 +1,181 @@
+//! All that a select does with one chain.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use super::{Chain, Progress, Side};
+use crate::error::{Result, Status};
+use crate::mbox::FullQueue;
+use crate::message::{Envelope, Tag, Type};
+use crate::metrics::{Callback, Reason};
+use crate::sync::mpmc::Exit;
+
+pub type HandlerFn = dyn Fn(&mut Envelope) -> Result + Send + Sync;
+
+pub struct Handler {
+    pub mutable: bool,
+    pub call: Box<HandlerFn>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Send,
+    Receive,
+}
+
+/// A message that has left its chain.
+#[derive(Clone, Copy)]
+pub struct Taken {
+    exit: Exit,
+    /// Its handler's index, or why it is a dead letter.
+    handler: std::result::Result<u32, Reason>,
+}
+
+/// What a case has found to do, without running user code.
+#[derive(Clone, Copy)]
+pub enum Found {
+    Room,
+    Message(Taken),
+    Drained,
+}
+
+pub struct Case {
+    pub chain: Arc<Chain>,
+    /// The one under `None` takes any other type.
+    pub handlers: IndexMap<Option<&'static Type>, Handler, RandomState>,
+    pub sends: VecDeque<(Envelope, Option<Callback>)>,
+    pub on_close: Option<Callback>,
+    /// The select has found the chain closed, and has stopped looking at it.
+    pub is_retired: bool,
+    /// The last look found nothing. Only a second one registers, so a stream or a select used once pays for none.
+    pub was_idle: bool,
+}
+
+impl Case {
+    pub fn new(chain: Arc<Chain>) -> Case {
+        let (handlers, sends) = Default::default();
+        Case { chain, handlers, sends, on_close: None, is_retired: false, was_idle: false }
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.wants(Action::Send) || self.wants(Action::Receive)
+    }
+
+    #[inline(always)]
+    pub fn wants(&self, action: Action) -> bool {
+        if action == Action::Send { !self.sends.is_empty() } else { !self.handlers.is_empty() }
+    }
+
+    pub fn actions(&self) -> impl Iterator<Item = Action> {
+        [Action::Send, Action::Receive].into_iter().filter(|&action| self.wants(action))
+    }
+
+    pub fn side(&self, action: Action) -> &Side {
+        if action == Action::Send { &self.chain.writers } else { &self.chain.readers }
+    }
+
+    pub fn is_ready(&self, action: Action) -> bool {
+        if action == Action::Send { self.chain.has_room() } else { self.chain.is_readable() }
+    }
+
+    /// Takes a message into the empty `message`, or sees room.
+    #[inline]
+    pub fn poll(&self, action: Action, message: &mut Envelope) -> Option<Found> {
+        if action == Action::Send {
+            return self.chain.has_room().then_some(Found::Room);
+        }
+        Some(self.chain.poll(|| self.take(message))?.map_or(Found::Drained, Found::Message))
+    }
+
+    /// The usual outcome of `poll`, more quickly. `None` says nothing.
+    #[inline(always)]
+    pub fn take_quickly(&self, message: &mut Envelope) -> Option<Taken> {
+        if self.sends.is_empty() && !self.chain.readers.sleepers.has_overdue() { self.take(message) } else { None }
+    }
+
+    #[inline(always)]
+    fn take(&self, message: &mut Envelope) -> Option<Taken> {
+        let mut handler = Err(Reason::NoHandler);
+        let exit = self.chain.take(
+            message,
+            #[inline(always)]
+            |tag| {
+                handler = self.handler_for(tag);
+                handler.is_ok()
+            },
+        )?;
+        Some(Taken { exit, handler })
+    }
+
+    #[inline(always)]
+    fn handler_for(&self, tag: Tag) -> std::result::Result<u32, Reason> {
+        match self.handlers.get_full(&tag.ty()).or_else(|| self.handlers.get_full(&None)) {
+            Some((_, _, handler)) if handler.mutable && !tag.is_ownable() => Err(Reason::NotMutable),
+            Some((index, ..)) => Ok(index as u32),
+            None => Err(Reason::NoHandler),
+        }
+    }
+
+    /// Does what `poll` has found. Returns false if that came to nothing: the message was stale, or the room is taken.
+    pub fn serve(&mut self, found: Found, message: &mut Envelope, progress: &mut Progress) -> Result<bool> {
+        match found {
+            Found::Message(taken) => self.deliver(taken, message, progress),
+            Found::Room => self.send(progress),
+            Found::Drained => self.retire(progress),
+        }
+    }
+
+    #[inline(always)]
+    pub fn deliver(&self, taken: Taken, message: &mut Envelope, progress: &mut Progress) -> Result<bool> {
+        let chain = &*self.chain;
+        chain.after_take();
+        match taken.handler {
+            Ok(index) if chain.hand_out(message, taken.exit) => {
+                progress.extracted += 1;
+                progress.handled += 1;
+                chain.header.timed(message, &self.handlers[index as usize].call)?;
+            }
+            Err(reason) if chain.header.on_dequeue(message) => {
+                progress.extracted += 1;
+                chain.header.drop_message(message, reason);
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn send(&mut self, progress: &mut Progress) -> Result<bool> {
+        match self.chain.offer(&mut self.sends[0].0) {
+            Ok(()) => {
+                progress.sent += 1;
+                if let Some((_, Some(on_sent))) = self.sends.pop_front() {
+                    on_sent()?;
+                }
+                Ok(true)
+            }
+            Err(Status::Full) => Ok(false),
+            Err(Status::NoResources) => Err(super::send::no_memory()),
+            Err(_) => {
+                self.drop_sends(Reason::Closed);
+                // A case that also receives retires when it has drained the chain.
+                if self.handlers.is_empty() { self.retire(progress) } else { Ok(true) }
+            }
+        }
+    }
+
+    fn drop_sends(&mut self, reason: Reason) {
+        self.sends.drain(..).for_each(|(mut message, _)| self.chain.header.drop_message(&mut message, reason));
+    }
+
+    #[cold]
+    fn retire(&mut self, progress: &mut Progress) -> Result<bool> {
+        self.drop_sends(Reason::Closed);
+        self.is_retired = true;
+        progress.closed += 1;
+        self.on_close.as_ref().map_or(Ok(()), |on_close| on_close())?;
+        Ok(true)
+    }
+}
