@@ -23,19 +23,20 @@ pub fn check(preemptions: usize, model: impl Fn() + Copy + Send + Sync + 'static
     for reading in [SeqCstModel::FencedWrites, SeqCstModel::FreshLoads] {
         builder.check(move || {
             model_checker::begin(reading);
-            model();
+            // Loom gives its first thread too small a stack.
+            spawn(&(), move |()| model())();
         });
     }
 }
 
 /// Returns a function that joins the thread.
 #[must_use]
-pub fn spawn<S: Clone + 'static, R: 'static>(
+pub fn spawn<S: Clone + Send + 'static, R: Send + 'static>(
     shared: &S,
-    body: impl FnOnce(S) -> R + 'static,
+    body: impl FnOnce(S) -> R + Send + 'static,
 ) -> Box<dyn FnOnce() -> R> {
     let shared = shared.clone();
-    let thread = loom::thread::spawn(move || body(shared));
+    let thread = loom::thread::Builder::new().stack_size(1 << 16).spawn(move || body(shared)).unwrap();
     Box::new(move || thread.join().unwrap())
 }
 

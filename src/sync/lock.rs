@@ -68,6 +68,11 @@ impl<T> SpinLock<T> {
     }
 
     #[inline(always)]
+    pub fn try_lock(&self) -> Option<SpinGuard<'_, T>> {
+        self.try_hold().then(|| SpinGuard { lock: self, lends: PhantomData })
+    }
+
+    #[inline(always)]
     fn try_hold(&self) -> bool {
         // Acquire: pairs with the store in `SpinGuard::drop`.
         self.is_held.compare_exchange(false, true, Acquire, Relaxed).is_ok()

@@ -33,6 +33,11 @@ impl Backoff {
         }
     }
 
+    /// The shortest sleep. Unlike a yield, it does not cost the rest of a time slice.
+    pub fn nap() {
+        std::thread::sleep(std::time::Duration::from_micros(20));
+    }
+
     /// While another thread is in the way, and may have lost its processor.
     #[cfg(not(feature = "loom"))]
     pub fn snooze(&self) {

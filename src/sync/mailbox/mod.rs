@@ -144,15 +144,17 @@ pub struct Mailbox<T: Actor> {
     state: UnsafeCell<T::State>,
     handlers: UnsafeCell<T::Handlers>,
     batch: UnsafeCell<Fifo<Entry<T>>>,
-    taken: Counter,
+    /// How an `Exclusive` has lent the state and the handlers out. Only the thread that has one uses these.
+    state_loan: Cell<Loan>,
+    handlers_loan: Cell<Loan>,
     head: UnsafeCell<MaybeUninit<Entry<T>>>,
+
+    // Shared jobs write only to the rest. The head keeps that apart from the handlers, which their senders read.
+    taken: Counter,
     pub progress: T::Progress,
     shared: SharedCount,
     /// The gate is biased, and no permit has it. Only the biased thread uses this.
     is_resting: Cell<bool>,
-    /// How an `Exclusive` has lent the state and the handlers out. Only the thread that has one uses these.
-    state_loan: Cell<Loan>,
-    handlers_loan: Cell<Loan>,
 }
 
 // SAFETY: the invariants above give each cell to one thread at a time, or to several that only read the state.

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use super::gate::Announced;
 use super::release::Holder;
 use super::{Actor, CLOSED, Entry, LAST, Mailbox, Permits, Queued, RESTRICTED, Revocation, SHARING};
-use crate::sync::{Context, SpinGuard};
+use crate::sync::{Backoff, Context, SpinGuard, context};
 use crate::sys::cache;
+
+const DEEP_BACKLOG: u64 = 1024;
 
 /// Why a job was not queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,11 +133,24 @@ impl<T: Actor> Mailbox<T> {
     /// Locks the backlog, if the mailbox is open; or, if the caller `passes` a restriction, unless it is closed.
     #[inline(always)]
     pub fn lock(&self, passes: bool) -> Result<Backlog<'_, T>, Refusal> {
-        let queued = self.leader().backlog.lock();
+        let queued = self.leader().backlog.try_lock().unwrap_or_else(|| self.lock_contended());
         if !self.has(if passes { CLOSED } else { CLOSED | RESTRICTED }) {
             return Ok(Backlog { target: self, queued });
         }
         Err(if self.has(CLOSED) { Refusal::Closed } else { Refusal::Restricted })
+    }
+
+    /// Senders that take turns at the lock move its cache line for every message, and keep the worker from a processor.
+    /// So behind a deep backlog, a plain thread that loses the lock to another sender naps, as it would on any mutex.
+    #[cold]
+    fn lock_contended(&self) -> SpinGuard<'_, Queued<T>> {
+        let queued_before = self.inflow.queued.get();
+        Backoff::new().spin();
+        let has_rival = self.inflow.queued.get() > queued_before + 1;
+        if has_rival && self.depth().0 > DEEP_BACKLOG && context::may_wait() && !context::is_in_scope() {
+            Backoff::nap();
+        }
+        self.leader().backlog.lock()
     }
 
     /// Refuses all pushes from now on but those that ask to pass. Returns the backlog unless the mailbox is closed, and
