@@ -5,6 +5,9 @@
 mod binding;
 mod header;
 mod limit;
+mod members;
+mod retained;
+mod route;
 #[cfg(all(test, not(feature = "loom")))]
 mod tests;
 mod topic;

@@ -1,30 +1,18 @@
 //! Mboxes that pass messages on to subscribers: broadcast, round robin, retained, unique and custom.
-//!
-//! Invariants:
-//! - A delivery works on a snapshot of the subscribers, with no lock held. So one that began before `unsubscribe` may
-//!   still reach the subscriber afterwards.
-//! - A subscriber joins a retained topic only at a moment when it has been offered the value then retained, or
-//!   that value is about to be replaced. So no later send can overtake its replay, and it gets the last value.
-//! - Payloads, subscribers and callbacks are dropped outside the lock.
 
 use std::ffi::CString;
+use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::time::Duration;
 
-use foldhash::HashMap;
-use indexmap::IndexMap;
+use crossbeam_utils::CachePadded;
 
+use super::retained::{Delivery, Retained};
+use super::route::{Route, Subscribers};
 use super::{ForwardFn, MboxHeader, MboxImpl, SourceId, Subscriber};
 use crate::error::{Result, Status};
 use crate::message::{Envelope, Type};
 use crate::metrics::{EnvShared, EventKind, Hook, Metrics, Reason};
-use crate::sync::context;
-use crate::sync::{SpinGuard, SpinLock};
-use crate::sys::clock;
-use crate::sys::thread::ThreadId;
-
-/// A replay that is still behind other threads after this many values may never catch up.
-const MOST_REPLAYS: u32 = 16;
+use crate::sync::{AtomicBool, AtomicU64, HashTrie, Mutex, Relaxed, context};
 
 /// Is told how many subscribers a type has, after that has changed.
 pub type SubscribersFn = dyn Fn(&'static Type, usize) -> Result + Send + Sync;
@@ -68,28 +56,28 @@ struct Callbacks {
     on_subscribers: Option<Box<SubscribersFn>>,
 }
 
-type Subscribers = IndexMap<usize, Arc<dyn Subscriber>, foldhash::fast::RandomState>;
-
-/// What a topic knows about one type.
-#[derive(Default)]
-struct Route {
-    /// Edited in place unless a delivery holds it.
-    subscribers: Arc<Subscribers>,
-    /// In a round robin, the place after that of the subscriber whose turn it was last.
-    turn: usize,
-    /// Counts the values that were retained.
-    sent: usize,
-    retained: Option<(Envelope, ThreadId)>,
+/// What a topic keeps for one type.
+struct Entry {
+    route: Route,
+    state: PolicyState,
 }
 
-/// `None` once the environment has ended.
-type Routes = Option<HashMap<&'static Type, Route>>;
+enum PolicyState {
+    None,
+    /// The next turn goes to the first subscriber from this number on. Relaxed: it guards no data.
+    RoundRobin(Box<CachePadded<AtomicU64>>),
+    Retained(Box<Retained>),
+}
 
 pub struct Topic {
     pub header: MboxHeader,
     pub id: SourceId,
     policy: Policy,
-    routes: SpinLock<Routes>,
+    entries: HashTrie<Entry>,
+    /// Held to add an entry and to set `is_closed`, so that closing finds every entry.
+    adding: Mutex<()>,
+    /// Relaxed: a send that misses it finds no subscribers, and a subscription finds its route closed.
+    is_closed: AtomicBool,
     callbacks: Hook<Callbacks>,
 }
 
@@ -97,8 +85,9 @@ fn type_of(message: &Envelope) -> Result<&'static Type> {
     message.ty().ok_or_else(|| Status::Invalid.because("the message is empty"))
 }
 
-fn route<'a>(routes: &'a mut Routes, ty: &'static Type) -> Result<&'a mut Route> {
-    Ok(routes.as_mut().ok_or(Status::Closed)?.entry(ty).or_default())
+#[inline]
+fn hash_of(ty: &Type) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(ty)
 }
 
 impl Topic {
@@ -108,12 +97,13 @@ impl Topic {
         if let TopicKind::Custom { deliver, on_subscribers } = kind {
             callbacks.set(Some(Arc::new(Callbacks { deliver, on_subscribers })));
         }
-        let routes = SpinLock::new(Some(HashMap::default()));
         Arc::new_cyclic(|this| Topic {
             header: MboxHeader::new(this, env, metrics),
             id: SourceId::unique(),
             policy,
-            routes,
+            entries: HashTrie::new(),
+            adding: Mutex::default(),
+            is_closed: AtomicBool::new(false),
             callbacks,
         })
     }
@@ -123,137 +113,109 @@ impl Topic {
         self.policy == kind.policy() && self.policy != Policy::Custom
     }
 
-    /// Call it once for each subscriber and type, with no lock held: a retained topic offers its value at once.
-    pub fn subscribe(&self, ty: &'static Type, subscriber: Arc<dyn Subscriber>) -> Result {
-        let count = {
-            let mut routes = self.replay(ty, &subscriber)?;
-            let subscribers = &mut route(&mut routes, ty)?.subscribers;
-            if subscribers.contains_key(&subscriber.key()) {
-                return Ok(());
-            }
-            if self.policy == Policy::Unique && !subscribers.is_empty() {
-                return Err(Status::Exists.because(format_args!("this unique mbox has a subscriber for type {ty}")));
-            }
-            Arc::make_mut(subscribers).insert(subscriber.key(), subscriber);
-            subscribers.len()
-        };
-        self.announce(ty, count);
-        Ok(())
+    #[inline]
+    fn entry(&self, ty: &'static Type) -> Option<&Entry> {
+        self.entries.find(hash_of(ty), |entry| entry.route.ty == ty)
     }
 
-    /// Offers the retained value until no newer one has come meanwhile, and returns with the lock held.
-    fn replay(&self, ty: &'static Type, subscriber: &Arc<dyn Subscriber>) -> Result<SpinGuard<'_, Routes>> {
-        let (mut offered, mut own_values, mut rounds, mut last_offer) = (None, 0, 0, 0);
-        loop {
-            if rounds - own_values > MOST_REPLAYS && self.join_at_next_send(ty, subscriber, offered, last_offer)? {
-                return Ok(self.routes.lock());
-            }
-            rounds += 1;
-            let mut routes = self.routes.lock();
-            let Route { retained, sent, .. } = route(&mut routes, ty)?;
-            let Some((value, sender)) = retained.as_ref().filter(|_| offered != Some(*sent)) else { return Ok(routes) };
-            // A replay that sends here again is a forwarding loop, and ends like one.
-            own_values += u32::from(*sender == ThreadId::current());
-            let mut copy = value.duplicate();
-            offered = Some(*sent);
-            drop(routes);
-            if own_values > context::MAX_HOPS {
-                self.header.drop_message(&mut copy, Reason::TooManyHops);
-                return Ok(self.routes.lock());
-            }
-            let started = clock::now();
-            // The subscriber may be the only one who could make room.
-            context::without_waiting(|| subscriber.offer(self.id, &mut copy));
-            last_offer = clock::now() - started;
+    fn entry_or_new(&self, ty: &'static Type) -> Result<&Entry> {
+        if let Some(entry) = self.entry(ty) {
+            return Ok(entry);
         }
+        let _adding = self.adding.lock();
+        self.check_is_open()?;
+        let state = || match self.policy {
+            Policy::RoundRobin => PolicyState::RoundRobin(Box::default()),
+            Policy::Retained => PolicyState::Retained(Box::default()),
+            _ => PolicyState::None,
+        };
+        let new = || Entry { route: Route::new(ty), state: state() };
+        Ok(self.entries.find_or_add(hash_of(ty), |entry| entry.route.ty == ty, new))
     }
 
-    /// For a subscriber whose replay cannot catch up with the senders: it stays if one of them sends within `patience`,
-    /// or if it has been offered the last value after all.
-    fn join_at_next_send(
-        &self,
-        ty: &'static Type,
-        subscriber: &Arc<dyn Subscriber>,
-        offered: Option<usize>,
-        patience: u64,
-    ) -> Result<bool> {
-        let sent = route(&mut self.routes.lock(), ty).map(|route| {
-            Arc::make_mut(&mut route.subscribers).insert(subscriber.key(), subscriber.clone());
-            route.sent
-        })?;
-        std::thread::sleep(Duration::from_nanos(patience));
-        route(&mut self.routes.lock(), ty).map(|route| {
-            let stays = route.sent != sent || offered == Some(sent);
-            if !stays {
-                Arc::make_mut(&mut route.subscribers).swap_remove(&subscriber.key());
-            }
-            stays
-        })
+    #[inline]
+    fn check_is_open(&self) -> Result {
+        if self.is_closed.load(Relaxed) { Err(Status::Closed.into()) } else { Ok(()) }
+    }
+
+    /// Call it with no lock held: a retained topic offers its value at once. Subscribing again does nothing.
+    pub fn subscribe(&self, ty: &'static Type, subscriber: Arc<dyn Subscriber>) -> Result {
+        let Entry { route, state } = self.entry_or_new(ty)?;
+        let mut joined = Ok(None);
+        if let PolicyState::Retained(retained) = state {
+            let join = |value: &mut Option<Envelope>| {
+                joined = route.join(&subscriber, false);
+                let Ok(Some(_)) = joined else { return None };
+                Some(Delivery::Replay(subscriber.clone(), value.as_ref()?.duplicate()))
+            };
+            retained.change(join, |delivery| self.deliver_retained(delivery));
+        } else {
+            joined = route.join(&subscriber, self.policy == Policy::Unique);
+        }
+        self.announce(ty, joined?);
+        Ok(())
     }
 
     /// Does nothing if it is not subscribed.
     pub fn unsubscribe(&self, ty: &'static Type, subscriber: &dyn Subscriber) {
-        let removed = route(&mut self.routes.lock(), ty).ok().and_then(|route| {
-            let subscribers = Arc::make_mut(&mut route.subscribers);
-            // Keeping the order costs a shift, so only the kinds that number their subscribers do.
-            let (place, _, removed) = match self.policy {
-                Policy::RoundRobin | Policy::Custom => subscribers.shift_remove_full(&subscriber.key())?,
-                _ => subscribers.swap_remove_full(&subscriber.key())?,
-            };
-            route.turn -= usize::from(place < route.turn);
-            Some((removed, route.subscribers.len()))
-        });
-        if let Some((_, count)) = removed {
-            self.announce(ty, count);
+        if let Some(entry) = self.entry(ty) {
+            self.announce(ty, entry.route.leave(subscriber));
         }
     }
 
-    fn announce(&self, ty: &'static Type, count: usize) {
-        let callbacks = (self.policy == Policy::Custom).then(|| self.callbacks.get()).flatten();
-        if let Some(tell) = callbacks.as_ref().and_then(|callbacks| callbacks.on_subscribers.as_ref()) {
+    fn announce(&self, ty: &'static Type, new_count: Option<usize>) {
+        if let Some(count) = new_count
+            && let Some(callbacks) = self.callbacks.get()
+            && let Some(tell) = &callbacks.on_subscribers
+        {
             self.header.env.check("a custom mbox's subscriber callback", tell(ty, count));
         }
     }
 
     pub fn subscribers(&self, ty: &'static Type) -> usize {
-        route(&mut self.routes.lock(), ty).map_or(0, |route| route.subscribers.len())
-    }
-
-    fn snapshot(&self, ty: &'static Type) -> Result<Arc<Subscribers>> {
-        route(&mut self.routes.lock(), ty).map(|route| route.subscribers.clone())
+        self.entry(ty).map_or(0, |entry| entry.route.snapshot().len())
     }
 
     /// Whether the type has subscribers, and none of them can run while the calling thread waits.
     pub fn subscribers_need_this_thread(&self, ty: &'static Type) -> bool {
-        self.snapshot(ty).is_ok_and(|all| !all.is_empty() && all.values().all(|one| one.needs_this_thread()))
+        let Some(entry) = self.entry(ty) else { return false };
+        let subscribers = entry.route.snapshot();
+        subscribers.len() != 0 && subscribers.circle_from(0).all(|(_, subscriber)| subscriber.needs_this_thread())
     }
 
     /// Hands the message to one subscriber, or shares it among all, whatever the topic's kind. An index past the end
     /// makes a dead letter and no error, because subscribers may leave at any time.
     pub fn deliver(&self, message: &mut Envelope, index: Option<usize>) -> Result {
-        let subscribers = self.snapshot(type_of(message)?)?;
+        self.check_is_open()?;
+        let Some(entry) = self.entry(type_of(message)?) else {
+            self.conclude(false, message);
+            return Ok(());
+        };
+        let subscribers = entry.route.snapshot();
         match index {
-            Some(index) => self.offer_to_first(subscribers.get_index(index).map(|entry| entry.1), message),
+            Some(index) => {
+                let taken = subscribers.nth(index).is_some_and(|(_, subscriber)| subscriber.offer(self.id, message));
+                self.conclude(taken, message);
+            }
             None => self.offer_to_all(&subscribers, message),
         }
         Ok(())
     }
 
-    fn offer_to_first<'a>(&self, order: impl IntoIterator<Item = &'a Arc<dyn Subscriber>>, message: &mut Envelope) {
-        let taken = order.into_iter().any(|subscriber| subscriber.offer(self.id, message));
-        self.conclude(taken, message);
-    }
-
     fn offer_to_all(&self, subscribers: &Subscribers, message: &mut Envelope) {
         message.share();
-        let mut subscribers = subscribers.values();
-        // The last one gets the original, which saves a count up and down.
-        let last = subscribers.next_back();
-        let mut taken = false;
-        for (mut copy, subscriber) in message.duplicates(subscribers.len()).zip(subscribers) {
-            taken |= subscriber.offer(self.id, &mut copy);
-        }
-        taken |= last.is_some_and(|subscriber| subscriber.offer(self.id, message));
+        let (mut taken, mut left) = (false, subscribers.len());
+        subscribers.for_each_leaf(&mut |leaf| {
+            left -= leaf.len();
+            // The last one gets the original, which saves a count up and down.
+            let (others, last) = leaf.split_at(leaf.len().saturating_sub(usize::from(left == 0)));
+            for (mut copy, (_, subscriber)) in message.duplicates(others.len()).zip(others) {
+                taken |= subscriber.offer(self.id, &mut copy);
+            }
+            if let [(_, subscriber)] = last {
+                taken |= subscriber.offer(self.id, message);
+            }
+        });
         self.conclude(taken, message);
     }
 
@@ -262,31 +224,52 @@ impl Topic {
     }
 
     fn rotate(&self, message: &mut Envelope) -> Result {
-        let (subscribers, turn) = route(&mut self.routes.lock(), type_of(message)?).map(|route| {
-            let turn = if route.turn < route.subscribers.len() { route.turn } else { 0 };
-            route.turn = route.subscribers.len().min(turn + 1);
-            (route.subscribers.clone(), turn)
-        })?;
-        let (served, next) = subscribers.as_slice().split_at(turn);
-        self.offer_to_first(next.values().chain(served.values()), message);
+        self.check_is_open()?;
+        let Some(Entry { route, state: PolicyState::RoundRobin(turn) }) = self.entry(type_of(message)?) else {
+            self.conclude(false, message);
+            return Ok(());
+        };
+        let subscribers = route.snapshot();
+        let pass_turn = |from| subscribers.next_in_circle(from).map(|(number, _)| number + 1);
+        let from = turn.fetch_update(Relaxed, Relaxed, pass_turn).unwrap_or(0);
+        let taken = subscribers.circle_from(from).any(|(_, subscriber)| subscriber.offer(self.id, message));
+        self.conclude(taken, message);
         Ok(())
     }
 
     fn retain(&self, message: &mut Envelope) -> Result {
-        let (subscribers, replaced) = route(&mut self.routes.lock(), type_of(message)?).map(|route| {
+        let Entry { route, state } = self.entry_or_new(type_of(message)?)?;
+        let PolicyState::Retained(retained) = state else { unreachable!("it goes with the policy") };
+        if retained.is_looping() {
+            self.header.drop_message(message, Reason::TooManyHops);
+            return Ok(());
+        }
+        // The old value is dropped last, because its destructor may send a newer one.
+        let (mut outcome, mut replaced) = (Ok(()), None);
+        let replace = |value: &mut Option<Envelope>| {
+            outcome = self.check_is_open();
+            outcome.as_ref().ok()?;
             message.share();
-            let mut value = message.duplicate();
-            if value.metadata().is_some() {
+            let mut kept = message.duplicate();
+            if kept.metadata().is_some() {
                 // A kept request would keep its asker waiting. This is not its last envelope, so no user code runs.
-                value.metadata_mut().request = None;
+                kept.metadata_mut().request = None;
             }
-            route.sent = route.sent.wrapping_add(1);
-            (route.subscribers.clone(), route.retained.replace((value, ThreadId::current())))
-        })?;
-        self.offer_to_all(&subscribers, message);
-        // Only now, because its destructor may send a newer value.
-        drop(replaced);
-        Ok(())
+            replaced = value.replace(kept);
+            Some(Delivery::Broadcast(Arc::clone(&route.snapshot()), message.take()))
+        };
+        retained.change(replace, |delivery| self.deliver_retained(delivery));
+        outcome
+    }
+
+    fn deliver_retained(&self, delivery: Delivery) {
+        match delivery {
+            Delivery::Broadcast(subscribers, mut value) => self.offer_to_all(&subscribers, &mut value),
+            Delivery::Replay(subscriber, mut value) => {
+                // The subscriber may be the only one who could make room.
+                context::without_waiting(|| subscriber.offer(self.id, &mut value));
+            }
+        }
     }
 
     fn call_custom(&self, message: &mut Envelope) -> Result {
@@ -332,8 +315,15 @@ impl MboxImpl for Topic {
     }
 
     fn shut_down(&self) {
-        let routes = self.routes.lock().take();
-        drop(routes);
+        let adding = self.adding.lock();
+        self.is_closed.store(true, Relaxed);
+        drop(adding);
+        self.entries.for_each(&mut |entry| {
+            entry.route.close();
+            if let PolicyState::Retained(retained) = &entry.state {
+                drop(retained.take_value());
+            }
+        });
         self.callbacks.set(None);
     }
 }

@@ -15,7 +15,7 @@ use std::thread::JoinHandle;
 
 pub use counts::{Metrics, QueueStats};
 pub use event::{Event, EventKind, Reason};
-pub use hook::Hook;
+pub use hook::{Hook, Loaded};
 pub use timing::{Percentiles, Timing};
 
 use crate::error::{Error, Result, Status};

@@ -236,7 +236,17 @@ pub fn nested<R>(depth: &Cell<u32>, body: impl FnOnce() -> R) -> Option<R> {
 
 /// Runs a handler that a send led to on the same thread. What it sends starts a new path.
 pub fn with_no_hops<R>(body: impl FnOnce() -> R) -> R {
-    Context::with(|context| with_value(&context.hops, 0, body))
+    with_hops(0, body)
+}
+
+/// How many forwarding steps enclose the caller.
+pub fn hops() -> u32 {
+    Context::with(|context| context.hops.get())
+}
+
+/// Goes on with a path that was put off after so many steps.
+pub fn with_hops<R>(hops: u32, body: impl FnOnce() -> R) -> R {
+    Context::with(|context| with_value(&context.hops, hops, body))
 }
 
 /// Runs `task` now or, if too many such calls enclose this one, just before the innermost of them returns. So a long

@@ -48,4 +48,11 @@ impl<T> HashTrie<T> {
         }
         Err(place)
     }
+
+    pub fn for_each(&self, visit: &mut impl FnMut(&T)) {
+        if let Some(node) = self.0.get() {
+            visit(&node.item);
+            node.children.iter().for_each(|child| child.for_each(visit));
+        }
+    }
 }
