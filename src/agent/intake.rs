@@ -7,7 +7,7 @@ use super::data::{Agent, Exclusive, HAS_FILTERS, HAS_LIMITS};
 use super::quota::{AppliedLimit, Both, LimitScope};
 use super::subscriptions::Source;
 use crate::error::{Result, Status};
-use crate::mbox::{FilterFn, Limit, MboxHeader, MboxImpl, SourceId, Subscriber};
+use crate::mbox::{FilterFn, Limit, MboxHeader, MboxImpl, Offer, SourceId, Subscriber};
 use crate::message::{Envelope, Type};
 use crate::metrics::{EventKind, Metrics, Reason};
 use crate::sync::context;
@@ -59,17 +59,22 @@ impl MboxImpl for Agent {
         self.is_held_up_by_this_thread()
     }
 
+    fn is_closed(&self) -> bool {
+        Agent::is_closed(self)
+    }
+
     fn lane(&self, ty: &Type) -> Option<&Metrics> {
         self.executor_ref()?.executor.lane(self, ty)
     }
 }
 
 impl Subscriber for Agent {
-    fn offer(&self, source: SourceId, message: &mut Envelope) -> bool {
-        self.take_in(source, message).unwrap_or_else(|refusal| {
-            self.header.drop_if_refused(Err(refusal), message);
-            true
-        })
+    fn offer(&self, source: SourceId, message: &mut Envelope) -> Offer {
+        self.header.offer_from(self.take_in(source, message), message)
+    }
+
+    fn drop_as_closed(&self, message: &mut Envelope) {
+        self.header.drop_message(message, Reason::Closed);
     }
 
     fn needs_this_thread(&self) -> bool {

@@ -17,6 +17,7 @@ use crate::mbox::{FilterFn, ForwardFn, KeyFn};
 use crate::mchain::HandlerFn;
 use crate::message::{Envelope, RawCallback, RunFn};
 use crate::metrics::Callback;
+use crate::sync::context;
 use crate::sys::sanitizer::{self, Clock, TsanEdge};
 
 /// Destroys user data, or a payload in place.
@@ -82,8 +83,9 @@ impl User {
 impl Drop for User {
     fn drop(&mut self) {
         if let Some(destroy) = self.destroy {
+            let data = self.data;
             // SAFETY: no closure is left to use the data.
-            TsanEdge::Plain.call_out(|| unsafe { destroy(self.data) });
+            context::without_deep_recursion(move || TsanEdge::Plain.call_out(|| unsafe { destroy(data) }));
         }
     }
 }

@@ -10,6 +10,7 @@ use super::arguments::null;
 use super::boundary::{guard, guard_or};
 use crate::error::Result;
 use crate::metrics::EnvShared;
+use crate::sync::context;
 
 /// Kind: the pointer is an `Arc`'s. It is never made from a plain reference, which may not reach the counts.
 pub enum Counted {}
@@ -33,7 +34,7 @@ impl ReleasedByHand for InPlace {}
 impl ReleasedByHand for Custom {}
 
 pub(super) trait Handle: Sized {
-    type Core;
+    type Core: 'static;
     type Kind;
 
     /// What the parts of the object's environment share, if it belongs to one.
@@ -112,7 +113,15 @@ pub(super) unsafe fn retain_counted<H: Handle<Kind = Counted>>(handle: *mut H) -
 }
 
 pub(super) unsafe fn release_counted<H: Handle<Kind = Counted>>(handle: *mut H) {
-    release_counted_with(handle, drop);
+    release_counted_with(handle, drop_owner);
+}
+
+/// The last owner may destroy messages that hold the last handles to other objects, and so on.
+#[inline]
+pub(super) fn drop_owner<T: ?Sized + 'static>(owner: Arc<T>) {
+    if Arc::strong_count(&owner) == 1 {
+        context::drop_without_recursion(owner);
+    }
 }
 
 pub(super) unsafe fn release_counted_with<H: Handle<Kind = Counted>>(handle: *mut H, end: impl FnOnce(Arc<H::Core>)) {

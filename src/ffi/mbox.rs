@@ -8,7 +8,7 @@ use super::arguments::{self, Options, checked_options, copy_options, optional_na
 use super::boundary::{guard, guard_or, invoke};
 use super::callback::{self, User, shunt_destroy_fn, shunt_filter_fn, shunt_forward_fn};
 use super::env::shunt_env;
-use super::handle::{Boxed, Handle, borrow, boxed, lend, release, release_boxed};
+use super::handle::{Boxed, Handle, borrow, boxed, drop_owner, lend, release, release_boxed};
 use super::message::filled;
 use super::opaque::{shunt_mbox, shunt_message};
 use super::status::shunt_status;
@@ -178,7 +178,7 @@ pub unsafe extern "C" fn shunt_mbox_retain(mbox: *mut shunt_mbox) -> *mut shunt_
 /// Releases a handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_mbox_release(mbox: *mut shunt_mbox) {
-    release(mbox, |header| Arc::decrement_strong_count((*header).this.as_ptr()));
+    release(mbox, |header| drop_owner(Arc::from_raw((*header).this.as_ptr())));
 }
 
 /// Passes each message of a type that is sent to `from`, which must take subscribers, on to `to`, on the sender's

@@ -12,6 +12,7 @@ use super::status::shunt_status;
 use super::types::{lend_type, shunt_type, type_of};
 use crate::error::{Error, Result, Status};
 use crate::message::Envelope;
+use crate::sync::context;
 use crate::sys::blocks;
 use crate::sys::sanitizer::TsanEdge;
 
@@ -108,7 +109,13 @@ pub unsafe extern "C" fn shunt_message_missed_ticks(message: *const shunt_messag
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_release(message: *mut shunt_message) {
     guard_message(|| {
-        NonNull::new(message.cast::<Envelope>()).inspect(|&envelope| blocks::destroy(envelope));
+        match NonNull::new(message.cast::<Envelope>()) {
+            Some(envelope) if envelope.as_ref().owns_resources() => {
+                context::without_deep_recursion(move || blocks::destroy(envelope));
+            }
+            Some(envelope) => blocks::destroy(envelope),
+            None => {}
+        }
         Ok(())
     });
 }

@@ -46,13 +46,15 @@ pub unsafe extern "C" fn shunt_timer_start(
     })
 }
 
-/// Cancels a timer. Once this has returned, no handler or reader begins on one of its ticks, even a queued one.
+/// Cancels a timer, and never blocks. Once this has returned, no handler or reader begins on one of its ticks, even a
+/// queued one. The exception is a tick that one subscriber of a broadcast has begun on: all the others get it too,
+/// except the agent that cancels.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_timer_cancel(timer: *mut shunt_timer) {
     guard(|| borrow(timer, "timer").map(Timer::cancel));
 }
 
-/// Returns whether the timer is yet to fire, or to fire again.
+/// Returns whether the timer is yet to fire, or has a queued tick that a cancel would void.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_timer_is_active(timer: *const shunt_timer) -> bool {
     guard_or(false, || borrow(timer, "timer").map(Timer::is_active))
@@ -81,7 +83,7 @@ pub unsafe extern "C" fn shunt_timer_release(timer: *mut shunt_timer) {
 }
 
 /// Releases a handle without cancelling, as a garbage collector should. With no handle left, a periodic timer runs
-/// until its environment ends.
+/// until its environment ends, or the agent or mchain that it sends to.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_timer_detach(timer: *mut shunt_timer) {
     release(timer, |timer| {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{FilterFn, ForwardFn, Mbox, MboxHeader, SourceId, Subscriber, Topic};
+use super::{FilterFn, ForwardFn, Mbox, MboxHeader, Offer, SourceId, Subscriber, Topic};
 use crate::error::{Result, Status};
 use crate::message::{Envelope, Type};
 use crate::metrics::{EventKind, Reason};
@@ -57,18 +57,15 @@ impl Drop for Binding {
 }
 
 impl Subscriber for Forwarder {
-    fn offer(&self, _: SourceId, message: &mut Envelope) -> bool {
+    fn offer(&self, _: SourceId, message: &mut Envelope) -> Offer {
         let header = &self.from.header;
         // A filter may send, and so be part of a loop.
-        match self.filter.as_ref().map_or(Some(Ok(true)), |filter| context::hop(|| filter(message))) {
-            Some(Ok(true)) => header.forward(
-                message,
-                |message| self.to.relay(message, self.transform.as_deref()),
-                |error| header.env.fail("a binding's transform", error),
-            ),
+        match self.filter.as_ref().map_or(Some(Ok(true)), |filter| context::hop(&**filter, || filter(message))) {
+            Some(Ok(true)) if self.to.is_closed() && self.from.has_alternatives() => return Offer::Closed,
+            Some(Ok(true)) => return self.forward(message),
             Some(Ok(false)) => {
                 self.to.header().trace(EventKind::Filtered, message);
-                return false;
+                return Offer::Filtered;
             }
             Some(Err(error)) => {
                 header.env.fail("a binding's filter", &error);
@@ -76,6 +73,34 @@ impl Subscriber for Forwarder {
             }
             None => header.drop_message(message, Reason::TooManyHops),
         }
-        true
+        Offer::Taken
+    }
+
+    fn drop_as_closed(&self, message: &mut Envelope) {
+        self.to.header().drop_message(message, Reason::Closed);
+    }
+}
+
+impl Forwarder {
+    fn forward(&self, message: &mut Envelope) -> Offer {
+        if let Some(tick) = message.tick_mut() {
+            tick.pass_through(context::address_of(self));
+        }
+        // The destination may close just now. What a transform has made of the message cannot be had back.
+        let mut refused = Envelope::default();
+        let pass = |message: &mut Envelope| {
+            if let Some(transform) = &self.transform {
+                return transform(message, &*self.to);
+            }
+            match self.to.accept(message) {
+                Err(error) if error.status == Status::Closed => refused = message.take(),
+                outcome => self.to.header().drop_if_refused(outcome, message),
+            }
+            Ok(())
+        };
+        let header = &self.from.header;
+        header.forward(self, message, pass, |error| header.env.fail("a binding's transform", error));
+        *message = refused;
+        if message.is_empty() { Offer::Taken } else { Offer::Closed }
     }
 }

@@ -5,7 +5,7 @@
 use std::ffi::CStr;
 use std::sync::{Arc, Weak};
 
-use super::{Mbox, MboxImpl};
+use super::{Mbox, MboxImpl, Offer};
 use crate::error::{Error, Result, Status};
 use crate::message::{Envelope, Sample, Type};
 use crate::metrics::{EnvShared, Event, EventKind, Metrics, Reason, Timing};
@@ -22,6 +22,15 @@ pub struct MboxHeader {
     pub env: Arc<EnvShared>,
     /// The mbox's own if it has a name; otherwise it may be one with no name that several share.
     pub metrics: Arc<Metrics>,
+}
+
+/// Why a message that was not accepted is a dead letter. All but `Failed` are refusals, which are nobody's failure.
+pub(super) fn reason_for(status: Status) -> Reason {
+    match status {
+        Status::Closed => Reason::Closed,
+        Status::Full | Status::Interrupted | Status::WouldDeadlock => Reason::Full,
+        _ => Reason::Failed,
+    }
 }
 
 impl MboxHeader {
@@ -70,12 +79,21 @@ impl MboxHeader {
     #[inline]
     pub fn drop_if_refused(&self, outcome: Result, message: &mut Envelope) {
         if let Err(error) = outcome {
-            let reason = match error.status {
-                Status::Closed => Reason::Closed,
-                Status::Full | Status::Interrupted | Status::WouldDeadlock => Reason::Full,
-                _ => Reason::Failed,
-            };
-            self.drop_message(message, reason);
+            self.drop_message(message, reason_for(error.status));
+        }
+    }
+
+    /// For a subscriber: `passed` tells whether the message passed its filter, or why it was refused.
+    #[inline(always)]
+    pub fn offer_from(&self, passed: Result<bool>, message: &mut Envelope) -> Offer {
+        match passed {
+            Ok(true) => Offer::Taken,
+            Ok(false) => Offer::Filtered,
+            Err(error) if error.status == Status::Closed => Offer::Closed,
+            Err(error) => {
+                self.drop_message(message, reason_for(error.status));
+                Offer::Taken
+            }
         }
     }
 
@@ -91,15 +109,16 @@ impl MboxHeader {
         self.count(message, EventKind::Dropped, reason, state, |metrics| metrics.dropped[reason as usize].add(1));
     }
 
-    /// Passes the message on as one hop, and takes it in any case. If `pass` fails with a status of a send, that send
-    /// has accounted for its own message; any other failure is given to `on_failure`.
-    pub fn forward(
+    /// Passes the message on as one hop, that of the object `step`, and takes it in any case. If `pass` fails with a
+    /// refusal, the message is a dead letter; any other failure is also given to `on_failure`.
+    pub fn forward<T>(
         &self,
+        step: &T,
         message: &mut Envelope,
         pass: impl FnOnce(&mut Envelope) -> Result,
         on_failure: impl FnOnce(&Error),
     ) {
-        let passed = context::hop(|| {
+        let passed = context::hop(step, || {
             self.count(message, EventKind::Forwarded, Reason::None, "", |metrics| metrics.forwarded.add(1));
             pass(message)
         });
@@ -109,7 +128,7 @@ impl MboxHeader {
             // A stopped destination has made the dead letter itself.
             Some(Err(error)) if error.status == Status::Closed => {}
             Some(Err(error)) => {
-                if error.status != Status::Full {
+                if reason_for(error.status) == Reason::Failed {
                     on_failure(&error);
                 }
                 self.drop_if_refused(Err(error), message);
@@ -164,6 +183,9 @@ impl MboxHeader {
             // A sample is for one queue, and a reader may have left it in.
             message.metadata_mut().sample = None;
         }
+        if let Some(budget) = context::hook_budget() {
+            message.metadata_mut().hook_budget = Some(budget);
+        }
         if self.env.is_observing() {
             self.observe(message);
         }
@@ -185,7 +207,7 @@ impl MboxHeader {
             let deadline = clock::after(self.env.now(), age);
             metadata.deadline = Some(metadata.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
         }
-        let entered = metadata.tick.as_mut().is_none_or(|tick| tick.enter(std::ptr::from_ref(self).addr()));
+        let entered = metadata.tick.as_mut().is_none_or(|tick| tick.enter(self.address()));
         if !entered {
             self.drop_message(message, Reason::Coalesced);
         }
@@ -194,8 +216,8 @@ impl MboxHeader {
 
     /// Undoes `on_enqueue` for a message that was not stored after all, and may be sent again.
     pub fn undo_enqueue(&self, message: &mut Envelope) {
-        if message.metadata().is_some() {
-            message.metadata_mut().tick.as_mut().map(crate::message::Tick::leave);
+        if let Some(tick) = message.tick_mut() {
+            tick.leave();
         }
     }
 
@@ -209,23 +231,30 @@ impl MboxHeader {
     fn on_dequeue_metadata(&self, message: &mut Envelope) -> bool {
         let ty = message.ty();
         let metadata = message.metadata_mut();
-        let reason = if metadata.tick.as_ref().is_some_and(|tick| tick.is_cancelled()) {
-            Reason::Cancelled
-        } else if metadata.deadline.is_some_and(|deadline| self.env.now() > deadline) {
-            Reason::Expired
-        } else {
-            metadata.missed_ticks = metadata.tick.take().map_or(metadata.missed_ticks, |mut tick| tick.leave());
-            // A deadline is for one wait. What the handler sends on starts afresh.
-            metadata.deadline = None;
-            if let Some(sample) = &mut metadata.sample {
-                let now = self.env.now();
-                self.each_metrics(ty, |metrics| metrics.timing.wait.record(*sample, now));
-                sample.entered = now;
-            }
-            return true;
-        };
-        self.drop_message(message, reason);
-        false
+        // A deadline is for one wait. What the handler sends on starts afresh.
+        if metadata.deadline.take().is_some_and(|deadline| self.env.now() > deadline) {
+            metadata.tick = None;
+            self.drop_message(message, Reason::Expired);
+            return false;
+        }
+        if let Some(tick) = metadata.tick.take() {
+            let Some(missed) = tick.begin(self.address()) else {
+                self.drop_message(message, Reason::Cancelled);
+                return false;
+            };
+            metadata.missed_ticks = missed;
+        }
+        if let Some(sample) = &mut metadata.sample {
+            let now = self.env.now();
+            self.each_metrics(ty, |metrics| metrics.timing.wait.record(*sample, now));
+            sample.entered = now;
+        }
+        true
+    }
+
+    /// For an agent, it is that of `Scope::agent_handle`.
+    fn address(&self) -> usize {
+        self.this.as_ptr().addr()
     }
 
     /// Runs the handler of a message that has passed `on_dequeue`, and times it if it is a sample.

@@ -42,7 +42,7 @@ impl Limit {
         at_most("a limit's capacity", self.capacity, MAX_CAPACITY)
     }
 
-    /// Applies the reaction to a checked-in message that found no room at `port`, with the contract of `MboxImpl::accept`.
+    /// Applies the reaction to a message that has passed `on_enqueue` and found no room, with the contract of `MboxImpl::accept`.
     /// `refusal` tells how the wait for room ended. Dropping the oldest is the queue's own job.
     pub fn overflow(
         &self,
@@ -62,7 +62,7 @@ impl Limit {
             Overflow::DropNewest | Overflow::DropOldest => header.drop_message(message, Reason::Full),
             Overflow::Redirect { to, transform } => {
                 context::without_waiting(|| {
-                    header.forward(message, |message| to.relay(message, transform.as_deref()), on_failure)
+                    header.forward(self, message, |message| to.relay(message, transform.as_deref()), on_failure)
                 });
             }
             Overflow::Abort => {

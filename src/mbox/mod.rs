@@ -17,4 +17,4 @@ pub use binding::Binding;
 pub use header::MboxHeader;
 pub use limit::{FilterFn, ForwardFn, FullQueue, KeyFn, Limit, MAX_CAPACITY, Overflow, wait_for_room};
 pub use topic::{SubscribersFn, Topic, TopicKind};
-pub use traits::{Mbox, MboxImpl, SourceId, Subscriber};
+pub use traits::{Mbox, MboxImpl, Offer, SourceId, Subscriber};

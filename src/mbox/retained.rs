@@ -14,7 +14,7 @@ use std::sync::Arc;
 use super::Subscriber;
 use super::route::Subscribers;
 use crate::message::Envelope;
-use crate::sync::{Event, Mutex, Wait, context, wait};
+use crate::sync::{Context, Event, Mutex, Wait, context, wait};
 use crate::sys::clock::{Deadline, MILLISECOND};
 
 /// A delivery that takes this long may be waiting for the very thread that waits for its turn.
@@ -66,7 +66,7 @@ impl Retained {
             state = self.state.lock();
             state.waiting -= 1;
         }
-        let hops = context::hops();
+        let hops = Context::with(|context| context.hops.depth());
         let inherited = state.queue.len();
         let delivery = change(&mut state.value);
         state.queue.extend(delivery.map(|delivery| (delivery, hops)));
@@ -84,9 +84,18 @@ impl Retained {
     }
 
     /// Whether the calling thread is in a loop through this value that has gone on for too long.
-    pub fn is_looping(&self) -> bool {
-        let state = self.state.lock();
-        state.echoes >= MOST_ECHOES && state.holder == Some(context::thread_number()) && context::hops() != 0
+    pub fn cuts_loop(&self) -> bool {
+        Context::with(|context| {
+            if context.hops.depth() == 0 {
+                return false;
+            }
+            let state = self.state.lock();
+            let is_looping = state.echoes >= MOST_ECHOES && state.holder == Some(context::thread_number());
+            if is_looping {
+                context.hops.cut();
+            }
+            is_looping
+        })
     }
 
     pub fn take_value(&self) -> Option<Envelope> {
@@ -135,12 +144,13 @@ impl Retained {
             let (delivery, hops) = state.queue.pop_front().expect("what is owed is queued");
             state.owed -= 1;
             drop(state);
-            context::with_hops(hops, || deliver(delivery));
+            Context::with(|context| context.hops.resume(hops, || deliver(delivery)));
             state = self.state.lock();
             state.delivered += 1;
         }
         state.holder = None;
         drop(state);
         self.turn_is_free.notify_one();
+        Context::with(|context| context.hops.finish());
     }
 }

@@ -1,22 +1,31 @@
 //! Random subscriptions and sends on each kind of topic, against a plain list.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::{MboxImpl, SourceId, Subscriber, Topic, TopicKind};
+use super::{MboxImpl, Offer, SourceId, Subscriber, Topic, TopicKind};
 use crate::message::Envelope;
 use crate::message::tests::{number_in, number_type, numbered};
 use crate::metrics::{EnvShared, Reason};
 
 struct Recorder {
     id: u64,
+    is_closed: AtomicBool,
     log: Arc<Mutex<Vec<(u64, u64)>>>,
 }
 
 impl Subscriber for Recorder {
-    fn offer(&self, _: SourceId, message: &mut Envelope) -> bool {
+    fn offer(&self, _: SourceId, message: &mut Envelope) -> Offer {
+        if self.is_closed.load(Relaxed) {
+            return Offer::Closed;
+        }
         self.log.lock().unwrap().push((self.id, number_in(message)));
         message.clear();
-        true
+        Offer::Taken
+    }
+
+    fn drop_as_closed(&self, message: &mut Envelope) {
+        message.clear();
     }
 }
 
@@ -55,7 +64,7 @@ fn agrees_with_the_model(kind: Kind, seed: u64) {
         let mut expected = Vec::new();
         match random.u8(..10) {
             0..3 => {
-                let new = Arc::new(Recorder { id: step, log: log.clone() });
+                let new = Arc::new(Recorder { id: step, is_closed: false.into(), log: log.clone() });
                 let is_refused = kind == Kind::Unique && !members.is_empty();
                 assert_eq!(topic.subscribe(ty, new.clone()).is_err(), is_refused, "seed {seed}");
                 if !is_refused {
@@ -68,19 +77,21 @@ fn agrees_with_the_model(kind: Kind, seed: u64) {
                 topic.unsubscribe(ty, &*gone);
                 assert_eq!(Arc::strong_count(&gone), 1, "seed {seed}: the topic lets go at once");
             }
+            6 if !members.is_empty() => members[random.usize(..members.len())].is_closed.store(true, Relaxed),
             _ => {
                 topic.accept(&mut numbered(step)).unwrap();
-                let mut ids = members.iter().map(|member| member.id);
-                let receivers: Vec<_> = match kind {
-                    Kind::Broadcast | Kind::Retained | Kind::Unique => ids.collect(),
-                    Kind::Custom => ids.nth(step as usize % 8).into_iter().collect(),
-                    Kind::RoundRobin => {
-                        ids.clone().find(|&id| Some(id) > last_served).or(ids.next()).into_iter().collect()
-                    }
+                let first = match kind {
+                    Kind::Custom => step as usize % 8,
+                    Kind::RoundRobin => members.iter().position(|member| Some(member.id) > last_served).unwrap_or(0),
+                    _ => 0,
                 };
-                last_served = receivers.first().copied().or(last_served);
+                let is_heard = first < members.len();
+                let circle = members.iter().cycle().skip(first).take(if is_heard { members.len() } else { 0 });
+                let open = circle.filter(|member| !member.is_closed.load(Relaxed)).map(|member| member.id);
+                let receivers: Vec<_> = open.take(if topic.shares() { usize::MAX } else { 1 }).collect();
+                last_served = receivers.first().copied().or(members.get(first).map(|member| member.id)).or(last_served);
                 retained = (kind == Kind::Retained).then_some(step);
-                unheard += u64::from(receivers.is_empty());
+                unheard += u64::from(!is_heard);
                 expected.extend(receivers.into_iter().map(|id| (id, step)));
             }
         }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
+use super::header::reason_for;
 use super::retained::{Delivery, Retained};
 use super::route::{Route, Subscribers};
-use super::{ForwardFn, MboxHeader, MboxImpl, SourceId, Subscriber};
+use super::{ForwardFn, MboxHeader, MboxImpl, Offer, SourceId, Subscriber};
 use crate::error::{Result, Status};
 use crate::message::{Envelope, Type};
 use crate::metrics::{EnvShared, EventKind, Hook, Metrics, Reason};
@@ -193,10 +194,16 @@ impl Topic {
         };
         let subscribers = entry.route.snapshot();
         match index {
-            Some(index) => {
-                let taken = subscribers.nth(index).is_some_and(|(_, subscriber)| subscriber.offer(self.id, message));
-                self.conclude(taken, message);
-            }
+            Some(index) => match subscribers.nth(index) {
+                Some((number, chosen)) => match chosen.offer(self.id, message) {
+                    Offer::Closed => {
+                        let others = subscribers.circle_from(number + 1).take(subscribers.len() - 1);
+                        self.offer_to_first(others, Some(&**chosen), message);
+                    }
+                    offer => self.conclude(offer == Offer::Taken, message),
+                },
+                None => self.conclude(false, message),
+            },
             None => self.offer_to_all(&subscribers, message),
         }
         Ok(())
@@ -210,13 +217,52 @@ impl Topic {
             // The last one gets the original, which saves a count up and down.
             let (others, last) = leaf.split_at(leaf.len().saturating_sub(usize::from(left == 0)));
             for (mut copy, (_, subscriber)) in message.duplicates(others.len()).zip(others) {
-                taken |= subscriber.offer(self.id, &mut copy);
+                taken |= self.offer_copy(&**subscriber, &mut copy);
             }
             if let [(_, subscriber)] = last {
-                taken |= subscriber.offer(self.id, message);
+                taken |= self.offer_copy(&**subscriber, message);
             }
         });
         self.conclude(taken, message);
+    }
+
+    /// For a message that no other subscriber can take instead. Returns false if a filter has turned it away.
+    #[inline(always)]
+    fn offer_copy(&self, subscriber: &dyn Subscriber, message: &mut Envelope) -> bool {
+        let offer = subscriber.offer(self.id, message);
+        if offer == Offer::Closed {
+            subscriber.drop_as_closed(message);
+        }
+        offer != Offer::Filtered
+    }
+
+    /// Returns the number of the subscriber that took the message. `closed` is one that has been tried already.
+    fn offer_to_first<'a>(
+        &self,
+        order: impl Iterator<Item = &'a (u64, Arc<dyn Subscriber>)>,
+        mut closed: Option<&'a dyn Subscriber>,
+        message: &mut Envelope,
+    ) -> Option<u64> {
+        for (number, subscriber) in order {
+            match subscriber.offer(self.id, message) {
+                Offer::Taken => {
+                    message.clear();
+                    return Some(*number);
+                }
+                Offer::Closed => closed = closed.or(Some(&**subscriber)),
+                Offer::Filtered => {}
+            }
+        }
+        match closed {
+            Some(subscriber) => subscriber.drop_as_closed(message),
+            None => self.conclude(false, message),
+        }
+        None
+    }
+
+    /// Whether a message that one subscriber leaves may go to another.
+    pub(super) fn has_alternatives(&self) -> bool {
+        matches!(self.policy, Policy::RoundRobin | Policy::Custom)
     }
 
     fn conclude(&self, taken: bool, message: &mut Envelope) {
@@ -232,15 +278,19 @@ impl Topic {
         let subscribers = route.snapshot();
         let pass_turn = |from| subscribers.next_in_circle(from).map(|(number, _)| number + 1);
         let from = turn.fetch_update(Relaxed, Relaxed, pass_turn).unwrap_or(0);
-        let taken = subscribers.circle_from(from).any(|(_, subscriber)| subscriber.offer(self.id, message));
-        self.conclude(taken, message);
+        if let Some(taker) = self.offer_to_first(subscribers.circle_from(from), None, message)
+            && let Some(passed) = pass_turn(from).filter(|&passed| passed != taker + 1)
+        {
+            // The taker has stood in for another, and so has had its turn. A later send may have moved it on already.
+            let _ = turn.compare_exchange(passed, taker + 1, Relaxed, Relaxed);
+        }
         Ok(())
     }
 
     fn retain(&self, message: &mut Envelope) -> Result {
         let Entry { route, state } = self.entry_or_new(type_of(message)?)?;
         let PolicyState::Retained(retained) = state else { unreachable!("it goes with the policy") };
-        if retained.is_looping() {
+        if retained.cuts_loop() {
             self.header.drop_message(message, Reason::TooManyHops);
             return Ok(());
         }
@@ -254,6 +304,10 @@ impl Topic {
             if kept.metadata().is_some() {
                 // A kept request would keep its asker waiting. This is not its last envelope, so no user code runs.
                 kept.metadata_mut().request = None;
+                // Keeping a tick is beginning on it, or a cancel would leave the subscribers on the value before.
+                if let Some(tick) = kept.metadata_mut().tick.take() {
+                    tick.begin(0);
+                }
             }
             replaced = value.replace(kept);
             Some(Delivery::Broadcast(Arc::clone(&route.snapshot()), message.take()))
@@ -267,7 +321,7 @@ impl Topic {
             Delivery::Broadcast(subscribers, mut value) => self.offer_to_all(&subscribers, &mut value),
             Delivery::Replay(subscriber, mut value) => {
                 // The subscriber may be the only one who could make room.
-                context::without_waiting(|| subscriber.offer(self.id, &mut value));
+                context::without_waiting(|| self.offer_copy(&*subscriber, &mut value));
             }
         }
     }
@@ -275,7 +329,7 @@ impl Topic {
     fn call_custom(&self, message: &mut Envelope) -> Result {
         let callbacks = self.callbacks.get().ok_or(Status::Closed)?;
         let was_shared = message.is_shared();
-        let outcome = context::hop(|| {
+        let outcome = context::hop(self, || {
             self.header.trace(EventKind::Forwarded, message);
             (callbacks.deliver)(message, self)
         });
@@ -285,7 +339,7 @@ impl Topic {
             Some(outcome) => {
                 self.header.metrics.lineage().for_each(|metrics| metrics.forwarded.add(1));
                 // A send that was turned away has been counted where it happened.
-                if !outcome.as_ref().is_err_and(|error| matches!(error.status, Status::Full | Status::Closed)) {
+                if outcome.as_ref().is_err_and(|error| reason_for(error.status) == Reason::Failed) {
                     self.header.env.check("a custom mbox", outcome);
                 }
                 message.clear();

@@ -28,6 +28,11 @@ pub trait MboxImpl: Any + Destination {
         false
     }
 
+    /// Whether the one receiver behind it refuses what the calling thread sends as `Closed`, and always will.
+    fn is_closed(&self) -> bool {
+        false
+    }
+
     /// Whether nothing sent here can be handled while the calling thread waits.
     fn needs_this_thread(&self) -> bool {
         false
@@ -91,6 +96,10 @@ impl<M: MboxImpl> Destination for M {
     fn fire(&self, message: &mut Envelope) {
         <dyn MboxImpl>::post(self, message);
     }
+
+    fn has_ended(&self) -> bool {
+        self.is_closed()
+    }
 }
 
 /// Tells an agent which mbox a message came through. Ids are never reused.
@@ -107,11 +116,21 @@ impl SourceId {
     }
 }
 
+/// What a subscriber did with a message. Unless it is `Taken`, the message is as it was, and has not been counted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Offer {
+    Taken,
+    Filtered,
+    Closed,
+}
+
 /// What a topic delivers to: an agent or a binding. Its address identifies it.
 pub trait Subscriber: Send + Sync {
-    /// Takes the message and accounts for it; a refusal becomes a dead letter. Returns false, leaving the message, if
-    /// the subscriber's filter turns it away.
-    fn offer(&self, source: SourceId, message: &mut Envelope) -> bool;
+    /// Takes the message and accounts for it, unless the result says otherwise. A limit's refusal is a dead letter.
+    fn offer(&self, source: SourceId, message: &mut Envelope) -> Offer;
+
+    /// Makes a dead letter of a message that it was too late for, and that no other subscriber takes in its place.
+    fn drop_as_closed(&self, message: &mut Envelope);
 
     /// Whether nothing offered here can be handled while the calling thread waits.
     fn needs_this_thread(&self) -> bool {

@@ -208,6 +208,10 @@ impl MboxImpl for Chain {
         self.send_many(count, fill)
     }
 
+    fn is_closed(&self) -> bool {
+        Chain::is_closed(self)
+    }
+
     fn shut_down(&self) {
         self.close(false);
         self.limit.set(None);

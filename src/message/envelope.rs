@@ -239,6 +239,12 @@ impl Envelope {
         self.set(SHARED);
     }
 
+    /// Whether the payload is more than the bytes in the envelope.
+    #[inline]
+    pub fn owns_resources(&self) -> bool {
+        self.has(HEAP | DESTRUCTOR)
+    }
+
     /// Another envelope for the same shared payload.
     #[inline]
     pub fn duplicate(&self) -> Envelope {

@@ -6,13 +6,15 @@ mod envelope;
 mod metadata;
 #[cfg(all(test, not(feature = "loom")))]
 pub mod tests;
+mod tick;
 mod types;
 mod value;
 
 pub use batch::PayloadArray;
 pub use callback::{RawCallback, RunFn};
 pub use envelope::{Envelope, Tag};
-pub use metadata::{CancelToken, Metadata, Request, Sample, Tick};
+pub use metadata::{Metadata, Request, Sample};
+pub use tick::{CancelToken, Tick};
 pub use types::{Destructor, Type, TypeSpec};
 #[cfg(test)]
 pub use types::{MAX_ALIGN, MAX_PAYLOAD};

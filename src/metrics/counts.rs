@@ -6,6 +6,7 @@
 use std::ffi::CString;
 use std::sync::Arc;
 
+use super::striped::StripedCounter;
 use super::{Reason, Timing};
 use crate::sync::Counter;
 
@@ -14,11 +15,11 @@ use crate::sync::Counter;
 pub struct Metrics {
     pub name: CString,
     parent: Option<Arc<Metrics>>,
-    pub dropped: [Counter; Reason::COUNT],
-    pub refused: Counter,
-    pub forwarded: Counter,
+    pub dropped: [StripedCounter; Reason::COUNT],
+    pub refused: StripedCounter,
+    pub forwarded: StripedCounter,
     /// Handled by queues that have ended, and by requests' askers.
-    pub handled: Counter,
+    pub handled: StripedCounter,
     pub high_water: Counter,
     pub timing: Timing,
 }

@@ -7,6 +7,7 @@
 mod counts;
 mod event;
 mod hook;
+mod striped;
 mod timing;
 
 use std::io::Write;
@@ -33,6 +34,8 @@ type OnFailure = Box<dyn Fn(&str) + Send + Sync>;
 
 const TRACING: u8 = 1;
 const TIMING: u8 = 2;
+/// Until then no send needs to ask whether it comes from the dead-letter hook.
+const HOOK_HAS_RUN: u8 = 4;
 
 #[repr(align(64))]
 pub struct EnvShared {
@@ -92,14 +95,14 @@ impl EnvShared {
     /// Whether tracing or timing is on.
     #[inline]
     pub fn is_observing(&self) -> bool {
-        self.observing.load(Relaxed) != 0
+        self.observing.load(Relaxed) & (TRACING | TIMING) != 0
     }
 
-    /// Whether the message that this thread is sending is neither traced nor timed.
+    /// Whether the message that this thread is sending is not traced, not timed, and not a hook's.
     #[inline(always)]
     pub fn overlooks_next(&self) -> bool {
         let observing = self.observing.load(Relaxed);
-        observing == 0 || (observing == TIMING && Timing::skips_next())
+        observing == 0 || (observing == TIMING && Timing::skips_next()) || overlooks_beside_hook(observing)
     }
 
     #[inline]
@@ -138,20 +141,32 @@ impl EnvShared {
         if self.is_tracing() {
             self.trace(event);
         }
-        let hook = match event.kind {
-            EventKind::Dropped => self.dead_letter_hook.get(),
-            EventKind::Failed => self.failure_hook.get(),
-            _ => return,
-        };
-        // A hook that causes what it is told of is a loop too. It has its own count, so as to hear of the others.
-        let outcome = hook.and_then(|hook| Context::with(|context| context::nested(&context.hooks, || hook(event))));
-        match (event.kind, outcome) {
-            (EventKind::Failed, Some(Err(error))) => {
-                complain(format_args!("{event}; so did the failure hook: {error}"))
-            }
-            (EventKind::Failed, None) => complain(event),
-            (_, Some(Err(error))) => self.fail("the dead-letter hook", &error),
+        match event.kind {
+            EventKind::Dropped => self.report_dead_letter(event),
+            EventKind::Failed => match self.failure_hook.get().and_then(|hook| call_hook(&**hook, event)) {
+                Some(Ok(())) => {}
+                Some(Err(error)) => complain(format_args!("{event}; so did the failure hook: {error}")),
+                None => complain(event),
+            },
             _ => {}
+        }
+    }
+
+    /// What the hook sends may wait in a queue and then become a dead letter in turn, which no count of nested calls
+    /// would notice. So those messages carry a budget, and share it with all that follow from them.
+    fn report_dead_letter(&self, event: &Event) {
+        let Some(hook) = self.dead_letter_hook.get() else { return };
+        let inherited = event.message.and_then(|message| message.metadata()?.hook_budget.clone());
+        let budget = inherited.unwrap_or_else(|| Arc::new(context::MAX_HOPS.into()));
+        // Relaxed: it guards no data.
+        if budget.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err() {
+            return;
+        }
+        if self.observing.load(Relaxed) & HOOK_HAS_RUN == 0 {
+            self.switch(HOOK_HAS_RUN, true);
+        }
+        if let Some(outcome) = context::with_hook_budget(&budget, || call_hook(&**hook, event)) {
+            self.check("the dead-letter hook", outcome);
         }
     }
 
@@ -244,6 +259,18 @@ impl TimerOwner for EnvShared {
     fn report_panic(&self) {
         self.fail("a timer", &Status::Panic.into());
     }
+}
+
+#[inline(never)]
+fn overlooks_beside_hook(observing: u8) -> bool {
+    observing & (HOOK_HAS_RUN | TRACING) == HOOK_HAS_RUN
+        && context::hook_budget().is_none()
+        && (observing & TIMING == 0 || Timing::skips_next())
+}
+
+/// Returns `None` if the hook keeps causing what it is told of.
+fn call_hook(hook: &EventFn, event: &Event) -> Option<Result> {
+    Context::with(|context| context.hooks.step(context::address_of(hook), || hook(event)))
 }
 
 fn complain(text: impl std::fmt::Display) {

@@ -7,6 +7,7 @@ mod lifo_slot;
 mod mailbox;
 mod mchain;
 mod timer;
+mod topic;
 mod waiting;
 
 use std::sync::{Arc, LazyLock};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::mchain::{chain, receive};
 use super::{ORDER, check, letter, seal, spawn};
+use crate::message::{CancelToken, Envelope, Tick};
 use crate::metrics::EnvShared;
 
 fn race(period: u64) {
@@ -20,6 +21,22 @@ fn race(period: u64) {
         assert!(receive(&chain, 0).is_err(), "a tick was claimed after the cancel");
         assert_eq!(Arc::strong_count(&letter), 1, "the message is destroyed once, with no need for a sweep");
         env.timers.shut_down();
+    });
+}
+
+#[test]
+fn the_copies_of_a_tick_are_all_void_or_all_handled() {
+    check(3, || {
+        let token = Arc::<CancelToken>::default();
+        let mut mine = seal(&ORDER, letter(1));
+        mine.share();
+        mine.metadata_mut().tick = Some(Tick::new(token.clone(), None));
+        let begin = |mut message: Envelope, receiver| message.metadata_mut().tick.take().unwrap().begin(receiver);
+        let theirs = mine.duplicate();
+        let join_reader = spawn(&(), move |()| begin(theirs, 1));
+        let join_canceller = spawn(&token, |token| token.cancel(None));
+        assert_eq!(begin(mine, 2), join_reader());
+        join_canceller();
     });
 }
 

@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ptr::{self, null};
 
+use super::nesting::Nesting;
 use super::{AdaptiveSpin, BatchDelay, StopSignal};
 use crate::error::Status;
 use crate::sys::WaitHook;
@@ -72,8 +73,10 @@ pub struct Context {
     pub worker: Cell<Option<usize>>,
     /// 0 until `thread_number` is first called.
     number: Cell<usize>,
-    pub hops: Cell<u32>,
-    pub hooks: Cell<u32>,
+    pub hops: Nesting,
+    /// Hooks are counted apart from hops, so that they hear of the messages that ran out of those.
+    pub hooks: Nesting,
+    hook_budget: Cell<*const HookBudget>,
     pub is_in_tracer: Cell<bool>,
 }
 
@@ -88,8 +91,9 @@ thread_local! {
             stream: (Cell::new(0), BatchDelay::new()),
             worker: Cell::new(None),
             number: Cell::new(0),
-            hops: Cell::new(0),
-            hooks: Cell::new(0),
+            hops: Nesting::new(),
+            hooks: Nesting::new(),
+            hook_budget: Cell::new(null()),
             is_in_tracer: Cell::new(false),
         }
     };
@@ -224,29 +228,36 @@ pub fn may_wait() -> bool {
     send_deadline() != Deadline(0)
 }
 
-/// Runs one forwarding step, or returns `None` if there are too many around it.
-pub fn hop<R>(body: impl FnOnce() -> R) -> Option<R> {
-    Context::with(|context| nested(&context.hops, body))
-}
-
-/// Runs `body` one level deeper, or returns `None` at the limit.
-pub fn nested<R>(depth: &Cell<u32>, body: impl FnOnce() -> R) -> Option<R> {
-    (depth.get() < MAX_HOPS).then(|| with_value(depth, depth.get() + 1, body))
+/// Runs one forwarding step, that of the object `step`, or returns `None` if the message is in a loop.
+#[inline]
+pub fn hop<T: ?Sized, R>(step: &T, body: impl FnOnce() -> R) -> Option<R> {
+    Context::with(|context| context.hops.step(address_of(step), body))
 }
 
 /// Runs a handler that a send led to on the same thread. What it sends starts a new path.
 pub fn with_no_hops<R>(body: impl FnOnce() -> R) -> R {
-    with_hops(0, body)
+    Context::with(|context| context.hops.restart(body))
 }
 
-/// How many forwarding steps enclose the caller.
-pub fn hops() -> u32 {
-    Context::with(|context| context.hops.get())
+/// How many more dead letters the hook hears of, among all that follow from one by way of what the hook sends.
+pub type HookBudget = std::sync::Arc<std::sync::atomic::AtomicU32>;
+
+/// Runs a dead-letter hook.
+pub fn with_hook_budget<R>(budget: &HookBudget, body: impl FnOnce() -> R) -> R {
+    Context::with(|context| with_value(&context.hook_budget, budget, body))
 }
 
-/// Goes on with a path that was put off after so many steps.
-pub fn with_hops<R>(hops: u32, body: impl FnOnce() -> R) -> R {
-    Context::with(|context| with_value(&context.hops, hops, body))
+/// The budget of the dead-letter hook that this thread is in.
+#[inline]
+pub fn hook_budget() -> Option<HookBudget> {
+    // SAFETY: the pointer is null, or is borrowed by a call of `with_hook_budget` further down this thread's stack.
+    Context::with(|context| unsafe { context.hook_budget.get().as_ref() }.cloned())
+}
+
+/// Drops a value whose destructor may release handles, and so lead to any number of others.
+#[inline]
+pub fn drop_without_recursion<T: 'static>(value: T) {
+    without_deep_recursion(move || drop(value));
 }
 
 /// Runs `task` now or, if too many such calls enclose this one, just before the innermost of them returns. So a long

@@ -20,6 +20,7 @@ pub mod loom;
 
 // After `loom`, whose `thread_local!` it must use.
 pub mod context;
+mod nesting;
 
 pub use atomic::*;
 pub use context::{Context, Scope};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::Destination;
 use super::shard::Shard;
 use crate::message::{CancelToken, Envelope, Tick};
-use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicU32, Relaxed, SpinLock};
+use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicU32, Relaxed, SpinLock, context};
 use crate::sys::clock;
 
 /// Unlike std's `Arc`, it can report that there is no memory.
@@ -64,47 +64,66 @@ impl Timer {
     #[inline(always)]
     pub(super) fn arm(&mut self, has_ticks: bool, state: impl FnOnce() -> TimerState) {
         (self.handles, self.has_ticks, self.is_pending) = (AtomicU32::new(1), has_ticks, AtomicBool::new(true));
-        // The old state is `Ended`, which owns nothing.
-        std::mem::forget(std::mem::replace(self.state.get_mut(), state()));
+        match self.state.get_mut() {
+            // This owns nothing, and saying so saves a call.
+            old @ TimerState::Ended => std::mem::forget(std::mem::replace(old, state())),
+            old => *old = state(),
+        }
     }
 
-    /// Whether the timer is yet to fire, or to fire again.
+    /// Whether the timer is yet to fire, or has a tick that a cancel would void.
     pub fn is_active(&self) -> bool {
-        !self.shard.generation.is_inherited() && self.is_pending()
+        if self.shard.generation.is_inherited() {
+            return false;
+        }
+        match &*self.state.lock() {
+            TimerState::Once { to, .. } => !to.has_ended(),
+            TimerState::Periodic(periodic) => !periodic.to.has_ended() || periodic.token.has_outstanding(),
+            TimerState::Call(_) => true,
+            TimerState::Fired(token) => token.has_outstanding(),
+            TimerState::Ended => false,
+        }
     }
 
     pub(super) fn is_pending(&self) -> bool {
         self.is_pending.load(Relaxed)
     }
 
-    /// Once this has returned, no handler or reader begins on a tick of this timer. It waits for no firing.
+    /// Stops the timer and voids its ticks, as far as `Tick::begin` allows. It waits for no firing.
     #[inline]
     pub fn cancel(&self) {
         if self.shard.generation.is_inherited() {
             return;
         }
-        let mut state = self.state.lock();
-        if let Some(token) = state.token() {
-            token.cancel();
+        let ended = self.stop();
+        if let Some(token) = ended.token() {
+            token.cancel(context::find(|scope| scope.agent_handle()).map(|agent| agent.addr()));
         }
-        let was_pending = self.is_pending();
-        self.is_pending.store(false, Relaxed);
-        let ended = std::mem::replace(&mut *state, TimerState::Ended);
-        drop(state);
-        if was_pending {
-            self.shard.note_cancelled();
+        match ended {
+            TimerState::Fired(_) | TimerState::Ended => {}
+            // Dropping this runs no user code.
+            TimerState::Once { ref to, ref message } if !message.owns_resources() && Arc::strong_count(to) > 1 => {
+                self.shard.note_cancelled();
+            }
+            _ => {
+                self.shard.note_cancelled();
+                context::drop_without_recursion(ended);
+            }
         }
-        drop(ended);
     }
 
     /// Stops the timer, and leaves alone the ticks that it has sent.
     pub(super) fn end(&self) {
+        drop(self.stop());
+    }
+
+    /// Returns the state that it had.
+    #[inline(always)]
+    fn stop(&self) -> TimerState {
         let mut state = self.state.lock();
-        let next = state.token().map_or(TimerState::Ended, |token| TimerState::Fired(token.clone()));
+        let next = state.token().cloned().map_or(TimerState::Ended, TimerState::Fired);
         self.is_pending.store(false, Relaxed);
-        let ended = std::mem::replace(&mut *state, next);
-        drop(state);
-        drop(ended);
+        std::mem::replace(&mut *state, next)
     }
 
     pub fn add_handle(&self) {
@@ -129,21 +148,27 @@ impl Timer {
             let skipped = (now - due) / periodic.period;
             repeat(clock::after(due + skipped * periodic.period, periodic.period));
             let mut message = periodic.message.duplicate();
-            message.metadata_mut().tick = Some(Tick::new(periodic.token.clone(), skipped));
-            return periodic.to.fire(&mut message);
+            message.metadata_mut().tick = Some(Tick::new(periodic.token.clone(), Some(skipped)));
+            periodic.to.fire(&mut message);
+            if periodic.to.has_ended() {
+                self.end();
+                self.shard.note_cancelled();
+            }
+            return;
         }
         if !self.is_pending() {
             return;
         }
+        // The tick is made under the lock, so that the timer is active all the time until somebody begins on it.
         let token = self.has_ticks.then(Arc::<CancelToken>::default);
-        let next = token.clone().map_or(TimerState::Ended, TimerState::Fired);
+        let tick = token.clone().map(|token| Tick::new(token, None));
         self.is_pending.store(false, Relaxed);
-        let due_state = std::mem::replace(&mut *state, next);
+        let due_state = std::mem::replace(&mut *state, token.map_or(TimerState::Ended, TimerState::Fired));
         drop(state);
         match due_state {
             TimerState::Once { to, mut message } => {
-                if let Some(token) = token {
-                    message.metadata_mut().tick = Some(Tick::new(token, 0));
+                if tick.is_some() {
+                    message.metadata_mut().tick = tick;
                 }
                 to.fire(&mut message);
             }

@@ -36,6 +36,9 @@ const TIME_TO_SPARE: u64 = clock::MILLISECOND;
 pub trait Destination: Send + Sync {
     /// Takes the message. A refusal becomes a dead letter.
     fn fire(&self, message: &mut Envelope);
+
+    /// Whether no tick can ever reach a receiver again.
+    fn has_ended(&self) -> bool;
 }
 
 /// The environment, as its timers see it.
@@ -106,14 +109,14 @@ impl Timers {
 
     /// Sends once and for good. The message stays with the caller on an error.
     pub fn send_later(&self, to: Arc<dyn Destination>, message: &mut Envelope, delay: u64) -> Result {
-        self.add(clock::after(self.now(), delay), false, || TimerState::Once { to, message: message.take() }).map(drop)
+        self.add(self.due_after(delay), false, || TimerState::Once { to, message: message.take() }).map(drop)
     }
 
     /// Sends after `delay`, and then every `period` unless that is 0. The message stays with the caller on an error.
     /// The result counts as one handle.
     #[inline]
     pub fn start(&self, to: Arc<dyn Destination>, message: &mut Envelope, delay: u64, period: u64) -> Result<TimerRef> {
-        let due = clock::after(self.now(), delay);
+        let due = self.due_after(delay);
         if period == 0 {
             return self.add(due, true, || TimerState::Once { to, message: message.take() });
         }
@@ -129,7 +132,7 @@ impl Timers {
 
     /// Calls on the timer thread, where nothing may wait. A cancel does not stop a call that has just been taken up.
     pub fn call_later(&self, delay: u64, call: Call) -> Result<TimerHandle> {
-        self.call_at(clock::after(self.now(), delay), &mut Some(call))
+        self.call_at(self.due_after(delay), &mut Some(call))
     }
 
     /// Takes the call only on success.
@@ -138,14 +141,29 @@ impl Timers {
         self.add(due, false, state).map(|timer| TimerHandle(Some(timer)))
     }
 
+    #[inline(always)]
+    fn own_shard(&self) -> &Arc<Shard> {
+        &self.shards[context::thread_number() & (self.shards.len() - 1)]
+    }
+
+    /// The time for a timer that is about to be started.
+    #[inline(always)]
+    fn due_after(&self, delay: u64) -> u64 {
+        let now = self.now();
+        let lateness = now.saturating_sub(self.own_shard().earliest());
+        if lateness > delay && self.virtual_clock.is_none() {
+            self.own_shard().hold_back(now, lateness);
+        }
+        clock::after(now, delay)
+    }
+
     /// Calls `state` only on success.
     #[inline(always)]
     fn add(&self, due: u64, has_ticks: bool, state: impl FnOnce() -> TimerState) -> Result<TimerRef> {
         if self.needs_thread.load(Relaxed) {
             self.spawn()?;
         }
-        let shard = &self.shards[context::thread_number() & (self.shards.len() - 1)];
-        let timer = shard.add(due, |timer| timer.arm(has_ticks, state))?;
+        let timer = self.own_shard().add(due, |timer| timer.arm(has_ticks, state))?;
         if due < self.alarm.load(Relaxed) {
             self.alarm.store(0, Relaxed);
             self.signal.raise();

@@ -12,9 +12,9 @@ use crossbeam_utils::CachePadded;
 use super::handle::{Timer, TimerRef};
 use super::schedule::Schedule;
 use crate::error::{Result, Status};
-use crate::sync::{AtomicU64, AtomicUsize, Relaxed, Signal, SpinLock};
+use crate::sync::{AtomicU64, AtomicUsize, Relaxed, Signal, SpinLock, context};
 use crate::sys::cache;
-use crate::sys::clock::NEVER;
+use crate::sys::clock::{self, MICROSECOND, NEVER};
 use crate::sys::fork::Generation;
 
 /// Fewer cancelled timers than this are not worth a sweep.
@@ -29,6 +29,9 @@ const BURST: usize = 8192;
 const RESTOCK: usize = 256;
 /// A spare may be in another processor's cache, so it is fetched this many starts ahead.
 const LOOK_AHEAD: usize = 4;
+const BACKLOG: usize = 1024;
+const LATENESS_PER_HOLD: u64 = 512;
+const LONGEST_HOLD: u64 = 50 * MICROSECOND;
 
 #[derive(Default)]
 struct State {
@@ -96,6 +99,17 @@ impl Shard {
             self.timer_thread.raise();
         }
         Ok(added.ok_or(Status::Closed)?.ok_or(Status::NoResources)?)
+    }
+
+    /// Starting a timer is quicker than firing it, and many threads can do it at once. So whoever adds to a backlog of
+    /// overdue timers first spins for a share of their lateness, or that would grow without bound.
+    #[cold]
+    pub fn hold_back(&self, now: u64, lateness: u64) {
+        if self.len.load(Relaxed) >= BACKLOG && context::may_wait() {
+            while clock::now() < now + LONGEST_HOLD.min(lateness / LATENESS_PER_HOLD) {
+                std::hint::spin_loop();
+            }
+        }
     }
 
     /// Puts a periodic timer back. Returns false if the shard has closed meanwhile.
