@@ -957,10 +957,12 @@ shunt_status shunt_timer_start(struct shunt_mbox *to,
                                uint32_t flags,
                                struct shunt_timer **out);
 
-/// Cancels a timer. Once this has returned, no handler or reader begins on one of its ticks, even a queued one.
+/// Cancels a timer, and never blocks. Once this has returned, no handler or reader begins on one of its ticks, even a
+/// queued one. The exception is a tick that one subscriber of a broadcast has begun on: all the others get it too,
+/// except the agent that cancels.
 void shunt_timer_cancel(struct shunt_timer *timer);
 
-/// Returns whether the timer is yet to fire, or to fire again.
+/// Returns whether the timer is yet to fire, or has a queued tick that a cancel would void.
 bool shunt_timer_is_active(const struct shunt_timer *timer);
 
 /// Returns `timer`, as one more handle for you to release.
@@ -970,7 +972,7 @@ struct shunt_timer *shunt_timer_retain(struct shunt_timer *timer);
 void shunt_timer_release(struct shunt_timer *timer);
 
 /// Releases a handle without cancelling, as a garbage collector should. With no handle left, a periodic timer runs
-/// until its environment ends.
+/// until its environment ends, or the agent or mchain that it sends to.
 void shunt_timer_detach(struct shunt_timer *timer);
 
 /// Starts an environment. Returns SHUNT_NO_RESOURCES if its thread cannot start.

@@ -17,9 +17,10 @@ class Timer : public Handle<shunt_timer, shunt_timer_release, shunt_timer_retain
 public:
     using Handle::Handle;
 
-    /// Cancels it. No tick is handled afterwards, not even one that is already waiting.
+    /// Cancels it. No tick is handled afterwards, not even one that is already waiting. But a broadcast tick that
+    /// one subscriber has begun on reaches all the others, except the agent that cancels.
     void cancel() const noexcept { shunt_timer_cancel(get()); }
-    /// Whether it may still fire.
+    /// Whether it may still fire, or has a tick waiting that cancel() would void.
     [[nodiscard]] bool is_active() const noexcept { return get() != nullptr && shunt_timer_is_active(get()); }
 };
 

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::behaviour::Behaviour;
 use super::quota::Limits;
 use crate::error::{Error, Result, Status};
-use crate::mbox::{FilterFn, MboxHeader, SourceId};
+use crate::mbox::{FilterFn, MboxHeader, ReleaseWatch, SourceId};
 use crate::message::{AtomicType, Envelope, Type};
 use crate::metrics::{Event, EventKind};
 use crate::sync::mailbox::{self, Mailbox, Permit};
@@ -94,7 +94,7 @@ pub type ReplyFn = dyn FnOnce(Result<&mut Envelope>) -> Result + Send;
 /// What most agents never need, and other threads reach.
 #[derive(Default)]
 pub struct ColdShared {
-    pub filters: SpinLock<HashMap<(SourceId, &'static Type), Arc<FilterFn>>>,
+    pub filters: SpinLock<HashMap<(SourceId, &'static Type), (Arc<FilterFn>, Option<ReleaseWatch>)>>,
     pub limits: OnceLock<Box<Limits<Demand>>>,
     pub asks: Mutex<slab::Slab<Box<ReplyFn>>>,
 }

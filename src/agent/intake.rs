@@ -11,6 +11,7 @@ use crate::mbox::{FilterFn, Limit, MboxHeader, MboxImpl, Offer, SourceId, Subscr
 use crate::message::{Envelope, Type};
 use crate::metrics::{EventKind, Metrics, Reason};
 use crate::sync::context;
+use crate::sys::blocks;
 
 impl Exclusive<'_> {
     /// Replaces or removes the filter on one type from one mbox, which is the direct one if `from` is `None`.
@@ -20,12 +21,26 @@ impl Exclusive<'_> {
         if matches!(source, Source::Chain(_)) {
             return Err(Status::Invalid.because("an mchain takes no filter, because each message has one reader"));
         }
-        let (key, mut filters) = ((source.id(), ty), self.mailbox().cold().filters.lock());
-        let replaced = match filter {
-            Some(filter) => filters.insert(key, filter),
-            None => filters.remove(&key),
+        let key = (source.id(), ty);
+        let Some(filter) = filter else {
+            self.mailbox().remove_filter(key);
+            return Ok(());
         };
-        drop((filters, replaced));
+        let watch = if let Source::Topic(topic) = &source {
+            let agent = Arc::downgrade(&self.mailbox().retain());
+            Some(topic.on_release(move || {
+                // An agent that has ended removes its filters itself, before its coop is said to have ended.
+                if let Some(agent) = agent.upgrade()
+                    && let Ok(keep_alive) = agent.keep_alive()
+                {
+                    context::enter(&keep_alive, || agent.remove_filter(key));
+                }
+            }))
+        } else {
+            None
+        };
+        let replaced = self.mailbox().cold().filters.lock().insert(key, (filter, watch));
+        drop(replaced);
         self.mailbox().set(HAS_FILTERS);
         Ok(())
     }
@@ -83,6 +98,16 @@ impl Subscriber for Agent {
 }
 
 impl Agent {
+    fn remove_filter(&self, key: (SourceId, &'static Type)) {
+        let mut filters = self.cold().filters.lock();
+        let removed = filters.remove(&key);
+        if let Some(capacity) = blocks::shrunk_capacity(filters.len(), filters.capacity()) {
+            filters.shrink_to(capacity);
+        }
+        drop(filters);
+        drop(removed);
+    }
+
     pub(super) fn remove_filters(&self) {
         drop(self.cold.get().map(|cold| std::mem::take(&mut *cold.filters.lock())));
     }
@@ -103,14 +128,15 @@ impl Agent {
         if self.is(HAS_FILTERS) || limits.iter().flatten().any(|limit| limit.rule.has_key) {
             let keep_alive = self.keep_alive()?;
             let judge = || self.judge(source, ty, message, &mut limits).inspect_err(|error| self.fail(Some(ty), error));
-            match context::enter(&keep_alive, judge) {
-                Ok(true) => {}
-                Ok(false) => {
+            // A filter may send, and so be part of a loop.
+            match context::hop(self.cold(), || context::enter(&keep_alive, judge)) {
+                Some(Ok(true)) => {}
+                Some(Ok(false)) => {
                     self.header.trace(EventKind::Filtered, message);
                     return Ok(false);
                 }
-                Err(_) => {
-                    self.header.drop_message(message, Reason::Failed);
+                unjudged => {
+                    self.header.drop_message(message, unjudged.map_or(Reason::TooManyHops, |_| Reason::Failed));
                     return Ok(true);
                 }
             }
@@ -130,7 +156,11 @@ impl Agent {
         message: &Envelope,
         limits: &mut Both<AppliedLimit>,
     ) -> Result<bool> {
-        let filter = if self.is(HAS_FILTERS) { self.cold().filters.lock().get(&(source, ty)).cloned() } else { None };
+        let filter = if self.is(HAS_FILTERS) {
+            self.cold().filters.lock().get(&(source, ty)).map(|(filter, _)| filter.clone())
+        } else {
+            None
+        };
         if let Some(filter) = filter
             && !filter(message)?
         {

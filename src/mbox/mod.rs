@@ -6,6 +6,7 @@ mod binding;
 mod header;
 mod limit;
 mod members;
+mod release;
 mod retained;
 mod route;
 #[cfg(all(test, not(feature = "loom")))]
@@ -16,5 +17,6 @@ mod traits;
 pub use binding::Binding;
 pub use header::MboxHeader;
 pub use limit::{FilterFn, ForwardFn, FullQueue, KeyFn, Limit, MAX_CAPACITY, Overflow, wait_for_room};
+pub use release::ReleaseWatch;
 pub use topic::{SubscribersFn, Topic, TopicKind};
 pub use traits::{Mbox, MboxImpl, Offer, SourceId, Subscriber};

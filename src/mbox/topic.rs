@@ -2,11 +2,12 @@
 
 use std::ffi::CString;
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
 
 use super::header::reason_for;
+use super::release::{OnRelease, ReleaseWatch};
 use super::retained::{Delivery, Retained};
 use super::route::{Route, Subscribers};
 use super::{ForwardFn, MboxHeader, MboxImpl, Offer, SourceId, Subscriber};
@@ -80,6 +81,7 @@ pub struct Topic {
     /// Relaxed: a send that misses it finds no subscribers, and a subscription finds its route closed.
     is_closed: AtomicBool,
     callbacks: Hook<Callbacks>,
+    on_release: OnceLock<OnRelease>,
 }
 
 fn type_of(message: &Envelope) -> Result<&'static Type> {
@@ -106,12 +108,18 @@ impl Topic {
             adding: Mutex::default(),
             is_closed: AtomicBool::new(false),
             callbacks,
+            on_release: OnceLock::new(),
         })
     }
 
     /// Each custom topic is a kind of its own.
     pub fn same_kind(&self, kind: &TopicKind) -> bool {
         self.policy == kind.policy() && self.policy != Policy::Custom
+    }
+
+    /// Calls back, on the thread that lets go of the topic last, unless the result is dropped first.
+    pub fn on_release(&self, callback: impl FnOnce() + Send + 'static) -> ReleaseWatch {
+        self.on_release.get_or_init(OnRelease::default).watch(Box::new(callback))
     }
 
     #[inline]

@@ -178,6 +178,15 @@ TEST_CASE("a loop that branches ends after little work, and spares the subscribe
             return false;
         }));
     }
+    SUBCASE("an agent's filter") {
+        topics.emplace_back(rig.env);
+        const auto twice = [&](const int& value) {
+            shunt::send(topics[0], value);
+            shunt::send(topics[0], value);
+            return false;
+        };
+        rig.spawn([&](const Agent& self) { self.from(topics[0]).filter(twice).on([](const int&) {}); });
+    }
     SUBCASE("a custom mbox") {
         topics.push_back(shunt::make_mbox<Router>(rig.env, "", [](const Message& message, const Mbox& self) {
             shunt::send(self, 1);
@@ -256,6 +265,24 @@ TEST_CASE("the hook hears of every dead letter of a large broadcast") {
     std::generate_n(std::back_inserter(bindings), count, [&] { return shunt::bind<int>(topic, closed); });
     shunt::send(topic, 1);
     CHECK(rig.dead == Reasons(count, DropReason::closed));
+}
+
+TEST_CASE("a filter goes with its mbox, or with its agent if that ends first") {
+    const auto captured = std::make_shared<int>();
+    const Rig rig;
+    Mbox topic(rig.env);
+    const Agent agent = rig.spawn([&](const Agent& self) {
+        self.from(topic).filter([captured](const int&) { return true; }).on([](const int&) {});
+        self.from(topic).unsubscribe<int>();
+    });
+    rig.env.run_until_idle();
+    CHECK(captured.use_count() == 2);
+    SUBCASE("the mbox") { topic = {}; }
+    SUBCASE("the agent") {
+        agent.coop().deregister();
+        rig.env.run_until_idle();
+    }
+    CHECK(captured.use_count() == 1);
 }
 
 TEST_CASE("releasing a long chain of handles needs no deep stack") {
