@@ -1,8 +1,11 @@
-//! A binary heap by time of which any entry can be removed, so that it can be swept a part at a time.
+//! A heap by time of which any entry can be removed, so that it can be swept a part at a time.
 //!
 //! Invariant: no entry comes before its parent. Equal times keep the order in which they were added.
 
 use crate::sys::blocks;
+
+/// Four children make the heap half as deep as two, and lie side by side in memory.
+const ARITY: usize = 4;
 
 struct Entry<T> {
     due: u64,
@@ -101,16 +104,20 @@ impl<T> Schedule<T> {
 
     #[inline(always)]
     fn sift_up(&mut self, mut index: usize) {
-        while index != 0 && self.precedes(index, (index - 1) / 2) {
-            self.heap.swap(index, (index - 1) / 2);
-            index = (index - 1) / 2;
+        while index != 0 && self.precedes(index, (index - 1) / ARITY) {
+            self.heap.swap(index, (index - 1) / ARITY);
+            index = (index - 1) / ARITY;
         }
     }
 
     fn sift_down(&mut self, mut index: usize) {
-        while 2 * index + 1 < self.heap.len() {
-            let left = 2 * index + 1;
-            let child = left + usize::from(left + 1 < self.heap.len() && self.precedes(left + 1, left));
+        while ARITY * index + 1 < self.heap.len() {
+            let mut child = ARITY * index + 1;
+            for sibling in child + 1..self.heap.len().min(child + ARITY) {
+                if self.precedes(sibling, child) {
+                    child = sibling;
+                }
+            }
             if !self.precedes(child, index) {
                 return;
             }
