@@ -648,6 +648,9 @@ typedef struct shunt_dispatcher_options {
     void *user;
     /// Destroys `user`.
     shunt_destroy_fn destroy;
+    /// How long a thread with no work polls before it sleeps, which spares the next message a wake-up. The default is
+    /// a few microseconds, and none while work only trickles in.
+    uint64_t spin_ns;
 } shunt_dispatcher_options;
 
 /// Takes a demand over, whatever it returns. Runs on any thread, also on several at once.

@@ -101,6 +101,12 @@ public:
         return *this;
     }
 
+    /// Has a thread with no work poll for this long before it sleeps: a processor, for a lower latency.
+    DispatcherOptions& spin(Duration duration) {
+        raw_.spin_ns = duration.ns();
+        return *this;
+    }
+
     /// Gives a pool its lanes.
     DispatcherOptions& lanes(std::vector<Lane> all) noexcept {
         lanes_ = std::move(all);

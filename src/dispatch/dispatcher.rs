@@ -9,6 +9,7 @@ use std::ffi::CString;
 use std::os::fd::RawFd;
 use std::sync::{Arc, Weak};
 
+use foldhash::HashMap;
 use slab::Slab;
 
 use super::custom::{Custom, Table};
@@ -39,7 +40,24 @@ pub(super) struct Entry {
 #[derive(Default)]
 pub(super) struct DispatcherList {
     pub entries: Slab<Entry>,
+    /// The key of the latest active group with each name.
+    pub groups: HashMap<CString, usize>,
+    /// The pools of the host dispatchers, by their entries' keys.
+    pub hosts: HashMap<usize, Arc<Pool>>,
     pub is_closed: bool,
+}
+
+impl DispatcherList {
+    fn remove(&mut self, key: usize) -> Entry {
+        let entry = self.entries.remove(key);
+        self.hosts.remove(&key);
+        if let Some(name) = &entry.group
+            && self.groups.get(name) == Some(&key)
+        {
+            self.groups.remove(name);
+        }
+        entry
+    }
 }
 
 pub struct Dispatcher {
@@ -66,14 +84,19 @@ impl Dispatcher {
         }
     }
 
-    fn only_pool(&self) -> Option<&Arc<Pool>> {
+    pub(super) fn only_pool(&self) -> Option<&Arc<Pool>> {
         self.placement()?.only_pool()
     }
 
     /// The agent's coop holds this dispatcher until it has called `unbind`.
     pub fn bind(&self, agent: &Agent) -> Result<Arc<dyn Executor>> {
         match self.engine.as_ref().ok_or(Status::Closed)? {
-            Engine::BuiltIn(placement) => Ok(placement.bind(&self.env, agent)?),
+            Engine::BuiltIn(placement) => {
+                if matches!(**placement, Placement::PerAgent(_)) {
+                    self.housekeeper.let_catch_up();
+                }
+                Ok(placement.bind(&self.env, agent)?)
+            }
             Engine::Custom(custom, table) => {
                 table.bind.as_ref().map_or(Ok(()), |bind| bind(agent))?;
                 Ok(custom.clone())
@@ -98,8 +121,8 @@ impl Dispatcher {
 
     /// Each lane's metrics, counts and busy workers.
     pub fn lanes(&self) -> Vec<(Arc<Metrics>, QueueStats, u64)> {
-        match self.only_pool().map(|pool| &pool.scheduler) {
-            Some(Scheduler::Priority(lanes)) => lanes.stats(),
+        match self.only_pool().map(|pool| (&pool.scheduler, &pool.workers)) {
+            Some((Scheduler::Priority(lanes), workers)) => lanes.stats(workers),
             _ => Vec::new(),
         }
     }
@@ -131,7 +154,7 @@ impl Dispatcher {
         }
         let has_news = || (has_ended() || (!host.is_running() && pool.has_host_work())).then_some(());
         while !deadline.has_passed()
-            && wait([&host.has_news], Wait::until(deadline).spinning(0), has_news).is_ok()
+            && wait([&host.has_news], Wait::until(deadline).spinning(pool.workers.idle.spin), has_news).is_ok()
             && !has_ended()
         {
             ran += poll().unwrap_or(0);
@@ -147,7 +170,7 @@ impl Dispatcher {
 }
 
 /// In virtual time, runs demands and tasks until none is left. Returns the number of demands.
-pub(super) fn run_until_idle(pool: &Pool, housekeeper: &Housekeeper) -> usize {
+pub(super) fn run_until_idle(pool: &Pool, housekeeper: &Arc<Housekeeper>) -> usize {
     let (mut total, may_run_tasks) = (0, !context::holds_up(&*pool.env));
     loop {
         let ran = poll_host(pool, || true).unwrap_or(0);
@@ -169,7 +192,7 @@ impl Drop for Dispatcher {
             }
             drop(engine);
             if let Some((list, key)) = listed {
-                let _entry = list.lock().entries.remove(key);
+                let _entry = list.lock().remove(key);
             }
         };
         if context::is_in_scope() { self.housekeeper.defer(Box::new(tear_down)) } else { tear_down() }

@@ -2,13 +2,13 @@
 //!
 //! Invariant: `announce` follows every push, the stop, and every `run_alone`, so waiters and the descriptor miss nothing.
 
-use crate::sync::{AtomicBool, Event, Mutex, SeqCst, fence};
+use crate::sync::context::thread_number;
+use crate::sync::{AtomicBool, AtomicUsize, Event, Relaxed, SeqCst, fence};
 use crate::sys::ReadinessFd;
-use crate::sys::thread::ThreadId;
 
 pub struct Host {
-    /// The creator, and then whoever ran it last.
-    thread: Mutex<ThreadId>,
+    /// The creator, and then whoever ran it last. Relaxed: a thread only asks whether it is itself.
+    thread: AtomicUsize,
     /// SeqCst: pairs with the fence in `Event::listen`.
     is_running: AtomicBool,
     pub has_news: Event,
@@ -18,11 +18,11 @@ pub struct Host {
 impl Host {
     pub fn new() -> Host {
         let (is_running, has_news, readiness) = Default::default();
-        Host { thread: Mutex::new(ThreadId::current()), is_running, has_news, readiness }
+        Host { thread: AtomicUsize::new(thread_number()), is_running, has_news, readiness }
     }
 
     pub fn is_on_this_thread(&self) -> bool {
-        *self.thread.lock() == ThreadId::current()
+        self.thread.load(Relaxed) == thread_number()
     }
 
     pub fn is_running(&self) -> bool {
@@ -41,7 +41,7 @@ impl Host {
         if self.is_running.swap(true, SeqCst) {
             return None;
         }
-        *self.thread.lock() = ThreadId::current();
+        self.thread.store(thread_number(), Relaxed);
         let result = body();
         self.is_running.store(false, SeqCst);
         Some(result)

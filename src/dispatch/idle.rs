@@ -12,7 +12,11 @@ use crossbeam_utils::CachePadded;
 
 use crate::sync::{AdaptiveSpin, Signal};
 use crate::sync::{AtomicUsize, Counter, Mutex, SeqCst, fence};
-use crate::sys::clock::Deadline;
+use crate::sys::clock::{Deadline, MICROSECOND};
+use crate::sys::thread::processors;
+
+/// Long enough to look twice at the slot that the worker may have been woken for.
+const SEARCH_AFTER_WAKE: u64 = 3 * MICROSECOND;
 
 const SEARCHER: usize = 1;
 const SLEEPER: usize = 1 << 16;
@@ -21,22 +25,34 @@ fn searchers(state: usize) -> usize {
     state % SLEEPER
 }
 
+#[derive(PartialEq)]
+enum Woken {
+    Sleeper,
+    OneIsSearching,
+    NobodyIsIdle,
+}
+
 pub struct Idle {
     /// Searchers and sleepers. SeqCst: pairs with the write that publishes work.
     state: CachePadded<AtomicUsize>,
     /// The most recent is last, and is woken first: its caches are warm, and the others get to retire.
     sleepers: Mutex<Vec<usize>>,
     signals: Box<[Signal]>,
+    most_searchers: usize,
+    /// How long the user has asked workers to poll before they sleep.
+    pub spin: u64,
     /// How often a sleeper has been woken.
     pub wakes: Counter,
 }
 
 impl Idle {
-    pub fn new(workers: usize) -> Idle {
+    pub fn new(workers: usize, spin: u64) -> Idle {
         Idle {
             state: CachePadded::new(AtomicUsize::new(0)),
             sleepers: Mutex::new(Vec::with_capacity(workers)),
             signals: (0..workers).map(|_| Signal::default()).collect(),
+            most_searchers: if spin == 0 { (workers.min(processors()) / 2).max(1) } else { workers },
+            spin,
             wakes: Counter::default(),
         }
     }
@@ -49,21 +65,28 @@ impl Idle {
     #[inline]
     pub fn notify(&self) -> bool {
         let state = self.state.load(SeqCst);
-        state != 0 && (searchers(state) != 0 || self.wake_latest())
+        state != 0 && (searchers(state) != 0 || self.wake_latest() != Woken::NobodyIsIdle)
+    }
+
+    /// Like `notify`, but returns whether that took a wake.
+    #[inline]
+    pub fn wake_unless_searching(&self) -> bool {
+        let state = self.state.load(SeqCst);
+        state != 0 && searchers(state) == 0 && self.wake_latest() == Woken::Sleeper
     }
 
     #[cold]
-    fn wake_latest(&self) -> bool {
+    fn wake_latest(&self) -> Woken {
         let mut sleepers = self.sleepers.lock();
         if searchers(self.state.load(SeqCst)) != 0 {
-            return true;
+            return Woken::OneIsSearching;
         }
-        let Some(worker) = sleepers.pop() else { return false };
+        let Some(worker) = sleepers.pop() else { return Woken::NobodyIsIdle };
         self.state.fetch_sub(SLEEPER - SEARCHER, SeqCst);
         self.wakes.bump();
         drop(sleepers);
         self.signals[worker].raise();
-        true
+        Woken::Sleeper
     }
 
     /// Waits until `take` yields, or `worker` has slept for `timeout`. `pass_on` must call `notify` if it sees work.
@@ -74,16 +97,17 @@ impl Idle {
         mut take: impl FnMut() -> Option<T>,
         pass_on: impl Fn(),
     ) -> Option<T> {
-        let mut spin = || AdaptiveSpin::poll(0, Deadline::NEVER, &mut take);
+        let mut spin = |least| AdaptiveSpin::poll(least, Deadline::NEVER, &mut take);
         // A lone worker has nobody's wake to save, so it spins without writing to the line that senders read.
         let is_alone = self.signals.len() == 1;
-        if is_alone && let Some(found) = spin() {
+        if is_alone && let Some(found) = spin(self.spin) {
             return Some(found);
         }
-        let join_search = |state| (searchers(state) == 0).then_some(state + SEARCHER);
+        let join_search = |state| (searchers(state) < self.most_searchers).then_some(state + SEARCHER);
         let mut is_searching = !is_alone && self.state.fetch_update(SeqCst, SeqCst, join_search).is_ok();
+        let mut least_spin = self.spin;
         loop {
-            if is_searching && let Some(found) = spin() {
+            if is_searching && let Some(found) = spin(least_spin) {
                 if searchers(self.state.fetch_sub(SEARCHER, SeqCst)) == 1 {
                     Self::look_again(&pass_on);
                 }
@@ -100,6 +124,10 @@ impl Idle {
                 self.signals[worker].wait(Deadline::NEVER);
             }
             is_searching = true;
+            // A model has no clock to end a spin by.
+            if !is_alone && !cfg!(feature = "loom") {
+                least_spin = self.spin.max(SEARCH_AFTER_WAKE);
+            }
         }
     }
 

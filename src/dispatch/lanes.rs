@@ -11,10 +11,12 @@ use crate::error::{Result, Status, at_most};
 use crate::message::Type;
 use crate::metrics::{MAX_NAME, Metrics};
 
-pub const NO_CAP: u32 = u32::MAX;
+const NO_CAP: u32 = u32::MAX;
 
 pub struct Lanes {
     pub policy: Policy,
+    /// Higher goes first.
+    pub priorities: Vec<i32>,
     /// The most workers that each lane may occupy.
     pub caps: Vec<u32>,
     /// One for each lane, of which the last is for what no lane lists. Empty if the lanes are priorities.
@@ -33,7 +35,13 @@ impl Lanes {
             _ if options.lanes.is_empty() => return Ok(None),
             _ => return Lanes::by_type(&options.lanes).map(Some),
         };
-        Ok(Some(Lanes { policy, caps: vec![NO_CAP; PRIORITIES], metrics: Vec::new(), by_type: HashMap::default() }))
+        Ok(Some(Lanes {
+            policy,
+            priorities: (0..).take(PRIORITIES).collect(),
+            caps: vec![NO_CAP; PRIORITIES],
+            metrics: Vec::new(),
+            by_type: HashMap::default(),
+        }))
     }
 
     fn by_type(listed: &[Lane]) -> Result<Lanes> {
@@ -54,8 +62,10 @@ impl Lanes {
                 }
             }
         }
+        let priorities: Vec<_> = lanes.iter().map(|lane| lane.priority).collect();
         Ok(Lanes {
-            policy: Policy::lanes(lanes.iter().map(|lane| lane.priority).collect()),
+            policy: Policy::lanes(priorities.clone()),
+            priorities,
             caps: lanes.iter().map(|lane| if lane.max_workers == 0 { NO_CAP } else { lane.max_workers }).collect(),
             metrics: lanes.iter().map(|lane| Metrics::new(lane.name.clone(), None)).collect(),
             by_type,

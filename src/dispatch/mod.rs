@@ -4,7 +4,7 @@
 //! Every built-in kind is made of pools. A pool has:
 //!
 //! - a scheduler, which holds the demands: `single` for one worker, `fifo` for several, `priority` for lanes and
-//!   priorities;
+//!   priorities. The last two keep them in `queues`, which each worker serves as `stealing` and `hand_off` say;
 //! - a `worker_set`, whose workers sleep and wake through `idle`, and run on its `threads` or on the `host`'s;
 //! - a `monitor`, if demands can be rescued from a stuck worker, or workers added.
 //!
@@ -15,10 +15,13 @@
 mod custom;
 mod dispatcher;
 mod fifo;
+mod growth;
+mod hand_off;
 mod host;
 mod housekeeper;
 mod idle;
 mod injector;
+mod lane_state;
 mod lanes;
 #[cfg(all(test, feature = "loom"))]
 mod models;
@@ -28,14 +31,19 @@ mod placement;
 mod policy;
 mod pool;
 mod priority;
+mod queues;
 mod registry;
 mod single;
+mod stealing;
 mod threads;
+mod turn_clock;
 mod worker;
 mod worker_set;
 
 pub use custom::{BindFn, Table};
 pub use dispatcher::Dispatcher;
-pub use options::{Kind, Lane, MAX_LANES, MAX_THREADS, Options, PRIORITIES};
+#[cfg(all(test, not(feature = "loom")))]
+pub use options::MAX_THREADS;
+pub use options::{Kind, Lane, MAX_LANES, Options, PRIORITIES};
 pub use registry::Dispatchers;
 pub use worker_set::Activity;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::idle::Idle;
 use super::injector::{Injector, Item};
+use super::lane_state::{Cap, Mark};
 use crate::models::{check, spawn};
+use crate::sync::{AtomicBool, Relaxed};
 use crate::sys::clock::NEVER;
 
 impl Item for u32 {
@@ -21,7 +23,7 @@ struct Pool {
 
 impl Pool {
     fn new(workers: usize) -> Arc<Pool> {
-        Arc::new(Pool { idle: Idle::new(workers), injector: Injector::default() })
+        Arc::new(Pool { idle: Idle::new(workers, 0), injector: Injector::default() })
     }
 
     fn push(&self, item: u32) -> bool {
@@ -75,5 +77,32 @@ fn a_worker_that_gives_up_takes_no_wake_with_it() {
         pool.push(1);
         assert!(join_patient().is_some());
         join_hasty();
+    });
+}
+
+#[test]
+fn a_demand_of_a_full_lane_is_seen_by_its_pusher_or_by_the_worker_that_leaves() {
+    check(5, || {
+        let lane = Arc::new((Cap::new(1), Injector::<u32>::default()));
+        assert!(lane.0.try_enter() && !lane.0.try_enter());
+        let join = spawn(&lane, |lane| {
+            lane.0.leave();
+            lane.1.peek().is_some()
+        });
+        lane.1.push(1);
+        assert!(lane.0.has_room_after_push() | join());
+    });
+}
+
+#[test]
+fn a_lane_stays_marked_while_a_worker_keeps_a_demand_of_it() {
+    check(3, || {
+        let lane = Arc::<(Mark, AtomicBool)>::default();
+        lane.0.set();
+        let clearers = [(); 2].map(|()| spawn(&lane, |lane| lane.0.clear_unless(|| lane.1.load(Relaxed))));
+        lane.1.store(true, Relaxed);
+        lane.0.set();
+        clearers.into_iter().for_each(|join| join());
+        assert!(lane.0.is_set());
     });
 }

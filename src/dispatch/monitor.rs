@@ -2,12 +2,13 @@
 //!
 //! Invariants:
 //! - It samples while a worker keeps a demand or the pool could use another worker, and otherwise sleeps.
-//! - It sleeps without a timeout only if no worker that could have missed the end of its watch is busy (see `LifoSlot`).
+//! - It sleeps without a timeout only if no worker that could have missed the end of its watch is busy (see `Watch`).
 
 use std::sync::Arc;
 
-use super::fifo::{FifoScheduler, QUEUE_CAPACITY, RunQueue};
-use super::pool::{Pool, Scheduler};
+use super::growth::Growth;
+use super::pool::Pool;
+use super::queues::{QUEUE_CAPACITY, Queues, RunQueue};
 use super::threads::Retired;
 use super::worker::add_worker;
 use crate::error::Result;
@@ -16,26 +17,21 @@ use crate::sys::clock::{Deadline, MICROSECOND, MILLISECOND, NEVER};
 use crate::sys::thread::processors;
 
 const PERIOD: u64 = 500 * MICROSECOND;
-/// Asking the system about a thread is slow, so a pool whose workers all run is asked less often.
-const CALM_PERIOD: u64 = 2 * MILLISECOND;
 const LATE_LOOK: u64 = 100 * MILLISECOND;
 
 struct Monitor<'a> {
     pool: &'a Arc<Pool>,
-    /// `None` if the workers keep no demands.
-    fifo: Option<&'a FifoScheduler>,
+    queues: &'a Queues,
     /// Empty, except during a rescue.
     queue: RunQueue,
     /// Each worker's count of turns at the last sample.
     turns: Vec<u64>,
-    /// The workers that were blocked at the last probe.
-    blocked: Vec<usize>,
-    next_probe: Deadline,
+    growth: Growth,
 }
 
 /// Starts a monitor, if the pool needs one.
 pub fn start(pool: &Arc<Pool>) -> Result {
-    if !matches!(pool.scheduler, Scheduler::Fifo(_)) && !pool.workers.threads.can_grow() {
+    if pool.workers.metrics.len() == 1 {
         return Ok(());
     }
     let watched = pool.clone();
@@ -48,11 +44,10 @@ pub fn start(pool: &Arc<Pool>) -> Result {
 fn run(pool: &Arc<Pool>) {
     let mut monitor = Monitor {
         pool,
-        fifo: if let Scheduler::Fifo(fifo) = &pool.scheduler { Some(fifo) } else { None },
+        queues: pool.queues().expect("it has several workers"),
         queue: RunQueue::new(QUEUE_CAPACITY),
         turns: vec![0; pool.workers.metrics.len()],
-        blocked: Vec::new(),
-        next_probe: Deadline(0),
+        growth: Growth::default(),
     };
     loop {
         monitor.sleep_until_needed();
@@ -71,18 +66,15 @@ impl Monitor<'_> {
     }
 
     fn sleep_until_needed(&mut self) {
-        if !self.is_short_of_workers() {
-            self.blocked.clear();
-        }
         let workers = &self.pool.workers;
-        let remotes = || self.fifo.into_iter().flat_map(|fifo| fifo.remotes(workers));
+        let remotes = || self.queues.remotes(workers);
         // SeqCst: pairs with the store in `Worker::run`.
         let may_have_missed = remotes().any(|(index, _)| workers.metrics[index].is_busy.load(SeqCst));
         let deadline = Deadline::after(if may_have_missed { LATE_LOOK } else { NEVER });
         // What a worker kept just as its watch ended is in sight by now, and need not wait for the late look.
         let is_needed = || {
             workers.stopping.is_set()
-                || remotes().any(|(_, remote)| remote.slot.is_watched() || remote.keeps_any(&self.queue))
+                || remotes().any(|(_, remote)| remote.watch.is_on() || remote.keeps_any(&self.queue))
                 || self.is_short_of_workers()
         };
         let alarms = [&workers.monitor_alarm, &workers.stopping.event];
@@ -90,47 +82,34 @@ impl Monitor<'_> {
     }
 
     fn rescue_from_stuck_workers(&mut self) {
-        let (Some(fifo), workers) = (self.fifo, &self.pool.workers) else { return };
-        for (index, remote) in fifo.remotes(workers) {
+        let workers = &self.pool.workers;
+        for (index, remote) in self.queues.remotes(workers) {
             let turns = workers.metrics[index].turns.get();
             let is_stuck = std::mem::replace(&mut self.turns[index], turns) == turns;
-            remote.slot.set_watched(false);
+            if remote.watch.is_on() {
+                remote.watch.set(false);
+            }
             if !remote.keeps_any(&self.queue) {
                 continue;
             }
             if is_stuck {
                 workers.rescues.bump();
-                fifo.rescue(workers, remote, &self.queue);
+                self.queues.rescue(workers, remote, &self.queue);
             }
-            remote.slot.set_watched(true);
+            remote.watch.set(true);
         }
     }
 
     fn grow_if_blocked(&mut self) {
-        if !self.is_short_of_workers() || !self.next_probe.has_passed() {
-            return;
-        }
-        let threads = &self.pool.workers.threads;
-        let Some(probes) = threads.probes() else { return };
-        let enough = threads.min.min(processors());
-        let (mut blocked, mut running) = (Vec::new(), 0);
-        for &(index, probe) in &probes {
-            if probe.is_blocked() {
-                blocked.push(index);
-            } else {
-                running += 1;
-            }
-            if running == enough {
-                self.next_probe = Deadline::after(CALM_PERIOD);
-                break;
-            }
-        }
-        // One sample may catch a worker that only waits for a lock.
-        let still_blocked = blocked.iter().filter(|index| self.blocked.binary_search(index).is_ok()).count();
-        self.blocked = blocked;
-        if probes.len() - still_blocked < enough && self.is_short_of_workers() && add_worker(self.pool).is_err() {
+        let workers = &self.pool.workers;
+        let enough = workers.threads.min.min(processors());
+        if self.is_short_of_workers()
+            && self.growth.is_needed(&workers.threads, enough, |index| workers.metrics[index].turns.get())
+            && self.is_short_of_workers()
+            && add_worker(self.pool).is_err()
+        {
             // The pool carries on with the workers that it has.
-            self.next_probe = Deadline::after(LATE_LOOK);
+            self.growth.pause(LATE_LOOK);
         }
     }
 }

@@ -51,6 +51,7 @@ pub struct Options {
     pub demands_per_turn: u32,
     pub coop_fifo: bool,
     pub idle_ns: u64,
+    pub spin_ns: u64,
     pub lanes: Vec<Lane>,
     pub quotas: Option<[u32; PRIORITIES]>,
     pub stack_size: usize,

@@ -5,6 +5,42 @@ use std::cmp::Reverse;
 /// A lane that has been passed over this often goes next, whatever its priority.
 const MAX_PASSES: u32 = 32;
 
+#[derive(Clone, Copy)]
+pub struct LaneSet(u128);
+
+// One more lane may be added, the default one.
+const _: () = assert!(super::options::MAX_LANES < u128::BITS as usize);
+
+impl LaneSet {
+    pub const EMPTY: LaneSet = LaneSet(0);
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn has_several(self) -> bool {
+        self.0 & self.0.wrapping_sub(1) != 0
+    }
+
+    pub fn insert(&mut self, lane: usize) {
+        self.0 |= 1 << lane;
+    }
+
+    pub fn remove(&mut self, lane: usize) {
+        self.0 &= !(1 << lane);
+    }
+
+    /// In ascending order.
+    #[inline]
+    pub fn iter(mut self) -> impl Iterator<Item = usize> {
+        std::iter::from_fn(move || {
+            let lowest = (self.0 != 0).then_some(self.0.trailing_zeros() as usize);
+            self.0 &= self.0.wrapping_sub(1);
+            lowest
+        })
+    }
+}
+
 #[derive(Clone)]
 pub enum Policy {
     /// The highest priority first, and equal ones by turns. None starves.
@@ -24,23 +60,25 @@ impl Policy {
         Policy::RoundRobin { current: quotas.len() - 1, spent: 0, quotas }
     }
 
-    /// Chooses among the lanes that are ready, which come in ascending order.
-    pub fn choose(&mut self, ready: impl Iterator<Item = usize> + Clone) -> Option<usize> {
+    /// Chooses among the lanes that are ready.
+    #[inline]
+    pub fn choose(&mut self, ready: LaneSet) -> Option<usize> {
         match self {
-            Policy::Strict => ready.last(),
+            Policy::Strict => ready.iter().last(),
             Policy::RoundRobin { quotas, current, spent } => {
-                if *spent == quotas[*current] || !ready.clone().any(|lane| lane == *current) {
-                    let next_lower = ready.clone().filter(|lane| lane < current).last();
-                    (*current, *spent) = (next_lower.or(ready.last())?, 0);
+                if *spent == quotas[*current] || !ready.iter().any(|lane| lane == *current) {
+                    let next_lower = ready.iter().filter(|lane| lane < current).last();
+                    (*current, *spent) = (next_lower.or(ready.iter().last())?, 0);
                 }
                 *spent += 1;
                 Some(*current)
             }
             Policy::Lanes { priorities, passes } => {
-                ready.clone().for_each(|lane| passes[lane] += 1);
+                ready.iter().for_each(|lane| passes[lane] += 1);
                 let overdue_by = |lane: usize| passes[lane].saturating_sub(MAX_PASSES);
-                let chosen =
-                    ready.max_by_key(|&lane| (overdue_by(lane), priorities[lane], passes[lane], Reverse(lane)))?;
+                let chosen = ready
+                    .iter()
+                    .max_by_key(|&lane| (overdue_by(lane), priorities[lane], passes[lane], Reverse(lane)))?;
                 passes[chosen] = 0;
                 Some(chosen)
             }
@@ -52,7 +90,11 @@ impl Policy {
 mod tests {
     use fastrand::Rng;
 
-    use super::{MAX_PASSES, Policy};
+    use super::{LaneSet, MAX_PASSES, Policy};
+
+    fn set(lanes: &[usize]) -> LaneSet {
+        LaneSet(lanes.iter().map(|lane| 1 << lane).sum())
+    }
 
     /// Lanes come and go slowly, so that some stay ready for long.
     fn ready_sets(rng: &mut Rng, lanes: usize) -> impl Iterator<Item = Vec<usize>> {
@@ -72,7 +114,7 @@ mod tests {
             let priorities: Vec<_> = (0..rng.usize(1..7)).map(|_| rng.i32(-1..2)).collect();
             let (mut policy, mut waited) = (Policy::lanes(priorities.clone()), vec![0; priorities.len()]);
             for ready in ready_sets(&mut rng, priorities.len()) {
-                let chosen = policy.choose(ready.iter().copied());
+                let chosen = policy.choose(set(&ready));
                 assert_eq!(chosen.is_some_and(|lane| ready.contains(&lane)), !ready.is_empty(), "seed {seed}");
                 let Some(chosen) = chosen else { continue };
                 let longest = ready.iter().map(|&lane| waited[lane]).max().unwrap();
@@ -97,7 +139,7 @@ mod tests {
             let mut policy = Policy::round_robin(quotas.clone());
             let (mut order, mut spent): (Vec<_>, _) = ((0..8).rev().collect(), 0);
             for ready in ready_sets(&mut rng, 8) {
-                assert_eq!(Policy::Strict.choose(ready.iter().copied()), ready.iter().copied().max());
+                assert_eq!(Policy::Strict.choose(set(&ready)), ready.iter().copied().max());
                 let expected = (!ready.is_empty()).then(|| {
                     while spent == quotas[order[0]] || !ready.contains(&order[0]) {
                         order.rotate_left(1);
@@ -106,7 +148,7 @@ mod tests {
                     spent += 1;
                     order[0]
                 });
-                assert_eq!(policy.choose(ready.iter().copied()), expected, "seed {seed}");
+                assert_eq!(policy.choose(set(&ready)), expected, "seed {seed}");
             }
         }
     }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::fifo::{FifoScheduler, RunQueue};
+use super::fifo::FifoScheduler;
 use super::host::Host;
 use super::injector::Injector;
 use super::lanes::Lanes;
 use super::options::{Kind, Options};
 use super::priority::PriorityScheduler;
+use super::queues::{Queues, RunQueue};
 use super::single::Injected;
 use super::threads::Threads;
 use super::worker_set::{Activity, WorkerSet};
@@ -16,6 +17,7 @@ use crate::error::Result;
 use crate::message::Type;
 use crate::metrics::{EnvShared, Metrics};
 use crate::sync::context;
+use crate::sys::thread::Signals;
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each pool, and a box would cost every push a load")]
 pub enum Scheduler {
@@ -40,30 +42,36 @@ impl Pool {
     /// A pool with no threads yet.
     pub fn new(env: &Arc<EnvShared>, kind: Kind, options: &Arc<Options>) -> Result<Arc<Pool>> {
         let scheduler = match Lanes::new(kind, options)? {
-            Some(lanes) => Scheduler::Priority(PriorityScheduler::new(lanes)),
+            Some(lanes) => Scheduler::Priority(PriorityScheduler::new(lanes, options.max_threads as usize)),
             None if options.max_threads > 1 => Scheduler::Fifo(FifoScheduler::new(options.max_threads as usize)),
             None => Scheduler::Single(Injector::default(), Arc::default()),
         };
-        // Lanes are chosen before every demand, and a host counts demands and minds its deadline.
-        let takes_turns = !matches!(scheduler, Scheduler::Priority(_)) && kind != Kind::Host;
+        // A priority is chosen before every demand, and a host counts demands and minds its deadline.
+        let takes_turns = !matches!(kind, Kind::StrictPriority | Kind::RoundRobinPriority | Kind::Host);
         Ok(Arc::new(Pool {
             env: env.clone(),
             scheduler,
             workers: WorkerSet::new(env, options),
             turn: if takes_turns { options.demands_per_turn } else { 1 },
             retire_after: options.idle_ns,
-            monitor: Threads::named(env, c"shunt-monitor"),
+            monitor: Threads::named(env, c"shunt-monitor", 0, Signals::Blocked),
             host: (kind == Kind::Host).then(Host::new),
         }))
     }
 
-    /// Whether a worker with nothing to do would find something. `own` is any queue of the caller's.
-    pub fn has_work(&self, own: &RunQueue) -> bool {
+    /// The queues of a pool that has more than a single worker's.
+    pub fn queues(&self) -> Option<&Queues> {
         match &self.scheduler {
-            Scheduler::Single(injector, _) => !injector.is_empty(),
-            Scheduler::Fifo(fifo) => fifo.has_work(&self.workers, own),
-            Scheduler::Priority(lanes) => lanes.has_work(),
+            Scheduler::Single(..) => None,
+            Scheduler::Fifo(FifoScheduler { queues }) | Scheduler::Priority(PriorityScheduler { queues, .. }) => {
+                Some(queues)
+            }
         }
+    }
+
+    /// Whether another worker would find something to do. `own` is any queue of the caller's.
+    pub fn has_work(&self, own: &RunQueue) -> bool {
+        self.queues().is_some_and(|queues| queues.find_work(&self.workers, own).is_some())
     }
 
     /// Whether a host's pool has demands.

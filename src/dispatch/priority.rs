@@ -1,128 +1,291 @@
-//! The scheduler with lanes: by message type, or by agent priority.
+//! The scheduler with lanes: by message type, or by agent priority. Each worker chooses a lane before each demand.
 //!
 //! Invariants:
-//! - Each choice is made under one lock and is for one demand, so nothing overrides a priority or a cap.
-//! - A lane's `busy` counts the workers that took from it and have not come back; it never exceeds the cap.
-//! - `has_work` tells whether any lane is ready whenever the lock is free.
+//! - A worker runs a demand of a capped lane only while it has a place there, so no cap is ever exceeded.
+//! - A lane counts as ready if this worker or the injector has a demand of it. So does one whose demands other workers
+//!   keep, if this worker would otherwise serve a lower one. So neither a slot nor a run queue overrides a priority.
+//! - A pool's only worker keeps a demand only while the injector is empty, and so serves each lane strictly in order.
 
-use std::cell::Cell;
-use std::collections::VecDeque;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
+use crossbeam_utils::CachePadded;
+
+use super::lane_state::{Cap, Mark};
 use super::lanes::Lanes;
-use super::policy::Policy;
+use super::policy::{LaneSet, Policy};
+use super::queues::{LaneQueue, Queues, RunQueue};
+use super::stealing::{Found, StealingWorker};
+use super::turn_clock::TurnClock;
 use super::worker_set::{Source, WorkerSet};
 use crate::agent::Demand;
 use crate::metrics::{Metrics, QueueStats};
-use crate::sync::{AtomicBool, Relaxed, SeqCst, SpinLock};
-use crate::sys::blocks::shrink;
-
-#[derive(Default)]
-struct Queue {
-    waiting: VecDeque<Demand>,
-    cap: u32,
-    busy: u32,
-    handled: u64,
-    high_water: u64,
-}
-
-impl Queue {
-    fn is_ready(&self) -> bool {
-        !self.waiting.is_empty() && self.busy < self.cap
-    }
-
-    fn push(&mut self, demand: Demand) {
-        self.waiting.push_back(demand);
-        self.high_water = self.high_water.max(self.waiting.len() as u64);
-    }
-}
+use crate::sync::context::address_of;
 
 pub struct PriorityScheduler {
     pub lanes: Lanes,
-    state: SpinLock<(Policy, Vec<Queue>)>,
-    /// SeqCst: pairs with the fence in `Idle`.
-    has_work: AtomicBool,
+    pub queues: Queues,
 }
 
 impl PriorityScheduler {
-    pub fn new(lanes: Lanes) -> PriorityScheduler {
-        let queues = lanes.caps.iter().map(|&cap| Queue { cap, ..Queue::default() }).collect();
-        PriorityScheduler {
-            state: SpinLock::new((lanes.policy.clone(), queues)),
-            has_work: AtomicBool::new(false),
-            lanes,
-        }
+    pub fn new(lanes: Lanes, max_workers: usize) -> PriorityScheduler {
+        let lowest = lanes.priorities.iter().min();
+        let queue = |(&cap, priority)| LaneQueue {
+            cap: ((cap as usize) < max_workers).then(|| CachePadded::new(Cap::new(cap))),
+            mark: (max_workers > 1 && Some(priority) != lowest).then(Mark::default),
+            ..LaneQueue::default()
+        };
+        let queues = Queues::new(lanes.caps.iter().zip(&lanes.priorities).map(queue).collect(), max_workers);
+        PriorityScheduler { lanes, queues }
     }
 
-    #[inline]
-    pub fn has_work(&self) -> bool {
-        self.has_work.load(SeqCst)
+    /// Runs `body` as the worker with this index.
+    pub fn serve<R>(&self, workers: &WorkerSet, index: usize, body: impl FnOnce(PriorityWorker) -> R) -> R {
+        self.queues.serve(index, |remote, local| {
+            let worker = StealingWorker::new(&self.queues, workers, remote, local, 0);
+            body(PriorityWorker {
+                lanes: &self.lanes,
+                worker,
+                policy: RefCell::new(self.lanes.policy.clone()),
+                lane: Cell::new(0),
+            })
+        })
     }
 
+    #[inline(never)]
     pub fn push(&self, workers: &WorkerSet, demand: Demand) {
         let lane = self.lanes.of(&demand);
-        self.edit(workers, |_, queues| queues[lane].push(demand));
-    }
-
-    fn edit<T>(&self, workers: &WorkerSet, change: impl FnOnce(&mut Policy, &mut [Queue]) -> T) -> T {
-        let mut state = self.state.lock();
-        let (policy, queues) = &mut *state;
-        let result = change(policy, queues);
-        let has_work = queues.iter().any(Queue::is_ready);
-        // Relaxed: the flag is written only under the lock.
-        if self.has_work.load(Relaxed) != has_work {
-            self.has_work.store(has_work, SeqCst);
-        }
-        drop(state);
-        if has_work {
-            workers.notify();
-        }
-        result
+        self.queues.with_own(|own| match own {
+            Some((remote, local)) => {
+                keep(
+                    StealingWorker::new(&self.queues, workers, remote, local, lane),
+                    lane,
+                    demand,
+                    StealingWorker::hand_off,
+                );
+            }
+            None => self.queues.lanes[lane].inject(workers, [demand]),
+        });
     }
 
     /// Each lane's metrics, counts and busy workers.
-    pub fn stats(&self) -> Vec<(Arc<Metrics>, QueueStats, u64)> {
-        let row = |(metrics, queue): (&Arc<Metrics>, &Queue)| {
-            let Queue { handled, high_water, busy, .. } = *queue;
-            (metrics.clone(), QueueStats { handled, waiting: queue.waiting.len() as u64, high_water }, busy.into())
+    pub fn stats(&self, workers: &WorkerSet) -> Vec<(Arc<Metrics>, QueueStats, u64)> {
+        let own = RunQueue::new(1);
+        let row = |(lane, metrics): (usize, &Arc<Metrics>)| {
+            let (waiting, high_water) = self.queues.lanes[lane].injector.depth();
+            let (mut stats, mut busy) =
+                (QueueStats { handled: 0, waiting: waiting as u64, high_water: high_water as u64 }, 0);
+            for (_, remote) in self.queues.remotes(workers) {
+                let (kept, written) = (remote.lanes[lane].kept(&own) as u64, &remote.lanes[lane].written);
+                stats +=
+                    QueueStats { handled: written.handled.get(), waiting: kept, high_water: written.high_water.get() };
+                busy += u64::from(remote.busy_lane.get() == lane as u64 + 1);
+            }
+            (metrics.clone(), QueueStats { high_water: stats.high_water.max(stats.waiting), ..stats }, busy)
         };
-        self.lanes.metrics.iter().zip(&self.state.lock().1).map(row).collect()
+        self.lanes.metrics.iter().enumerate().map(row).collect()
     }
+}
+
+/// Leaves a demand with the worker, which is in the demand's lane, if that is allowed. One of several workers does so
+/// by `put`.
+#[inline(always)]
+fn keep<'a>(worker: StealingWorker<'a>, lane: usize, demand: Demand, put: impl FnOnce(StealingWorker<'a>, Demand)) {
+    let (shared, is_alone) = (&worker.queues.lanes[lane], worker.queues.has_one_worker());
+    let may_keep = if is_alone {
+        !worker.has_injected() && !demand.is_thread_safe()
+    } else {
+        shared.cap.is_none() || worker.local.place.get() == Some(lane)
+    };
+    if !may_keep {
+        return shared.inject(worker.workers, [demand]);
+    }
+    if is_alone {
+        worker.enqueue(demand)
+    } else {
+        put(worker, demand)
+    }
+    worker.note_depth();
 }
 
 pub struct PriorityWorker<'a> {
-    pub scheduler: &'a PriorityScheduler,
-    pub workers: &'a WorkerSet,
-    /// The lane of the demand that it took last, and whether that was a message.
-    pub serving: Cell<Option<(usize, bool)>>,
+    lanes: &'a Lanes,
+    worker: StealingWorker<'a>,
+    policy: RefCell<Policy>,
+    /// The lane of the demand that it runs.
+    lane: Cell<usize>,
+}
+
+impl<'a> PriorityWorker<'a> {
+    fn shared(&self, lane: usize) -> &LaneQueue {
+        &self.worker.queues.lanes[lane]
+    }
+
+    /// The lanes that this worker could serve from its own queues or an injector, and those that others may keep
+    /// demands of.
+    #[inline]
+    fn survey(&self) -> (LaneSet, LaneSet) {
+        let (mut near, mut marked) = (LaneSet::EMPTY, LaneSet::EMPTY);
+        for (lane, shared) in self.worker.queues.lanes.iter().enumerate() {
+            let worker = self.worker.in_lane(lane);
+            let is_near = worker.keeps_any() || worker.has_injected();
+            let is_marked = shared.mark.as_ref().is_some_and(Mark::is_set);
+            if (is_near || is_marked) && (self.worker.local.place.get() == Some(lane) || shared.has_room()) {
+                if is_near { &mut near } else { &mut marked }.insert(lane);
+            }
+        }
+        (near, marked)
+    }
+
+    /// The lanes of `near`, and those of `marked` that go before one of them.
+    #[inline]
+    fn ready(&self, near: LaneSet, marked: LaneSet) -> LaneSet {
+        let (mut ready, priorities) = (near, &self.lanes.priorities);
+        for lane in marked.iter() {
+            if near.iter().any(|other| priorities[other] < priorities[lane]) {
+                ready.insert(lane);
+            }
+        }
+        ready
+    }
+
+    /// Gives up the worker's place in any other lane, and takes one in this lane if it has a cap.
+    fn move_to(&self, lane: Option<usize>) -> bool {
+        let place = &self.worker.local.place;
+        if place.get() == lane {
+            return true;
+        }
+        if let Some(left) = place.take()
+            && let Some(cap) = &self.shared(left).cap
+        {
+            self.worker.in_lane(left).hand_over();
+            cap.leave();
+            if self.shared(left).injector.peek().is_some() {
+                self.worker.workers.notify();
+            }
+        }
+        let Some(cap) = lane.and_then(|lane| self.shared(lane).cap.as_ref()) else { return true };
+        let has_entered = cap.try_enter();
+        place.set(lane.filter(|_| has_entered));
+        has_entered
+    }
+
+    /// Chooses a lane and takes a demand of it. `again` is of the lane that it ran last; `seen` is what a search found.
+    fn choose(&self, mut again: Option<Demand>, seen: Option<(usize, Found<'a>)>, clock: &TurnClock) -> Option<Demand> {
+        let (mut near, marked) = self.survey();
+        if again.is_some() {
+            near.insert(self.lane.get());
+        }
+        if let Some((lane, _)) = seen {
+            near.insert(lane);
+        }
+        let mut ready = self.ready(near, marked);
+        while let Some(lane) = self.policy.borrow_mut().choose(ready) {
+            if let Some(again) = again.take_if(|_| lane != self.lane.get()) {
+                self.requeue(again, self.lane.get());
+            }
+            ready.remove(lane);
+            if !self.move_to(Some(lane)) {
+                continue;
+            }
+            // What it takes of a capped lane would go back to the injector as soon as it served another.
+            let may_batch = ready.is_empty() || self.shared(lane).cap.is_none();
+            let found = seen.filter(|&(seen_in, _)| seen_in == lane).map(|(_, found)| found);
+            if let Some(demand) = self.take(lane, again.take(), found, may_batch, clock) {
+                self.lane.set(lane);
+                self.worker.remote.busy_lane.set(lane as u64 + 1);
+                return Some(demand);
+            }
+        }
+        self.worker.remote.busy_lane.set(0);
+        self.move_to(None);
+        None
+    }
+
+    fn take(
+        &self,
+        lane: usize,
+        again: Option<Demand>,
+        seen: Option<Found>,
+        may_batch: bool,
+        clock: &TurnClock,
+    ) -> Option<Demand> {
+        let worker = self.worker.in_lane(lane);
+        if worker.queues.has_one_worker() {
+            return worker.take_queued().or_else(|| worker.take_injected(true));
+        }
+        if let Some(near) = worker.next(again, clock, may_batch) {
+            return Some(near);
+        }
+        if let Some(stolen) = seen.and_then(|found| worker.take(found, may_batch)) {
+            return Some(stolen);
+        }
+        let mark = self.shared(lane).mark.as_ref()?;
+        while let Some(found) = worker.find_kept() {
+            if let Some(stolen) = worker.take(found, may_batch) {
+                return Some(stolen);
+            }
+            // Another worker is stealing, and may have lost its processor. The mark stays for the next choice.
+            if matches!(found, Found::Queued(_)) {
+                return None;
+            }
+        }
+        mark.clear_unless(|| worker.find_kept().is_some());
+        None
+    }
+
+    fn requeue(&self, demand: Demand, lane: usize) {
+        keep(self.worker.in_lane(lane), lane, demand, StealingWorker::enqueue);
+    }
+
+    fn each_lane(&self) -> impl Iterator<Item = StealingWorker<'a>> {
+        (0..self.lanes.caps.len()).map(|lane| self.worker.in_lane(lane))
+    }
 }
 
 impl Source for PriorityWorker<'_> {
-    fn next(&self, again: Option<Demand>) -> Option<Demand> {
-        let again = again.map(|demand| (self.scheduler.lanes.of(&demand), demand));
-        let (lane, demand) = self.scheduler.edit(self.workers, |policy, queues| {
-            if let Some((lane, was_message)) = self.serving.take() {
-                queues[lane].busy -= 1;
-                queues[lane].handled += u64::from(was_message);
-            }
-            if let Some((lane, demand)) = again {
-                queues[lane].push(demand);
-            }
-            let lane = policy.choose((0..queues.len()).filter(|&lane| queues[lane].is_ready()))?;
-            let demand = queues[lane].waiting.pop_front()?;
-            queues[lane].busy += 1;
-            shrink(&mut queues[lane].waiting);
-            Some((lane, demand))
-        })?;
-        self.serving.set(Some((lane, demand.ty().is_some())));
-        Some(demand)
+    #[inline]
+    fn before_running(&self, demand: &Demand) {
+        self.worker.local.hand_offs.begin_handler(demand.message().ty().map_or(0, address_of));
+        if demand.ty().is_some() {
+            self.worker.remote.lanes[self.lane.get()].written.handled.bump();
+        }
     }
 
-    fn search(&self) -> Option<Demand> {
-        if self.has_work() { self.next(None) } else { None }
+    /// Only while no other lane could be chosen.
+    fn may_continue(&self, next: &Demand) -> bool {
+        let (mut near, marked) = self.survey();
+        near.insert(self.lane.get());
+        self.lanes.of(next) == self.lane.get() && !self.ready(near, marked).has_several()
+    }
+
+    fn next(&self, mut again: Option<Demand>, clock: &TurnClock) -> Option<Demand> {
+        let slots_are_empty = !self.each_lane().any(|lane| lane.has_handed());
+        self.worker.local.hand_offs.learn(clock, slots_are_empty, || !self.each_lane().any(|lane| lane.has_queued()));
+        let lane = again.as_ref().map_or(0, |again| self.lanes.of(again));
+        if let Some(again) = again.take_if(|_| lane != self.lane.get() || self.worker.queues.has_one_worker()) {
+            self.requeue(again, lane);
+        }
+        self.choose(again, None, clock)
+    }
+
+    fn search(&self, clock: &TurnClock) -> Option<Demand> {
+        let mut open = self.each_lane().enumerate().filter(|&(lane, _)| self.shared(lane).has_room());
+        let seen = match open.find_map(|(lane, worker)| Some((lane, worker.find_waiting()?))) {
+            Some(waiting) => waiting,
+            None if self.worker.queues.has_one_worker() => return None,
+            None => self.worker.find_stuck_slot()?,
+        };
+        self.choose(None, Some(seen), clock)
     }
 
     fn has_work(&self) -> bool {
-        self.scheduler.has_work()
+        self.worker.pool_has_work()
+    }
+
+    fn hand_over(&self) {
+        if !self.worker.queues.has_one_worker() {
+            self.each_lane().for_each(|lane| lane.hand_over());
+        }
     }
 }

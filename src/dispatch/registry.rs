@@ -33,9 +33,8 @@ fn find_group(list: &DispatcherList, name: Option<&CString>) -> Result<Option<Ar
     if list.is_closed {
         return Err(Status::Closed.because("the environment has ended"));
     }
-    let Some(name) = name else { return Ok(None) };
-    let mut named = list.entries.iter().filter(|(_, entry)| entry.group.as_ref() == Some(name));
-    Ok(named.find_map(|(_, entry)| entry.dispatcher.upgrade()))
+    let Some(&key) = name.and_then(|name| list.groups.get(name)) else { return Ok(None) };
+    Ok(list.entries[key].dispatcher.upgrade())
 }
 
 impl Dispatchers {
@@ -45,7 +44,7 @@ impl Dispatchers {
         if env.manual_clock.is_some() {
             virtual_pool = Some(Pool::new(env, Kind::Host, &Arc::new(Options::default().settle(Kind::Host)?))?);
         } else {
-            housekeeper.start()?;
+            housekeeper.add_thread()?;
         }
         Ok(Dispatchers { env: env.clone(), list: Arc::default(), default: Mutex::default(), housekeeper, virtual_pool })
     }
@@ -57,6 +56,9 @@ impl Dispatchers {
         if let Some(existing) = find_group(&self.list.lock(), group.as_ref())? {
             return Ok(existing);
         }
+        // On a single worker the mailbox keeps thread-safe messages too, and so agents take turns.
+        let parallel = kind == Kind::Pool && (options.max_threads > 1 || !options.lanes.is_empty());
+        self.housekeeper.let_catch_up();
         let placement = match &self.virtual_pool {
             // The lanes must be as good as in real time.
             Some(pool) => Lanes::new(kind, &options).map(|_| Placement::Virtual(pool.clone()))?,
@@ -64,7 +66,7 @@ impl Dispatchers {
         };
         let mut dispatcher = self.unlisted(name, Engine::BuiltIn(Arc::new(placement)));
         dispatcher.coop_fifo = coop_fifo;
-        dispatcher.parallel = kind == Kind::Pool;
+        dispatcher.parallel = parallel;
         dispatcher.is_host = kind == Kind::Host;
         self.enlist(dispatcher, group)
     }
@@ -95,7 +97,16 @@ impl Dispatchers {
         if let Some(faster) = find_group(&list, group.as_ref())? {
             return Ok(faster);
         }
-        dispatcher.listed = Some((self.list.clone(), list.entries.vacant_key()));
+        let key = list.entries.vacant_key();
+        dispatcher.listed = Some((self.list.clone(), key));
+        if let Some(name) = &group {
+            list.groups.insert(name.clone(), key);
+        }
+        if dispatcher.is_host
+            && let Some(pool) = dispatcher.only_pool()
+        {
+            list.hosts.insert(key, pool.clone());
+        }
         let (placement, dispatcher) = (dispatcher.placement().cloned(), Arc::new(dispatcher));
         list.entries.insert(Entry { dispatcher: Arc::downgrade(&dispatcher), placement, group });
         Ok(dispatcher)
@@ -103,10 +114,6 @@ impl Dispatchers {
 
     pub fn live(&self) -> Vec<Arc<Dispatcher>> {
         self.list.lock().entries.iter().filter_map(|(_, entry)| entry.dispatcher.upgrade()).collect()
-    }
-
-    fn placements(&self) -> Vec<Arc<Placement>> {
-        self.list.lock().entries.iter().filter_map(|(_, entry)| entry.placement.clone()).collect()
     }
 
     /// One thread, started at first use.
@@ -120,7 +127,7 @@ impl Dispatchers {
         Ok(default.get_or_insert_with(|| made.clone()).clone())
     }
 
-    /// Runs `task` after those before it, outside any handler; on the spot once shut down.
+    /// Runs `task` outside any handler, perhaps beside others; on the spot once shut down.
     pub fn defer(&self, task: Task) {
         self.housekeeper.defer(task);
     }
@@ -129,7 +136,7 @@ impl Dispatchers {
     /// joining it, so it cannot wait for a coop.
     pub fn holds_up_housekeeper(&self) -> bool {
         let is_ours = context::find(|scope| (address_of(scope) == address_of(&*self.env)).then_some(())).is_some();
-        is_ours && Context::with(|context| context.worker.get().is_none())
+        (is_ours || context::holds_up(&*self.housekeeper)) && Context::with(|context| context.worker.get().is_none())
     }
 
     /// The pools whose demands this thread runs while it waits.
@@ -138,12 +145,12 @@ impl Dispatchers {
             return vec![pool.clone()];
         }
         let is_ours = |pool: &&Arc<Pool>| pool.host.as_ref().is_some_and(Host::is_on_this_thread);
-        self.placements().iter().filter_map(|placement| placement.only_pool().filter(is_ours).cloned()).collect()
+        self.list.lock().hosts.values().filter(is_ours).cloned().collect()
     }
 
     /// Waits for `latch`, and meanwhile does what only this thread would. Returns whether it is set.
     pub fn wait_for(&self, latch: &Latch, deadline: Deadline) -> Result<bool> {
-        let tasks = (self.virtual_pool.is_some() && !context::holds_up(&*self.env)).then_some(&*self.housekeeper);
+        let tasks = (self.virtual_pool.is_some() && !context::holds_up(&*self.env)).then_some(&self.housekeeper);
         let is_ready = |pool: &Pool| pool.host.as_ref().is_some_and(|host| !host.is_running()) && pool.has_host_work();
         while !latch.is_set() {
             // A handler that this loop runs may create another host dispatcher.
@@ -151,7 +158,7 @@ impl Dispatchers {
             let hosts = pools.iter().flat_map(|pool| &pool.host).map(|host| &host.has_news);
             let events = hosts.chain(tasks.map(|tasks| &tasks.has_news)).chain([&latch.event]);
             let has_news = || {
-                latch.is_set() || pools.iter().any(|pool| is_ready(pool)) || tasks.is_some_and(Housekeeper::is_ready)
+                latch.is_set() || pools.iter().any(|pool| is_ready(pool)) || tasks.is_some_and(|tasks| tasks.is_ready())
             };
             let how = Wait::until(deadline).interruptible(OnStop::Interrupt);
             if wait(events, how, || has_news().then_some(())) == Err(Status::Interrupted) {
@@ -181,13 +188,15 @@ impl Dispatchers {
     pub fn shut_down(&self) {
         self.list.lock().is_closed = true;
         let default = self.default.lock().take();
-        self.placements().iter().for_each(|placement| placement.close());
+        let placements: Vec<_> =
+            self.list.lock().entries.iter().filter_map(|(_, entry)| entry.placement.clone()).collect();
+        placements.iter().for_each(|placement| placement.close());
         self.virtual_pool.iter().for_each(|pool| pool.close());
         drop(default);
         self.housekeeper.close();
     }
 
-    /// Waits for the housekeeping thread, from outside and after `shut_down`.
+    /// Waits for the housekeeping threads, from outside and after `shut_down`.
     pub fn join(&self) {
         self.housekeeper.join();
     }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use super::injector::{Injector, Item};
+use super::turn_clock::TurnClock;
 use super::worker_set::Source;
 use crate::agent::{Demand, LocalQueue, Permits, Revocation};
 use crate::sync::BatchDelay;
@@ -70,7 +71,7 @@ impl SingleWorker<'_> {
 
 impl Source for SingleWorker<'_> {
     #[inline(always)]
-    fn next(&self, again: Option<Demand>) -> Option<Demand> {
+    fn next(&self, again: Option<Demand>, _: &TurnClock) -> Option<Demand> {
         if self.turns_left.get() > 0 {
             self.turns_left.set(self.turns_left.get() - 1);
         } else {
@@ -88,8 +89,8 @@ impl Source for SingleWorker<'_> {
         self.queue.pop()
     }
 
-    fn search(&self) -> Option<Demand> {
-        self.next(None)
+    fn search(&self, clock: &TurnClock) -> Option<Demand> {
+        self.next(None, clock)
     }
 
     fn has_work(&self) -> bool {

@@ -16,7 +16,7 @@ use crate::error::{Result, Status};
 use crate::metrics::{Callback, EnvShared};
 use crate::sync::{Acquire, AtomicUsize, Latch, Mutex, SeqCst};
 use crate::sys::clock::Deadline;
-use crate::sys::thread::{self, Probe};
+use crate::sys::thread::{self, Probe, Signals};
 
 #[derive(Default)]
 struct ThreadList {
@@ -29,6 +29,7 @@ struct ThreadList {
 
 pub struct Threads {
     env: Arc<EnvShared>,
+    signals: Signals,
     pub min: usize,
     max: usize,
     /// Written under the list's lock. SeqCst: pairs with the fence that a monitor passes before it sleeps.
@@ -40,9 +41,10 @@ pub struct Threads {
 }
 
 impl Threads {
-    pub fn new(env: &Arc<EnvShared>, options: &Arc<Options>) -> Arc<Threads> {
+    pub fn new(env: &Arc<EnvShared>, options: &Arc<Options>, signals: Signals) -> Arc<Threads> {
         Arc::new(Threads {
             env: env.clone(),
+            signals,
             min: options.threads as usize,
             max: options.max_threads as usize,
             len: AtomicUsize::new(0),
@@ -52,9 +54,9 @@ impl Threads {
         })
     }
 
-    /// For threads that have no hooks, and no size that anyone minds.
-    pub fn named(env: &Arc<EnvShared>, name: &CStr) -> Arc<Threads> {
-        Threads::new(env, &Arc::new(Options { name: name.into(), ..Options::default() }))
+    /// For threads that have no hooks, and no maximum.
+    pub fn named(env: &Arc<EnvShared>, name: &CStr, min: u32, signals: Signals) -> Arc<Threads> {
+        Threads::new(env, &Arc::new(Options { name: name.into(), threads: min, ..Options::default() }), signals)
     }
 
     pub fn len(&self) -> usize {
@@ -78,7 +80,8 @@ impl Threads {
         let options = list.options.clone().ok_or(Status::Closed)?;
         let (threads, hooks, index) = (self.clone(), options.clone(), list.running.vacant_key());
         let name = if options.name.is_empty() { "shunt".into() } else { options.name.to_string_lossy() };
-        let thread = self.env.spawn(&name, options.stack_size, move || threads.run(index, &hooks, body))?;
+        let thread =
+            self.env.spawn(&name, options.stack_size, self.signals, move || threads.run(index, &hooks, body))?;
         let pinned = if options.cpus.is_empty() { Ok(()) } else { thread::pin(&thread, &options.cpus) };
         list.running.insert((thread, None));
         self.peak.fetch_max(self.len.fetch_add(1, SeqCst) + 1, SeqCst);

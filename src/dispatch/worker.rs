@@ -2,14 +2,13 @@
 //!
 //! Invariant: a stop looks like work that never runs out, so each worker that sees it wakes the next.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
-use super::fifo::RunQueue;
 use super::pool::{Pool, Scheduler};
-use super::priority::PriorityWorker;
+use super::queues::RunQueue;
 use super::single::SingleWorker;
 use super::threads::Retired;
+use super::turn_clock::TurnClock;
 use super::worker_set::Source;
 use crate::agent::Demand;
 use crate::error::Result;
@@ -24,6 +23,7 @@ struct Worker<'a, S> {
     pool: &'a Pool,
     index: usize,
     source: S,
+    clock: TurnClock,
 }
 
 /// The caller has seen that the pool is below its maximum, and nobody else adds to it.
@@ -37,11 +37,11 @@ fn serve_until_retired(pool: &Pool, index: usize) -> Retired {
     loop {
         match &pool.scheduler {
             Scheduler::Single(injector, local) => {
-                SingleWorker::serve(local, injector, |source| Worker { pool, index, source }.serve());
+                SingleWorker::serve(local, injector, |source| Worker::new(pool, index, source).serve());
             }
-            Scheduler::Fifo(fifo) => fifo.serve(workers, index, |source| Worker { pool, index, source }.serve()),
-            Scheduler::Priority(scheduler) => {
-                Worker { pool, index, source: PriorityWorker { scheduler, workers, serving: Cell::new(None) } }.serve();
+            Scheduler::Fifo(fifo) => fifo.serve(workers, index, |source| Worker::new(pool, index, source).serve()),
+            Scheduler::Priority(lanes) => {
+                lanes.serve(workers, index, |source| Worker::new(pool, index, source).serve())
             }
         }
         if workers.stopping.is_set() {
@@ -66,9 +66,9 @@ pub fn poll_host(pool: &Pool, go_on: impl Fn() -> bool) -> Option<usize> {
         ran < MAX_POLL && go_on()
     };
     let poll = |source: SingleWorker| {
-        let worker = Worker { pool, index: 0, source };
+        let worker = Worker::new(pool, 0, source);
         worker.enter(|| {
-            if let Some(first) = worker.source.next(None) {
+            if let Some(first) = worker.source.next(None, &worker.clock) {
                 context::with_no_hops(|| worker.run(first, &mut count_one));
             }
         });
@@ -78,7 +78,11 @@ pub fn poll_host(pool: &Pool, go_on: impl Fn() -> bool) -> Option<usize> {
     Some(ran)
 }
 
-impl<S: Source> Worker<'_, S> {
+impl<'a, S: Source> Worker<'a, S> {
+    fn new(pool: &'a Pool, index: usize, source: S) -> Self {
+        Worker { pool, index, source, clock: TurnClock::default() }
+    }
+
     /// Runs `body` as this worker, and starts it again if it panics.
     fn enter(&self, mut body: impl FnMut()) {
         let until_it_returns = || while self.pool.env.survive("a worker", &mut body).is_none() {};
@@ -91,7 +95,7 @@ impl<S: Source> Worker<'_, S> {
     fn serve(&self) {
         self.enter(|| {
             // A panic may have left demands behind.
-            if let Some(first) = self.source.next(None) {
+            if let Some(first) = self.source.next(None, &self.clock) {
                 self.run(first, || true);
             }
             while let Some(first) = self.wait_for_demand() {
@@ -105,7 +109,7 @@ impl<S: Source> Worker<'_, S> {
         // An interpreter may have kept its lock since the last handler. Only the pool's stop can end this wait.
         let _ = context::call_wait_hook();
         let timeout = if workers.threads.len() > workers.threads.min { self.pool.retire_after } else { NEVER };
-        let demand_or_stop = || match self.source.search() {
+        let demand_or_stop = || match self.source.search(&self.clock) {
             None if !workers.stopping.is_set() => None,
             found => Some(found),
         };
@@ -121,20 +125,28 @@ impl<S: Source> Worker<'_, S> {
     #[inline(never)]
     fn run(&self, mut demand: Demand, mut go_on: impl FnMut() -> bool) {
         let (metrics, turn) = (&self.pool.workers.metrics[self.index], self.pool.turn);
+        let (clock, is_alone) = (&self.clock, self.pool.workers.metrics.len() == 1);
         // SeqCst: pairs with the monitor's load, so that it sees this worker busy or the worker sees itself unwatched.
-        metrics.is_busy.store(true, if self.pool.workers.metrics.len() > 1 { SeqCst } else { Relaxed });
+        metrics.is_busy.store(true, if is_alone { Relaxed } else { SeqCst });
+        clock.resume(!is_alone);
         Context::with(|context| {
             loop {
                 metrics.turns.bump();
-                let mut again = Some(demand);
-                for _ in 0..turn {
-                    let Some(next) = again else { break };
-                    again = next.run_next(context);
-                }
+                clock.begin_turn();
+                let mut left = turn;
+                let again = loop {
+                    self.source.before_running(&demand);
+                    let again = demand.run_next(context);
+                    left = if clock.tick() { 0 } else { left - 1 };
+                    match again {
+                        Some(next) if left != 0 && self.source.may_continue(&next) => demand = next,
+                        _ => break again,
+                    }
+                };
                 if !go_on() {
                     return again.into_iter().for_each(Demand::dispatch);
                 }
-                let Some(next) = self.source.next(again) else { return };
+                let Some(next) = self.source.next(again, clock) else { return };
                 demand = next;
             }
         });

@@ -9,17 +9,26 @@ use crossbeam_utils::CachePadded;
 use super::idle::Idle;
 use super::options::Options;
 use super::threads::Threads;
+use super::turn_clock::TurnClock;
 use crate::agent::Demand;
 use crate::metrics::EnvShared;
 use crate::sync::{AtomicBool, Counter, Event, Latch, Relaxed};
+use crate::sys::thread::Signals;
 
 /// One worker's side of a scheduler.
 pub trait Source {
+    fn before_running(&self, _demand: &Demand) {}
+
+    /// Whether a turn that is not over may go on with the demand that its mailbox has released.
+    fn may_continue(&self, _next: &Demand) -> bool {
+        true
+    }
+
     /// What to run now. `again` is the demand that the last turn left over.
-    fn next(&self, again: Option<Demand>) -> Option<Demand>;
+    fn next(&self, again: Option<Demand>, clock: &TurnClock) -> Option<Demand>;
 
     /// For a worker that has run out of demands. It writes nothing shared unless there is work.
-    fn search(&self) -> Option<Demand>;
+    fn search(&self, clock: &TurnClock) -> Option<Demand>;
 
     /// Whether `search` would find something, now or soon. It sees every push that a SeqCst fence orders before it.
     fn has_work(&self) -> bool;
@@ -69,8 +78,8 @@ pub struct WorkerSet {
 impl WorkerSet {
     pub fn new(env: &Arc<EnvShared>, options: &Arc<Options>) -> WorkerSet {
         WorkerSet {
-            idle: Idle::new(options.max_threads as usize),
-            threads: Threads::new(env, options),
+            idle: Idle::new(options.max_threads as usize, options.spin_ns),
+            threads: Threads::new(env, options, Signals::Inherited),
             metrics: (0..options.max_threads).map(|_| CachePadded::default()).collect(),
             monitor_alarm: Event::default(),
             stopping: Latch::default(),

@@ -9,15 +9,14 @@ use slab::Slab;
 
 use super::{Coop, END_SHUTDOWN, Env};
 use crate::sync::context;
-use crate::sys::thread::ThreadId;
 
 /// Each draft with the thread that made it, or `None` if a callback of the environment did.
-pub(super) type Drafts = Slab<(Weak<Coop>, Option<ThreadId>)>;
+pub(super) type Drafts = Slab<(Weak<Coop>, Option<usize>)>;
 
 impl Env {
     /// Returns the key for `forget_draft`.
     pub(super) fn note_draft(&self, draft: &Arc<Coop>) -> usize {
-        let maker = (!context::holds_up(&*self.shared)).then(ThreadId::current);
+        let maker = (!context::holds_up(&*self.shared)).then(context::thread_number);
         self.drafts.lock().insert((Arc::downgrade(draft), maker))
     }
 
@@ -32,7 +31,8 @@ impl Env {
     /// Call it once the last coop has ended.
     pub(super) fn abandon_drafts(&self) {
         let is_unattended = self.handles.is_zero();
-        let is_left = |maker: Option<ThreadId>| is_unattended || maker.is_none_or(|maker| maker == ThreadId::current());
+        let is_left =
+            |maker: Option<usize>| is_unattended || maker.is_none_or(|maker| maker == context::thread_number());
         let drafts = self.drafts.lock();
         let left: Vec<_> =
             drafts.iter().filter(|(_, draft)| is_left(draft.1)).map(|(_, draft)| draft.0.clone()).collect();

@@ -93,10 +93,15 @@ pub struct shunt_dispatcher_options {
     pub user: *mut c_void,
     /// Destroys `user`.
     pub destroy: shunt_destroy_fn,
+    /// How long a thread with no work polls before it sleeps, which spares the next message a wake-up. The default is
+    /// a few microseconds, and none while work only trickles in.
+    pub spin_ns: u64,
 }
 
 // SAFETY: integers, pointers and nullable functions.
-unsafe impl Options for shunt_dispatcher_options {}
+unsafe impl Options for shunt_dispatcher_options {
+    const FIRST_SIZE: usize = std::mem::offset_of!(Self, spin_ns);
+}
 
 /// Makes a dispatcher with one thread for all its agents. A dispatcher lives as long as a handle or a bound agent does.
 ///
@@ -256,6 +261,7 @@ unsafe fn create(
             demands_per_turn: given.demands_per_turn,
             coop_fifo: Flags::of(given.flags, SHUNT_DISPATCHER_COOP_FIFO)?.has(SHUNT_DISPATCHER_COOP_FIFO),
             idle_ns: given.idle_ns,
+            spin_ns: given.spin_ns,
             lanes: lanes.iter().map(|&lane| read_lane(lane)).collect::<Result<_>>()?,
             quotas: given.quotas.cast::<[u32; PRIORITIES]>().as_ref().copied(),
             stack_size: given.stack_size,

@@ -23,6 +23,7 @@ use crate::error::{Error, Result, Status};
 use crate::sync::{AtomicU8, Mutex, Relaxed};
 use crate::sync::{Context, Scope, StopSignal, context};
 use crate::sys::fork::Generation;
+use crate::sys::thread::{Attributes, Signals};
 use crate::timer::{TimerOwner, Timers, VirtualClock};
 
 pub const MAX_NAME: usize = 1024;
@@ -40,6 +41,8 @@ const HOOK_HAS_RUN: u8 = 4;
 #[repr(align(64))]
 pub struct EnvShared {
     pub generation: Generation,
+    /// Those of the thread that made the environment, which its own threads start with.
+    thread_attributes: Attributes,
     /// Relaxed: a switch need not take effect at once.
     observing: AtomicU8,
     /// The time, if it is virtual.
@@ -67,6 +70,7 @@ impl EnvShared {
         Arc::new_cyclic(|this: &Weak<EnvShared>| EnvShared {
             timers: Timers::new(this.clone(), manual_clock.clone()),
             generation: Generation::current(),
+            thread_attributes: Attributes::current(),
             observing: AtomicU8::new(0),
             manual_clock,
             stop: StopSignal::default(),
@@ -224,10 +228,11 @@ impl EnvShared {
         self: &Arc<Self>,
         name: &str,
         stack_size: usize,
+        signals: Signals,
         body: impl FnOnce() + Send + 'static,
     ) -> Result<JoinHandle<()>> {
         let env = self.clone();
-        crate::sys::thread::spawn(name, stack_size, move || context::enter(&*env, body))
+        self.thread_attributes.spawn(name, stack_size, signals, move || context::enter(&*env, body))
     }
 
     /// Runs `body`, and reports a panic in it as a failure of `what`. Returns `None` after a panic.
@@ -253,7 +258,7 @@ impl TimerOwner for EnvShared {
     }
 
     fn spawn_thread(self: Arc<Self>, name: &str, body: Box<dyn FnOnce() + Send>) -> Result<JoinHandle<()>> {
-        self.spawn(name, 0, body)
+        self.spawn(name, 0, Signals::Inherited, body)
     }
 
     fn report_panic(&self) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Letter, check, letter, spawn};
-use crate::sync::{Event, LifoSlot, Wait, wait};
+use crate::sync::{Event, LifoSlot, Wait, Watch, wait};
 use crate::sys::clock::Deadline;
 
 #[test]
@@ -22,16 +22,16 @@ fn what_is_handed_off_goes_to_the_owner_or_the_rescuer_and_never_both() {
 #[test]
 fn a_hand_off_rouses_the_rescuer() {
     check(5, || {
-        let shared = Arc::<(LifoSlot<Letter>, Event)>::default();
+        let shared = Arc::<(LifoSlot<Letter>, Watch, Event)>::default();
         let join = spawn(&shared, |shared| {
-            let (slot, alarm) = &*shared;
-            wait([alarm], Wait::until(Deadline::NEVER), || slot.is_watched().then_some(())).unwrap();
-            slot.set_watched(false);
+            let (slot, watch, alarm) = &*shared;
+            wait([alarm], Wait::until(Deadline::NEVER), || watch.is_on().then_some(())).unwrap();
+            watch.set(false);
             slot.take().map(|letter| letter.get())
         });
-        let (slot, alarm) = &*shared;
+        let (slot, watch, alarm) = &*shared;
         slot.put(letter(1));
-        if slot.ask_for_watch() {
+        if watch.request() {
             alarm.notify_one();
         }
         assert_eq!(join(), Some(1));

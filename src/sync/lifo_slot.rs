@@ -1,9 +1,6 @@
 //! The place where a worker keeps what it will run next, and from which another thread can rescue it.
 //!
-//! Invariants:
-//! - Whoever swaps an item out owns it. One thread, the owner, fills the slot; two at once could leak an item.
-//! - `watched` is a hint that spares the owner a fence. An owner that is running while the watcher clears it may miss
-//!   that, so a watcher that has seen the owner busy must look again some time, roused or not.
+//! Invariant: whoever swaps an item out owns it. One thread, the owner, fills the slot; two at once could leak an item.
 
 use std::marker::PhantomData;
 use std::ptr::{NonNull, null_mut};
@@ -21,15 +18,13 @@ pub trait Word: Send {
 
 pub struct LifoSlot<T: Word> {
     item: AtomicPtr<()>,
-    /// SeqCst: pairs with the fence that the watcher passes before it sleeps.
-    watched: AtomicBool,
     /// The slot gives items away and never lends them, so threads may share it whatever `T` is.
     owns: PhantomData<fn() -> T>,
 }
 
 impl<T: Word> Default for LifoSlot<T> {
     fn default() -> Self {
-        LifoSlot { item: AtomicPtr::new(null_mut()), watched: AtomicBool::new(false), owns: PhantomData }
+        LifoSlot { item: AtomicPtr::new(null_mut()), owns: PhantomData }
     }
 }
 
@@ -60,30 +55,39 @@ impl<T: Word> LifoSlot<T> {
         // SAFETY: the swap hands over what the slot held. Acquire: pairs with the writes in `put`.
         NonNull::new(self.item.swap(null_mut(), Acquire)).map(|word| unsafe { T::from_word(word) })
     }
-
-    /// For the owner, after it has kept something. Returns whether it must rouse the watcher.
-    #[inline]
-    pub fn ask_for_watch(&self) -> bool {
-        let unwatched = !self.is_watched();
-        if unwatched {
-            self.set_watched(true);
-        }
-        unwatched
-    }
-
-    #[inline]
-    pub fn is_watched(&self) -> bool {
-        self.watched.load(SeqCst)
-    }
-
-    /// The watcher clears the flag before it looks at what the owner keeps.
-    pub fn set_watched(&self, watched: bool) {
-        self.watched.swap(watched, SeqCst);
-    }
 }
 
 impl<T: Word> Drop for LifoSlot<T> {
     fn drop(&mut self) {
         drop(self.take());
+    }
+}
+
+/// Whether a watcher is checking on what an owner keeps. It spares the owner a fence for each item.
+///
+/// An owner that is running while the watcher turns it off may miss that. So a watcher that has seen the owner busy must
+/// look again some time, whether it is woken or not. SeqCst: pairs with the fence that it passes before it sleeps.
+#[derive(Default)]
+pub struct Watch(AtomicBool);
+
+impl Watch {
+    /// For the owner, after it has kept something. Returns whether it must wake the watcher.
+    #[inline(always)]
+    pub fn request(&self) -> bool {
+        let was_off = !self.is_on();
+        if was_off {
+            self.set(true);
+        }
+        was_off
+    }
+
+    #[inline(always)]
+    pub fn is_on(&self) -> bool {
+        self.0.load(SeqCst)
+    }
+
+    /// The watcher turns it off before it looks at what the owner keeps.
+    pub fn set(&self, is_on: bool) {
+        self.0.swap(is_on, SeqCst);
     }
 }

@@ -150,11 +150,10 @@ class Signals(unittest.TestCase):
             signal.setitimer(signal.ITIMER_REAL, 0.01)
             self.assertEqual(chain.receive(60), "alarm")
 
-    def test_the_host_gets_a_signal_that_it_blocks_after_starting(self):
+    def test_the_host_gets_a_signal_that_it_blocks_before_starting(self):
+        blocking = "import os, signal\nsignal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])\n"
         script = """
-            import os, signal
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
             os.kill(os.getpid(), signal.SIGTERM)
             print(signal.sigwait([signal.SIGTERM]).name)
         """
-        self.assertEqual(finish(start(TICKING + textwrap.dedent(script))), (0, "SIGTERM\nfinished\n", ""))
+        self.assertEqual(finish(start(blocking + TICKING + textwrap.dedent(script))), (0, "SIGTERM\nfinished\n", ""))

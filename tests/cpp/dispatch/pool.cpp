@@ -68,20 +68,25 @@ TEST_CASE("a message does not wait behind a sender that blocks for it") {
 }
 
 TEST_CASE("a worker hands its demands over before it waits in the library, so the monitor has none to rescue") {
-    constexpr std::uint64_t rounds = 200;
-    const shunt::Environment env;
-    const shunt::Dispatcher pool = shunt::pool(env, DispatcherOptions(2).name("pool"));
-    keep_busy(env, pool, 1);
-    const shunt::Coop coop(env, pool);
-    const shunt::Agent echo = coop.agent();
-    echo.on([](const int& number, const shunt::Message& request) { shunt::reply(request, number); });
-    coop.start();
-    const shunt::Agent asker = spawn(env, pool);
-    for (std::uint64_t round = 0; round < rounds; ++round) {
-        call(asker, [&] { shunt::ask<int>(echo, watchdog, 1); });
+    constexpr std::uint64_t rounds = 50;
+    for (const DispatcherOptions& options : {DispatcherOptions(2), with_slow_lane(2, -1, 1)}) {
+        const shunt::Environment env;
+        const shunt::Dispatcher pool = shunt::pool(env, options);
+        const shunt::Agent sender = spawn(env, pool);
+        const shunt::Agent receiver = spawn(env, pool);
+        // With no worker free, only the monitor could take what the sender keeps.
+        const Plug other(spawn(env, pool));
+        for (std::uint64_t round = 0; round < rounds; ++round) {
+            Latch received;
+            post(sender, [&] {
+                post(receiver, [&] { received.open(); });
+                sender.sleep(3ms);
+            });
+            received.wait();
+        }
+        // A worker that loses its processor looks stuck too.
+        CHECK(env.stats().total().rescues() < rounds / 2);
     }
-    // A worker that loses its processor looks stuck too.
-    CHECK(env.stats().total().rescues() < rounds / 2);
 }
 
 TEST_CASE("the monitor keeps up with a handler that sends and then blocks outside the library") {

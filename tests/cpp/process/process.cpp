@@ -291,23 +291,24 @@ TEST_CASE("after fork, releasing a select or a request runs nothing of the paren
     });
 }
 
-TEST_CASE("a signal that the host blocks after the start reaches the host, and no worker") {
+TEST_CASE("a signal that the host blocks before the start reaches the host, and no worker") {
     in_child([] {
+        sigset_t signals;
+        sigemptyset(&signals);
+        sigaddset(&signals, SIGTERM);
+        pthread_sigmask(SIG_BLOCK, &signals, nullptr);
         const Busy busy;
         for (const Kind& kind : standard_kinds) {
             call(spawn(busy.env, kind.sized(2).create(busy.env, kind.create)));
         }
-        sigset_t signals;
-        pthread_sigmask(SIG_SETMASK, nullptr, &signals);
-        EXPECT(sigismember(&signals, SIGTERM) == 0);
+        sigset_t own;
+        pthread_sigmask(SIG_SETMASK, nullptr, &own);
+        EXPECT(sigismember(&own, SIGINT) == 0);
         for (const int signal : {SIGTERM, SIGINT, SIGSEGV, SIGBUS, SIGPIPE}) {
             struct sigaction action {};
             sigaction(signal, nullptr, &action);
             EXPECT(action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN);
         }
-        sigemptyset(&signals);
-        sigaddset(&signals, SIGTERM);
-        pthread_sigmask(SIG_BLOCK, &signals, nullptr);
         // A thread that took it would end the process.
         kill(getpid(), SIGTERM);
         call(busy.agent);
@@ -399,6 +400,31 @@ TEST_CASE("under a memory cap, what is too large is refused and nothing aborts")
         EXPECT(pool_of(DispatcherOptions(1).stack_size(1U << 30U)) == Status::no_resources);
         EXPECT(pool_of(SHUNT_MAX_THREADS) == Status::no_resources);
         call(agent);
+    });
+}
+
+TEST_CASE("with no descriptor left, an elastic pool grows for blocked handlers, and not for those that compute") {
+    in_child([] {
+        Count inside;
+        const shunt::Environment env;
+        const shunt::Agent agent = spawn(env, shunt::pool(env, DispatcherOptions(1).elastic(64)));
+        rlimit before{};
+        getrlimit(RLIMIT_NOFILE, &before);
+        const rlimit none{0, before.rlim_max};
+        setrlimit(RLIMIT_NOFILE, &none);
+        for (int count = 0; count < 100; ++count) {
+            post_safe(agent, [&] {
+                for (const auto end = env.now() + 1ms; env.now() < end;) {
+                }
+            });
+        }
+        call(agent);
+        EXPECT(env.stats().total().peak_workers < 8);
+        for (int count = 0; count < 8; ++count) {
+            post_safe(agent, [&] { inside.meet(8); });
+        }
+        call(agent);
+        setrlimit(RLIMIT_NOFILE, &before);
     });
 }
 

@@ -1,0 +1,236 @@
+//! Where the demands of a pool with several workers, or with lanes, wait. A pool without lanes has one.
+//!
+//! A lane has an injector. In each lane, each worker has a LIFO slot for the demand that it runs next, and a run queue
+//! from which the others may steal.
+//!
+//! Invariants:
+//! - Every push to an injector is followed by a `notify`, unless the lane is at its cap.
+//! - What a worker keeps is run by that worker, stolen, or rescued once the worker is stuck. So keeping needs no fence,
+//!   and a wake that it misses costs only parallelism.
+//! - A worker keeps demands of a capped lane only while it has a place in that lane.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+
+use crossbeam_utils::CachePadded;
+use st3::StealError;
+use st3::fifo::Stealer;
+
+use super::hand_off::HandOffs;
+use super::injector::Injector;
+use super::lane_state::{Cap, Mark};
+use super::worker_set::WorkerSet;
+use crate::agent::Demand;
+use crate::sync::{BatchDelay, Context, Counter, LifoSlot, ThreadBound, Watch};
+
+pub type RunQueue = st3::fifo::Worker<Demand>;
+
+pub const QUEUE_CAPACITY: usize = 256;
+
+pub struct Queues {
+    pub lanes: Box<[LaneQueue]>,
+    /// Made as each worker first starts, because an elastic pool may never need most of them.
+    remotes: Box<[OnceLock<Box<Remote>>]>,
+}
+
+#[derive(Default)]
+pub struct LaneQueue {
+    pub injector: Injector<Demand>,
+    pub cap: Option<CachePadded<Cap>>,
+    /// Only a lane that goes before another has one.
+    pub mark: Option<Mark>,
+}
+
+/// What other threads can reach of one worker.
+pub struct Remote {
+    pub lanes: Box<[RemoteLane]>,
+    pub watch: Watch,
+    /// One more than the lane that it is running a demand of, or 0. Only for statistics.
+    pub busy_lane: CachePadded<Counter>,
+    local: ThreadBound<Local>,
+}
+
+#[repr(align(128))]
+pub struct RemoteLane {
+    pub stealer: Stealer<Demand>,
+    pub written: CachePadded<Written>,
+}
+
+/// What the worker writes for each demand, on a cache line that idle workers seldom read.
+#[derive(Default)]
+pub struct Written {
+    pub slot: LifoSlot<Demand>,
+    /// Stands still while one demand waits in the slot.
+    pub hand_offs: Counter,
+    pub handled: Counter,
+    pub high_water: Counter,
+}
+
+/// What only the worker itself uses.
+#[derive(Default)]
+pub struct Local {
+    pub lanes: Box<[LocalLane]>,
+    /// The capped lane in which it has a place.
+    pub place: Cell<Option<usize>>,
+    /// Holds what is taken from an injector until its lock is free.
+    pub batch: Cell<Vec<Demand>>,
+    pub delay: BatchDelay,
+    /// The worker at which the next search starts.
+    pub next_victim: Cell<usize>,
+    /// When it may look at the others' slots again.
+    pub next_look: Cell<u64>,
+    /// The slot that it found filled at the last look: its worker, lane and count of hand-offs.
+    pub filled_slot: Cell<Option<(usize, usize, u64)>>,
+    pub hand_offs: HandOffs,
+}
+
+#[repr(align(128))]
+pub struct LocalLane {
+    pub queue: RunQueue,
+    /// How many demands in a row it has taken from the slot, and when the turn before those began.
+    pub streak: Cell<(u32, u64)>,
+    /// Whether the last demand that it took from a queue was the injector's.
+    pub last_was_injected: Cell<bool>,
+    /// Whether it left demands in the injector then.
+    pub injector_has_backlog: Cell<bool>,
+    /// When it last took from the injector, and how many.
+    pub last_batch: Cell<(u64, usize)>,
+    /// How many of those are still in the queue, at most.
+    pub batch_left: Cell<usize>,
+    /// How many thread-safe demands its handlers have put in the queue, at most.
+    pub thread_safe: Cell<usize>,
+}
+
+impl LaneQueue {
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.cap.as_ref().is_none_or(|cap| cap.has_room())
+    }
+
+    #[inline(never)]
+    pub fn inject(&self, workers: &WorkerSet, demands: impl IntoIterator<Item = Demand>) {
+        self.injector.extend(demands);
+        if self.cap.as_ref().is_none_or(|cap| cap.has_room_after_push()) {
+            workers.notify();
+        }
+    }
+
+    /// Moves all of `queue`, and then `last`, to the injector. `batch` is empty before and after.
+    #[inline(never)]
+    pub fn spill(&self, workers: &WorkerSet, queue: &RunQueue, last: Option<Demand>, batch: &mut Vec<Demand>) {
+        match queue.drain(|all| all) {
+            Ok(all) => batch.extend(all),
+            Err(_) => batch.extend(std::iter::from_fn(|| queue.pop())),
+        }
+        batch.extend(last);
+        if !batch.is_empty() {
+            self.inject(workers, batch.drain(..));
+        }
+    }
+}
+
+impl RemoteLane {
+    /// A run queue can only be asked by stealing nothing from it, into any queue of the caller's.
+    #[inline]
+    pub fn queued(&self, own: &RunQueue) -> usize {
+        let mut len = 0;
+        let count_only = |found| {
+            len = found;
+            0
+        };
+        // While another worker is stealing, the length is unknown.
+        if self.stealer.steal(own, count_only) == Err(StealError::Busy) { 1 } else { len }
+    }
+
+    pub fn kept(&self, own: &RunQueue) -> usize {
+        usize::from(!self.written.slot.is_empty()) + self.queued(own)
+    }
+}
+
+impl Remote {
+    fn new(index: usize, lanes: usize) -> Box<Remote> {
+        let local_lane = |_| {
+            let (streak, last_was_injected, injector_has_backlog, last_batch, batch_left, thread_safe) =
+                Default::default();
+            let queue = RunQueue::new(QUEUE_CAPACITY);
+            LocalLane { queue, streak, last_was_injected, injector_has_backlog, last_batch, batch_left, thread_safe }
+        };
+        let local = Local {
+            lanes: (0..lanes).map(local_lane).collect(),
+            next_victim: Cell::new(index + 1),
+            ..Local::default()
+        };
+        let remote_lane =
+            |lane: &LocalLane| RemoteLane { stealer: lane.queue.stealer(), written: CachePadded::default() };
+        let (lanes, watch, busy_lane) =
+            (local.lanes.iter().map(remote_lane).collect(), Watch::default(), CachePadded::default());
+        Box::new(Remote { lanes, watch, busy_lane, local: ThreadBound::new(local) })
+    }
+
+    pub fn keeps_any(&self, own: &RunQueue) -> bool {
+        self.lanes.iter().any(|lane| lane.kept(own) != 0)
+    }
+}
+
+impl Queues {
+    pub fn new(lanes: Box<[LaneQueue]>, max_workers: usize) -> Queues {
+        Queues { lanes, remotes: (0..max_workers).map(|_| OnceLock::new()).collect() }
+    }
+
+    #[inline(always)]
+    pub fn has_one_worker(&self) -> bool {
+        self.remotes.len() == 1
+    }
+
+    #[inline(always)]
+    pub fn remote(&self, index: usize) -> Option<&Remote> {
+        self.remotes.get(index)?.get().map(|remote| &**remote)
+    }
+
+    /// The workers that have ever run, with their indices.
+    pub fn remotes(&self, workers: &WorkerSet) -> impl Iterator<Item = (usize, &Remote)> + Clone {
+        (0..workers.threads.peak()).filter_map(|index| Some((index, self.remote(index)?)))
+    }
+
+    /// Runs `body` as the worker with this index.
+    pub fn serve<R>(&self, index: usize, body: impl FnOnce(&Remote, &Local) -> R) -> R {
+        let remote = self.remotes[index].get_or_init(|| Remote::new(index, self.lanes.len()));
+        remote.local.hold(|local| body(remote, local)).expect("no two threads have one index")
+    }
+
+    /// Lends `body` the calling thread's part of the queues, if it is one of the workers.
+    #[inline(always)]
+    pub fn with_own<R>(&self, body: impl FnOnce(Option<(&Remote, &Local)>) -> R) -> R {
+        Context::with(
+            #[inline(always)]
+            |context| match context.worker.get().and_then(|index| self.remote(index)) {
+                Some(remote) => remote.local.with(
+                    context,
+                    #[inline(always)]
+                    |local| body(local.map(|local| (remote, local))),
+                ),
+                None => body(None),
+            },
+        )
+    }
+
+    /// If an idle worker could take something, the worker at which it should start to search.
+    pub fn find_work(&self, workers: &WorkerSet, own: &RunQueue) -> Option<usize> {
+        let mut open = self.lanes.iter().enumerate().filter(|(_, lane)| lane.has_room());
+        open.find_map(|(lane, shared)| {
+            if !shared.injector.is_empty() {
+                return Some(0);
+            }
+            self.remotes(workers).find(|(_, remote)| remote.lanes[lane].queued(own) != 0).map(|(index, _)| index)
+        })
+    }
+
+    /// Moves what a stuck worker keeps to the injectors, by way of an empty queue of the caller's.
+    pub fn rescue(&self, workers: &WorkerSet, stuck: &Remote, own: &RunQueue) {
+        for (shared, kept) in self.lanes.iter().zip(&stuck.lanes) {
+            // It fails if there is nothing to steal, or if a worker is stealing already.
+            let _ = kept.stealer.steal(own, |all| all);
+            shared.spill(workers, own, kept.written.slot.take(), &mut Vec::new());
+        }
+    }
+}
