@@ -161,15 +161,14 @@ impl EnvShared {
     fn report_dead_letter(&self, event: &Event) {
         let Some(hook) = self.dead_letter_hook.get() else { return };
         let inherited = event.message.and_then(|message| message.metadata()?.hook_budget.clone());
-        let budget = inherited.unwrap_or_else(|| Arc::new(context::MAX_HOPS.into()));
-        // Relaxed: it guards no data.
-        if budget.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err() {
+        let budget = inherited.unwrap_or_else(|| Arc::new((context::MAX_HOPS as i32).into()));
+        if budget.load(Relaxed) <= 0 {
             return;
         }
         if self.observing.load(Relaxed) & HOOK_HAS_RUN == 0 {
             self.switch(HOOK_HAS_RUN, true);
         }
-        if let Some(outcome) = context::with_hook_budget(&budget, || call_hook(&**hook, event)) {
+        if let Some(outcome) = context::with_hook_budget(budget, || call_hook(&**hook, event)) {
             self.check("the dead-letter hook", outcome);
         }
     }

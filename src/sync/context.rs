@@ -76,7 +76,7 @@ pub struct Context {
     pub hops: Nesting,
     /// Hooks are counted apart from hops, so that they hear of the messages that ran out of those.
     pub hooks: Nesting,
-    hook_budget: Cell<*const HookBudget>,
+    hook_call: Cell<*const HookCall>,
     pub is_in_tracer: Cell<bool>,
 }
 
@@ -93,7 +93,7 @@ thread_local! {
             number: Cell::new(0),
             hops: Nesting::new(),
             hooks: Nesting::new(),
-            hook_budget: Cell::new(null()),
+            hook_call: Cell::new(null()),
             is_in_tracer: Cell::new(false),
         }
     };
@@ -239,19 +239,32 @@ pub fn with_no_hops<R>(body: impl FnOnce() -> R) -> R {
     Context::with(|context| context.hops.restart(body))
 }
 
-/// How many more dead letters the hook hears of, among all that follow from one by way of what the hook sends.
-pub type HookBudget = std::sync::Arc<std::sync::atomic::AtomicU32>;
+/// How many more calls of the dead-letter hook may send, among all that follow from one dead letter by way of what the
+/// hook sends. Relaxed: it guards no data.
+pub type HookBudget = std::sync::Arc<std::sync::atomic::AtomicI32>;
 
-/// Runs a dead-letter hook.
-pub fn with_hook_budget<R>(budget: &HookBudget, body: impl FnOnce() -> R) -> R {
-    Context::with(|context| with_value(&context.hook_budget, budget, body))
+struct HookCall {
+    budget: HookBudget,
+    has_sent: Cell<bool>,
 }
 
-/// The budget of the dead-letter hook that this thread is in.
+/// Runs a dead-letter hook.
+pub fn with_hook_budget<R>(budget: HookBudget, body: impl FnOnce() -> R) -> R {
+    let call = HookCall { budget, has_sent: Cell::new(false) };
+    Context::with(|context| with_value(&context.hook_call, &call, body))
+}
+
+/// For a send: the budget of the dead-letter hook that this thread is in. The first send of each call is charged to it.
 #[inline]
 pub fn hook_budget() -> Option<HookBudget> {
-    // SAFETY: the pointer is null, or is borrowed by a call of `with_hook_budget` further down this thread's stack.
-    Context::with(|context| unsafe { context.hook_budget.get().as_ref() }.cloned())
+    Context::with(|context| {
+        // SAFETY: the pointer is null, or is to a local of `with_hook_budget` further down this thread's stack.
+        let call = unsafe { context.hook_call.get().as_ref() }?;
+        if !call.has_sent.replace(true) {
+            call.budget.fetch_sub(1, super::Relaxed);
+        }
+        Some(call.budget.clone())
+    })
 }
 
 /// Drops a value whose destructor may release handles, and so lead to any number of others.

@@ -265,6 +265,16 @@ TEST_CASE("the hook hears of every dead letter of a large broadcast") {
     std::generate_n(std::back_inserter(bindings), count, [&] { return shunt::bind<int>(topic, closed); });
     shunt::send(topic, 1);
     CHECK(rig.dead == Reasons(count, DropReason::closed));
+
+    // That goes for one that the hook has sent itself, too.
+    std::size_t calls = 0;
+    rig.env.on_dead_letter([&](const shunt::Event&) {
+        if (++calls == 1) {
+            shunt::send(topic, 2);
+        }
+    });
+    static_cast<void>(shunt::try_send(closed, 1));
+    CHECK(calls == 1 + count);
 }
 
 TEST_CASE("a filter goes with its mbox, or with its agent if that ends first") {
