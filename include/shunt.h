@@ -9,7 +9,8 @@
  * - **User data.** A `destroy` function runs once, after the last callback that shares its `user`, on any thread. It
  *   also runs when the call that received it fails.
  * - **Callbacks** run under no lock of the library and may call back in. They return SHUNT_OK, or a failure that
- *   shunt_fail() can put into words. They must not throw or longjmp.
+ *   shunt_fail() can put into words. They must not throw or longjmp. SHUNT_CLOSED is no failure from a handler,
+ *   hook or notification, so one can return the status of a call whose other side has stopped.
  * - **Threads.** Any thread may call any function, and none blocks. A call may run callbacks on its thread: a send
  *   runs filters and hooks, and a release the destructors of what it frees.
  * - **Statuses.** Any function that returns a status may return SHUNT_INVALID for a bad argument, SHUNT_TOO_LARGE past
@@ -73,6 +74,9 @@
 
 /// Send flag: a broadcast or a periodic timer may make a mutable message shared, where it would otherwise refuse it.
 #define SHUNT_SEND_MAY_SHARE 2
+
+/// Send flag: a message that is shared, or that this send makes shared, stays in its handle to be sent again.
+#define SHUNT_SEND_KEEP_SHARED 4
 
 /// Environment flag, for tests: it has no threads and a manual clock, and runs only inside shunt_env_advance() and the
 /// calls that wait for it or for a coop.
@@ -228,6 +232,9 @@ typedef struct shunt_mchain shunt_mchain;
 
 /// Holds one message, or none once that has been sent or taken. One thread at a time may use a handle. A message is
 /// mutable, with one owner, until it is made shared and read-only.
+///
+/// A handle that a callback borrows differs in two ways. It keeps a shared message however often that is sent. And it
+/// keeps the payload alive until the callback returns, though whoever owns a mutable message next may change it.
 typedef struct shunt_message shunt_message;
 
 /// Cases on mchains, prepared once and run any number of times. It retains its chains. While it runs, any other call on
@@ -466,9 +473,8 @@ typedef struct shunt_mchain_options {
 } shunt_mchain_options;
 
 /// Handles a message, which it borrows: it may send, take or answer it, but not release it. `payload` is NULL for a
-/// signal, and is gone once the message has been sent, taken or made shared.
-///
-/// Returning SHUNT_CLOSED is no failure, so it can return the status of a send or a reply whose receiver has gone.
+/// signal, and otherwise lasts until this returns. Once a mutable message has been sent or taken, do not write to
+/// `payload`, and read it only if the next owner does not change it.
 typedef shunt_status (*shunt_handler_fn)(void *user, const void *payload, struct shunt_message *message);
 
 /// Sets `*stop` to whether the run should end.
@@ -534,9 +540,10 @@ typedef struct shunt_agent_options {
     uint32_t priority;
     /// What follows when one of its callbacks fails. The default is its coop's reaction.
     shunt_reaction reaction;
-    /// Runs alone, before any other handler.
+    /// Runs alone, before any other handler. SHUNT_CLOSED is a failure here, unless the agent is stopping: then it only
+    /// deactivates the agent.
     shunt_callback_fn on_start;
-    /// Runs alone, after every other handler. As in a handler, SHUNT_CLOSED is no failure.
+    /// Runs alone, after every other handler.
     shunt_callback_fn on_finish;
     /// For `on_start` and `on_finish`. It is destroyed after the agent's handlers, so they may use it too.
     void *user;
@@ -866,6 +873,9 @@ shunt_status shunt_message_share(struct shunt_message *message);
 /// Returns whether the message is shared, and so read-only.
 bool shunt_message_is_shared(const struct shunt_message *message);
 
+/// Returns whether a handler with SHUNT_HANDLER_MUTABLE may have the message: it is mutable, or it is a signal.
+bool shunt_message_is_ownable(const struct shunt_message *message);
+
 /// Returns the message's type, or NULL if the handle is empty.
 const struct shunt_type *shunt_message_type(const struct shunt_message *message);
 
@@ -937,8 +947,8 @@ shunt_status shunt_agent_ask(struct shunt_agent *agent,
 /// Answers a request with a copy of `size` bytes, whose ownership passes as in shunt_send(). To answer after the
 /// handler, keep the request with shunt_message_take().
 ///
-/// Returns SHUNT_CLOSED if the asker no longer waits, SHUNT_INVALID if nobody asked with this message, and
-/// SHUNT_NO_RESOURCES if there is no memory for the payload.
+/// If nobody asked with this message, the reply is only destroyed. Returns SHUNT_CLOSED if the asker no longer waits,
+/// and SHUNT_NO_RESOURCES if there is no memory for the payload.
 shunt_status shunt_reply(struct shunt_message *request,
                          const struct shunt_type *type,
                          const void *payload,

@@ -97,11 +97,6 @@ fn check_may_block(to: &dyn MboxImpl, request: &Envelope) -> Result {
     Ok(())
 }
 
-pub fn asker_of(request: &Envelope) -> Result<Arc<Request>> {
-    let asker = request.metadata().and_then(|metadata| metadata.request.clone());
-    asker.ok_or_else(|| Status::Invalid.because("the message is not a request: nobody asked with it"))
-}
-
 /// Answers a request. The reply stays with the caller on an error.
 pub fn reply(request: &Request, reply: &mut Envelope) -> Result {
     if request.generation.is_inherited() {

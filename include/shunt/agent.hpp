@@ -97,7 +97,8 @@ public:
     }
 
     /// Sends a request without blocking. Later, as an exclusive handler, either `on_reply` gets the answer, or
-    /// `on_error(Status)` hears why there is none; Status::invalid is an answer that `on_reply` cannot take.
+    /// `on_error(Status)` hears why there is none, as that the receiver is closed or full. Status::invalid is an answer
+    /// that `on_reply` cannot take.
     template <class Request, class OnReply, class OnError>
     void ask(Destination to, Duration timeout, Request&& request, OnReply on_reply, OnError on_error) const {
         using Handler = detail::ReplyHandler<OnReply, OnError>;

@@ -35,7 +35,7 @@ Reply ask(Destination to, Duration timeout, Request&& request) {
     return answer.extract<Reply>();
 }
 
-/// Answers a request; the other arguments are those of send(). An asker that has gone is no error.
+/// Answers a request; the other arguments are those of send(). It does nothing if nobody asked or still waits.
 template <class T = detail::Deduced, class... Args>
 void reply(const Message& request, Args&&... args) {
     const auto use = [&](shunt_message* answer) { return shunt_message_reply(request.get(), answer); };
@@ -72,7 +72,7 @@ public:
 private:
     bool accepts(shunt_message* answer) const noexcept {
         const bool has_type = on_reply_.type == nullptr || on_reply_.type == shunt_message_type(answer);
-        return has_type && !(on_reply_.flags == SHUNT_HANDLER_MUTABLE && shunt_message_is_shared(answer));
+        return has_type && (on_reply_.flags != SHUNT_HANDLER_MUTABLE || shunt_message_is_ownable(answer));
     }
 
     OnError on_error_;

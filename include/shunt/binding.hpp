@@ -33,9 +33,10 @@ struct Transform {
         if constexpr (std::is_invocable_v<F&, const T&>) {
             return shunt::try_send(Destination(to), function(value));
         } else if constexpr (std::is_invocable_v<F&, const T&, const Mbox&>) {
-            return static_cast<Status>(guard([&] { return function(value, *Borrowed<Mbox>(to)); }));
+            return static_cast<Status>(guard_passing_on([&] { return function(value, *Borrowed<Mbox>(to)); }));
         } else {
-            return static_cast<Status>(guard([&] { return function(value, *Borrowed<Mbox>(to), *original); }));
+            return static_cast<Status>(
+                guard_passing_on([&] { return function(value, *Borrowed<Mbox>(to), *original); }));
         }
     }
 };

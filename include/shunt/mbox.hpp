@@ -89,7 +89,7 @@ template <class Router, class... Args>
 [[nodiscard]] Mbox make_mbox(const EnvironmentRef& env, const std::string& name, Args&&... args) {
     auto table = detail::defaults<shunt_mbox_table>();
     table.deliver = [](void* user, const void* /*payload*/, shunt_message* message, shunt_mbox* self) noexcept {
-        return detail::guard([=] {
+        return detail::guard_passing_on([=] {
             return static_cast<Router*>(user)->deliver(*detail::Borrowed<Message>(message),
                                                        *detail::Borrowed<Mbox>(self));
         });

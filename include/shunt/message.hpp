@@ -32,8 +32,9 @@ T& payload_as(const void* payload) noexcept {
 /// Owns one message of any type.
 ///
 /// A handler that adds a `const Message&` parameter borrows the message that it is handling, and can pass it to send(),
-/// forward() or reply(), or take() it. A successful send leaves the handle empty and ends the life of references to
-/// the payload; a refused one can be tried again.
+/// forward() or reply(), or take() it. Its reference to the payload stays valid until it returns, though whoever owns a
+/// mutable message next may change it. A borrowed message that is shared can be sent any number of times. Otherwise a
+/// successful send leaves the handle empty, and a refused one can be tried again.
 class Message : public Handle<shunt_message, shunt_message_release> {
 public:
     using Handle::Handle;
@@ -61,7 +62,7 @@ public:
     template <class T>
     [[nodiscard]] T& as_mutable() const {
         static_cast<void>(as<T>());
-        if (!detail::is_signal<T> && is_shared()) {
+        if (!shunt_message_is_ownable(get())) {
             detail::raise(Status::invalid, std::string("a shared ") + type().name() + " is read-only");
         }
         return detail::payload_as<T>(shunt_message_payload_mut(get()));

@@ -41,6 +41,12 @@ public:
         return *this;
     }
 
+    /// Leaves a shared Message in its handle, to be sent again.
+    SendOptions& keep_shared() noexcept {
+        raw_.flags |= std::uint32_t{SHUNT_SEND_KEEP_SHARED};
+        return *this;
+    }
+
     /// The C options.
     [[nodiscard]] const shunt_send_options* get() const noexcept { return &raw_; }
 
@@ -129,8 +135,10 @@ template <class T = detail::Deduced, class... Args>
     return detail::try_send_as<detail::Payload<T, Args...>>(to, &options, std::forward<Args>(args)...);
 }
 
-/// Passes the message that a handler was given on to any mbox, without a copy.
-inline void forward(Destination to, const Message& message) { send_with(to, SendOptions().may_share(), message); }
+/// Passes a message on to any mbox, without a copy. A shared one can be forwarded any number of times.
+inline void forward(Destination to, const Message& message) {
+    send_with(to, SendOptions().may_share().keep_shared(), message);
+}
 
 /// Sends `count` values in order, until one is refused or the receiver has stopped. Returns how many went.
 template <class T>

@@ -121,9 +121,15 @@ shunt_status status_of(Body& body) {
 }
 
 #ifdef __cpp_exceptions
-inline shunt_status fail_with_current_exception() noexcept {
+inline shunt_status status_of_current_exception(bool passes_on) noexcept {
     try {
         throw;
+    } catch (const Error& error) {
+        const Status status = error.status();
+        const bool is_refusal =
+            status == Status::full || status == Status::would_deadlock || status == Status::interrupted;
+        const bool is_ordinary = status == Status::closed || (passes_on && is_refusal);
+        return is_ordinary ? static_cast<shunt_status>(status) : shunt_fail(error.what());
     } catch (const std::exception& error) {
         return shunt_fail(error.what());
     } catch (...) {
@@ -133,17 +139,25 @@ inline shunt_status fail_with_current_exception() noexcept {
 #endif
 
 /// Runs user code on behalf of the library. Every trampoline goes through here, so no exception reaches C.
-template <class Body>
+///
+/// A thrown Status::closed counts as if it had been returned. So does a send's refusal, in code that `PassesOn`
+/// messages for a sender. Any other exception is a failure.
+template <bool PassesOn = false, class Body>
 shunt_status guard(Body&& body) noexcept {
 #ifdef __cpp_exceptions
     try {
         return detail::status_of(body);
     } catch (...) {
-        return fail_with_current_exception();
+        return status_of_current_exception(PassesOn);
     }
 #else
     return detail::status_of(body);
 #endif
+}
+
+template <class Body>
+shunt_status guard_passing_on(Body&& body) noexcept {
+    return detail::guard<true>(body);
 }
 
 } // namespace detail

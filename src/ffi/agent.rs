@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::arguments::{self, Flags, Options, copy_options, optional_name, output, required};
-use super::boundary::{guard, guard_or, invoke};
+use super::boundary::{guard, guard_or, invoke, notify, outcome};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn, shunt_filter_fn, shunt_handler_fn};
 use super::coop::shunt_coop;
 use super::dispatcher::shunt_dispatcher;
@@ -45,9 +45,10 @@ pub struct shunt_agent_options {
     pub priority: u32,
     /// What follows when one of its callbacks fails. The default is its coop's reaction.
     pub reaction: shunt_reaction,
-    /// Runs alone, before any other handler.
+    /// Runs alone, before any other handler. SHUNT_CLOSED is a failure here, unless the agent is stopping: then it only
+    /// deactivates the agent.
     pub on_start: shunt_callback_fn,
-    /// Runs alone, after every other handler. As in a handler, SHUNT_CLOSED is no failure.
+    /// Runs alone, after every other handler.
     pub on_finish: shunt_callback_fn,
     /// For `on_start` and `on_finish`. It is destroyed after the agent's handlers, so they may use it too.
     pub user: *mut c_void,
@@ -97,21 +98,25 @@ struct Ends {
     user: User,
 }
 
-impl Ends {
-    fn call(&self, callback: shunt_callback_fn, judge: fn(shunt_status) -> shunt_status) -> Result {
-        // SAFETY: the user data lives as long as this.
-        callback.map_or(Ok(()), |call| invoke(|| judge(unsafe { call(self.user.data()) })))
-    }
-}
-
 impl Lifecycle for Ends {
     fn start(&self) -> Result {
-        // A start that gave up half-way must not be followed by handlers, whatever its reason.
-        self.call(self.on_start, |code| code)
+        let Some(call) = self.on_start else { return Ok(()) };
+        // SAFETY: the user data lives as long as this, and the current agent as long as its callback.
+        unsafe {
+            let started = invoke(|| call(self.user.data()));
+            // A start that a stop cut short has not failed, but no handler may follow one that gave up half-way.
+            let agent = shunt_agent_current();
+            if started.as_ref().is_err_and(|error| error.status == Status::Closed) && shunt_agent_is_stopping(agent) {
+                return outcome(shunt_agent_deactivate(agent));
+            }
+            started
+        }
     }
 
     fn finish(&self) -> Result {
-        self.call(self.on_finish, callback::unless_closed)
+        let Some(call) = self.on_finish else { return Ok(()) };
+        // SAFETY: the user data lives as long as this.
+        notify(|| unsafe { call(self.user.data()) })
     }
 
     fn has_start(&self) -> bool {

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::ffi::c_char;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::status::{SHUNT_OK, shunt_status};
+use super::status::{SHUNT_CLOSED, SHUNT_OK, shunt_status};
 use crate::error::{Error, Result, Status};
 use crate::sys::sanitizer::TsanEdge;
 
@@ -101,6 +101,23 @@ fn report_panic(panic: Box<dyn Any + Send>) -> shunt_status {
 #[inline(always)]
 pub fn invoke(callback: impl FnOnce() -> shunt_status) -> Result {
     outcome(TsanEdge::Plain.call_out(callback))
+}
+
+/// Runs a callback that is told of something, and owes no answer.
+#[inline(always)]
+pub fn notify(callback: impl FnOnce() -> shunt_status) -> Result {
+    outcome_unless_closed(TsanEdge::Plain.call_out(callback))
+}
+
+/// What a callback returned, given that it has not failed just because somebody else has stopped.
+#[inline(always)]
+pub fn outcome_unless_closed(code: shunt_status) -> Result {
+    #[cold]
+    #[inline(never)]
+    fn unusual(code: shunt_status) -> Result {
+        if code == SHUNT_CLOSED { Ok(()) } else { Err(failure(code)) }
+    }
+    if code == SHUNT_OK { Ok(()) } else { unusual(code) }
 }
 
 /// What a callback returned.

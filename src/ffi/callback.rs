@@ -8,11 +8,12 @@ use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use super::boundary::{invoke, outcome};
+use super::boundary::{invoke, notify, outcome_unless_closed};
 use super::handle::lend;
 use super::opaque::{lend_message, shunt_mbox, shunt_message};
-use super::status::{SHUNT_CLOSED, SHUNT_OK, shunt_status};
+use super::status::shunt_status;
 use crate::agent::Agent;
+use crate::error::Result;
 use crate::mbox::{FilterFn, ForwardFn, KeyFn};
 use crate::mchain::HandlerFn;
 use crate::message::{Envelope, RawCallback, RunFn};
@@ -27,9 +28,8 @@ pub type shunt_destroy_fn = Option<unsafe extern "C" fn(user: *mut c_void)>;
 pub type shunt_callback_fn = Option<unsafe extern "C" fn(user: *mut c_void) -> shunt_status>;
 
 /// Handles a message, which it borrows: it may send, take or answer it, but not release it. `payload` is NULL for a
-/// signal, and is gone once the message has been sent, taken or made shared.
-///
-/// Returning SHUNT_CLOSED is no failure, so it can return the status of a send or a reply whose receiver has gone.
+/// signal, and otherwise lasts until this returns. Once a mutable message has been sent or taken, do not write to
+/// `payload`, and read it only if the next owner does not change it.
 pub type shunt_handler_fn = Option<
     unsafe extern "C" fn(user: *mut c_void, payload: *const c_void, message: *mut shunt_message) -> shunt_status,
 >;
@@ -97,32 +97,24 @@ impl<T: Borrow<User> + Send + Sync + 'static> Holder for T {}
 
 pub(super) unsafe fn plain(callback: shunt_callback_fn, user: impl Holder) -> Option<Callback> {
     let call = callback?;
-    Some(Box::new(move || invoke(|| call(user.borrow().data))))
+    Some(Box::new(move || notify(|| call(user.borrow().data))))
 }
 
 /// Whether there is a sanitizer to tell is asked here, so that a message pays nothing for it.
 pub(super) unsafe fn handler(callback: shunt_handler_fn, user: User) -> Option<Box<HandlerFn>> {
-    let run = runner(callback, user)?;
+    let call = callback?;
     if sanitizer::has_host_tsan() {
-        return Some(Box::new(move |message| invoke(|| run(message))));
+        return Some(Box::new(move |message| {
+            lend_message(message, |payload, message| notify(|| call(user.data(), payload, message)))
+        }));
     }
-    Some(Box::new(move |message| outcome(run(message))))
-}
-
-unsafe fn runner(callback: shunt_handler_fn, user: User) -> Option<impl Fn(&mut Envelope) -> shunt_status> {
-    callback.map(|_| move |message: &mut Envelope| call_handler(callback, user.data(), message))
+    Some(Box::new(move |message| call_handler(Some(call), user.data(), message)))
 }
 
 /// `callback` is not NULL.
 #[inline(always)]
-unsafe fn call_handler(callback: shunt_handler_fn, user: *mut c_void, message: &mut Envelope) -> shunt_status {
-    unless_closed(callback.unwrap_unchecked()(user, message.payload().cast(), lend_message(message)))
-}
-
-/// What a handler returned, given that it has not failed just because somebody else has stopped.
-#[inline(always)]
-pub(super) fn unless_closed(code: shunt_status) -> shunt_status {
-    if code == SHUNT_CLOSED { SHUNT_OK } else { code }
+unsafe fn call_handler(callback: shunt_handler_fn, user: *mut c_void, message: &mut Envelope) -> Result {
+    lend_message(message, |payload, message| outcome_unless_closed(callback.unwrap_unchecked()(user, payload, message)))
 }
 
 /// To a sanitizer, it follows only the senders of its message's type, and what the agent's gate puts before it.
@@ -134,12 +126,11 @@ pub(super) unsafe fn agent_handler(
 ) -> Option<RawCallback> {
     if !sanitizer::has_host_tsan() {
         let (code, user) = (callback? as *const (), ManuallyDrop::new(user));
-        let run: RunFn = |code, user, message| {
-            outcome(call_handler(std::mem::transmute::<*const (), shunt_handler_fn>(code), user, message))
-        };
+        let run: RunFn =
+            |code, user, message| call_handler(std::mem::transmute::<*const (), shunt_handler_fn>(code), user, message);
         return Some(RawCallback::new(run, code, user.data, user.destroy));
     }
-    let run = runner(callback, user)?;
+    let call = callback?;
     let (exclusive, shared) = (Clock::Of(agent.mailbox_address()), Clock::Of(agent.mailbox_address() + 1));
     Some(RawCallback::boxed(move |message: &mut Envelope| {
         message.ty().inspect(|&ty| Clock::of(ty).acquire());
@@ -147,9 +138,11 @@ pub(super) unsafe fn agent_handler(
         if !thread_safe {
             shared.acquire();
         }
-        let status = TsanEdge::Message.call_out(|| run(message));
+        let status = lend_message(message, |payload, message| {
+            TsanEdge::Message.call_out(|| call(user.data(), payload, message))
+        });
         if thread_safe { shared } else { exclusive }.release();
-        outcome(status)
+        outcome_unless_closed(status)
     }))
 }
 
@@ -172,6 +165,8 @@ pub(super) unsafe fn key(callback: shunt_key_fn, user: impl Holder) -> Option<Bo
 pub(super) unsafe fn forward(callback: shunt_forward_fn, user: impl Holder) -> Option<Box<ForwardFn>> {
     let call = callback?;
     Some(Box::new(move |message, to| {
-        invoke(|| call(user.borrow().data, message.payload().cast(), lend_message(message), lend(to.header())))
+        lend_message(message, |payload, message| {
+            invoke(|| call(user.borrow().data, payload, message, lend(to.header())))
+        })
     }))
 }

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::arguments::{Options, checked_options, nonzero, optional_name, output, required, unknown};
-use super::boundary::{guard, invoke};
+use super::boundary::{guard, invoke, notify};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::dispatcher::shunt_dispatcher;
 use super::env::{discards, reaction, shunt_env, shunt_reaction};
@@ -121,7 +121,7 @@ pub unsafe extern "C" fn shunt_coop_attach(
         let user = User::shared(user, destroy);
         let on_ended = on_ended.map(|call| -> Box<EndedFn> {
             let user = user.clone();
-            Box::new(move |reason| invoke(|| call(user.data(), reason)))
+            Box::new(move |reason| notify(|| call(user.data(), reason)))
         });
         let on_registered = callback::plain(on_registered, user.clone());
         borrow(coop, "coop")?.attach(Attachment { on_registered, on_ended, resource: Some(Box::new(user)) })

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::arguments::{self, Options, copy_options, optional_name, output, required};
-use super::boundary::{guard, guard_or, invoke};
+use super::boundary::{guard, guard_or, notify, outcome, outcome_unless_closed};
 use super::callback::{User, shunt_destroy_fn};
 use super::dispatcher::shunt_dispatcher;
 use super::env::shunt_env;
@@ -21,6 +21,7 @@ use crate::dispatch::{BindFn, Table};
 use crate::error::Result;
 use crate::message::{Type, TypeSpec};
 use crate::sync::Word;
+use crate::sys::sanitizer::TsanEdge;
 
 /// The right to run one handler of one agent, once. The library releases it only when that is safe, so its holder may
 /// run it on any thread, in any order, at any time.
@@ -74,8 +75,9 @@ pub unsafe extern "C" fn shunt_dispatcher_create_custom(
         let (user, out) = (User::shared(user, given.destroy), output(out, "out")?);
         table.as_ref().map_or_else(|| Err(arguments::null("table")), |_| acceptable)?;
         let push = required(given.push, "push")?;
-        let (bind, unbind) = (binder(given.bind, user.clone()), binder(given.unbind, user.clone()));
-        let push = Box::new(move |demand: Demand| invoke(|| push(user.data(), demand.into_word().as_ptr().cast())));
+        let (bind, unbind) =
+            (binder(given.bind, user.clone(), outcome), binder(given.unbind, user.clone(), outcome_unless_closed));
+        let push = Box::new(move |demand: Demand| notify(|| push(user.data(), demand.into_word().as_ptr().cast())));
         let (env, name) = (borrow(env, "env")?, optional_name(name)?);
         *out = counted(env.dispatchers.create_custom(name, Table { push, bind, unbind })?);
         Ok(())
@@ -147,7 +149,7 @@ unsafe fn peek(demand: *const shunt_demand) -> Result<ManuallyDrop<Demand>> {
     demand.agent().header.env.check_not_forked().map(|()| demand)
 }
 
-unsafe fn binder(callback: shunt_bind_fn, user: Arc<User>) -> Option<BindFn> {
+unsafe fn binder(callback: shunt_bind_fn, user: Arc<User>, judge: fn(shunt_status) -> Result) -> Option<BindFn> {
     let call = callback?;
-    Some(Box::new(move |agent| invoke(|| call(user.data(), lend_agent(agent)))))
+    Some(Box::new(move |agent| judge(TsanEdge::Plain.call_out(|| call(user.data(), lend_agent(agent))))))
 }

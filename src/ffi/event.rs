@@ -5,9 +5,9 @@ use std::ptr::null;
 use std::sync::Arc;
 
 use super::arguments::{self, unknown};
-use super::boundary::{copy_text, guard_or, invoke};
+use super::boundary::{copy_text, guard_or, notify};
 use super::callback::User;
-use super::handle::{borrow_optional, lend};
+use super::handle::borrow_optional;
 use super::opaque::{shunt_mbox, shunt_message};
 use super::status::shunt_status;
 use super::types::{lend_type, shunt_type};
@@ -121,11 +121,11 @@ pub(super) unsafe fn event_hook(callback: shunt_event_fn, user: User) -> Option<
             kind: event.kind as u32,
             reason: event.reason as u32,
             r#type: lend_type(event.ty),
-            message: event.message.map_or(null(), |message| lend(message)),
+            message: event.message.map_or(null(), |message| std::ptr::from_ref(message).cast()),
             receiver: event.receiver.cast(),
             receiver_name: event.receiver_name.as_ptr(),
             detail: detail.as_deref().unwrap_or_default().as_ptr(),
         };
-        invoke(|| call(user.data(), &shown))
+        notify(|| call(user.data(), &shown))
     }))
 }

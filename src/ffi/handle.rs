@@ -55,12 +55,6 @@ pub(super) unsafe fn borrow<'a, H: Handle>(handle: *const H, name: &str) -> Resu
     H::check(core).map(|()| core)
 }
 
-#[inline(always)]
-pub(super) unsafe fn borrow_mut<'a, H: Handle>(handle: *mut H, name: &str) -> Result<&'a mut H::Core> {
-    let Some(core) = handle.cast::<H::Core>().as_mut() else { return Err(null(name)) };
-    H::check(core).map(|()| core)
-}
-
 #[inline]
 pub(super) unsafe fn borrow_optional<'a, H: Handle>(handle: *const H) -> Result<Option<&'a H::Core>> {
     handle.cast::<H::Core>().as_ref().map(|core| H::check(core).map(|()| core)).transpose()

@@ -5,11 +5,11 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use super::arguments::{self, Options, checked_options, copy_options, optional_name, output, required, unknown};
-use super::boundary::{guard, guard_or, invoke};
+use super::boundary::{guard, guard_or, notify};
 use super::callback::{self, User, shunt_destroy_fn, shunt_filter_fn, shunt_forward_fn};
 use super::env::shunt_env;
 use super::handle::{Boxed, Handle, borrow, boxed, drop_owner, lend, release, release_boxed};
-use super::message::filled;
+use super::message::pass_on;
 use super::opaque::{shunt_mbox, shunt_message};
 use super::status::shunt_status;
 use super::types::shunt_type;
@@ -138,7 +138,7 @@ pub unsafe extern "C" fn shunt_mbox_create_custom(
         table.as_ref().map_or_else(|| Err(arguments::null("table")), |_| acceptable)?;
         let deliver = required(callback::forward(given.deliver, user.clone()), "deliver")?;
         let on_subscribers = given.on_subscribers.map(|call| -> Box<SubscribersFn> {
-            Box::new(move |ty, count| invoke(|| call(user.data(), lend(ty), count)))
+            Box::new(move |ty, count| notify(|| call(user.data(), lend(ty), count)))
         });
         create_topic(env, name, TopicKind::Custom { deliver, on_subscribers }).map(|mbox| *out = mbox)
     })
@@ -166,7 +166,10 @@ pub unsafe extern "C" fn shunt_mbox_deliver(
     message: *mut shunt_message,
     index: usize,
 ) -> shunt_status {
-    guard(|| topic(mbox)?.deliver(filled(message, "message")?, (index != SHUNT_ALL_SUBSCRIBERS).then_some(index)))
+    guard(|| {
+        let (topic, index) = (topic(mbox)?, (index != SHUNT_ALL_SUBSCRIBERS).then_some(index));
+        pass_on(message, "message", |message| topic.deliver(message, index))
+    })
 }
 
 /// Returns `mbox`, as one more handle for you to release.

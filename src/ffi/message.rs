@@ -1,13 +1,13 @@
-//! Message handles. One that C owns is an envelope in a block; a borrowed one is an envelope wherever the core has it.
+//! Message handles. One that C owns is an envelope in a block, and one that a callback borrows is a `Loan`.
 
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::ptr::{NonNull, null, null_mut};
 
-use super::arguments::{output, required};
+use super::arguments::{self, output, required};
 use super::boundary::{guard_message, guard_message_or, outcome};
-use super::handle::{borrow, borrow_mut};
-use super::opaque::shunt_message;
+use super::handle::borrow;
+use super::opaque::{loan_of, shunt_message};
 use super::status::shunt_status;
 use super::types::{lend_type, shunt_type, type_of};
 use crate::error::{Error, Result, Status};
@@ -63,8 +63,13 @@ pub unsafe extern "C" fn shunt_message_construct(
 pub unsafe extern "C" fn shunt_message_take(message: *mut shunt_message, out: *mut *mut shunt_message) -> shunt_status {
     guard_message(|| {
         let out = output(out, "out")?;
-        let message = filled(message, "message")?;
-        *out = own_message(if message.is_shared() { message.duplicate() } else { message.take() });
+        let envelope = filled(message, "message")?;
+        let taken = if envelope.is_shared() {
+            envelope.duplicate()
+        } else {
+            pass_on(message, "message", |one| Ok(one.take()))?
+        };
+        *out = own_message(taken);
         Ok(())
     })
 }
@@ -72,37 +77,43 @@ pub unsafe extern "C" fn shunt_message_take(message: *mut shunt_message, out: *m
 /// Makes the message shared for good. A relocatable payload may move.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_share(message: *mut shunt_message) -> shunt_status {
-    guard_message(|| filled(message, "message").map(Envelope::share))
+    guard_message(|| share(message))
 }
 
 /// Returns whether the message is shared, and so read-only.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_is_shared(message: *const shunt_message) -> bool {
-    guard_message_or(false, || Ok(borrow(message, "message")?.is_shared()))
+    guard_message_or(false, || Ok(read(message)?.is_shared()))
+}
+
+/// Returns whether a handler with SHUNT_HANDLER_MUTABLE may have the message: it is mutable, or it is a signal.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_is_ownable(message: *const shunt_message) -> bool {
+    guard_message_or(false, || Ok(read(message)?.is_ownable()))
 }
 
 /// Returns the message's type, or NULL if the handle is empty.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_type(message: *const shunt_message) -> *const shunt_type {
-    guard_message_or(null(), || Ok(lend_type(borrow(message, "message")?.ty())))
+    guard_message_or(null(), || Ok(lend_type(read(message)?.ty())))
 }
 
 /// Returns the payload, or NULL for a signal or an empty handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_payload(message: *const shunt_message) -> *const c_void {
-    guard_message_or(null(), || Ok(borrow(message, "message")?.payload().cast()))
+    guard_message_or(null(), || Ok(read(message)?.payload().cast()))
 }
 
 /// Returns the payload for writing, or NULL for a shared message, a signal or an empty handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_payload_mut(message: *mut shunt_message) -> *mut c_void {
-    guard_message_or(null_mut(), || Ok(borrow_mut(message, "message")?.payload_mut().cast()))
+    guard_message_or(null_mut(), || Ok(envelope(message, "message")?.payload_mut().cast()))
 }
 
 /// Returns how many more ticks of a periodic timer this message stands for, because its receiver was behind.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_missed_ticks(message: *const shunt_message) -> u64 {
-    guard_message_or(0, || Ok(borrow(message, "message")?.metadata().map_or(0, |metadata| metadata.missed_ticks)))
+    guard_message_or(0, || Ok(read(message)?.metadata().map_or(0, |metadata| metadata.missed_ticks)))
 }
 
 /// Releases a handle of your own, full or empty. The last handle to a payload destroys it.
@@ -143,11 +154,50 @@ pub(super) fn new_message(fill: impl FnOnce(&mut Envelope) -> Result) -> Result<
     Ok(ManuallyDrop::new(block).0.as_ptr().cast())
 }
 
-/// A handle that is not empty.
 #[inline(always)]
-pub(super) unsafe fn filled<'a>(message: *mut shunt_message, name: &str) -> Result<&'a mut Envelope> {
-    let message = borrow_mut(message, name)?;
+unsafe fn read<'a>(message: *const shunt_message) -> Result<&'a Envelope> {
+    match loan_of(message) {
+        Some(loan) => Ok(loan.message()),
+        None => message.cast::<Envelope>().as_ref().ok_or_else(|| arguments::null("message")),
+    }
+}
+
+#[inline(always)]
+unsafe fn envelope<'a>(message: *mut shunt_message, name: &str) -> Result<&'a mut Envelope> {
+    match loan_of(message) {
+        Some(loan) => Ok(loan.message()),
+        None => message.cast::<Envelope>().as_mut().ok_or_else(|| arguments::null(name)),
+    }
+}
+
+/// The message in a handle that is not empty.
+#[inline(always)]
+pub(super) unsafe fn filled<'a>(message: *mut shunt_message, name: &str) -> Result<&'a Envelope> {
+    let message = envelope(message, name)?;
     if message.is_empty() { Err(empty(name)) } else { Ok(message) }
+}
+
+/// Offers the message in a handle that is not empty to `taker`.
+#[inline(always)]
+pub(super) unsafe fn pass_on<T>(
+    message: *mut shunt_message,
+    name: &str,
+    taker: impl FnOnce(&mut Envelope) -> Result<T>,
+) -> Result<T> {
+    filled(message, name)?;
+    match loan_of(message) {
+        Some(loan) => loan.pass_on(taker),
+        None => taker(&mut *message.cast()),
+    }
+}
+
+pub(super) unsafe fn share(message: *mut shunt_message) -> Result {
+    filled(message, "message")?;
+    match loan_of(message) {
+        Some(loan) => loan.share(),
+        None => (*message.cast::<Envelope>()).share(),
+    }
+    Ok(())
 }
 
 #[cold]

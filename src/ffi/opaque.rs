@@ -1,21 +1,20 @@
 //! The handle types that callbacks are given, which files on both sides of their own exports have to name.
 
+use std::ffi::c_void;
 use std::ptr;
 
 use super::handle::{Counted, Handle, InPlace};
 use crate::agent::Agent;
 use crate::mbox::MboxHeader;
-use crate::message::Envelope;
+use crate::message::{Envelope, Loan};
 use crate::metrics::EnvShared;
 
 /// Holds one message, or none once that has been sent or taken. One thread at a time may use a handle. A message is
 /// mutable, with one owner, until it is made shared and read-only.
+///
+/// A handle that a callback borrows differs in two ways. It keeps a shared message however often that is sent. And it
+/// keeps the payload alive until the callback returns, though whoever owns a mutable message next may change it.
 pub struct shunt_message;
-
-impl Handle for shunt_message {
-    type Core = Envelope;
-    type Kind = InPlace;
-}
 
 /// Anything that can be sent to: an agent, an mchain, or an mbox with subscribers.
 pub struct shunt_mbox;
@@ -52,7 +51,25 @@ pub(super) fn lend_agent(agent: &Agent) -> *mut shunt_agent {
     agent.header.this.as_ptr().cast_mut().cast()
 }
 
+/// Set in the address of a message handle that points to a `Loan`. Any other points to an `Envelope`.
+const ON_LOAN: usize = 1;
+
+/// Calls `callback` with a message's payload, and a handle to it that C borrows.
 #[inline(always)]
-pub(super) fn lend_message(message: &mut Envelope) -> *mut shunt_message {
-    ptr::from_mut(message).cast()
+pub(super) fn lend_message<R>(
+    message: &mut Envelope,
+    callback: impl FnOnce(*const c_void, *mut shunt_message) -> R,
+) -> R {
+    let payload = message.payload().cast();
+    let mut loan = Loan::new(message);
+    callback(payload, ptr::from_mut(&mut loan).map_addr(|address| address | ON_LOAN).cast())
+}
+
+/// The loan behind a handle that a callback has borrowed.
+#[inline(always)]
+pub(super) unsafe fn loan_of<'a>(message: *const shunt_message) -> Option<&'a mut Loan<'a>> {
+    if message.addr() & ON_LOAN == 0 {
+        return None;
+    }
+    Some(&mut *message.map_addr(|address| address & !ON_LOAN).cast_mut().cast())
 }

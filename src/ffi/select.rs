@@ -9,7 +9,7 @@ use super::boundary::{guard, invoke};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn, shunt_handler_fn};
 use super::handle::{Counted, Handle, borrow, borrow_optional, counted, release_counted, share};
 use super::mchain::shunt_mchain;
-use super::message::filled;
+use super::message::pass_on;
 use super::opaque::shunt_message;
 use super::status::shunt_status;
 use super::types::shunt_type;
@@ -86,7 +86,8 @@ pub unsafe extern "C" fn shunt_select_send(
 ) -> shunt_status {
     guard(|| {
         let on_sent = callback::plain(on_sent, User::new(user, destroy));
-        borrow(select, "select")?.send(share(mchain, "mchain")?, filled(message, "message")?, on_sent)
+        let (select, chain) = (borrow(select, "select")?, share(mchain, "mchain")?);
+        pass_on(message, "message", |message| select.send(chain, message, on_sent))
     })
 }
 

@@ -1,19 +1,20 @@
 //! Sending, and request and reply.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use super::arguments::{Flags, Options, checked_options, nonzero, optional_output, output, required};
-use super::boundary::{guard, guard_message, guard_unwatched, invoke, report};
-use super::callback::{User, shunt_destroy_fn, unless_closed};
+use super::boundary::{guard, guard_message, guard_unwatched, notify, report};
+use super::callback::{User, shunt_destroy_fn};
 use super::handle::borrow;
 use super::mbox::borrow_mbox;
-use super::message::{filled, own_message};
-use super::opaque::{lend_message, shunt_agent, shunt_mbox, shunt_message};
+use super::message::{filled, own_message, pass_on, share};
+use super::opaque::{lend_message, loan_of, shunt_agent, shunt_mbox, shunt_message};
 use super::status::{SHUNT_OK, shunt_status};
 use super::types::{shunt_type, type_of, type_of_each};
 use crate::error::{Result, at_most};
 use crate::mbox::{MAX_CAPACITY, MboxImpl};
-use crate::message::{Envelope, Type};
+use crate::message::{Envelope, Request, Type};
 use crate::request;
 use crate::sync::context;
 use crate::sys::sanitizer::{self, Clock};
@@ -22,6 +23,8 @@ use crate::sys::sanitizer::{self, Clock};
 pub const SHUNT_SEND_NO_WAIT: u32 = 1;
 /// Send flag: a broadcast or a periodic timer may make a mutable message shared, where it would otherwise refuse it.
 pub const SHUNT_SEND_MAY_SHARE: u32 = 2;
+/// Send flag: a message that is shared, or that this send makes shared, stays in its handle to be sent again.
+pub const SHUNT_SEND_KEEP_SHARED: u32 = 4;
 
 /// Larger payloads of a batch go one by one, so that a lack of memory is a status.
 const MAX_BATCHED_SIZE: usize = 4096;
@@ -143,12 +146,24 @@ pub unsafe extern "C" fn shunt_message_send(
     options: *const shunt_send_options,
 ) -> shunt_status {
     guard_message(|| {
-        let (to, message, how) = (borrow_mbox(to, "to")?, filled(message, "message")?, SendOptions::read(options)?);
+        let (to, _, how) = (borrow_mbox(to, "to")?, filled(message, "message")?, SendOptions::read(options)?);
+        let is_on_loan = loan_of(message).is_some();
+        let keeps_shared = is_on_loan || how.flags.has(SHUNT_SEND_KEEP_SHARED);
         if !how.flags.has(SHUNT_SEND_MAY_SHARE) {
-            to.check_takes_owned(message)?;
+            to.check_takes_owned(filled(message, "message")?)?;
+        } else if keeps_shared && to.shares() {
+            share(message)?;
         }
-        message.ty().inspect(|&ty| Clock::of(ty).release());
-        how.send(to, message)
+        pass_on(message, "message", |message| {
+            if let Some(ty) = message.ty() {
+                Clock::of(ty).release();
+            }
+            // A loan offers a duplicate by itself.
+            if keeps_shared && !is_on_loan && message.is_shared() {
+                return how.send(to, &mut message.duplicate());
+            }
+            how.send(to, message)
+        })
     })
 }
 
@@ -166,7 +181,8 @@ pub unsafe extern "C" fn shunt_ask(
 ) -> shunt_status {
     guard(|| {
         let reply = output(reply, "reply")?;
-        *reply = own_message(request::ask_blocking(borrow_mbox(to, "to")?, filled(request, "request")?, timeout_ns)?);
+        let to = borrow_mbox(to, "to")?;
+        *reply = own_message(pass_on(request, "request", |request| request::ask_blocking(to, request, timeout_ns))?);
         Ok(())
     })
 }
@@ -186,23 +202,19 @@ pub unsafe extern "C" fn shunt_agent_ask(
     guard(|| {
         let user = User::new(user, destroy);
         let (agent, to, call) = (borrow(agent, "agent")?, borrow_mbox(to, "to")?, required(on_reply, "on_reply")?);
-        let on_reply = Box::new(move |answer: Result<&mut Envelope>| {
-            invoke(|| {
-                unless_closed(match answer {
-                    Ok(reply) => call(user.data(), SHUNT_OK, reply.payload().cast(), lend_message(reply)),
-                    Err(error) => call(user.data(), report(error), std::ptr::null(), std::ptr::null_mut()),
-                })
-            })
+        let on_reply = Box::new(move |answer: Result<&mut Envelope>| match answer {
+            Ok(reply) => lend_message(reply, |payload, reply| notify(|| call(user.data(), SHUNT_OK, payload, reply))),
+            Err(error) => notify(|| call(user.data(), report(error), std::ptr::null(), std::ptr::null_mut())),
         });
-        agent.ask(to, filled(request, "request")?, timeout_ns, on_reply)
+        pass_on(request, "request", |request| agent.ask(to, request, timeout_ns, on_reply))
     })
 }
 
 /// Answers a request with a copy of `size` bytes, whose ownership passes as in shunt_send(). To answer after the
 /// handler, keep the request with shunt_message_take().
 ///
-/// Returns SHUNT_CLOSED if the asker no longer waits, SHUNT_INVALID if nobody asked with this message, and
-/// SHUNT_NO_RESOURCES if there is no memory for the payload.
+/// If nobody asked with this message, the reply is only destroyed. Returns SHUNT_CLOSED if the asker no longer waits,
+/// and SHUNT_NO_RESOURCES if there is no memory for the payload.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_reply(
     request: *mut shunt_message,
@@ -211,8 +223,8 @@ pub unsafe extern "C" fn shunt_reply(
     size: usize,
 ) -> shunt_status {
     guard(|| {
-        let (asker, ty) = (request::asker_of(filled(request, "request")?)?, type_of(payload, size, r#type)?);
-        send_copy(ty, payload, |reply| request::reply(&asker, reply))
+        let (asker, ty) = (asker_of(request)?, type_of(payload, size, r#type)?);
+        send_copy(ty, payload, |reply| answer(asker, reply))
     })
 }
 
@@ -221,9 +233,22 @@ pub unsafe extern "C" fn shunt_reply(
 pub unsafe extern "C" fn shunt_message_reply(request: *mut shunt_message, reply: *mut shunt_message) -> shunt_status {
     guard(|| {
         // The two may be one handle, so they are borrowed in turn.
-        let asker = request::asker_of(filled(request, "request")?)?;
-        request::reply(&asker, filled(reply, "reply")?)
+        let asker = asker_of(request)?;
+        pass_on(reply, "reply", |reply| answer(asker, reply))
     })
+}
+
+unsafe fn asker_of(request: *mut shunt_message) -> Result<Option<Arc<Request>>> {
+    Ok(filled(request, "request")?.metadata().and_then(|metadata| metadata.request.clone()))
+}
+
+/// A handler cannot choose whether it is asked or only told, so an answer that nobody wants is no mistake.
+fn answer(asker: Option<Arc<Request>>, reply: &mut Envelope) -> Result {
+    match asker {
+        Some(asker) => request::reply(&asker, reply)?,
+        None => reply.clear(),
+    }
+    Ok(())
 }
 
 #[inline(always)]
@@ -246,7 +271,7 @@ impl SendOptions {
     #[inline(always)]
     unsafe fn read(options: *const shunt_send_options) -> Result<SendOptions> {
         let given = checked_options(options)?;
-        let flags = Flags::of(given.flags, SHUNT_SEND_NO_WAIT | SHUNT_SEND_MAY_SHARE)?;
+        let flags = Flags::of(given.flags, SHUNT_SEND_NO_WAIT | SHUNT_SEND_MAY_SHARE | SHUNT_SEND_KEEP_SHARED)?;
         Ok(SendOptions { delay: given.delay_ns, max_age: nonzero(given.max_age_ns), flags })
     }
 

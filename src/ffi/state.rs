@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
 use super::arguments::{Flags, Options, copy_options, nonzero, optional_name, output, required};
-use super::boundary::{guard, invoke};
+use super::boundary::{guard, notify};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::handle::borrow;
 use super::opaque::shunt_agent;
@@ -152,7 +152,7 @@ pub unsafe extern "C" fn shunt_state_listen(
     guard(|| {
         let (user, call) = (User::new(user, destroy), required(listener, "listener")?);
         let listener: Arc<ListenerFn> =
-            Arc::new(move |state, name| invoke(|| call(user.data(), state.0, name.as_ptr())));
+            Arc::new(move |state, name| notify(|| call(user.data(), state.0, name.as_ptr())));
         borrow(agent, "agent")?.edit(|access| {
             access.add_state_listener(listener);
             Ok(())

@@ -6,7 +6,7 @@ use super::arguments::{Flags, output};
 use super::boundary::{guard, guard_or};
 use super::handle::{Custom, Handle, borrow, release};
 use super::mbox::borrow_mbox;
-use super::message::filled;
+use super::message::pass_on;
 use super::opaque::{shunt_mbox, shunt_message};
 use super::send::SHUNT_SEND_MAY_SHARE;
 use super::status::shunt_status;
@@ -36,13 +36,15 @@ pub unsafe extern "C" fn shunt_timer_start(
     out: *mut *mut shunt_timer,
 ) -> shunt_status {
     guard(|| {
-        let (out, to, message) = (output(out, "out")?, borrow_mbox(to, "to")?, filled(message, "message")?);
-        if Flags::of(flags, SHUNT_SEND_MAY_SHARE)?.has(SHUNT_SEND_MAY_SHARE) && (period_ns != 0 || to.shares()) {
-            message.share();
-        }
-        to.check_takes_owned(message)?;
-        *out = TimerRef::into_raw(to.start_timer(message, delay_ns, period_ns)?).cast_mut().cast();
-        Ok(())
+        let (out, to) = (output(out, "out")?, borrow_mbox(to, "to")?);
+        pass_on(message, "message", |message| {
+            if Flags::of(flags, SHUNT_SEND_MAY_SHARE)?.has(SHUNT_SEND_MAY_SHARE) && (period_ns != 0 || to.shares()) {
+                message.share();
+            }
+            to.check_takes_owned(message)?;
+            *out = TimerRef::into_raw(to.start_timer(message, delay_ns, period_ns)?).cast_mut().cast();
+            Ok(())
+        })
     })
 }
 

@@ -2,8 +2,9 @@
 //!
 //! Invariants:
 //! - The payload is inline, or in a heap block whose address is in the first inline word.
-//! - Only a shared payload has several envelopes. A heap block counts them, and the last one destroys the payload; an
-//!   inline one has no destructor, and is copied.
+//! - A heap block counts the envelopes that hold it, and the last one destroys the payload. A shared payload may have
+//!   many; an inline one has no destructor, and is copied. A mutable payload has one, and perhaps the holds of the loans
+//!   that it has passed through, which never read it.
 //! - An envelope that is not `COSTLY` owns nothing, so dropping it is one test.
 
 use std::alloc::Layout;
@@ -27,6 +28,9 @@ const DESTRUCTOR: usize = 4;
 const METADATA: usize = 8;
 const COSTLY: usize = HEAP | DESTRUCTOR | METADATA;
 const FLAGS: usize = SHARED | COSTLY;
+
+/// In a block's count: what the payload owned has been moved out, so the holds that remain must not destroy it.
+const MOVED_OUT: usize = 1 << (usize::BITS - 1);
 
 #[repr(C, align(16))]
 pub struct Envelope {
@@ -57,6 +61,14 @@ fn allocate_payload(ty: &Type) -> Result<*mut u8> {
         block.cast().write(AtomicUsize::new(1));
         Ok(block.as_ptr().add(ty.align()))
     }
+}
+
+/// # Safety
+/// `payload` came from `allocate_payload` for this type, and nothing refers to its block any more.
+#[inline]
+unsafe fn free_payload(payload: *mut u8, ty: &Type) {
+    // SAFETY: the block starts that far before its payload, and was allocated with this layout.
+    unsafe { blocks::free(NonNull::new_unchecked(payload.sub(ty.align())), block_layout(ty)) };
 }
 
 #[cold]
@@ -115,11 +127,18 @@ impl Envelope {
     /// `place` has room for the payload.
     #[inline(always)]
     pub unsafe fn move_payload_to(&mut self, place: *mut u8) -> bool {
-        let movable = |ty: &&Type| ty.destructor.is_none() || (ty.relocatable && self.is_only_holder());
+        let movable =
+            |ty: &&Type| ty.destructor.is_none() || (ty.relocatable && (!self.is_shared() || self.is_only_holder()));
         let is_request = self.metadata().is_some_and(|metadata| metadata.request.is_some());
         let Some(ty) = self.ty().filter(movable).filter(|_| !is_request) else { return false };
         // SAFETY: as the caller promises.
         unsafe { copy_payload(self.payload(), place, ty.size) };
+        if self.has(DESTRUCTOR)
+            && let Some(holders) = self.holders()
+        {
+            // Relaxed: the decrement in `release` follows, and carries it to the last holder.
+            holders.fetch_or(MOVED_OUT, Relaxed);
+        }
         self.unset(DESTRUCTOR);
         self.clear();
         true
@@ -229,14 +248,55 @@ impl Envelope {
 
     /// Makes the message read-only for good, so that it can be duplicated.
     pub fn share(&mut self) {
-        let Some(ty) = self.ty() else { return };
-        if self.has(DESTRUCTOR) && !self.has(HEAP) {
+        if !self.is_empty() {
+            self.make_countable();
+            self.set(SHARED);
+        }
+    }
+
+    /// Moves an inline payload that has a destructor to the heap, where its holders can be counted.
+    fn make_countable(&mut self) {
+        if let Some(ty) = self.ty()
+            && self.has(DESTRUCTOR)
+            && !self.has(HEAP)
+        {
             let place = allocate_payload(ty).unwrap_or_else(|_| std::alloc::handle_alloc_error(block_layout(ty)));
             // SAFETY: an inline payload is relocatable, and the block was made for its type.
             unsafe { copy_payload(self.payload(), place, ty.size) };
             self.move_to(place);
         }
-        self.set(SHARED);
+    }
+
+    /// Whether the payload is more than the bytes in the envelope.
+    #[inline]
+    pub(super) fn has_outside_parts(&self) -> bool {
+        self.has(HEAP | DESTRUCTOR)
+    }
+
+    /// Keeps a payload that `has_outside_parts` from being destroyed, until the result is dropped.
+    pub(super) fn hold_payload(&mut self) -> Envelope {
+        self.make_countable();
+        // Relaxed: this envelope keeps the block alive.
+        self.holders().expect("the payload is on the heap").fetch_add(1, Relaxed);
+        Envelope { tag: self.tag.map_addr(|tag| tag & !METADATA), metadata: MaybeUninit::uninit(), inline: self.inline }
+    }
+
+    /// Undoes `hold_payload` for a mutable message, and moves a payload that was inline back there.
+    pub(super) fn end_hold(&mut self, hold: Envelope) {
+        drop(hold);
+        if let Some(ty) = self.ty()
+            && ty.inline
+            && self.has(HEAP)
+            && self.is_only_holder()
+        {
+            let payload = self.heap_payload();
+            self.unset(HEAP);
+            // SAFETY: the type fits inline and is relocatable, and no other envelope holds the block.
+            unsafe {
+                copy_payload(payload, self.payload_address(), ty.size);
+                free_payload(payload, ty);
+            }
+        }
     }
 
     /// Whether the payload is more than the bytes in the envelope.
@@ -337,15 +397,18 @@ impl Envelope {
     fn release(&mut self) {
         let mut old = ManuallyDrop::new(self.take());
         let Some(ty) = old.ty() else { return };
-        // AcqRel: every holder's reads come before the last one's destruction.
-        let last = !old.is_shared() || old.holders().is_none_or(|holders| holders.fetch_sub(1, AcqRel) == 1);
+        let count = match old.holders() {
+            // AcqRel: every holder's reads come before the last one's destruction.
+            Some(holders) if old.is_shared() || !old.is_only_holder() => holders.fetch_sub(1, AcqRel),
+            _ => 1,
+        };
         // SAFETY: the flags say what the envelope owns, and it is not used again.
         unsafe {
-            if let Some(destroy) = ty.destructor.filter(|_| last && old.has(DESTRUCTOR)) {
+            if let Some(destroy) = ty.destructor.filter(|_| count == 1 && old.has(DESTRUCTOR)) {
                 TsanEdge::Disposal.call_out(|| destroy(old.payload_address().cast()));
             }
-            if last && old.has(HEAP) {
-                blocks::free(NonNull::new_unchecked(old.heap_payload().sub(ty.align())), block_layout(ty));
+            if count & !MOVED_OUT == 1 && old.has(HEAP) {
+                free_payload(old.heap_payload(), ty);
             }
             if old.has(METADATA) {
                 blocks::destroy(old.metadata.assume_init());

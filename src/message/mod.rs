@@ -3,6 +3,7 @@
 mod batch;
 mod callback;
 mod envelope;
+mod loan;
 mod metadata;
 #[cfg(all(test, not(feature = "loom")))]
 pub mod tests;
@@ -13,6 +14,7 @@ mod value;
 pub use batch::PayloadArray;
 pub use callback::{RawCallback, RunFn};
 pub use envelope::{Envelope, Tag};
+pub use loan::Loan;
 pub use metadata::{Metadata, Request, Sample};
 pub use tick::{CancelToken, Tick};
 pub use types::{Destructor, Type, TypeSpec};

@@ -99,9 +99,25 @@ shunt_status shunt_python_on_message(void* user, const void* payload, shunt_mess
     return call_attribute(user, "on_message", 1, message, NULL);
 }
 
+typedef struct Transforming {
+    Invocation call;
+    bool is_refused;
+} Transforming;
+
+static bool transform(void* argument) {
+    Transforming* const transforming = argument;
+    if (invoke(&transforming->call)) {
+        return true;
+    }
+    transforming->is_refused = catch_status(SHUNT_FULL);
+    return transforming->is_refused;
+}
+
 shunt_status shunt_python_transform(void* user, const void* payload, shunt_message* message, shunt_mbox* to) {
     (void)payload;
-    return call_attribute(user, "transform", 2, message, to);
+    Transforming transforming = {{user, "transform", 2, {message, to}}, false};
+    const shunt_status status = with_gil(transform, &transforming);
+    return transforming.is_refused ? SHUNT_FULL : status;
 }
 
 shunt_status shunt_python_key(void* user, const void* payload, uint64_t* key) {

@@ -76,8 +76,26 @@ static PyObject* take_exception(void) {
     return exception;
 }
 
+bool catch_status(shunt_status status) {
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyObject* const code = PyLong_FromLong(status);
+    PyObject* const error = code != NULL ? PyObject_GetItem(package.errors, code) : NULL;
+    const bool matches = error != NULL && PyErr_GivenExceptionMatches(type, error);
+    Py_XDECREF(code);
+    Py_XDECREF(error);
+    PyErr_Restore(type, exception, traceback);
+    if (matches) {
+        PyErr_Clear();
+    }
+    return matches;
+}
+
 /// Ctrl-C or sys.exit() in a callback on the main thread also has to reach the code that made `call`.
 static shunt_status report_exception(Call* call) {
+    if (catch_status(SHUNT_CLOSED)) {
+        return SHUNT_CLOSED;
+    }
     const bool ends_program = !PyErr_ExceptionMatches(PyExc_Exception) && is_main_thread();
     PyObject* const exception = take_exception();
     PyObject* const text = PyObject_CallFunctionObjArgs(package.describe, exception, NULL);

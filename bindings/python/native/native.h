@@ -39,7 +39,9 @@ typedef bool Work(void* argument);
 
 void open_interpreter(unsigned long main_thread, void (*keep_thread_state)(void));
 void close_interpreter(void);
-/// Does `work` from any thread, and turns its exception into a failure.
+/// Clears the pending exception and returns true, if it is the one for `status`.
+bool catch_status(shunt_status status);
+/// Does `work` from any thread. Its exception becomes a failure, except that Closed becomes SHUNT_CLOSED.
 shunt_status with_gil(Work* work, void* argument);
 /// Lets this worker keep the GIL from one callback to the next while `flag` is true. NULL ends that.
 void keep_gil_while(PyObject* flag);

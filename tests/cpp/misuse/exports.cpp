@@ -231,6 +231,7 @@ const std::vector<Export> exports = {
     ROW(shunt_message_take, message, out_message),
     ROW(shunt_message_share, message),
     ROW(shunt_message_is_shared, message),
+    ROW(shunt_message_is_ownable, message),
     ROW(shunt_message_type, message),
     ROW(shunt_message_payload, message),
     ROW(shunt_message_payload_mut, message),

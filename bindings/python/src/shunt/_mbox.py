@@ -121,13 +121,13 @@ class Message(Handle, Generic[T]):
         return Message._adopting(ffi.cast("shunt_message*", _native.encode(value)))
 
     def reply(self, value: object) -> None:
-        """Answers a request. An asker that has gone is no error."""
+        """Answers a request. It does nothing if nobody asked or still waits."""
         reply = Message._of(value)
         with self._lock, suppress(Closed):
             call(lib.shunt_message_reply, self._raw, reply._raw)
 
     def forward(self, to: Mbox[Any]) -> None:
-        """Sends the message on, and with it the duty to reply."""
-        options = Options("shunt_send_options", flags=lib.SHUNT_SEND_MAY_SHARE)
+        """Sends the message on, and with it the duty to reply. A shared one can be forwarded many times."""
+        options = Options("shunt_send_options", flags=lib.SHUNT_SEND_MAY_SHARE | lib.SHUNT_SEND_KEEP_SHARED)
         with self._lock, suppress(Closed):
             call(lib.shunt_message_send, Mbox._raw_of(to), self._raw, options.raw)
