@@ -470,6 +470,9 @@ typedef struct shunt_mchain_options {
     void *user;
     /// Destroys `user`.
     shunt_destroy_fn destroy;
+    /// How long a receive or a select that finds the chain empty polls before it sleeps, which spares the next message
+    /// a wake-up. The default is a few microseconds, and none while messages only trickle in.
+    uint64_t spin_ns;
 } shunt_mchain_options;
 
 /// Handles a message, which it borrows: it may send, take or answer it, but not release it. `payload` is NULL for a
@@ -1196,7 +1199,8 @@ shunt_status shunt_select_send(struct shunt_select *select,
                                void *user,
                                shunt_destroy_fn destroy);
 
-/// Has each run call `on_close` when it finds the chain closed and empty. Returns SHUNT_EXISTS if the chain has one.
+/// Has each run call `on_close` when it finds the chain closed and empty. Once more than eight chains have been found so,
+/// later runs find them again only when no other is left. Returns SHUNT_EXISTS if the chain has a close handler.
 shunt_status shunt_select_on_close(struct shunt_select *select,
                                    struct shunt_mchain *mchain,
                                    shunt_callback_fn on_close,
@@ -1221,7 +1225,7 @@ shunt_status shunt_select_run(struct shunt_select *select,
                               uint64_t total_ns,
                               struct shunt_select_result *result);
 
-/// Destroys a select. What its send cases still hold is destroyed unsent.
+/// Destroys a select. What its send cases still hold becomes dead letters of their chains, with the reason "discarded".
 void shunt_select_release(struct shunt_select *select);
 
 /// Makes a draft. Returns SHUNT_CLOSED once the environment has stopped.

@@ -42,7 +42,7 @@ static const fact layouts[] = {
     SIZE(shunt_mchain_options), FIELD(shunt_mchain_options, struct_size), FIELD(shunt_mchain_options, name),
     FIELD(shunt_mchain_options, limit), FIELD(shunt_mchain_options, flags), FIELD(shunt_mchain_options, reserved),
     FIELD(shunt_mchain_options, on_not_empty), FIELD(shunt_mchain_options, on_empty),
-    FIELD(shunt_mchain_options, user), FIELD(shunt_mchain_options, destroy),
+    FIELD(shunt_mchain_options, user), FIELD(shunt_mchain_options, destroy), FIELD(shunt_mchain_options, spin_ns),
     SIZE(shunt_select_result), FIELD(shunt_select_result, extracted), FIELD(shunt_select_result, handled),
     FIELD(shunt_select_result, sent), FIELD(shunt_select_result, closed),
     SIZE(shunt_coop_options), FIELD(shunt_coop_options, struct_size), FIELD(shunt_coop_options, name),

@@ -70,7 +70,7 @@ fn c_and_rust_agree_on_layouts() {
         shunt_mbox_options { struct_size, name, kind, reserved }
         shunt_mbox_table { struct_size, deliver, on_subscribers, destroy }
         shunt_binding_options { struct_size, filter, transform, user, destroy }
-        shunt_mchain_options { struct_size, name, limit, flags, reserved, on_not_empty, on_empty, user, destroy }
+        shunt_mchain_options { struct_size, name, limit, flags, reserved, on_not_empty, on_empty, user, destroy, spin_ns }
         shunt_select_result { extracted, handled, sent, closed }
         shunt_coop_options { struct_size, name, parent, dispatcher, reaction, reserved }
         shunt_restart_options { struct_size, max_restarts, backoff_ns, max_backoff_ns, reset_after_ns }
@@ -122,15 +122,17 @@ fn the_text_of_a_failing_handler_reaches_the_hook() {
 #[test]
 fn options_are_read_only_if_some_version_has_their_size() {
     const KNOWN: usize = size_of::<shunt_mchain_options>();
+    const FIRST: usize = std::mem::offset_of!(shunt_mchain_options, spin_ns);
     const WORD: usize = size_of::<usize>();
     for (size, tail, status, calls) in [
         (0, 1, SHUNT_OK, "<~"),
         (KNOWN, 1, SHUNT_OK, "<~"),
         (KNOWN + WORD, 0, SHUNT_OK, "<~"),
-        (KNOWN - WORD, 0, SHUNT_INVALID, ""),
+        (FIRST, 1, SHUNT_OK, "<~"),
+        (FIRST - WORD, 0, SHUNT_INVALID, ""),
         (WORD, 0, SHUNT_INVALID, ""),
         (KNOWN + WORD, 1, SHUNT_INVALID, "~"),
-        (KNOWN - 1, 0, SHUNT_INVALID, ""),
+        (FIRST - 1, 0, SHUNT_INVALID, ""),
         (usize::MAX, 0, SHUNT_TOO_LARGE, "~"),
     ] {
         let mut seen = Journal::default();

@@ -42,6 +42,12 @@ public:
         return *this;
     }
 
+    /// Has a reader that finds the chain empty poll for this long before it sleeps: a processor, for a lower latency.
+    MchainOptions& spin(Duration duration) {
+        spin_ns_ = duration.ns();
+        return *this;
+    }
+
     /// Calls `hook()` when the chain stops being empty.
     template <class F>
     MchainOptions& on_not_empty(F hook) {
@@ -62,6 +68,7 @@ private:
     std::string name_;
     std::optional<Limit> limit_;
     std::uint32_t flags_ = 0;
+    std::uint64_t spin_ns_ = 0;
     detail::HookPair hooks_;
 };
 
@@ -75,6 +82,7 @@ public:
         auto raw = detail::defaults<shunt_mchain_options>();
         raw.name = detail::name_or_null(options.name_);
         raw.flags = options.flags_;
+        raw.spin_ns = options.spin_ns_;
         const shunt_limit limit = options.limit_ ? options.limit_->to_c() : shunt_limit{};
         raw.limit = options.limit_ ? &limit : nullptr;
         options.hooks_.install(raw, raw.on_not_empty, raw.on_empty);
@@ -133,7 +141,16 @@ public:
         } else {
             message = receive(timeout);
         }
-        return message.get() != nullptr ? std::optional<T>(message.extract<T>()) : std::nullopt;
+        if (message.get() == nullptr) {
+            return std::nullopt;
+        }
+        // Not through extract(), whose result would be one more copy of a large payload.
+        if constexpr (std::is_copy_constructible_v<T>) {
+            if (message.is_shared()) {
+                return std::optional<T>(std::in_place, message.as<T>());
+            }
+        }
+        return std::optional<T>(std::in_place, std::move(message.as_mutable<T>()));
     }
 
     /// Waits for one `T`, takes up to `capacity`, and returns how many.

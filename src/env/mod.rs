@@ -30,6 +30,7 @@ pub use supervisor::RestartPolicy;
 pub use crate::agent::Reaction;
 use crate::dispatch::Dispatchers;
 use crate::error::{Result, Status};
+use crate::mbox::Registry;
 use crate::metrics::{self, EnvShared, Hook};
 use crate::sync::Latch;
 use crate::sync::context;
@@ -42,7 +43,7 @@ pub struct Env {
     reaction: Reaction,
     /// Gone once the environment has ended.
     root: Hook<Coop>,
-    mboxes: Mutex<mboxes::Registry>,
+    mboxes: Registry,
     drafts: Mutex<drafts::Drafts>,
     stopping: Mutex<stop::Stopping>,
     first_failure: Mutex<Option<String>>,
@@ -84,6 +85,8 @@ impl Handles {
 impl Env {
     /// The result counts as one handle.
     pub fn new(virtual_time: bool, reaction: Option<Reaction>) -> Result<Arc<Env>> {
+        // Before any thread starts, when it is quickest.
+        crate::sys::membarrier::register();
         let shared = EnvShared::new(virtual_time);
         let dispatchers = Dispatchers::new(&shared)?;
         let env = Arc::new(Env {
@@ -91,7 +94,7 @@ impl Env {
             dispatchers,
             reaction: reaction.unwrap_or(Reaction::Deregister),
             root: Hook::default(),
-            mboxes: Mutex::default(),
+            mboxes: Registry::default(),
             drafts: Mutex::default(),
             stopping: Mutex::default(),
             first_failure: Mutex::default(),

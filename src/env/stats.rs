@@ -90,7 +90,7 @@ impl Env {
                 ..Row::new(RowKind::Lane, &metrics.name, &dispatcher.name, &metrics, stats)
             }));
         }
-        for sink in self.live_mboxes() {
+        for sink in self.mboxes.live() {
             if let Some(chain) = (&*sink as &dyn Any).downcast_ref::<Chain>() {
                 let stats = chain.stats();
                 total += stats;

@@ -126,7 +126,7 @@ impl Env {
         self.root.set(None);
         self.abandon_drafts();
         self.shared.timers.shut_down();
-        self.shut_mboxes_down();
+        self.mboxes.shut_down();
         self.dispatchers.shut_down();
         self.shared.close();
         self.ended.set();

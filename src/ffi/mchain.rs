@@ -56,10 +56,15 @@ pub struct shunt_mchain_options {
     pub user: *mut c_void,
     /// Destroys `user`.
     pub destroy: shunt_destroy_fn,
+    /// How long a receive or a select that finds the chain empty polls before it sleeps, which spares the next message
+    /// a wake-up. The default is a few microseconds, and none while messages only trickle in.
+    pub spin_ns: u64,
 }
 
 // SAFETY: integers, pointers and nullable functions.
 unsafe impl Options for shunt_mchain_options {
+    const FIRST_SIZE: usize = std::mem::offset_of!(Self, spin_ns);
+
     fn reserved(&self) -> u32 {
         self.reserved
     }
@@ -82,6 +87,7 @@ pub unsafe extern "C" fn shunt_mchain_create(
             name: optional_name(given.name)?,
             limit: limit?,
             preallocate: Flags::of(given.flags, SHUNT_MCHAIN_PREALLOCATE)?.has(SHUNT_MCHAIN_PREALLOCATE),
+            spin: given.spin_ns,
             on_not_empty: callback::plain(given.on_not_empty, user.clone()),
             on_empty: callback::plain(given.on_empty, user),
         };

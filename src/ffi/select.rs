@@ -91,7 +91,8 @@ pub unsafe extern "C" fn shunt_select_send(
     })
 }
 
-/// Has each run call `on_close` when it finds the chain closed and empty. Returns SHUNT_EXISTS if the chain has one.
+/// Has each run call `on_close` when it finds the chain closed and empty. Once more than eight chains have been found so,
+/// later runs find them again only when no other is left. Returns SHUNT_EXISTS if the chain has a close handler.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_select_on_close(
     select: *mut shunt_select,
@@ -149,7 +150,7 @@ pub unsafe extern "C" fn shunt_select_run(
     })
 }
 
-/// Destroys a select. What its send cases still hold is destroyed unsent.
+/// Destroys a select. What its send cases still hold becomes dead letters of their chains, with the reason "discarded".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_select_release(select: *mut shunt_select) {
     release_counted(select);

@@ -10,7 +10,7 @@ use super::header::reason_for;
 use super::release::{OnRelease, ReleaseWatch};
 use super::retained::{Delivery, Retained};
 use super::route::{Route, Subscribers};
-use super::{ForwardFn, MboxHeader, MboxImpl, Offer, SourceId, Subscriber};
+use super::{ForwardFn, MboxHeader, MboxImpl, Offer, Registration, SourceId, Subscriber};
 use crate::error::{Result, Status};
 use crate::message::{Envelope, Type};
 use crate::metrics::{EnvShared, EventKind, Hook, Metrics, Reason};
@@ -74,6 +74,7 @@ enum PolicyState {
 pub struct Topic {
     pub header: MboxHeader,
     pub id: SourceId,
+    registration: OnceLock<Registration>,
     policy: Policy,
     entries: HashTrie<Entry>,
     /// Held to add an entry and to set `is_closed`, so that closing finds every entry.
@@ -103,6 +104,7 @@ impl Topic {
         Arc::new_cyclic(|this| Topic {
             header: MboxHeader::new(this, env, metrics),
             id: SourceId::unique(),
+            registration: OnceLock::new(),
             policy,
             entries: HashTrie::new(),
             adding: Mutex::default(),
@@ -374,6 +376,10 @@ impl MboxImpl for Topic {
 
     fn shares(&self) -> bool {
         matches!(self.policy, Policy::Broadcast | Policy::Retained)
+    }
+
+    fn registration(&self) -> Option<&OnceLock<Registration>> {
+        Some(&self.registration)
     }
 
     fn shut_down(&self) {

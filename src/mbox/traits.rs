@@ -1,10 +1,10 @@
 //! The traits behind an mbox.
 
 use std::any::Any;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use super::MboxHeader;
+use super::{MboxHeader, Registration};
 use crate::error::{Result, Status};
 use crate::message::{Envelope, Type};
 use crate::metrics::Metrics;
@@ -40,6 +40,11 @@ pub trait MboxImpl: Any + Destination {
 
     /// The counts of the lane in which messages of a type wait, if any.
     fn lane(&self, _ty: &Type) -> Option<&Metrics> {
+        None
+    }
+
+    /// Where an mbox of a kind that its environment lists keeps its place in that list.
+    fn registration(&self) -> Option<&OnceLock<Registration>> {
         None
     }
 

@@ -52,12 +52,14 @@ pub struct Case {
     pub is_retired: bool,
     /// The last look found nothing. Only a second one registers, so a stream or a select used once pays for none.
     pub was_idle: bool,
+    /// The select was told of a message or of room here, and has not simply found one since.
+    pub is_contested: bool,
 }
 
 impl Case {
     pub fn new(chain: Arc<Chain>) -> Case {
         let (handlers, sends) = Default::default();
-        Case { chain, handlers, sends, on_close: None, is_retired: false, was_idle: false }
+        Case { chain, handlers, sends, on_close: None, is_retired: false, was_idle: false, is_contested: false }
     }
 
     pub fn has_work(&self) -> bool {
@@ -81,9 +83,13 @@ impl Case {
         if action == Action::Send { self.chain.has_room() } else { self.chain.is_readable() }
     }
 
-    /// Takes a message into the empty `message`, or sees room.
+    /// Takes a message into the empty `message`, or sees room. With `gives_way`, it leaves the last message or place to
+    /// a waiter that has been passed over for too long.
     #[inline]
-    pub fn poll(&self, action: Action, message: &mut Envelope) -> Option<Found> {
+    pub fn poll(&self, action: Action, gives_way: bool, message: &mut Envelope) -> Option<Found> {
+        if gives_way && self.side(action).sleepers.has_overdue() && self.is_last(action) {
+            return None;
+        }
         if action == Action::Send {
             return self.chain.has_room().then_some(Found::Room);
         }
@@ -94,6 +100,12 @@ impl Case {
     #[inline(always)]
     pub fn take_quickly(&self, message: &mut Envelope) -> Option<Taken> {
         if self.sends.is_empty() && !self.chain.readers.sleepers.has_overdue() { self.take(message) } else { None }
+    }
+
+    #[cold]
+    fn is_last(&self, action: Action) -> bool {
+        let queue = &self.chain.queue;
+        !queue.is_closed() && 1 >= if action == Action::Send { queue.capacity() - queue.len() } else { queue.len() }
     }
 
     #[inline(always)]
@@ -138,7 +150,7 @@ impl Case {
                 progress.handled += 1;
                 chain.header.timed(message, &self.handlers[index as usize].call)?;
             }
-            Err(reason) if chain.header.on_dequeue(message) => {
+            Err(reason) if chain.on_dequeue(message) => {
                 progress.extracted += 1;
                 chain.header.drop_message(message, reason);
             }
@@ -177,5 +189,11 @@ impl Case {
         progress.closed += 1;
         self.on_close.as_ref().map_or(Ok(()), |on_close| on_close())?;
         Ok(true)
+    }
+}
+
+impl Drop for Case {
+    fn drop(&mut self) {
+        self.drop_sends(Reason::Discarded);
     }
 }

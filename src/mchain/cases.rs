@@ -11,8 +11,8 @@ use super::case::{Action, Case};
 use super::ready::{Candidates, ReadySet};
 use crate::mbox::SourceId;
 
-/// Looking at this many chains is cheaper than being told by them. A select also waits for its candidates directly, so
-/// those that share a busy chain are woken one at a time, and in turn.
+/// Looking at this many chains is cheaper than being told by them. A larger select also keeps this many contested chains
+/// as candidates. It waits for those directly, so selects that share a busy chain are woken one at a time, and in turn.
 const FEW: usize = if cfg!(feature = "loom") { 1 } else { 8 };
 
 #[derive(Default)]
@@ -52,8 +52,10 @@ impl Cases {
         self.all.get_mut(index)?.as_mut()
     }
 
-    /// Finds or adds a chain's case, to be changed, and says whether it is new.
-    pub fn edit(&mut self, chain: Arc<Chain>) -> (&mut Case, bool) {
+    /// Finds or adds a chain's case, to be changed, and says whether it is new. `None` if there is no memory.
+    pub fn edit(&mut self, chain: Arc<Chain>) -> Option<(&mut Case, bool)> {
+        self.all.try_reserve(1).ok()?;
+        self.by_chain.try_reserve(1).ok()?;
         let index = *self.by_chain.entry(chain.id).or_insert(self.all.len());
         let is_new = index == self.all.len();
         if is_new {
@@ -61,7 +63,7 @@ impl Cases {
         }
         self.retired.remove(&index);
         self.look_at(index);
-        (&mut self[index], is_new)
+        Some((&mut self[index], is_new))
     }
 
     fn look_at(&mut self, index: usize) {
@@ -75,7 +77,7 @@ impl Cases {
         if let Some(ready) = self.ready.as_ref().filter(|ready| ready.is_any_marked()) {
             ready.drain(|index| {
                 if let Some(case) = self.all[index].as_mut().filter(|case| !case.is_retired) {
-                    case.was_idle = false;
+                    (case.was_idle, case.is_contested) = (false, true);
                     self.candidates.insert(index);
                 }
             });
@@ -85,7 +87,8 @@ impl Cases {
     /// A candidate had nothing to do.
     #[inline(always)]
     pub fn note_idle(&mut self, index: usize) {
-        if std::mem::replace(&mut self[index].was_idle, true) && self.candidates.len > FEW {
+        let count = if self[index].is_contested { self.candidates.len } else { self.len() };
+        if std::mem::replace(&mut self[index].was_idle, true) && count > FEW {
             self.register(index);
         }
     }

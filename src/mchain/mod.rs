@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod askers;
 mod case;
 mod cases;
 mod ready;
@@ -15,19 +16,20 @@ mod send;
 use std::ffi::CString;
 use std::ops::Range;
 use std::os::fd::RawFd;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
 
+use self::askers::Askers;
 pub use self::case::HandlerFn;
 use self::ready::Selectors;
 pub use self::select::{Progress, Select, Until};
 use crate::error::{Result, Status};
-use crate::mbox::{Limit, MboxHeader, MboxImpl, SourceId};
+use crate::mbox::{Limit, MboxHeader, MboxImpl, Registration, SourceId};
 use crate::message::Envelope;
 use crate::metrics::{Callback, EnvShared, Hook, Metrics, QueueStats, Reason};
 use crate::sync::mpmc::{Queue, UNBOUNDED};
-use crate::sync::{AtomicBool, AtomicUsize, Counter, Event, SeqCst};
+use crate::sync::{AtomicBool, AtomicUsize, Counter, Event, SeqCst, context};
 use crate::sys::ReadinessFd;
 
 #[derive(Default)]
@@ -36,6 +38,8 @@ pub struct ChainOptions {
     pub limit: Option<Limit>,
     /// Allocates the whole capacity at once.
     pub preallocate: bool,
+    /// How long a reader polls before it sleeps.
+    pub spin: u64,
     pub on_not_empty: Option<Callback>,
     pub on_empty: Option<Callback>,
 }
@@ -77,6 +81,7 @@ impl Side {
 pub struct Chain {
     pub header: MboxHeader,
     pub id: SourceId,
+    registration: OnceLock<Registration>,
     pub watchers: Watchers,
     queue: Queue<Envelope>,
     readers: CachePadded<Side>,
@@ -87,17 +92,19 @@ pub struct Chain {
     /// These two repeat the limit's, so that senders need not lock it.
     max_age: Option<u64>,
     wait: u64,
+    spin: u64,
     /// Whether anyone cares when the chain becomes empty or stops being so, which costs a look at the other side's
     /// cursor. SeqCst: it is set before the descriptor reads the cursors, and read after a cursor has moved.
     has_edge_listener: AtomicBool,
     on_not_empty: Notificator,
     on_empty: Notificator,
     readiness: ReadinessFd,
+    askers: Askers,
 }
 
 impl Chain {
     pub fn new(env: &Arc<EnvShared>, options: ChainOptions) -> Result<Arc<Chain>> {
-        let ChainOptions { name, limit, preallocate, on_not_empty, on_empty } = options;
+        let ChainOptions { name, limit, preallocate, spin, on_not_empty, on_empty } = options;
         limit.as_ref().map_or(Ok(()), Limit::validate)?;
         if limit.as_ref().is_some_and(|limit| limit.key.is_some()) {
             return Err(Status::Invalid.because("an mchain's limit cannot have a key; only a mailbox's can"));
@@ -111,6 +118,7 @@ impl Chain {
         let chain = Arc::new_cyclic(|this| Chain {
             header: MboxHeader::new(this, env, Metrics::new(name, Some(&env.metrics))),
             id: SourceId::unique(),
+            registration: OnceLock::new(),
             watchers: Watchers::default(),
             queue,
             readers: CachePadded::default(),
@@ -119,10 +127,12 @@ impl Chain {
             limit: CachePadded::default(),
             max_age: limit.as_ref().and_then(|limit| limit.max_age),
             wait: limit.as_ref().map_or(0, |limit| limit.wait),
+            spin,
             has_edge_listener: AtomicBool::new(on_not_empty.is_some() || on_empty.is_some()),
             on_not_empty: Hook::default(),
             on_empty: Hook::default(),
             readiness: ReadinessFd::default(),
+            askers: Askers::default(),
         });
         chain.limit.set(limit.map(Arc::new));
         chain.on_not_empty.set(on_not_empty.map(Arc::from));
@@ -212,8 +222,13 @@ impl MboxImpl for Chain {
         Chain::is_closed(self)
     }
 
+    fn registration(&self) -> Option<&OnceLock<Registration>> {
+        Some(&self.registration)
+    }
+
     fn shut_down(&self) {
         self.close(false);
+        self.askers.fail_all();
         self.limit.set(None);
         self.on_not_empty.set(None);
         self.on_empty.set(None);
@@ -225,5 +240,7 @@ impl Drop for Chain {
         self.queue.close();
         self.drop_content(Reason::Closed);
         self.header.metrics.absorb(self.stats());
+        // A redirect may hold the last handle to a chain that redirects in turn, and so on.
+        context::drop_without_recursion(std::mem::take(&mut *self.limit));
     }
 }

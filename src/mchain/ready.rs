@@ -16,11 +16,17 @@ use crate::sync::context::address_of;
 use crate::sync::{AtomicBool, Event, Mutex, SeqCst};
 
 const BITS: usize = u64::BITS as usize;
-/// The entries that a chain's table keeps room for.
-const KEPT_SELECTORS: usize = 3;
 
-/// A case's ready set and index, under the set's address.
-type Registrations = HashMap<usize, (Arc<ReadySet>, usize)>;
+/// A case's ready set and index.
+type Selector = (Arc<ReadySet>, usize);
+
+#[derive(Default)]
+struct Registrations {
+    /// Most chains have one select, which so needs no allocation.
+    first: Option<Selector>,
+    /// Under their sets' addresses.
+    others: HashMap<usize, Selector>,
+}
 
 /// The selects that have stopped looking at one side of a chain. Each is told once.
 #[derive(Default)]
@@ -31,17 +37,29 @@ pub struct Selectors {
 
 impl Selectors {
     pub fn register(&self, set: &Arc<ReadySet>, case: usize) {
-        self.edit(|all| drop(all.insert(address_of(&**set), (set.clone(), case))));
+        self.edit(|all| match &all.first {
+            Some((first, _)) if !Arc::ptr_eq(first, set) => {
+                drop(all.others.insert(address_of(&**set), (set.clone(), case)))
+            }
+            _ => all.first = Some((set.clone(), case)),
+        });
     }
 
     pub fn unregister(&self, set: &ReadySet) {
-        self.edit(|all| drop(all.remove(&address_of(set))));
+        self.edit(|all| {
+            all.first.take_if(|(first, _)| std::ptr::eq(&**first, set));
+            all.others.remove(&address_of(set));
+        });
     }
 
     #[inline(always)]
     pub fn notify(&self) {
         if self.is_any_registered.load(SeqCst) {
-            self.edit(|all| all.drain().for_each(|(_, (set, case))| set.mark(case)));
+            self.edit(|all| {
+                for (set, case) in all.first.take().into_iter().chain(all.others.drain().map(|(_, other)| other)) {
+                    set.mark(case);
+                }
+            });
         }
     }
 
@@ -49,10 +67,10 @@ impl Selectors {
     fn edit(&self, change: impl FnOnce(&mut Registrations)) {
         let mut all = self.registrations.lock();
         change(&mut all);
-        if all.is_empty() {
-            all.shrink_to(KEPT_SELECTORS);
+        if all.others.is_empty() && all.others.capacity() != 0 {
+            all.others = HashMap::default();
         }
-        self.is_any_registered.store(!all.is_empty(), SeqCst);
+        self.is_any_registered.store(all.first.is_some() || !all.others.is_empty(), SeqCst);
     }
 }
 

@@ -46,7 +46,7 @@ impl Chain {
                 return Ok(());
             }
             self.after_take();
-            if !odd.is_empty() && self.header.on_dequeue(odd) && !self.add_with_care(batch, odd, other.as_deref_mut()) {
+            if !odd.is_empty() && self.on_dequeue(odd) && !self.add_with_care(batch, odd, other.as_deref_mut()) {
                 return Ok(());
             }
         }
@@ -94,7 +94,7 @@ impl Chain {
             };
             if self.queue.pop(1, &mut (choose, |message, _| *out = message)) != 0 {
                 self.after_take();
-                if self.header.on_dequeue(out) {
+                if self.on_dequeue(out) {
                     return true;
                 }
             } else if is_refused || !self.queue.has_item() {
@@ -128,7 +128,7 @@ impl Chain {
             BatchDelay::before_next_look(&self.readers, self.queue.head(), self.queue.capacity());
         }
         let has_more = |_| self.is_readable();
-        let how = Wait::until(deadline).interruptible(OnStop::Interrupt).spinning(0).competing(&has_more);
+        let how = Wait::until(deadline).interruptible(OnStop::Interrupt).spinning(self.spin).competing(&has_more);
         match wait([&self.readers.sleepers], how, || self.poll(&mut take)) {
             Ok(Some(taken)) => Ok(taken),
             Ok(None) => Err(Status::Closed.into()),
@@ -171,10 +171,16 @@ impl Chain {
         }
     }
 
+    /// For a message that was set aside. Returns false if it is stale or cancelled, and gone.
+    pub(super) fn on_dequeue(&self, message: &mut Envelope) -> bool {
+        self.askers.leave(message);
+        self.header.on_dequeue(message)
+    }
+
     /// Makes sure that a taken message counts as handled. Returns false if it is stale or cancelled instead, and gone.
     #[inline(always)]
     pub(super) fn hand_out(&self, message: &mut Envelope, exit: Exit) -> bool {
-        if exit == Exit::SetAside && self.header.on_dequeue(message) {
+        if exit == Exit::SetAside && self.on_dequeue(message) {
             self.count_handled();
             self.header.trace(EventKind::Handled, message);
         }
@@ -185,6 +191,7 @@ impl Chain {
     pub(super) fn remove_oldest(&self) -> Option<Envelope> {
         let mut oldest = Envelope::default();
         self.poll(|| self.take(&mut oldest, |_| false))??;
+        self.askers.leave(&oldest);
         Some(oldest)
     }
 

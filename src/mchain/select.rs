@@ -11,10 +11,10 @@ use foldhash::fast::RandomState;
 use super::Chain;
 use super::case::{Action, Case, Found, Handler, HandlerFn};
 use super::cases::Cases;
-use crate::error::{Result, Status};
+use crate::error::{Error, Result, Status};
 use crate::message::{Envelope, Type};
 use crate::metrics::Callback;
-use crate::sync::{BatchDelay, OnStop, Wait, wait};
+use crate::sync::{BatchDelay, OnStop, Wait, wait_in_turn};
 use crate::sys::clock::Deadline;
 use crate::sys::fork::Generation;
 
@@ -50,7 +50,9 @@ struct Plan {
     turn: usize,
     /// How many messages it has served.
     served: u64,
+    /// Of all the chains that it has had.
     least_capacity: u64,
+    longest_spin: u64,
     /// When the oldest case was added.
     generation: Generation,
 }
@@ -77,6 +79,7 @@ impl Select {
             turn,
             served: 0,
             least_capacity: u64::MAX,
+            longest_spin: 0,
             generation,
         };
         Select(AtomicCell::new(Some(Box::new(plan))))
@@ -85,7 +88,8 @@ impl Select {
     /// Handles messages of a type, or with `None` those that have no handler of their own.
     pub fn on(&self, chain: Arc<Chain>, ty: Option<&'static Type>, mutable: bool, call: Box<HandlerFn>) -> Result {
         self.with_plan(|plan| {
-            let handlers = &mut plan.case(chain, true).handlers;
+            plan.longest_spin = plan.longest_spin.max(chain.spin);
+            let handlers = &mut plan.case(chain, true)?.handlers;
             if handlers.contains_key(&ty) {
                 let what = ty.map_or_else(|| "other types".into(), Type::to_string);
                 return Err(Status::Exists.because(format_args!("the select has a handler for {what} on this mchain")));
@@ -101,14 +105,19 @@ impl Select {
             return Err(Status::Invalid.because("the message is empty"));
         }
         self.with_plan(|plan| {
-            plan.case(chain, true).sends.push_back((message.take(), on_sent));
+            let sends = &mut plan.case(chain, true)?.sends;
+            // A first send allocates little, and must not fail now that its case counts as having work.
+            if !sends.is_empty() {
+                sends.try_reserve(1).map_err(|_| no_memory())?;
+            }
+            sends.push_back((message.take(), on_sent));
             Ok(())
         })
     }
 
     pub fn on_close(&self, chain: Arc<Chain>, on_close: Callback) -> Result {
         self.with_plan(|plan| {
-            let slot = &mut plan.case(chain, false).on_close;
+            let slot = &mut plan.case(chain, false)?.on_close;
             if slot.is_some() {
                 return Err(Status::Exists.because("the select has a close handler for this mchain"));
             }
@@ -138,17 +147,21 @@ impl Select {
     }
 }
 
+fn no_memory() -> Error {
+    Status::NoResources.because("no memory for the select to grow")
+}
+
 impl Plan {
     /// The chain's case, which the caller is about to change.
-    fn case(&mut self, chain: Arc<Chain>, adds_work: bool) -> &mut Case {
+    fn case(&mut self, chain: Arc<Chain>, adds_work: bool) -> Result<&mut Case> {
         if self.cases.len() == 0 {
             self.generation = Generation::current();
         }
         self.least_capacity = self.least_capacity.min(chain.queue.capacity());
-        let (case, is_new) = self.cases.edit(chain);
+        let (case, is_new) = self.cases.edit(chain).ok_or_else(no_memory)?;
         self.workless += usize::from(is_new);
         self.workless -= usize::from(adds_work && !case.has_work());
-        case
+        Ok(case)
     }
 
     #[inline(always)]
@@ -174,7 +187,10 @@ impl Plan {
     fn run(&mut self, until: Until, progress: &mut Progress) -> Result {
         let end = Deadline::after(until.total);
         loop {
-            if !self.serve_quickly(self.turn, progress)? && !self.serve_ready_case(until.idle != 0, progress)? {
+            // Busy chains are spared the search, and an idle one is not fetched from memory.
+            let is_busy = self.cases.get_mut(self.turn).is_some_and(|case| !case.was_idle);
+            let has_served = is_busy && self.serve_quickly(self.turn, progress)?;
+            if !has_served && !self.serve_ready_case(until.idle != 0, progress)? {
                 self.wait_and_serve(until, end, progress)?;
             }
             if progress.handled + progress.sent >= until.count {
@@ -198,7 +214,8 @@ impl Plan {
         let (next, message) = (self.cases.after(index), &mut Envelope::default());
         let Some(case) = self.cases.get_mut(index) else { return Ok(false) };
         let Some(taken) = case.take_quickly(message) else { return Ok(false) };
-        (case.was_idle, self.turn) = (false, if self.is_in_order { 0 } else { next });
+        (case.was_idle, case.is_contested) = (false, false);
+        self.turn = if self.is_in_order { 0 } else { next };
         self.served += 1;
         case.deliver(taken, message, progress)
     }
@@ -231,7 +248,7 @@ impl Plan {
         let message = &mut Envelope::default();
         for action in [Action::Send, Action::Receive] {
             while self.cases[index].wants(action)
-                && let Some(found) = self.cases[index].poll(action, message)
+                && let Some(found) = self.cases[index].poll(action, gives_way, message)
             {
                 if self.serve(index, found, message, progress)? {
                     return Ok(true);
@@ -272,12 +289,13 @@ impl Plan {
         let events = steps.iter().map(|&(index, action)| &cases[index].side(action).sleepers);
         let has_more =
             |step| steps.get(step).is_some_and(|&(index, action): &(usize, _)| cases[index].is_ready(action));
-        let how = Wait::until(deadline).interruptible(OnStop::Interrupt).spinning(0).competing(&has_more);
-        wait(events.chain(ready.map(|ready| &ready.event)), how, || {
+        let how =
+            Wait::until(deadline).interruptible(OnStop::Interrupt).spinning(self.longest_spin).competing(&has_more);
+        wait_in_turn(events.chain(ready.map(|ready| &ready.event)), how, |is_newcomer| {
             if ready.is_some_and(|ready| ready.is_any_marked()) {
                 return Some(None);
             }
-            let poll = |&(index, action): &(usize, _)| Some((index, cases[index].poll(action, message)?));
+            let poll = |&(index, action): &(usize, _)| Some((index, cases[index].poll(action, is_newcomer, message)?));
             steps.iter().find_map(poll).map(Some)
         })
     }

@@ -16,6 +16,7 @@ impl Chain {
         if !self.header.on_enqueue(message, self.max_age) {
             return Ok(());
         }
+        self.askers.enter(message);
         if self.writers.sleepers.has_overdue() {
             return self.send_slowly(message, None);
         }
@@ -32,7 +33,10 @@ impl Chain {
         {
             return 0;
         }
-        let Ok(pushed) = self.queue.push_many(count as u64, fill) else { return 0 };
+        let mut surplus = Envelope::default();
+        let Ok(pushed) = self.queue.push_many(count as u64, &mut surplus, fill) else { return 0 };
+        // The caller still has its payload, and sends it again.
+        surplus.disown();
         self.after_push(pushed);
         pushed.count as usize
     }
@@ -46,15 +50,26 @@ impl Chain {
             return Ok(());
         }
         let mut pushed = None;
-        let outcome = self.store(message, &mut pushed).inspect_err(|_| self.header.undo_enqueue(message));
-        pushed.inspect(|&pushed| self.after_push(pushed));
+        self.askers.enter(message);
+        let outcome = self.store(message, &mut pushed);
+        if outcome.is_err() {
+            self.askers.leave(message);
+            self.header.undo_enqueue(message);
+        }
+        if let Some(pushed) = pushed {
+            self.after_push(pushed);
+        }
         outcome
     }
 
-    /// Runs no user code. The caller owes `pushed` to `after_push`.
+    /// Pushes until the message is stored or refused, and runs no user code. It sums its attempts up in `pushed`, which
+    /// the caller owes to `after_push` in either case: a void position also hides the chain's emptiness from others.
     #[inline(never)]
     fn store(&self, message: &mut Envelope, pushed: &mut Option<Pushed>) -> Stored {
-        *pushed = Some(self.queue.push(message)?);
+        while pushed.is_none_or(|pushed| pushed.count == 0) {
+            let attempt = self.queue.push(message)?;
+            pushed.get_or_insert(attempt).count = attempt.count;
+        }
         Ok(())
     }
 
@@ -93,7 +108,12 @@ impl Chain {
                 stored = self.store(message, &mut pushed);
             }
         }
-        pushed.inspect(|&pushed| self.after_push(pushed));
+        if stored.is_err() {
+            self.askers.leave(message);
+        }
+        if let Some(pushed) = pushed {
+            self.after_push(pushed);
+        }
         evicted.iter_mut().for_each(|old| self.header.drop_message(old, Reason::Evicted));
         match (stored, limit) {
             (Ok(()), _) => Ok(()),

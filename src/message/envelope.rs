@@ -449,6 +449,9 @@ impl Tag {
     }
 }
 
+// With a stamp and a copy of the tag, an envelope fills one cache line of a queue.
+const _: () = assert!(size_of::<Envelope>() + size_of::<Tag>() + size_of::<u64>() == cache::LINE);
+
 impl mpmc::Item for Envelope {
     type Tag = Tag;
 

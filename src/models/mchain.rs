@@ -136,10 +136,15 @@ fn readers_shrink_the_store_while_a_writer_uses_it() {
 fn idle_select(chain: &Arc<Chain>) -> Arc<Select> {
     let select = Arc::new(Select::new(true));
     for chain in [chain.clone(), self::chain(&chain.header.env, 1, None)] {
-        select.on(chain, None, false, Box::new(|message| Ok(assert_ne!(open(message), 0)))).unwrap();
+        select.on(chain, None, false, Box::new(check_letter)).unwrap();
     }
     assert_eq!(run_once(&select, 0), 0);
     select
+}
+
+fn check_letter(message: &mut Envelope) -> Result {
+    assert_ne!(open(message), 0);
+    Ok(())
 }
 
 fn run_once(select: &Select, idle: u64) -> u64 {

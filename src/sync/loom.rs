@@ -166,8 +166,8 @@ impl<T> ArcSwap<T> {
         ArcSwap(loom::sync::RwLock::new(value.into()))
     }
 
-    pub fn load(&self) -> Box<std::sync::Arc<T>> {
-        Box::new(self.0.read().unwrap().clone())
+    pub fn load(&self) -> std::sync::Arc<T> {
+        self.0.read().unwrap().clone()
     }
 
     pub fn rcu(&self, change: impl FnOnce(&T) -> T) {

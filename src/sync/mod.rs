@@ -30,4 +30,4 @@ pub use lifo_slot::{LifoSlot, Watch, Word};
 pub use lock::{Mutex, SpinGuard, SpinLock};
 pub use spin::{AdaptiveSpin, Backoff, BatchDelay};
 pub use thread_bound::ThreadBound;
-pub use wait::{OnStop, Wait, wait};
+pub use wait::{OnStop, Wait, wait, wait_in_turn};

@@ -38,6 +38,19 @@ impl Backoff {
         std::thread::sleep(std::time::Duration::from_micros(20));
     }
 
+    /// Gives another thread a few microseconds to make `is_done` true, and keeps the processor. Returns whether it did.
+    #[cold]
+    pub fn spin_until(mut is_done: impl FnMut() -> bool) -> bool {
+        let looks = if cfg!(feature = "loom") { 0 } else { 128 };
+        for _ in 0..looks {
+            if is_done() {
+                return true;
+            }
+            spin_loop();
+        }
+        false
+    }
+
     /// While another thread is in the way, and may have lost its processor.
     #[cfg(not(feature = "loom"))]
     pub fn snooze(&self) {

@@ -72,13 +72,23 @@ pub fn wait<'e, T>(
     how: Wait,
     mut poll: impl FnMut() -> Option<T>,
 ) -> Result<T, Status> {
+    wait_in_turn(on, how, |_| poll())
+}
+
+/// Like `wait`, and tells `poll` whether the thread is a newcomer, which has not been woken yet. A newcomer may pass over
+/// an event that `has_overdue`, since a wake will reach it from there.
+pub fn wait_in_turn<'e, T>(
+    on: impl IntoIterator<Item = &'e Event, IntoIter: Clone>,
+    how: Wait,
+    mut poll: impl FnMut(bool) -> Option<T>,
+) -> Result<T, Status> {
     let on = on.into_iter();
     if how.deadline.has_passed() {
-        return poll().ok_or(Status::Timeout);
+        return poll(false).ok_or(Status::Timeout);
     }
     let must_queue = || how.has_more.is_some() && on.clone().all(Event::has_overdue);
     if !must_queue()
-        && let Some(found) = poll()
+        && let Some(found) = poll(true)
     {
         return Ok(found);
     }
@@ -90,7 +100,7 @@ pub fn wait<'e, T>(
         let stop = how.stop.or(own).filter(|_| how.on_stop.is_some());
         if let Some(least) = how.least_spin {
             let should_sleep = || must_queue() || stop.is_some_and(StopSignal::is_set);
-            let look = || if should_sleep() { Some(None) } else { poll().map(Some) };
+            let look = || if should_sleep() { Some(None) } else { poll(true).map(Some) };
             if let Some(Some(found)) = AdaptiveSpin::poll(least, how.deadline, look) {
                 return Ok(found);
             }
@@ -104,7 +114,7 @@ fn sleep<T>(
     mut waiter: Waiter,
     how: Wait,
     stop: Option<&StopSignal>,
-    poll: &mut dyn FnMut() -> Option<T>,
+    poll: &mut dyn FnMut(bool) -> Option<T>,
 ) -> Result<T, Status> {
     let hook_period = Context::with(Context::wait_hook_period).filter(|_| how.on_stop.is_some());
     let next_hook_call = || hook_period.map_or(Deadline::NEVER, Deadline::after);
@@ -113,7 +123,7 @@ fn sleep<T>(
     loop {
         waiter.listen();
         let may_poll = !(is_newcomer && waiter.is_behind_overdue());
-        if may_poll && let Some(found) = poll() {
+        if may_poll && let Some(found) = poll(is_newcomer) {
             return Ok(found);
         }
         if !is_newcomer && clock::now() - started >= OVERDUE_AFTER {
@@ -127,14 +137,14 @@ fn sleep<T>(
             _ => Deadline(0),
         };
         if interrupt_at.has_passed() {
-            return poll().ok_or(Status::Interrupted);
+            return poll(false).ok_or(Status::Interrupted);
         }
         let alarm = how.deadline.min(hook_due).min(interrupt_at);
         if AdaptiveSpin::time_sleep(|| waiter.parker.park(alarm)) {
             is_newcomer = false;
         }
         if how.deadline.has_passed() {
-            return poll().ok_or(Status::Timeout);
+            return poll(false).ok_or(Status::Timeout);
         }
         if hook_due.has_passed() {
             waiter.leave();

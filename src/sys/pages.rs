@@ -10,7 +10,16 @@ const AT_ONCE: libc::c_int = 0;
 
 /// `None` if the system has no memory.
 pub fn map(size: usize) -> Option<NonNull<u8>> {
-    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | AT_ONCE);
+    map_with(size, AT_ONCE)
+}
+
+/// Like `map`, but each page is provided when it is first used.
+pub fn map_lazily(size: usize) -> Option<NonNull<u8>> {
+    map_with(size, 0)
+}
+
+fn map_with(size: usize, flag: libc::c_int) -> Option<NonNull<u8>> {
+    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flag);
     // SAFETY: the mapping is new.
     let start = unsafe { libc::mmap(null_mut(), size, access, flags, -1, 0) };
     NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)

@@ -3,14 +3,11 @@
 
 use std::alloc::Layout;
 use std::ops::Deref;
-use std::ptr::{self, NonNull, null_mut};
+use std::ptr::NonNull;
+
+use super::pages;
 
 const LEAST_MAPPED: usize = 128 << 10;
-
-#[cfg(target_os = "linux")]
-const POPULATE: libc::c_int = libc::MAP_POPULATE;
-#[cfg(not(target_os = "linux"))]
-const POPULATE: libc::c_int = 0;
 
 /// Like a `Box<[T]>`, except that mapped elements are not dropped.
 pub struct ZeroedSlice<T>(NonNull<[T]>);
@@ -33,13 +30,8 @@ impl<T: Default> ZeroedSlice<T> {
             elements.resize_with(len, T::default);
             return Some(ZeroedSlice(Box::leak(elements.into_boxed_slice()).into()));
         }
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | if is_resident { POPULATE } else { 0 };
-        // SAFETY: the system picks the address, so the mapping replaces nothing.
-        let start = unsafe { libc::mmap(null_mut(), size, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
-        if start == libc::MAP_FAILED {
-            return None;
-        }
-        NonNull::new(ptr::slice_from_raw_parts_mut(start.cast(), len)).map(ZeroedSlice)
+        let start = if is_resident { pages::map(size) } else { pages::map_lazily(size) }?;
+        Some(ZeroedSlice(NonNull::slice_from_raw_parts(start.cast(), len)))
     }
 }
 
@@ -61,7 +53,7 @@ impl<T> Drop for ZeroedSlice<T> {
             if size < LEAST_MAPPED {
                 drop(Box::from_raw(self.0.as_ptr()));
             } else {
-                libc::munmap(self.0.as_ptr().cast(), size);
+                pages::unmap(self.0.cast(), size);
             }
         }
     }

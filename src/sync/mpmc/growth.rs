@@ -111,7 +111,7 @@ impl<T: Item> Queue<T> {
         let last = &list[list.len() - 1];
         if word & AWAY != 0 && last.base < head {
             let slots = self.ring_of(last).len();
-            if len <= HOME_LEN / 2 && (slots > SMALL_LEN || head - last.base >= SHRINK_INTERVAL) {
+            if 2 * len <= HOME_LEN && (slots > SMALL_LEN || head - last.base >= SHRINK_INTERVAL) {
                 self.add_span(spans, word, None);
             } else if slots > SMALL_LEN
                 && len <= slots / 8

@@ -2,7 +2,8 @@
 //! item before it is taken.
 //!
 //! A writer reserves positions by moving the tail, and then fills them. A reader claims filled ones by moving the head,
-//! and then empties them. That is one atomic read-modify-write for each.
+//! and then empties them. That is one atomic read-modify-write for each. No thread waits for more than a moment for one
+//! that is between its two steps: see `detours`.
 //!
 //! Invariants:
 //! - The head and the tail only grow, and `head <= tail <= head + capacity`.
@@ -11,6 +12,7 @@
 //! - Every access to the head and the tail is SeqCst. It pairs with the fence in `Event::listen`, and of a writer and a
 //!   reader that each move their own cursor and then read the other's, one sees the other.
 
+mod detours;
 mod growth;
 mod read;
 mod ring;
@@ -20,6 +22,7 @@ mod write;
 
 use crossbeam_utils::CachePadded;
 
+use self::detours::Detours;
 use self::growth::{HOME_LEN, Span, Spans};
 pub use self::read::{Exit, Reader};
 use self::ring::Ring;
@@ -58,7 +61,7 @@ struct WritersLine {
 #[derive(Default)]
 struct ReadersLine {
     head: AtomicU64,
-    /// SeqCst: it grows before the head does, so `handled` is never too high.
+    /// Counts void positions too. SeqCst: it grows before the head does, so `handled` is never too high.
     set_aside: AtomicU64,
     /// A lower bound of the tail, which spares a growing queue's readers most looks at the writers' line.
     known_tail: Counter,
@@ -74,6 +77,7 @@ pub struct Queue<T: Item> {
     home_offset: AtomicU64,
     /// `None` if the home ring holds the whole capacity.
     spans: Option<Spans<T>>,
+    detours: Detours<T>,
     writers: CachePadded<WritersLine>,
     readers: CachePadded<ReadersLine>,
 }
@@ -84,8 +88,8 @@ impl<T: Item> Queue<T> {
         let home = Ring::new(if is_preallocated { capacity } else { capacity.min(HOME_LEN) }, true)?;
         let first = Span { base: 0, offset: 0, ring: None, served_at_home: 0 };
         let spans = (home.len() < capacity).then(|| Spans::from_pointee(vec![first]));
-        let (home_offset, writers, readers) = Default::default();
-        Some(Queue { capacity, home, home_offset, spans, writers, readers })
+        let (home_offset, detours, writers, readers) = Default::default();
+        Some(Queue { capacity, home, home_offset, spans, detours, writers, readers })
     }
 
     /// Returns whether this call closed it.

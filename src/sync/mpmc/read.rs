@@ -1,11 +1,8 @@
 //! A queue's readers.
 
-use super::ring::Ring;
+use super::ring::{COUNTS_AHEAD, Ring};
 use super::{Item, Queue};
 use crate::sync::{Backoff, Relaxed, SeqCst};
-
-/// How many positions ahead a reader fetches the counts that it will write.
-const LOOK_AHEAD: u64 = 16;
 
 /// How an item that leaves is counted.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -69,7 +66,7 @@ impl<T: Item> Queue<T> {
         if !self.claim(head, end, exit) {
             return 0;
         }
-        ring.place(end + LOOK_AHEAD, offset).prefetch_uses();
+        ring.place(end + COUNTS_AHEAD, offset).prefetch_count_to_write();
         for position in head..end {
             // SAFETY: the item was seen in this place, and then claimed by this thread alone.
             unsafe {
@@ -82,22 +79,25 @@ impl<T: Item> Queue<T> {
         end - head
     }
 
-    /// Whether the item at the head may be in another ring.
+    /// Whether the item at the head may be spilled, or in another ring.
     #[inline(always)]
     fn may_be_elsewhere(&self, head: u64) -> bool {
         let known_tail = &self.readers.known_tail;
         if self.spans.is_some() && known_tail.get() <= head {
             known_tail.set(self.tail());
         }
-        head < known_tail.get()
+        head < known_tail.get() || self.has_detours()
     }
 
     #[inline(never)]
     fn pop_elsewhere(&self, head: u64, most: u64, reader: &mut impl Reader<T>) -> u64 {
-        let Some(spans) = &self.spans else { return 0 };
+        let Some(spans) = &self.spans else { return self.pop_spilled(head, reader) };
         let list = spans.load();
         let Some(span) = list.iter().rfind(|span| span.base <= head) else { return 0 };
-        let count = self.pop_from(self.ring_of(span), span.offset, head, most, reader);
+        let count = match self.pop_from(self.ring_of(span), span.offset, head, most, reader) {
+            0 => self.pop_spilled(head, reader),
+            count => count,
+        };
         self.shrink(spans, &list);
         count
     }
@@ -116,7 +116,7 @@ impl<T: Item> Queue<T> {
         is_claimed
     }
 
-    /// Whether a finished item is at the head, after waiting for its writer. If not, the queue was
+    /// Whether a finished item is at the head, after passing the positions of preempted writers. If not, the queue was
     /// empty at some moment of the call.
     #[inline]
     pub fn has_item(&self) -> bool {
@@ -131,9 +131,18 @@ impl<T: Item> Queue<T> {
             if head == self.tail() {
                 return None;
             }
-            match self.peek_in_ring(head) {
-                Some(tag) if self.head() == head => return Some(tag),
-                _ => backoff.snooze(),
+            let look = || self.peek_in_ring(head).or_else(|| self.peek_spilled(head));
+            let mut tag = look();
+            if tag.is_none() {
+                Backoff::spin_until(|| {
+                    tag = look();
+                    tag.is_some() || self.head() != head
+                });
+            }
+            match tag {
+                _ if self.head() != head => {}
+                Some(tag) => return Some(tag),
+                None => self.void(head, &backoff),
             }
         }
     }

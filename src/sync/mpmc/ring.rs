@@ -2,7 +2,7 @@
 //!
 //! Invariants:
 //! - A ring serves one or more spans of positions, which follow each other round its slots without a gap.
-//! - Each position is counted once in its slot's `Uses`: when it has left the cell.
+//! - Each position is counted once for its slot: when it has left the cell, or will never enter it.
 //! - A writer enters a cell only if all earlier laps have been counted. Only the thread that is in a cell writes to its
 //!   slot, and readers never do, so the slot's cache line travels one way.
 
@@ -31,18 +31,17 @@ impl<T: Item> Default for Slot<T> {
     }
 }
 
-/// The laps that are done with a cell. Release, Acquire: from each of them to the cell's next writer.
-#[derive(Default)]
-struct Uses {
-    /// Only the thread that is in the cell changes it, which spares it an atomic read-modify-write.
-    left: AtomicU32,
-}
+/// How many positions ahead each side fetches the counts in `left` from the other's cache: one cache line of them.
+pub const COUNTS_AHEAD: u64 = (cache::LINE / size_of::<u32>()) as u64;
 
 /// Its owner must empty it before dropping it.
 pub struct Ring<T: Item> {
     /// Their number is a power of two.
     slots: ZeroedSlice<Slot<T>>,
-    uses: ZeroedSlice<Uses>,
+    /// For each cell, the laps that have left it, and those that never entered it. Release, Acquire: from each of them to
+    /// its next writer. Only the thread that is in a cell adds to `left`, which spares it an atomic read-modify-write.
+    left: ZeroedSlice<AtomicU32>,
+    skipped: ZeroedSlice<AtomicU32>,
 }
 
 // SAFETY: by the invariants, one thread at a time is in a cell, and items and tags are `Send`.
@@ -52,9 +51,11 @@ impl<T: Item> Ring<T> {
     /// `None` if there is no memory. With `is_resident`, no later access takes a page fault.
     pub fn new(least_len: u64, is_resident: bool) -> Option<Ring<T>> {
         let len = usize::try_from(least_len).ok()?.checked_next_power_of_two()?;
-        // SAFETY: both consist of integers and `MaybeUninit`s, for which zero bytes are valid.
-        let (slots, uses) = unsafe { (ZeroedSlice::new(len, is_resident)?, ZeroedSlice::new(len, is_resident)?) };
-        Some(Ring { slots, uses })
+        // SAFETY: all three consist of integers and `MaybeUninit`s, for which zero bytes are valid.
+        unsafe {
+            let (slots, left) = (ZeroedSlice::new(len, is_resident)?, ZeroedSlice::new(len, is_resident)?);
+            Some(Ring { slots, left, skipped: ZeroedSlice::new(len, is_resident)? })
+        }
     }
 
     #[inline(always)]
@@ -68,29 +69,33 @@ impl<T: Item> Ring<T> {
         let turn = position.wrapping_sub(offset);
         let (index, lap) = (turn as usize & (self.slots.len() - 1), (turn >> self.len().trailing_zeros()) as u32);
         // SAFETY: both slices have the same length, a power of two, so the mask keeps the index within them.
-        let (slot, uses) = unsafe { (self.slots.get_unchecked(index), self.uses.get_unchecked(index)) };
-        Place { slot, uses, position, lap }
+        let (slot, left) = unsafe { (self.slots.get_unchecked(index), self.left.get_unchecked(index)) };
+        Place { ring: self, index, slot, left, position, lap }
     }
 }
 
 pub struct Place<'a, T: Item> {
+    ring: &'a Ring<T>,
+    index: usize,
     slot: &'a Slot<T>,
-    uses: &'a Uses,
+    left: &'a AtomicU32,
     position: u64,
     lap: u32,
 }
 
 impl<T: Item> Place<'_, T> {
-    /// Whether as many laps are done as come before this one.
+    /// Whether as many laps are done as come before this one. A later one is among them only if this position is void.
     #[inline(always)]
     pub fn is_free(&self) -> bool {
-        self.uses.left.load(Acquire) == self.lap
+        let left = self.left.load(Acquire);
+        left == self.lap || left.wrapping_add(self.ring.skipped[self.index].load(Acquire)) == self.lap
     }
 
     /// Has `fill` put an item into the empty cell, and shows it to readers.
     ///
     /// # Safety
-    /// The caller has reserved the position, has seen `is_free`, and calls this once.
+    /// The caller has reserved the position, has seen `is_free`, and has then seen that the position is not void. It
+    /// calls this or `skip`, once.
     #[inline(always)]
     pub unsafe fn write(&self, fill: impl FnOnce(&mut T)) {
         // SAFETY: every earlier lap is done with the cell, no later one enters it before this one is, and this lap's
@@ -99,6 +104,14 @@ impl<T: Item> Place<'_, T> {
         fill(item);
         self.slot.tag.store(MaybeUninit::new(item.tag()));
         self.slot.stamp.store(self.position + 1, Release);
+    }
+
+    /// Leaves the cell to the next lap without entering it.
+    ///
+    /// # Safety
+    /// The caller has reserved the position, and calls this or `write`, once.
+    pub unsafe fn skip(&self) {
+        self.ring.skipped[self.index].fetch_add(1, Release);
     }
 
     /// `None` if the position's item is not in the cell.
@@ -112,12 +125,13 @@ impl<T: Item> Place<'_, T> {
     /// Moves the item out, and leaves the cell to the next lap.
     ///
     /// # Safety
-    /// The caller has seen the item with `peek` and then claimed the position, and calls this once.
+    /// The caller has seen the item with `peek` and then claimed the position, or it has written the item to a position
+    /// that is void. It calls this once.
     #[inline(always)]
     pub unsafe fn read(&self, consume: impl FnOnce(T)) {
         // SAFETY: the item is complete and is the caller's, and no writer enters the cell before the store below.
         consume(unsafe { (*self.slot.cell.for_read()).assume_init_read() });
-        self.uses.left.store(self.uses.left.load(Relaxed).wrapping_add(1), Release);
+        self.left.store(self.left.load(Relaxed).wrapping_add(1), Release);
     }
 
     #[inline(always)]
@@ -126,7 +140,12 @@ impl<T: Item> Place<'_, T> {
     }
 
     #[inline(always)]
-    pub fn prefetch_uses(&self) {
-        cache::prefetch_for_write(self.uses);
+    pub fn prefetch_count_to_read(&self) {
+        cache::prefetch(self.left);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_count_to_write(&self) {
+        cache::prefetch_for_write(self.left);
     }
 }

@@ -22,7 +22,7 @@ impl Item for Number {
     }
 }
 
-/// A queue, and what it should hold.
+/// One thread plays them all. A preempted one is a callback of the queue that takes further steps.
 struct Run<'a> {
     queue: &'a Queue<Number>,
     random: fastrand::Rng,
@@ -39,7 +39,7 @@ impl Run<'_> {
     fn step(&mut self) {
         match self.random.u32(..100) {
             roll if roll < self.bias => self.write(),
-            _ => self.read(),
+            _ => self.read(true),
         }
         let queue = self.queue;
         assert_eq!((queue.len(), queue.handled()), (self.model.len() as u64, self.handled));
@@ -51,24 +51,35 @@ impl Run<'_> {
     fn write(&mut self) {
         let (queue, wanted) = (self.queue, self.random.u64(1..12));
         let is_full = self.model.len() as u64 == queue.capacity();
-        let mut made = 0;
-        let outcome = queue.push_many(wanted, |place| {
+        let (mut surplus, mut made, mut is_overtaken) = (None, 0, false);
+        let outcome = queue.push_many(wanted, &mut surplus, |place| {
+            if self.random.u32(..60) == 0 {
+                // A reader drains the queue, and passes this writer.
+                while queue.has_item() {
+                    self.read(false);
+                }
+                assert!(self.model.is_empty());
+                is_overtaken = true;
+                (0..self.random.u32(..4)).for_each(|_| self.step());
+            }
             self.made += 1;
             made += 1;
             *place = Some((self.made, self.share.clone()));
-            self.model.push_back(self.made);
+            if !is_overtaken {
+                self.model.push_back(self.made);
+            }
         });
         match outcome {
             Err(status) if self.is_closed => assert_eq!(status, Status::Closed),
             Err(status) => assert!(status == Status::Full && is_full),
             Ok(pushed) => {
                 assert!(!self.is_closed && !is_full && (1..=wanted).contains(&made));
-                assert_eq!(pushed.count, made);
+                assert_eq!((pushed.count, surplus.is_some()), (made - u64::from(is_overtaken), is_overtaken));
             }
         }
     }
 
-    fn read(&mut self) {
+    fn read(&mut self, may_be_preempted: bool) {
         let (queue, most, was_empty) = (self.queue, self.random.u64(1..12), self.model.is_empty());
         let exit_for = |number: u64| if number.is_multiple_of(7) { Exit::SetAside } else { Exit::Handled };
         let (head, mut claimed) = (queue.head(), None);
@@ -79,6 +90,10 @@ impl Run<'_> {
                 self.model.drain(..count as usize).collect::<VecDeque<_>>()
             });
             assert_eq!((Some(item.tag()), exit), (claimed.pop_front(), exit_for(item.tag())));
+            if may_be_preempted && self.random.u32(..60) == 0 {
+                // Writers may come round to the cells that this reader has yet to empty.
+                (0..self.random.u32(..6)).for_each(|_| self.step());
+            }
         };
         let count = queue.pop(most, &mut (|number| Some(exit_for(number)), consume));
         assert!(count <= most && (count == 0) == was_empty && claimed.is_none_or(|rest| rest.is_empty()));

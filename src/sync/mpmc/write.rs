@@ -1,10 +1,11 @@
 //! A queue's writers.
 
 use super::growth::Spans;
-use super::ring::Ring;
+use super::ring::{COUNTS_AHEAD, Ring};
 use super::{AWAY, CLOSED, Item, POSITION, Queue, SEALED};
 use crate::error::Status;
 use crate::sync::{Acquire, Backoff, Relaxed, Release, SeqCst};
+use crate::sys::membarrier;
 
 /// Bounds what a preempted writer holds reserved.
 const LONGEST_RESERVATION: u64 = 256;
@@ -16,7 +17,7 @@ const LOOK_AHEAD: u64 = 6;
 pub struct Pushed {
     /// The first position that it reserved.
     pub first: u64,
-    /// How many items it stored.
+    /// How many items it stored. This is 0 if a reader would not wait for the first.
     pub count: u64,
 }
 
@@ -31,16 +32,17 @@ struct Room {
 }
 
 impl<T: Item> Queue<T> {
-    /// Moves `item` in. Fails with `Full`, `Closed` or `NoResources`.
+    /// Moves `item` in, or leaves it if the count is 0. Fails with `Full`, `Closed` or `NoResources`.
     #[inline(always)]
     pub fn push(&self, item: &mut T) -> Result<Pushed, Status> {
         self.push_from(item, 1, &mut T::transfer)
     }
 
-    /// Has `fill` make up to `wanted` items in empty places, and fails like `push`.
+    /// Has `fill` make up to `wanted` items in empty places, and fails like `push`. If it makes one more than is
+    /// stored, that one is put into the empty `surplus`.
     #[inline(always)]
-    pub fn push_many(&self, wanted: u64, mut fill: impl FnMut(&mut T)) -> Result<Pushed, Status> {
-        self.push_from(&mut T::default(), wanted.clamp(1, LONGEST_RESERVATION), &mut |_, place| fill(place))
+    pub fn push_many(&self, wanted: u64, surplus: &mut T, mut fill: impl FnMut(&mut T)) -> Result<Pushed, Status> {
+        self.push_from(surplus, wanted.clamp(1, LONGEST_RESERVATION), &mut |_, place| fill(place))
     }
 
     #[inline(always)]
@@ -130,12 +132,32 @@ impl<T: Item> Queue<T> {
             if position + LOOK_AHEAD < room.head + ring.len() {
                 ring.place(position + LOOK_AHEAD, offset).prefetch_slot();
             }
-            let place = ring.place(position, offset);
-            if !place.is_free() {
-                wait_until_free(ring, position, offset);
+            if position + 2 * COUNTS_AHEAD < room.head + ring.len() {
+                ring.place(position + COUNTS_AHEAD, offset).prefetch_count_to_read();
             }
-            // SAFETY: the exchange has reserved the position, and its cell is free.
-            unsafe { place.write(|item| fill(source, item)) };
+            let place = ring.place(position, offset);
+            let is_stored =
+                if (place.is_free() || wait_until_free(ring, position, offset)) && !self.is_doubted(position) {
+                    // SAFETY: the exchange has reserved the position, and one that is not doubted is not void.
+                    unsafe { place.write(|item| fill(source, item)) };
+                    // Pairs with the heavy fence in `void`: that sees the stamp, or this sees the doubt.
+                    membarrier::light();
+                    let is_void = self.is_doubted(position) && self.forget_if_void(position, end);
+                    if is_void {
+                        // SAFETY: the item was written just now, and its position has no reader.
+                        unsafe { place.read(|item| *source = item) };
+                    }
+                    !is_void
+                } else {
+                    // SAFETY: the position is reserved, and is not written.
+                    unsafe { place.skip() };
+                    self.spill(position, end, source, fill)
+                };
+            if !is_stored {
+                // SAFETY: these are reserved too, and the loop ends here.
+                (position + 1..end).for_each(|position| unsafe { ring.place(position, offset).skip() });
+                return Some(Pushed { first, count: position - first });
+            }
         }
         Some(Pushed { first, count: room.count })
     }
@@ -143,9 +165,8 @@ impl<T: Item> Queue<T> {
 
 #[cold]
 #[inline(never)]
-fn wait_until_free<T: Item>(ring: &Ring<T>, position: u64, offset: u64) {
-    let backoff = Backoff::new();
-    while !ring.place(position, offset).is_free() {
-        backoff.snooze();
-    }
+fn wait_until_free<T: Item>(ring: &Ring<T>, position: u64, offset: u64) -> bool {
+    let place = ring.place(position, offset);
+    // If the last lap's item never entered the cell, an earlier lap has been in it for long.
+    ring.place(position.saturating_sub(ring.len()), offset).peek().is_some() && Backoff::spin_until(|| place.is_free())
 }

@@ -21,7 +21,8 @@ class _Chain(Handle):
 class Mchain(Mbox[T]):
     """One FIFO for any number of writers and readers. Iteration ends once it is closed and empty; `with` closes it.
 
-    `on_not_empty` runs after a send into an empty chain, and `on_empty` after a read that leaves it empty.
+    `on_not_empty` runs after a send into an empty chain, and `on_empty` after a read that leaves it empty. A reader that
+    finds it empty polls for `spin` before it sleeps.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Mchain(Mbox[T]):
         *,
         name: str | None = None,
         preallocate: bool = False,
+        spin: Duration = 0,
         on_not_empty: Callable[[], object] | None = None,
         on_empty: Callable[[], object] | None = None,
     ) -> None:
@@ -39,6 +41,7 @@ class Mchain(Mbox[T]):
             "shunt_mchain_options",
             name=c_text(name),
             flags=lib.SHUNT_MCHAIN_PREALLOCATE if preallocate else 0,
+            spin_ns=nanoseconds(spin),
             on_not_empty=lib.shunt_python_on_not_empty if on_not_empty else ffi.NULL,
             on_empty=lib.shunt_python_on_empty if on_empty else ffi.NULL,
         )
