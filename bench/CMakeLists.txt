@@ -1,28 +1,36 @@
 shunt_add_program(shunt_bench main.cpp)
 
+set(programs programs/main.cpp programs/traffic.cpp programs/lifetimes.cpp programs/latency.cpp)
+shunt_add_program(shunt_programs ${programs} programs/options.cpp)
+
 file(GLOB corners CONFIGURE_DEPENDS corners/*.cpp)
 shunt_add_program(shunt_corners ${corners})
 
 # The peers are built only on request: the target shunt_peers makes those that are installed.
 add_custom_target(shunt_peers)
 function(shunt_add_peer name)
-    add_executable(peer_${name} EXCLUDE_FROM_ALL peers/${name}.cpp)
-    target_link_libraries(peer_${name} PRIVATE Threads::Threads ${ARGN})
+    add_executable(peer_${name} EXCLUDE_FROM_ALL ${ARGN})
+    target_link_libraries(peer_${name} PRIVATE Threads::Threads)
     add_dependencies(shunt_peers peer_${name})
 endfunction()
 
-shunt_add_peer(mutex)
+shunt_add_peer(mutex peers/mutex.cpp)
 
 find_path(SHUNT_MOODYCAMEL_INCLUDE_DIR blockingconcurrentqueue.h
     PATH_SUFFIXES concurrentqueue concurrentqueue/moodycamel moodycamel)
 if(SHUNT_MOODYCAMEL_INCLUDE_DIR)
-    shunt_add_peer(moodycamel)
+    shunt_add_peer(moodycamel peers/moodycamel.cpp)
     target_include_directories(peer_moodycamel SYSTEM PRIVATE "${SHUNT_MOODYCAMEL_INCLUDE_DIR}")
 endif()
 
 # Its package accepts only an exact version, so the version is compared here.
 find_package(sobjectizer CONFIG QUIET)
 if(sobjectizer_FOUND AND sobjectizer_VERSION VERSION_GREATER_EQUAL 5.8)
-    shunt_add_peer(sobjectizer sobjectizer::$<IF:$<TARGET_EXISTS:sobjectizer::SharedLib>,SharedLib,StaticLib>)
-    set_target_properties(peer_sobjectizer PROPERTIES NO_SYSTEM_FROM_IMPORTED OFF)
+    shunt_add_peer(sobjectizer peers/sobjectizer.cpp)
+    shunt_add_peer(sobjectizer_programs ${programs})
+    target_compile_definitions(peer_sobjectizer_programs PRIVATE BENCH_SOBJECTIZER)
+    foreach(peer peer_sobjectizer peer_sobjectizer_programs)
+        target_link_libraries(${peer} PRIVATE sobjectizer::$<IF:$<TARGET_EXISTS:sobjectizer::SharedLib>,SharedLib,StaticLib>)
+        set_target_properties(${peer} PROPERTIES NO_SYSTEM_FROM_IMPORTED OFF)
+    endforeach()
 endif()

@@ -40,7 +40,7 @@ struct Figure {
 };
 
 inline void print(const char* name, Figure figure) {
-    std::printf("%s %.1f %s\n", name, figure.value, figure.unit);
+    std::printf("%s %.*f %s\n", name, figure.value < 10 ? 3 : 1, figure.value, figure.unit);
     std::fflush(stdout);
 }
 

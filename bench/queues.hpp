@@ -81,10 +81,10 @@ Figure queue_stream(const Stream& stream) {
     });
 }
 
-template <template <class> class Queue>
+template <template <class> class Queue, Count PingpongHops = size::pingpong_2t.hops>
 std::vector<Workload> queue_workloads() {
     return {
-        {"pingpong_2t", [] { return queue_pingpong<Queue>(size::pingpong_2t.hops); }},
+        {"pingpong_2t", [] { return queue_pingpong<Queue>(PingpongHops); }},
         {"fan_in", [] { return queue_stream<Queue, Padded<64>>(size::fan_in); }},
         {"chain_spsc", [] { return queue_stream<Queue>(size::chain_spsc); }},
         {"chain_mpmc", [] { return queue_stream<Queue>(size::chain_mpmc); }},

@@ -1,10 +1,11 @@
-"""Runs Shunt's workloads and the peers' in turn, and prints a Markdown table of medians, spread and ratios.
+"""Runs Shunt's workloads and the peers' in turn, and prints Markdown tables of medians, spread and ratios.
 
 The peers are crossbeam-channel, a mutex with condition variables, and, where CMake finds them, moodycamel's queue and
 SObjectizer. Set CMAKE_PREFIX_PATH for one that is installed in an unusual place.
 """
 
 import argparse
+import math
 import os
 import platform
 import re
@@ -23,6 +24,13 @@ PEERS = {"sobjectizer": "SObjectizer", "crossbeam": "crossbeam-channel", "moodyc
 STAND_INS = {"chain_batch": "chain_spsc"}
 STAND_IN_MARK = "\N{DAGGER}"
 TIMEOUT_SECONDS = 300
+# Unless --runs says otherwise, a row is repeated until it has taken this long, within these bounds.
+ROW_SECONDS, MIN_RUNS, MAX_RUNS = 3, 3, 9
+# Each table has one of Shunt's programs, and the peers' programs whose names end in this way.
+SUITES = {"primitives": ("shunt_bench", ""), "programs": ("shunt_programs", "_programs")}
+# Workloads that are held against another of Shunt's own, which differs in one option.
+BASELINES = {"lanes": "plain_pool", "thread_safe_handlers": "plain_pool", "evicting_limit": "plain_limit"}
+WITHOUT = "without the option"
 
 
 class BenchError(Exception):
@@ -36,7 +44,15 @@ class Program:
     workloads: list[str]
 
     def counterpart(self, workload: str) -> str | None:
-        return next((name for name in (workload, STAND_INS.get(workload)) if name in self.workloads), None)
+        names = [BASELINES.get(workload)] if self.label == WITHOUT else [workload, STAND_INS.get(workload)]
+        return next((name for name in names if name in self.workloads), None)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    workloads: list[str]
+    programs: list[Program]  # Shunt's comes first.
 
 
 @dataclass
@@ -46,10 +62,13 @@ class Row:
     samples: dict[str, list[float]] = field(default_factory=dict)
     stand_ins: set[str] = field(default_factory=set)
 
-    def ratio(self, peer: str) -> float:
+    def ratios(self, peer: str) -> list[float]:
         """Each run is held against its neighbour in time, so that a drifting machine cancels out."""
-        pairs = zip(self.samples[SHUNT], self.samples[peer], strict=True)
-        return statistics.median(theirs / ours for ours, theirs in pairs)
+        return [theirs / ours for ours, theirs in zip(self.samples[SHUNT], self.samples[peer], strict=True)]
+
+    def bar(self, peer: str) -> bench_chart.Bar:
+        ratios = self.ratios(peer)
+        return bench_chart.Bar(peer, statistics.median(ratios), times(ratios) + self.mark(peer))
 
     def mark(self, label: str) -> str:
         return STAND_IN_MARK if label in self.stand_ins else ""
@@ -63,15 +82,38 @@ def output_of(path: Path, *arguments: str) -> str:
         raise BenchError(error) from error
 
 
-def find_programs(folder: Path, peers: list[str] | None) -> list[Program]:
-    paths = {SHUNT: folder / "shunt_bench"}
-    for peer, label in PEERS.items():
-        path = folder / f"peer_{peer}"
-        if peers is None and not path.exists():
-            print(f"{label} is not installed", file=sys.stderr)
-        elif peers is None or peer in peers:
-            paths[label] = path
+def find_programs(folder: Path, suite: str, peers: list[str] | None) -> list[Program]:
+    own, ending = SUITES[suite]
+    paths = {SHUNT: folder / own}
+    for peer in PEERS if peers is None else peers:
+        path = folder / f"peer_{peer}{ending}"
+        # Every peer has the primitives, so only there is a missing program worth a word.
+        if path.exists() or (peers and not ending):
+            paths[PEERS[peer]] = path
+        elif not ending:
+            print(f"{PEERS[peer]} is not installed", file=sys.stderr)
     return [Program(label, path, output_of(path).split()) for label, path in paths.items()]
+
+
+def plan_tables(options: argparse.Namespace) -> list[Table]:
+    tables = []
+    for suite in SUITES:
+        programs = find_programs(options.bin, suite, options.peer)
+        paired = {*BASELINES, *BASELINES.values()}
+        tables.append(Table(suite, [name for name in programs[0].workloads if name not in paired], programs))
+    own = tables[-1].programs[0]
+    with_options = [name for name in own.workloads if name in BASELINES]
+    tables.append(Table("options", with_options, [own, Program(WITHOUT, own.path, own.workloads)]))
+
+    known = [name for table in tables for name in table.workloads]
+    if unknown := [name for name in options.names if name not in known]:
+        raise BenchError(f"no workload is named {unknown[0]!r}; there are {', '.join(known)}")
+    chosen = []
+    for table in tables:
+        if workloads := [name for name in table.workloads if name in (options.names or known)]:
+            programs = [program for program in table.programs if any(map(program.counterpart, workloads))]
+            chosen.append(Table(table.name, workloads, programs))
+    return chosen
 
 
 def sample(program: Program, workload: str) -> tuple[float, str]:
@@ -82,10 +124,15 @@ def sample(program: Program, workload: str) -> tuple[float, str]:
     return float(match[1]), match[2]
 
 
-def measure(workload: str, programs: list[Program], runs: int) -> Row:
+def measure(workload: str, programs: list[Program], runs: int | None) -> Row:
+    print(workload, file=sys.stderr)
     entrants = [(program, name) for program in programs if (name := program.counterpart(workload))]
-    row = Row(workload, stand_ins={program.label for program, name in entrants if name != workload})
-    for _ in range(runs):
+    row = Row(workload, stand_ins={program.label for program, name in entrants if name == STAND_INS.get(workload)})
+    enough = time.monotonic() + ROW_SECONDS
+    for done in range(runs or MAX_RUNS):
+        # An odd number of runs has one that is the median.
+        if runs is None and done >= MIN_RUNS and done % 2 == 1 and time.monotonic() > enough:
+            break
         for program, name in entrants:
             value, row.unit = sample(program, name)
             row.samples.setdefault(program.label, []).append(value)
@@ -93,24 +140,49 @@ def measure(workload: str, programs: list[Program], runs: int) -> Row:
     return row
 
 
+def half_range(samples: list[float]) -> float:
+    return (max(samples) - min(samples)) / 2
+
+
+def rounded(samples: list[float], most_digits: int = 3) -> str:
+    """The median, up to the first digit that the spread makes uncertain. A lone sample gets two digits."""
+    median = statistics.median(samples)
+    first = math.floor(math.log10(median))
+    last = first - (most_digits if len(samples) > 1 else 2) + 1
+    if half_range(samples) > 0:
+        last = min(max(last, math.floor(math.log10(half_range(samples)))), first)
+    return f"{round(median, -last):,.{max(-last, 0)}f}"
+
+
+def times(ratios: list[float]) -> str:
+    """A loss is rounded down where it would otherwise read as a draw."""
+    text = rounded(ratios, most_digits=2)
+    if statistics.median(ratios) < 1 <= float(text.replace(",", "")):
+        text = "0.99" if text == "1.00" else "0.9"
+    return text + "\N{MULTIPLICATION SIGN}"
+
+
 def cell(row: Row, label: str) -> str:
     if label not in row.samples:
         return ""
     samples = row.samples[label]
-    median = statistics.median(samples)
-    text = f"{median:,.{1 if median < 100 else 0}f}{row.mark(label)}"
+    text = rounded(samples) + row.mark(label)
     if len(samples) > 1:
-        text += f" \N{PLUS-MINUS SIGN}{(max(samples) - min(samples)) / 2 / median:.0%}"
-    if label == SHUNT:
+        text += f" \N{PLUS-MINUS SIGN}{half_range(samples) / statistics.median(samples):.0%}"
+    if label in (SHUNT, WITHOUT):
         return text
-    ratio = row.ratio(label)
-    emphasis = "**" if ratio < 1 else ""
-    return f"{text} ({emphasis}{bench_chart.times(ratio)}{emphasis})"
+    emphasis = "**" if statistics.median(row.ratios(label)) < 1 else ""
+    return f"{text} ({emphasis}{times(row.ratios(label))}{emphasis})"
 
 
-def table(rows: list[Row], labels: list[str]) -> str:
-    lines = [["workload", "unit", *labels], ["---", "---", *("--:" for _ in labels)]]
+def markdown(table: Table, rows: list[Row]) -> str:
+    labels = [program.label for program in table.programs]
+    lines = [["workload", "unit", *labels]]
     lines += [[f"`{row.workload}`", row.unit, *(cell(row, label) for label in labels)] for row in rows]
+    if WITHOUT in labels:
+        costs = ["cost", *(times([1 / ratio for ratio in row.ratios(WITHOUT)]) for row in rows)]
+        lines = [[*line, cost] for line, cost in zip(lines, costs, strict=True)]
+    lines.insert(1, ["---", "---", *("--:" for _ in lines[0][2:])])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -138,8 +210,14 @@ def idle_share() -> str:
     return f"{(idle + waiting_for_io) / sum(spent):.0%}" if any(spent) else "unknown"
 
 
-def legend(rows: list[Row], runs: int) -> str:
-    method = f"the median of {runs} interleaved runs, with half their range" if runs > 1 else "from one run"
+def peers_in(row: Row) -> list[str]:
+    return [label for label in PEERS.values() if label in row.samples]
+
+
+def legend(rows: list[Row]) -> str:
+    counts = sorted({len(row.samples[SHUNT]) for row in rows})
+    runs = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
+    method = f"the median of {runs} interleaved runs, with half their range" if runs != 1 else "from one run"
     lines = [
         f"Lower is better. Each figure is {method}.",
         "In brackets is the median ratio of the peer's figure to Shunt's, in bold where Shunt loses.",
@@ -149,53 +227,69 @@ def legend(rows: list[Row], runs: int) -> str:
     return "\n".join(lines)
 
 
+def losses(rows: list[Row]) -> str:
+    bars = [(row.workload, row.bar(peer)) for row in rows for peer in peers_in(row)]
+    lost = [f"`{workload}` to {bar.peer} ({bar.label})" for workload, bar in bars if bar.ratio < 1]
+    return f"Shunt lost {len(lost)} of {len(bars)} comparisons{': ' if lost else ''}{', '.join(lost)}."
+
+
+def replace_section(page: str, name: str, content: str) -> str:
+    opening, closing = f"<!-- scripts/bench: {name} -->", "<!-- end -->"
+    before, _, rest = page.partition(opening)
+    if closing not in rest:
+        raise BenchError(f"the page has no {opening} with a {closing} after it")
+    return f"{before}{opening}\n\n{content}\n\n{rest[rest.index(closing) :]}"
+
+
 def compare(options: argparse.Namespace) -> None:
-    programs = find_programs(options.bin, options.peer)
-    known = programs[0].workloads
-    if unknown := [name for name in options.names if name not in known]:
-        raise BenchError(f"no workload is named {unknown[0]!r}; there are {', '.join(known)}")
-    workloads = options.names or known
-    programs = [program for program in programs if any(map(program.counterpart, workloads))]
-    labels = [program.label for program in programs]
-    if options.svg and len(programs) == 1:
+    tables = plan_tables(options)
+    peers = [peer for peer in PEERS.values() if any(peer == one.label for table in tables for one in table.programs)]
+    if options.svg and not peers:
         raise BenchError("a chart needs a peer that has one of these workloads")
+    if options.write:  # Before minutes of measuring are lost to it.
+        for name in ["summary", *(table.name for table in tables)]:
+            replace_section(options.write.read_text(encoding="utf-8"), name, "")
 
     idle_before = idle_share()
-    rows = []
-    for number, workload in enumerate(workloads, 1):
-        print(f"[{number}/{len(workloads)}] {workload}", file=sys.stderr)
-        rows.append(measure(workload, programs, options.runs))
+    sections, every_row = {}, []
+    for table in tables:
+        rows = [measure(workload, table.programs, options.runs) for workload in table.workloads]
+        sections[table.name] = markdown(table, rows)
+        every_row += rows
     machine = f"Hardware: {hardware()}. Idle CPU: {idle_before} before, {idle_share()} after."
-    print(table(rows, labels), "", legend(rows, options.runs), machine, sep="\n")
+    sections["summary"] = f"{losses(every_row)}\n\n{legend(every_row)}\n{machine}"
+    print(*sections.values(), sep="\n\n")
 
+    if options.write:
+        page = options.write.read_text(encoding="utf-8")
+        for name, content in sections.items():
+            page = replace_section(page, name, content)
+        options.write.write_text(page, encoding="utf-8")
     if options.svg:
-        peers = labels[1:]
-        bars = {
-            row.workload: [
-                bench_chart.Bar(peer, row.ratio(peer), row.mark(peer)) for peer in peers if peer in row.samples
-            ]
-            for row in rows
-        }
+        bars = {row.workload: [row.bar(peer) for peer in peers_in(row)] for row in every_row}
         options.svg.write_text(bench_chart.draw(bars, peers), encoding="utf-8")
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="which to run (all)")
-    parser.add_argument("--runs", type=int, default=5, metavar="N", help="how often to run each (5)")
+    parser.add_argument("--runs", type=int, metavar="N", help=f"how often to run each ({MIN_RUNS} to {MAX_RUNS})")
     parser.add_argument("--peer", action="append", choices=PEERS, help="only this peer; may be repeated")
     parser.add_argument("--svg", type=Path, metavar="FILE", help="also write a chart of the ratios")
+    parser.add_argument("--write", type=Path, metavar="PAGE", help="also replace the marked tables of this page")
     parser.add_argument("--corners", action="store_true", help="run shunt_corners instead; the names are prefixes")
     parser.add_argument(
         "--bin", type=Path, default=Path(), metavar="FOLDER", help="build nothing: run the programs there"
     )
     options = parser.parse_intermixed_args()
-    if options.runs < 1:
+    if options.runs is not None and options.runs < 1:
         parser.error("--runs must be at least 1")
     if options.svg and not options.svg.parent.is_dir():
         parser.error(f"--svg: there is no folder {options.svg.parent}")
-    if options.corners and (options.svg or options.peer):
-        parser.error("--corners has no peers and no chart")
+    if options.corners and (options.svg or options.peer or options.write):
+        parser.error("--corners has no peers, no chart and no tables")
+    if options.write and options.names:
+        parser.error("--write takes every workload, so that a page holds the figures of one run")
     options.bin = options.bin.resolve()
     return options
 

@@ -26,13 +26,7 @@ text { font: 12px system-ui, sans-serif; fill: #1f2328 }
 class Bar(NamedTuple):
     peer: str
     ratio: float
-    mark: str = ""
-
-
-def times(ratio: float) -> str:
-    """Rounds a loss down, so that none reads as a draw."""
-    number = f"{math.floor(ratio * 100) / 100:.2f}" if ratio < 1 else f"{ratio:.{1 if ratio < 10 else 0}f}"
-    return number + "\N{MULTIPLICATION SIGN}"
+    label: str
 
 
 def text(x: float, y: float, content: str, style: str = "label", anchor: str = "start") -> str:
@@ -60,7 +54,7 @@ class Axis:
         level, end = self.x(1), self.x(bar.ratio)
         yield box(min(level, end), top + 2, max(abs(end - level), 1), BAR_PITCH - 3, style)
         offset, anchor = (-5, "end") if bar.ratio < 1 else (5, "start")
-        yield text(end + offset, top + BAR_PITCH - 3, times(bar.ratio) + bar.mark, "value", anchor)
+        yield text(end + offset, top + BAR_PITCH - 3, bar.label, "value", anchor)
 
 
 def heading(peers: list[str], has_marks: bool) -> Iterator[str]:
@@ -93,7 +87,7 @@ def draw(workloads: dict[str, list[Bar]], peers: list[str]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" viewBox="0 0 {WIDTH} {bottom}" role="img">',
         f"<title>{TITLE}</title><style>{STYLE}</style>",
         box(0.5, 0.5, WIDTH - 1, bottom - 1, "sheet"),
-        *heading(peers, any(bar.mark for bar in every_bar)),
+        *heading(peers, any("\N{DAGGER}" in bar.label for bar in every_bar)),
         *behind,
         *axis.grid(top),
         *in_front,

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ["SHUNT_BIN"])
-FIGURE = r"-?\d+\.\d \S+"
+FIGURE = r"-?\d+\.\d+ \S+"
 
 
 def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
@@ -30,6 +30,23 @@ class Programs(unittest.TestCase):
             with self.subTest(name):
                 self.assert_figures(run(BIN / "shunt_bench", name), [name])
 
+    def test_every_program_checks_out_at_other_sizes(self) -> None:
+        names = run(BIN / "shunt_programs").stdout.split()
+        usage = run(BIN / "shunt_programs", "--help").stderr
+        self.assertEqual(len(set(names)), 20)
+        for name, defaults in zip(names, re.findall(r"^  \S+ (.+)$", usage, re.MULTILINE), strict=True):
+            sizes = {size: int(value) for size, value in (setting.split("=") for setting in defaults.split())}
+            small = [f"{size}={3 if size == 'workers' else min(value, 11)}" for size, value in sizes.items()]
+            for settings in (small, [f"{size}=1" for size in sizes]):
+                with self.subTest(name, settings=settings):
+                    self.assert_figures(run(BIN / "shunt_programs", name, *settings), [name])
+
+    def test_a_wrong_size_is_refused(self) -> None:
+        for setting in ("rank", "rank=", "rank=0", "rank=-1", "rank=3x", "depth=3"):
+            result = run(BIN / "shunt_programs", "fib_tree", setting)
+            self.assertEqual((result.returncode, result.stdout), (2, ""), setting)
+            self.assertIn("fib_tree rank=25", result.stderr)
+
     def test_every_corner_checks_out(self) -> None:
         names = run(BIN / "shunt_corners").stdout.split()
         self.assertEqual(len(names), len(set(names)))
@@ -40,7 +57,7 @@ class Programs(unittest.TestCase):
         self.assert_figures(run(BIN / "shunt_corners", "pairs", "c/select"), ["pairs/1", "pairs/2", "c/select"])
 
     def test_an_unknown_name_is_refused(self) -> None:
-        for program in ("shunt_bench", "shunt_corners"):
+        for program in ("shunt_bench", "shunt_programs", "shunt_corners"):
             result = run(BIN / program, "nonsense")
             self.assertEqual((result.returncode, result.stdout), (2, ""))
             self.assertIn("usage:", result.stderr)
@@ -67,6 +84,8 @@ class Comparison(unittest.TestCase):
         self.fake("shunt_bench", "fan_in chain_batch spawn", "10.0 30.0 20.0")
         self.fake("peer_mutex", "fan_in chain_spsc", "50.0 60.0 2000.0")
         self.fake("peer_crossbeam", "fan_in", "5.0 15.0 10.0")
+        self.fake("shunt_programs", "split plain_pool lanes", "1234.5 1240.0 1210.0")
+        self.fake("peer_sobjectizer_programs", "split", "1233.0 1239.0 1209.0")
 
     def fake(self, name: str, workloads: str, figures: str) -> None:
         (self.folder / name).write_text(f"""#!/bin/sh
@@ -82,23 +101,43 @@ class Comparison(unittest.TestCase):
     def test_table_and_chart(self) -> None:
         result = self.bench("--svg", self.folder / "chart.svg")
         lines = result.stdout.replace("\N{MULTIPLICATION SIGN}", "x").splitlines()
-        self.assertEqual(lines[0], "| workload | unit | Shunt | crossbeam-channel | mutex |")
         self.assertEqual(
-            lines[2:5],
+            [line for line in lines if line.startswith(("| `", "| w"))],
             [
-                "| `fan_in` | ns/op | 20.0 ±50% | 10.0 ±50% (**0.50x**) | 60.0 ±1625% (5.0x) |",
-                "| `chain_batch` | ns/op | 20.0 ±50% |  | 60.0† ±1625% (5.0x) |",
-                "| `spawn` | ns/op | 20.0 ±50% |  |  |",
+                "| workload | unit | Shunt | crossbeam-channel | mutex |",
+                "| `fan_in` | ns/op | 20 ±50% | 10 ±50% (**0.50x**) | 60 ±1625% (5x) |",
+                "| `chain_batch` | ns/op | 20 ±50% |  | 60† ±1625% (5x) |",
+                "| `spawn` | ns/op | 20 ±50% |  |  |",
+                "| workload | unit | Shunt | SObjectizer |",
+                "| `split` | ns/op | 1,230 ±1% | 1,230 ±1% (**0.99x**) |",
+                "| workload | unit | Shunt | without the option | cost |",
+                "| `lanes` | ns/op | 1,230 ±1% | 1,230 ±1% | 1.0x |",
             ],
         )
+        lost = "Shunt lost 2 of 4 comparisons: `fan_in` to crossbeam-channel (0.50x), `split` to SObjectizer (0.99x)."
+        self.assertIn(lost, lines)
         self.assertRegex(lines[-1], r"^Hardware: .+ Idle CPU: .+")
         self.assertIn("SObjectizer is not installed", result.stderr)
 
         chart = ElementTree.parse(self.folder / "chart.svg")
         values = [part for part in chart.iter() if part.get("class") == "value"]
         labels = [(part.text or "").replace("\N{MULTIPLICATION SIGN}", "x") for part in values]
-        self.assertEqual(labels, ["0.50x", "5.0x", "5.0x†"])
+        self.assertEqual(labels, ["0.50x", "5x", "5x†", "0.99x"])
         self.assertLess(float(values[0].attrib["x"]), float(values[1].attrib["x"]))
+
+    def test_the_manual_gets_the_tables_and_keeps_its_prose(self) -> None:
+        def prose(text: str) -> str:
+            return re.sub(r"<!-- scripts/bench.*?<!-- end -->", "", text, flags=re.DOTALL)
+
+        before = (ROOT / "docs/performance.md").read_text(encoding="utf-8")
+        page = self.folder / "page.md"
+        page.write_text(before, encoding="utf-8")
+        printed = self.bench("--write", page).stdout
+        after = page.read_text(encoding="utf-8")
+        self.assertEqual(prose(after), prose(before))
+        self.assertEqual(after.count("| ns/op |"), 5)
+        for paragraph in printed.split("\n\n"):
+            self.assertIn(paragraph, after)
 
     def test_runs_are_interleaved_and_can_be_chosen(self) -> None:
         self.assertEqual(self.bench("fan_in", "--peer", "mutex").returncode, 0)
@@ -113,6 +152,8 @@ class Comparison(unittest.TestCase):
             (["--peer", "moodycamel"], "peer_moodycamel"),
             (["--svg", str(self.folder / "missing/chart.svg")], "no folder"),
             (["spawn", "--svg", str(self.folder / "chart.svg")], "needs a peer"),
+            (["--write", str(self.folder / "shunt_bench")], "the page has no <!-- scripts/bench: summary -->"),
+            (["spawn", "--write", "page.md"], "takes every workload"),
             (["fan_in"], "no figure for fan_in"),
         ]:
             with self.subTest(cause):
