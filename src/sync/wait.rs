@@ -63,6 +63,10 @@ impl<'a> Wait<'a> {
     pub fn competing(self, has_more: &'a dyn Fn(usize) -> bool) -> Wait<'a> {
         Wait { has_more: Some(has_more), ..self }
     }
+
+    fn hook_period(&self) -> Option<u64> {
+        if self.on_stop.is_some() { Context::with(Context::wait_hook_period) } else { None }
+    }
 }
 
 /// Blocks until `poll` yields, or fails with `Timeout` or `Interrupted`. Whatever may make it yield must notify one of
@@ -98,11 +102,19 @@ pub fn wait_in_turn<'e, T>(
     }
     context::with_stop_signal(|own| {
         let stop = how.stop.or(own).filter(|_| how.on_stop.is_some());
-        if let Some(least) = how.least_spin {
+        let mut spin_left = how.least_spin;
+        while let Some(least) = spin_left.take() {
+            // A long spin pauses for the wait hook, as a long sleep does.
+            let slice = how.hook_period().map_or(least, |period| period.min(least));
             let should_sleep = || must_queue() || stop.is_some_and(StopSignal::is_set);
             let look = || if should_sleep() { Some(None) } else { poll(true).map(Some) };
-            if let Some(Some(found)) = AdaptiveSpin::poll(least, how.deadline, look) {
-                return Ok(found);
+            match AdaptiveSpin::poll(slice, how.deadline, look) {
+                Some(Some(found)) => return Ok(found),
+                None if slice < least && !how.deadline.has_passed() => {
+                    context::call_wait_hook()?;
+                    spin_left = Some(least - slice);
+                }
+                _ => {}
             }
         }
         sleep(Waiter::new(on.clone(), stop, how.has_more), how, stop, &mut poll)
@@ -116,7 +128,7 @@ fn sleep<T>(
     stop: Option<&StopSignal>,
     poll: &mut dyn FnMut(bool) -> Option<T>,
 ) -> Result<T, Status> {
-    let hook_period = Context::with(Context::wait_hook_period).filter(|_| how.on_stop.is_some());
+    let hook_period = how.hook_period();
     let next_hook_call = || hook_period.map_or(Deadline::NEVER, Deadline::after);
     let (started, mut hook_due, mut progress) = (clock::now(), next_hook_call(), None);
     let mut is_newcomer = true;

@@ -16,7 +16,10 @@ _SIGNAL_PERIOD_NS = 50_000_000
 
 
 class Dispatcher(Handle):
-    """Runs the handlers of the agents that are bound to it, and lives as long as they do."""
+    """Runs the handlers of the agents that are bound to it, and lives as long as they do.
+
+    With `spin`, a thread that has no work polls that long before it sleeps: a processor, for a lower latency.
+    """
 
     _release = lib.shunt_dispatcher_release
 
@@ -30,8 +33,9 @@ class Dispatcher(Handle):
         self._keeps_gil.clear()
         return self._address
 
-    def _create(self, function: Any, env: Environment, name: str | None, **fields: Any) -> None:
+    def _create(self, function: Any, env: Environment, name: str | None, spin: Duration, **fields: Any) -> None:
         Dispatcher.__init__(self)
+        fields.update(spin_ns=nanoseconds(spin))
         if function != lib.shunt_dispatcher_create_host:
             fields.update(on_thread_start=lib.shunt_python_worker_start, on_thread_stop=lib.shunt_python_worker_stop)
         owner, options = Environment._raw_of(env), Options("shunt_dispatcher_options", name=c_text(name), **fields)
@@ -41,9 +45,11 @@ class Dispatcher(Handle):
 class OneThread(Dispatcher):
     """One thread for all its agents. With `by_priority`, it always serves the one with the highest priority."""
 
-    def __init__(self, env: Environment, *, name: str | None = None, by_priority: bool = False) -> None:
+    def __init__(
+        self, env: Environment, *, name: str | None = None, by_priority: bool = False, spin: Duration = 0
+    ) -> None:
         kind = lib.shunt_dispatcher_create_strict_priority if by_priority else lib.shunt_dispatcher_create_one_thread
-        self._create(kind, env, name)
+        self._create(kind, env, name, spin)
 
 
 def default_dispatcher(env: Environment) -> Dispatcher:
@@ -56,8 +62,8 @@ def default_dispatcher(env: Environment) -> Dispatcher:
 class ActiveObject(Dispatcher):
     """A thread for each agent."""
 
-    def __init__(self, env: Environment, *, name: str | None = None) -> None:
-        self._create(lib.shunt_dispatcher_create_active_object, env, name)
+    def __init__(self, env: Environment, *, name: str | None = None, spin: Duration = 0) -> None:
+        self._create(lib.shunt_dispatcher_create_active_object, env, name, spin)
 
 
 @dataclass(frozen=True)
@@ -97,12 +103,14 @@ class Pool(Dispatcher):
         lanes: Iterable[Lane] = (),
         max_threads: int | None = None,
         idle: Duration | None = None,
+        spin: Duration = 0,
     ) -> None:
         c_lanes = [lane._to_c() for lane in lanes]
         self._create(
             lib.shunt_dispatcher_create_pool,
             env,
             name,
+            spin,
             threads=_count("threads", threads),
             max_threads=_count("max_threads", max_threads),
             idle_ns=optional_nanoseconds(idle),
@@ -114,8 +122,8 @@ class Pool(Dispatcher):
 class HostDispatcher(Dispatcher):
     """Has no thread: handlers run on the one that calls poll() or run(), or waits for the environment."""
 
-    def __init__(self, env: Environment, *, name: str | None = None) -> None:
-        self._create(lib.shunt_dispatcher_create_host, env, name)
+    def __init__(self, env: Environment, *, name: str | None = None, spin: Duration = 0) -> None:
+        self._create(lib.shunt_dispatcher_create_host, env, name, spin)
 
     def poll(self) -> int:
         """Runs the handlers that are ready, and returns how many."""

@@ -21,8 +21,8 @@ class _Chain(Handle):
 class Mchain(Mbox[T]):
     """One FIFO for any number of writers and readers. Iteration ends once it is closed and empty; `with` closes it.
 
-    `on_not_empty` runs after a send into an empty chain, and `on_empty` after a read that leaves it empty. A reader that
-    finds it empty polls for `spin` before it sleeps.
+    `on_not_empty` runs after a send into an empty chain, and `on_empty` after a read that leaves it empty. A reader
+    that finds it empty polls for `spin` before it sleeps.
     """
 
     def __init__(
