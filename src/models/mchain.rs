@@ -71,6 +71,8 @@ fn a_close_wakes_a_writer_that_waits_for_room() {
 fn a_woken_reader_passes_the_wake_on() {
     check_stores(1, 2, |chain| {
         let readers = [(); 2].map(|()| spawn(&chain, |chain| receive(&chain, NEVER).unwrap()));
+        // Lets both fall asleep at no cost in preemptions. The second send then finds a wake under way.
+        (0..2).for_each(|_| loom::thread::yield_now());
         assert!(send(&chain, 1) && send(&chain, 2));
         assert_eq!(readers.map(|join| join()).iter().sum::<u32>(), 3);
     });

@@ -23,26 +23,28 @@ namespace {
 
 void ignore(const int& /*value*/) {}
 
-/// Clients compete for one thing, and each asks again as soon as it has given it back. All must get their turns long
-/// before one of them could have had thousands.
+/// Clients compete for one thing, and each asks again as soon as it has given it back. It should change hands every
+/// other turn, and does so hardly ever if a running thread may always go first.
 template <class MakeAcquire, class Release>
 void check_turns(const MakeAcquire& make_acquire, const Release& release) {
     constexpr int clients = 4;
-    constexpr int each = 10;
-    constexpr int most = 3000;
-    std::atomic<int> satisfied{0};
+    constexpr int all_turns = 120;
+    std::atomic<int> started{0};
     std::atomic<int> turns{0};
-    run_threads(clients, [&](int) {
+    std::atomic<int> holder{-1};
+    std::atomic<int> changes{0};
+    run_threads(clients, [&](int client) {
         auto acquire = make_acquire();
-        for (int own = 1; satisfied < clients && turns < most; ++own) {
+        ++started;
+        while (turns < all_turns) {
             REQUIRE(acquire());
-            turns += static_cast<int>(satisfied < clients);
-            satisfied += static_cast<int>(own == each);
-            std::this_thread::sleep_for(200us);
+            turns += static_cast<int>(started == clients);
+            changes += static_cast<int>(holder.exchange(client) != client);
+            std::this_thread::sleep_for(1ms);
             release();
         }
     });
-    CHECK(turns < most);
+    CHECK(changes >= all_turns / 6);
 }
 
 /// A select that also reads this many chains that stay empty.
