@@ -46,7 +46,11 @@ impl Source for FifoWorker<'_> {
     #[inline(always)]
     fn next(&self, again: Option<Demand>, clock: &TurnClock) -> Option<Demand> {
         self.0.local.hand_offs.learn(clock, !self.0.has_handed(), || !self.0.has_queued());
-        self.0.next(again, clock, true)
+        let next = self.0.next(again, clock, true);
+        if next.is_none() {
+            self.0.pace_stealing(clock);
+        }
+        next
     }
 
     fn search(&self, _: &TurnClock) -> Option<Demand> {

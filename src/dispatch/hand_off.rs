@@ -19,8 +19,10 @@ use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
 
 /// Message types share entries by their hash. One that shares with a lingering type costs some needless wakes.
 const ENTRIES: usize = 64;
-/// A handler lingers if it goes on for this long after its send. It earns a wake for each such span.
+/// A handler lingers if it goes on for this long after its send.
 const LINGER: u64 = 2 * MICROSECOND;
+/// It earns a wake for each such span. An interrupt looks like lingering too, and must earn too few to keep a worker up.
+const TIME_PER_WAKE: u64 = 16 * MICROSECOND;
 const FIRST_WAKES: u16 = 2;
 const MOST_WAKES: u64 = 1024;
 /// The time in slow handlers from one trial to the next. It doubles with each trial that brings nothing.
@@ -90,19 +92,31 @@ impl HandOffs {
         &self.entries[usize::from(index) % ENTRIES]
     }
 
-    /// For a demand that the running handler has released.
+    /// Does what `advise` would and returns true, if the advice is `Keep`.
     #[inline(always)]
+    pub fn try_keep(&self) -> bool {
+        let (index, entry) = (self.index(), self.entry(self.index()).get());
+        let keeps = !entry.lingered_last && entry.wakes_left | self.trial_wakes.get() == 0;
+        if keeps {
+            self.pending.set(Pending::Kept(index));
+        }
+        keeps
+    }
+
+    /// For a demand that the running handler has released.
     pub fn advise(&self) -> Advice {
         let index = self.index();
-        let entry = self.entry(index).get();
-        if entry.lingered_last {
+        if self.try_keep() {
+            return Advice::Keep;
+        }
+        if self.entry(index).get().lingered_last {
             if !matches!(self.pending.replace(Pending::Shared(index)), Pending::Shared(_)) {
                 self.shared_at.set(clock::now());
             }
             return Advice::Share;
         }
         self.pending.set(Pending::Kept(index));
-        if entry.wakes_left | self.trial_wakes.get() == 0 { Advice::Keep } else { Advice::KeepAndWake }
+        Advice::KeepAndWake
     }
 
     /// A worker was woken on the last advice.
@@ -144,7 +158,7 @@ impl HandOffs {
     #[inline(never)]
     fn record(&self, index: u8, was_taken: bool, went_on_for: u64) {
         let (entry, lingered_last) = (self.entry(index), was_taken && went_on_for >= LINGER);
-        let earned = if lingered_last { went_on_for / LINGER } else { 0 };
+        let earned = if lingered_last { went_on_for.div_ceil(TIME_PER_WAKE) } else { 0 };
         let wakes_left = MOST_WAKES.min(u64::from(entry.get().wakes_left) + earned) as u16;
         entry.set(Entry { wakes_left, lingered_last });
         if lingered_last {
@@ -174,7 +188,7 @@ mod tests {
                 let (was_taken, went_on_for) = (rng.bool(), rng.u64(..20 * LINGER) >> rng.u32(..6));
                 hand_offs.record(hand_offs.index(), was_taken, went_on_for);
                 assert_eq!(hand_offs.advise() == Advice::Share, was_taken && went_on_for >= LINGER, "seed {seed}");
-                saved += u64::from(was_taken) * (went_on_for / LINGER);
+                saved += u64::from(was_taken && went_on_for >= LINGER) * went_on_for.div_ceil(TIME_PER_WAKE);
             }
             hand_offs.record(hand_offs.index(), false, 0);
             assert_eq!(wakes_until_calm(&hand_offs), saved, "seed {seed}");
@@ -183,7 +197,8 @@ mod tests {
 
     #[test]
     fn trials_that_bring_nothing_grow_rare() {
-        let (hand_offs, clock) = (HandOffs::default(), TurnClock::default());
+        let demands = crate::sync::Counter::default();
+        let (hand_offs, clock) = (HandOffs::default(), TurnClock::new(&demands));
         wakes_until_calm(&hand_offs);
         let mut wakes = 0;
         for _ in 0..1000 {

@@ -12,6 +12,7 @@
 
 #![forbid(unsafe_code)]
 
+mod consolidation;
 mod custom;
 mod dispatcher;
 mod fifo;

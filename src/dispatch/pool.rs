@@ -88,6 +88,12 @@ impl Pool {
         }
     }
 
+    #[inline(never)]
+    fn inject(&self, injector: &Injector<Injected>, item: Injected) {
+        injector.push(item);
+        self.notify();
+    }
+
     /// Ends the threads and waits for them. The caller is none of them.
     pub fn close(&self) {
         self.workers.stopping.set();
@@ -106,10 +112,7 @@ impl Executor for Pool {
     #[inline]
     fn push(&self, _: &Agent, demand: Demand) {
         match &self.scheduler {
-            Scheduler::Single(injector, _) => {
-                injector.push(Injected::Demand(demand));
-                self.notify();
-            }
+            Scheduler::Single(injector, _) => self.inject(injector, Injected::Demand(demand)),
             Scheduler::Fifo(fifo) => fifo.push(&self.workers, demand),
             Scheduler::Priority(lanes) => lanes.push(&self.workers, demand),
         }
@@ -121,8 +124,7 @@ impl Executor for Pool {
 
     fn revoke(&self, revocation: Revocation) {
         let Scheduler::Single(injector, _) = &self.scheduler else { unreachable!("only a single worker has a bias") };
-        injector.push(Injected::Revocation(Box::new(revocation)));
-        self.notify();
+        self.inject(injector, Injected::Revocation(Box::new(revocation)));
     }
 
     fn needs_this_thread(&self) -> bool {

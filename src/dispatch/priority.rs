@@ -197,9 +197,14 @@ impl<'a> PriorityWorker<'a> {
                 return Some(demand);
             }
         }
+        self.leave_lanes();
+        self.worker.pace_stealing(clock);
+        None
+    }
+
+    fn leave_lanes(&self) {
         self.worker.remote.busy_lane.set(0);
         self.move_to(None);
-        None
     }
 
     fn take(
@@ -235,7 +240,7 @@ impl<'a> PriorityWorker<'a> {
     }
 
     fn requeue(&self, demand: Demand, lane: usize) {
-        keep(self.worker.in_lane(lane), lane, demand, StealingWorker::enqueue);
+        keep(self.worker.in_lane(lane), lane, demand, |worker, demand| worker.enqueue(demand));
     }
 
     fn each_lane(&self) -> impl Iterator<Item = StealingWorker<'a>> {
@@ -281,6 +286,11 @@ impl Source for PriorityWorker<'_> {
 
     fn has_work(&self) -> bool {
         self.worker.pool_has_work()
+    }
+
+    fn stand_down(&self) {
+        self.hand_over();
+        self.leave_lanes();
     }
 
     fn hand_over(&self) {

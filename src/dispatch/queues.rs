@@ -75,6 +75,9 @@ pub struct Local {
     /// Holds what is taken from an injector until its lock is free.
     pub batch: Cell<Vec<Demand>>,
     pub delay: BatchDelay,
+    pub stealing_delay: BatchDelay,
+    /// Its counts of demands and of hand-offs when it last ran out of demands.
+    pub ran_out_at: Cell<(u64, u64)>,
     /// The worker at which the next search starts.
     pub next_victim: Cell<usize>,
     /// When it may look at the others' slots again.

@@ -70,6 +70,8 @@ impl SingleWorker<'_> {
 }
 
 impl Source for SingleWorker<'_> {
+    const HAS_PEERS: bool = false;
+
     #[inline(always)]
     fn next(&self, again: Option<Demand>, _: &TurnClock) -> Option<Demand> {
         if self.turns_left.get() > 0 {

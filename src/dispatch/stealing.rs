@@ -57,26 +57,45 @@ impl<'a> StealingWorker<'a> {
     /// Takes a demand that the running handler has released. For one of several workers.
     #[inline(always)]
     pub fn hand_off(self, demand: Demand) {
-        if demand.is_thread_safe() {
-            return self.enqueue_thread_safe(demand);
-        }
-        let advice = self.local.hand_offs.advise();
-        if advice == Advice::Share {
-            return self.enqueue(demand);
-        }
         let written = &self.visible.written;
-        written.hand_offs.bump();
-        if let Some(displaced) = written.slot.put(demand) {
-            return self.enqueue(displaced);
+        if demand.is_exclusive() && written.slot.is_empty() && self.local.hand_offs.try_keep() {
+            written.hand_offs.bump();
+            drop(written.slot.put(demand));
+            return self.announce_kept();
         }
-        self.announce_kept();
-        if advice == Advice::KeepAndWake && self.shared.has_room() && self.workers.idle.wake_unless_searching() {
-            self.local.hand_offs.pay_for_wake();
+        Self::hand_off_with_advice(self.queues, self.workers, self.remote, self.local, self.lane, demand);
+    }
+
+    /// It takes the worker in parts, which fit in registers.
+    #[inline(never)]
+    fn hand_off_with_advice(
+        queues: &Queues,
+        workers: &WorkerSet,
+        remote: &Remote,
+        local: &Local,
+        lane: usize,
+        demand: Demand,
+    ) {
+        let worker = StealingWorker::new(queues, workers, remote, local, lane);
+        if demand.is_thread_safe() {
+            return worker.enqueue_thread_safe(demand);
+        }
+        let advice = local.hand_offs.advise();
+        if advice == Advice::Share {
+            return worker.enqueue(demand);
+        }
+        worker.visible.written.hand_offs.bump();
+        if let Some(displaced) = worker.visible.written.slot.put(demand) {
+            return worker.enqueue(displaced);
+        }
+        worker.announce_kept();
+        if advice == Advice::KeepAndWake && worker.shared.has_room() && workers.idle.wake_unless_searching() {
+            local.hand_offs.pay_for_wake();
         }
     }
 
     #[inline(never)]
-    fn enqueue_thread_safe(self, demand: Demand) {
+    fn enqueue_thread_safe(&self, demand: Demand) {
         let count = self.own.thread_safe.get() + 1;
         self.own.thread_safe.set(count);
         if count > MAX_THREAD_SAFE { self.spill(Some(demand)) } else { self.enqueue(demand) }
@@ -84,7 +103,7 @@ impl<'a> StealingWorker<'a> {
 
     /// Puts a demand behind those that the worker keeps, and gets an idle worker to help.
     #[inline(never)]
-    pub fn enqueue(self, demand: Demand) {
+    pub fn enqueue(&self, demand: Demand) {
         if let Err(demand) = self.own.queue.push(demand) {
             return self.spill(Some(demand));
         }
@@ -234,6 +253,21 @@ impl<'a> StealingWorker<'a> {
         drop(taken);
         local.batch.set(batch);
         first
+    }
+
+    /// For a worker that has run out of demands. If it has been draining mailboxes that another worker is filling, it
+    /// lets them fill for a little, so that they change hands less often.
+    #[inline(never)]
+    pub fn pace_stealing(&self, clock: &TurnClock) {
+        let (delay, demands) = (&self.local.stealing_delay, clock.demands());
+        let hand_offs = self.remote.lanes.iter().map(|lane| lane.written.hand_offs.get()).sum();
+        let before = self.local.ran_out_at.replace((demands, hand_offs));
+        // Others may be waiting for what its handlers would send.
+        if hand_offs != before.1 {
+            return delay.reset();
+        }
+        delay.took(demands.saturating_sub(before.0) as usize);
+        delay.wait();
     }
 
     /// The other workers with their indices, each search starting where the last one stopped.

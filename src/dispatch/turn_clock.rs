@@ -5,40 +5,64 @@
 
 use std::cell::Cell;
 
+use crate::sync::Counter;
 use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
 
 /// One mailbox's turn, or one chain of hand-offs, ends after this long.
 const LONGEST_TURN: u64 = MILLISECOND;
-const STRIDE: u32 = 64;
-/// This much time in demands pays for one reading.
-const TIME_PER_READING: u64 = 1024;
+const STRIDE: u32 = 128;
+/// What a demand may take with a handler that does next to nothing. Only time beyond that counts as work.
+const OVERHEAD: u64 = 64;
+const WORK_PER_READING: u64 = 1024;
 const MOST_READINGS_SAVED: u64 = 1024;
-/// If this much time passes between two readings, some handler may have done real work.
-const SLOW_SPAN: u64 = 8 * MICROSECOND;
+/// With this much work between two readings, some handler may have been slow.
+const SLOW_WORK: u64 = 4 * MICROSECOND;
 
-#[derive(Default)]
-pub struct TurnClock {
+pub struct TurnClock<'a> {
+    /// The demands up to the last reading.
+    demands: &'a Counter,
     /// The last reading, or 0 if there has been none since the worker was idle.
     last: Cell<u64>,
-    /// The last reading before the turn began, or else the first in it.
+    /// The last reading before the turn began, or else the first in it, or 0.
     turn_began: Cell<u64>,
-    demands_to_reading: Cell<u32>,
+    /// The demands from the last reading to the next, and how many of those are still to come.
+    stride: Cell<u32>,
+    stride_left: Cell<u32>,
     readings_saved: Cell<u64>,
-    /// The sum of the slow spans, since it was last taken.
+    /// The time that may have been in slow handlers, since it was last reset.
     pub slow_time: Cell<u64>,
 }
 
-impl TurnClock {
+impl TurnClock<'_> {
+    pub fn new(demands: &Counter) -> TurnClock<'_> {
+        let (last, turn_began, stride, stride_left, readings_saved, slow_time) = Default::default();
+        TurnClock { demands, last, turn_began, stride, stride_left, readings_saved, slow_time }
+    }
+
     /// The worker has been idle. Unless it reads the clock now, its first demand goes untimed.
     #[inline]
     pub fn resume(&self, reads_now: bool) {
         self.last.set(if reads_now { clock::now() } else { 0 });
-        self.demands_to_reading.set(1);
+        self.begin_stride(1);
     }
 
+    #[inline]
+    fn begin_stride(&self, length: u32) {
+        self.demands.set(self.demands());
+        self.stride.set(length);
+        self.stride_left.set(length);
+    }
+
+    /// How many ticks there have been.
+    #[inline]
+    pub fn demands(&self) -> u64 {
+        self.demands.get() + u64::from(self.stride.get() - self.stride_left.get())
+    }
+
+    /// If some demands go without a tick, the last reading may be long past, and the turn is timed from the next.
     #[inline(always)]
-    pub fn begin_turn(&self) {
-        self.turn_began.set(self.last.get());
+    pub fn begin_turn(&self, has_missed_ticks: bool) {
+        self.turn_began.set(if has_missed_ticks { 0 } else { self.last.get() });
     }
 
     #[inline(always)]
@@ -46,29 +70,32 @@ impl TurnClock {
         self.turn_began.get()
     }
 
-    /// Call it after each demand. Returns whether the turn has lasted too long.
+    /// Call it after a demand. Returns whether the turn has lasted too long.
     #[inline(always)]
     pub fn tick(&self) -> bool {
-        let left = self.demands_to_reading.get() - 1;
-        self.demands_to_reading.set(left);
-        left == 0 && self.record(clock::now())
+        let left = self.stride_left.get() - 1;
+        self.stride_left.set(left);
+        left == 0 && self.read()
     }
 
     #[inline(never)]
-    fn record(&self, now: u64) -> bool {
+    fn read(&self) -> bool {
+        let now = clock::now();
         let before = self.last.replace(now);
-        if before == 0 {
+        if self.turn_began.get() == 0 {
             self.turn_began.set(now);
-            self.demands_to_reading.set(1);
+        }
+        if before == 0 {
+            self.begin_stride(1);
             return false;
         }
-        let span = now - before;
-        if span >= SLOW_SPAN {
-            self.slow_time.set(self.slow_time.get() + span);
+        let work = (now - before).saturating_sub(u64::from(self.stride.get()) * OVERHEAD);
+        if work >= SLOW_WORK {
+            self.slow_time.set(self.slow_time.get() + work);
         }
-        let saved = (self.readings_saved.get() + span / TIME_PER_READING).min(MOST_READINGS_SAVED);
+        let saved = (self.readings_saved.get() + work / WORK_PER_READING).min(MOST_READINGS_SAVED);
         self.readings_saved.set(saved.saturating_sub(1));
-        self.demands_to_reading.set(if saved > 1 { 1 } else { STRIDE });
+        self.begin_stride(if saved > 1 { 1 } else { STRIDE });
         self.is_too_long_since(self.turn_began.get())
     }
 

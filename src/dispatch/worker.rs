@@ -23,7 +23,7 @@ struct Worker<'a, S> {
     pool: &'a Pool,
     index: usize,
     source: S,
-    clock: TurnClock,
+    clock: TurnClock<'a>,
 }
 
 /// The caller has seen that the pool is below its maximum, and nobody else adds to it.
@@ -80,7 +80,7 @@ pub fn poll_host(pool: &Pool, go_on: impl Fn() -> bool) -> Option<usize> {
 
 impl<'a, S: Source> Worker<'a, S> {
     fn new(pool: &'a Pool, index: usize, source: S) -> Self {
-        Worker { pool, index, source, clock: TurnClock::default() }
+        Worker { pool, index, source, clock: TurnClock::new(&pool.workers.metrics[index].demands) }
     }
 
     /// Runs `body` as this worker, and starts it again if it panics.
@@ -94,12 +94,21 @@ impl<'a, S: Source> Worker<'a, S> {
     /// Serves until the pool stops, or this worker has been idle for long enough to retire.
     fn serve(&self) {
         self.enter(|| {
+            let workers = &self.pool.workers;
             // A panic may have left demands behind.
-            if let Some(first) = self.source.next(None, &self.clock) {
-                self.run(first, || true);
-            }
-            while let Some(first) = self.wait_for_demand() {
-                self.run(first, || true);
+            let mut next = self.source.next(None, &self.clock);
+            while let Some(first) = next.take().or_else(|| self.wait_for_demand()) {
+                let mut may_work = true;
+                self.run(first, || {
+                    may_work = !S::HAS_PEERS || workers.may_work(self.index);
+                    may_work
+                });
+                if !may_work {
+                    self.source.stand_down();
+                    // An interpreter may have kept its lock since the last handler.
+                    let _ = context::call_wait_hook();
+                    workers.wait_until_spread();
+                }
             }
         });
     }
@@ -132,12 +141,13 @@ impl<'a, S: Source> Worker<'a, S> {
         Context::with(|context| {
             loop {
                 metrics.turns.bump();
-                clock.begin_turn();
+                clock.begin_turn(!S::HAS_PEERS);
                 let mut left = turn;
                 let again = loop {
                     self.source.before_running(&demand);
                     let again = demand.run_next(context);
-                    left = if clock.tick() { 0 } else { left - 1 };
+                    let is_timed = S::HAS_PEERS || again.is_some();
+                    left = if is_timed && clock.tick() { 0 } else { left - 1 };
                     match again {
                         Some(next) if left != 0 && self.source.may_continue(&next) => demand = next,
                         _ => break again,
@@ -162,5 +172,8 @@ impl<S: Source> Scope for Worker<'_, S> {
 
     fn before_blocking(&self) {
         self.source.hand_over();
+        if self.pool.workers.may_work(self.index) {
+            self.pool.workers.spread();
+        }
     }
 }

@@ -12,11 +12,15 @@ use super::threads::Threads;
 use super::turn_clock::TurnClock;
 use crate::agent::Demand;
 use crate::metrics::EnvShared;
-use crate::sync::{AtomicBool, Counter, Event, Latch, Relaxed};
+use crate::sync::{AtomicBool, AtomicUsize, Counter, Event, Latch, Relaxed, SeqCst, Wait, wait};
+use crate::sys::clock::Deadline;
 use crate::sys::thread::Signals;
 
 /// One worker's side of a scheduler.
 pub trait Source {
+    /// Whether the pool can have other workers. If not, the clock is needed only to end a turn of several demands.
+    const HAS_PEERS: bool = true;
+
     fn before_running(&self, _demand: &Demand) {}
 
     /// Whether a turn that is not over may go on with the demand that its mailbox has released.
@@ -35,6 +39,11 @@ pub trait Source {
 
     /// Gives the demands that only this worker would run to the others.
     fn hand_over(&self) {}
+
+    /// Between demands, gives up all that the worker has.
+    fn stand_down(&self) {
+        self.hand_over();
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -61,8 +70,12 @@ impl std::ops::AddAssign for Activity {
 pub struct WorkerMetrics {
     /// Stands still while the worker is in one turn.
     pub turns: Counter,
+    /// Lags behind by up to a stride of its `TurnClock`.
+    pub demands: Counter,
     pub is_busy: AtomicBool,
 }
+
+const ALL: usize = usize::MAX;
 
 pub struct WorkerSet {
     pub idle: Idle,
@@ -71,6 +84,9 @@ pub struct WorkerSet {
     /// Where the monitor sleeps.
     pub monitor_alarm: Event,
     pub stopping: Latch,
+    /// The worker to which the others leave all work, or `ALL`. SeqCst: pairs with the fence in `Event::listen`.
+    chosen: AtomicUsize,
+    is_spread_again: Event,
     /// How often the monitor has taken demands from a stuck worker.
     pub rescues: Counter,
 }
@@ -83,6 +99,8 @@ impl WorkerSet {
             metrics: (0..options.max_threads).map(|_| CachePadded::default()).collect(),
             monitor_alarm: Event::default(),
             stopping: Latch::default(),
+            chosen: AtomicUsize::new(ALL),
+            is_spread_again: Event::default(),
             rescues: Counter::default(),
         }
     }
@@ -93,6 +111,33 @@ impl WorkerSet {
         if !self.idle.notify() && self.threads.can_grow() {
             self.monitor_alarm.notify_one();
         }
+    }
+
+    /// Has the other workers leave all work to this one. Only the monitor may, because it must see that one keep up.
+    pub fn consolidate(&self, worker: usize) {
+        self.chosen.store(worker, SeqCst);
+    }
+
+    pub fn is_consolidated(&self) -> bool {
+        self.chosen.load(SeqCst) != ALL
+    }
+
+    pub fn spread(&self) {
+        if self.is_consolidated() {
+            self.chosen.store(ALL, SeqCst);
+            self.is_spread_again.notify_all();
+        }
+    }
+
+    #[inline(always)]
+    pub fn may_work(&self, worker: usize) -> bool {
+        let chosen = self.chosen.load(SeqCst);
+        chosen == ALL || chosen == worker
+    }
+
+    pub fn wait_until_spread(&self) {
+        let is_over = || (!self.is_consolidated() || self.stopping.is_set()).then_some(());
+        let _ = wait([&self.is_spread_again, &self.stopping.event], Wait::until(Deadline::NEVER), is_over);
     }
 
     pub fn activity(&self) -> Activity {
