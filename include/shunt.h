@@ -909,6 +909,14 @@ shunt_status shunt_send_with(struct shunt_mbox *to,
                              size_t size,
                              const struct shunt_send_options *options);
 
+/// Like shunt_send_with(), for a payload that `construct` builds in place, during the call. If the send fails, the
+/// payload is destroyed. Also returns the failure of `construct`.
+shunt_status shunt_send_construct(struct shunt_mbox *to,
+                                  const struct shunt_type *type,
+                                  shunt_construct_fn construct,
+                                  void *user,
+                                  const struct shunt_send_options *options);
+
 /// Like shunt_send() for each of `count` payloads of `size` bytes, in order, until one fails. `*sent`, which may be
 /// NULL, tells how many went.
 shunt_status shunt_send_batch(struct shunt_mbox *to,

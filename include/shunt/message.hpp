@@ -125,33 +125,33 @@ T build(Args&&... args) {
 #pragma GCC diagnostic pop
 #endif
 
-/// Lets a constructor's exception go round the library's frames and on to the caller, with its type intact.
-template <class Construct>
-shunt_status construct_message(const shunt_type* type, Construct construct, Message& out) {
+/// Calls `use` with a C function that builds a `T`, and its user data. A constructor's exception goes round the
+/// library's frames and on to the caller, with its type intact.
+template <class T, class Use, class... Args>
+shunt_status with_constructor(Use use, Args&&... args) {
+    const auto construct = [&](void* payload) { ::new (payload) T(detail::build<T>(std::forward<Args>(args)...)); };
     struct Attempt {
-        Construct& construct;
+        decltype(construct)& run;
         std::exception_ptr thrown;
     } attempt{construct, nullptr};
     const auto trampoline = [](void* user, void* payload) noexcept -> shunt_status {
         Attempt& current = *static_cast<Attempt*>(user);
 #ifdef __cpp_exceptions
         try {
-            current.construct(payload);
+            current.run(payload);
         } catch (...) {
             current.thrown = std::current_exception();
             return SHUNT_FAILED;
         }
 #else
-        current.construct(payload);
+        current.run(payload);
 #endif
         return SHUNT_OK;
     };
-    shunt_message* raw = nullptr;
-    const shunt_status status = shunt_message_construct(type, trampoline, &attempt, &raw);
+    const shunt_status status = use(trampoline, &attempt);
     if (attempt.thrown) {
         std::rethrow_exception(attempt.thrown);
     }
-    out = Message(adopt, raw);
     return status;
 }
 
@@ -161,16 +161,19 @@ shunt_status create_message(Message& out, Args&&... args) {
     if (type == nullptr) {
         return SHUNT_INVALID;
     }
+    shunt_message* raw = nullptr;
+    shunt_status status = SHUNT_OK;
     if constexpr (is_signal<T>) {
         static_cast<void>(detail::build<T>(std::forward<Args>(args)...));
-        shunt_message* raw = nullptr;
-        const shunt_status status = shunt_message_create(type, nullptr, 0, &raw);
-        out = Message(adopt, raw);
-        return status;
+        status = shunt_message_create(type, nullptr, 0, &raw);
     } else {
-        const auto construct = [&](void* payload) { ::new (payload) T(detail::build<T>(std::forward<Args>(args)...)); };
-        return construct_message(type, construct, out);
+        const auto use = [&](shunt_construct_fn construct, void* user) {
+            return shunt_message_construct(type, construct, user, &raw);
+        };
+        status = detail::with_constructor<T>(use, std::forward<Args>(args)...);
     }
+    out = Message(adopt, raw);
+    return status;
 }
 
 /// Calls `use` with a C message: the argument itself if that is a Message, and else a new `T`.

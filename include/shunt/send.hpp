@@ -87,10 +87,14 @@ inline shunt_status send_as(Destination to, const SendOptions* options, Args&&..
         }
         return status;
     } else {
-        SendOptions sharing = options != nullptr ? *options : SendOptions();
-        sharing.may_share();
-        const auto use = [&](shunt_message* message) { return shunt_message_send(to.get(), message, sharing.get()); };
-        return detail::with_message<T>(use, std::forward<Args>(args)...);
+        const shunt_type* const type = type_or_null<T>();
+        if (type == nullptr) {
+            return SHUNT_INVALID;
+        }
+        const auto use = [&](shunt_construct_fn construct, void* user) {
+            return shunt_send_construct(to.get(), type, construct, user, options != nullptr ? options->get() : nullptr);
+        };
+        return detail::with_constructor<T>(use, std::forward<Args>(args)...);
     }
 }
 

@@ -11,7 +11,7 @@ use super::opaque::{loan_of, shunt_message};
 use super::status::shunt_status;
 use super::types::{lend_type, shunt_type, type_of};
 use crate::error::{Error, Result, Status};
-use crate::message::Envelope;
+use crate::message::{Envelope, Type};
 use crate::sync::context;
 use crate::sys::blocks;
 use crate::sys::sanitizer::TsanEdge;
@@ -49,12 +49,21 @@ pub unsafe extern "C" fn shunt_message_construct(
 ) -> shunt_status {
     guard_message(|| {
         let out = output(out, "out")?;
-        let (ty, construct) = (borrow(r#type, "type")?, required(construct, "construct")?);
-        *out = new_message(|message| {
-            message.construct(ty, |payload| outcome(TsanEdge::Message.call_out(|| construct(user, payload.cast()))))
-        })?;
+        let ty = borrow(r#type, "type")?;
+        *out = new_message(|message| construct_in(message, ty, construct, user))?;
         Ok(())
     })
+}
+
+#[inline(always)]
+pub(super) unsafe fn construct_in(
+    message: &mut Envelope,
+    ty: &'static Type,
+    construct: shunt_construct_fn,
+    user: *mut c_void,
+) -> Result {
+    let construct = required(construct, "construct")?;
+    message.construct(ty, |payload| outcome(TsanEdge::Message.call_out(|| construct(user, payload.cast()))))
 }
 
 /// Makes a handle of your own, as to keep a message after its handler returns. A mutable message moves there and leaves

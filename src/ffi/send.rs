@@ -8,7 +8,7 @@ use super::boundary::{guard, guard_message, guard_unwatched, notify, report};
 use super::callback::{User, shunt_destroy_fn};
 use super::handle::borrow;
 use super::mbox::borrow_mbox;
-use super::message::{filled, own_message, pass_on, share};
+use super::message::{construct_in, filled, own_message, pass_on, share, shunt_construct_fn};
 use super::opaque::{lend_message, loan_of, shunt_agent, shunt_mbox, shunt_message};
 use super::status::{SHUNT_OK, shunt_status};
 use super::types::{shunt_type, type_of, type_of_each};
@@ -98,6 +98,25 @@ pub unsafe extern "C" fn shunt_send_with(
         let (to, ty, how) = (borrow_mbox(to, "to")?, type_of(payload, size, r#type)?, SendOptions::read(options)?);
         Clock::of(ty).release();
         send_copy(ty, payload, |message| how.send(to, message))
+    })
+}
+
+/// Like shunt_send_with(), for a payload that `construct` builds in place, during the call. If the send fails, the
+/// payload is destroyed. Also returns the failure of `construct`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_send_construct(
+    to: *mut shunt_mbox,
+    r#type: *const shunt_type,
+    construct: shunt_construct_fn,
+    user: *mut c_void,
+    options: *const shunt_send_options,
+) -> shunt_status {
+    guard_message(|| {
+        let (to, ty, how) = (borrow_mbox(to, "to")?, borrow(r#type, "type")?, SendOptions::read(options)?);
+        let mut message = Envelope::default();
+        construct_in(&mut message, ty, construct, user)?;
+        Clock::of(ty).release();
+        how.send(to, &mut message)
     })
 }
 

@@ -227,6 +227,7 @@ const std::vector<Export> exports = {
     ROW(shunt_send_with, to, type, payload, size, send_options).closes(),
     ROW(shunt_send_batch, to, type, payload, size, count.or_else(0, harmless), optional(any_out)).closes(),
     ROW(shunt_message_create, type, payload, size, out_message),
+    ROW(shunt_send_construct, to, type, required(value<shunt_construct_fn>(succeed)), user, send_options).closes(),
     ROW(shunt_message_construct, type, required(value<shunt_construct_fn>(succeed)), user, out_message),
     ROW(shunt_message_take, message, out_message),
     ROW(shunt_message_share, message),
