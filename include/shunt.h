@@ -632,7 +632,8 @@ typedef struct shunt_dispatcher_options {
     uint32_t threads;
     /// Lets a pool grow to this size while demands wait and its handlers are blocked.
     uint32_t max_threads;
-    /// How many of one agent's messages run before another's turn. The default is 16.
+    /// How many of one agent's messages run before another's turn. The default is 16, or on a pool as many as take 10
+    /// microseconds. Any turn ends after a millisecond.
     uint32_t demands_per_turn;
     /// SHUNT_DISPATCHER_ flags.
     uint32_t flags;

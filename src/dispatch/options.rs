@@ -96,17 +96,18 @@ impl Options {
         if self.stack_size != 0 {
             self.stack_size = self.stack_size.max(MIN_STACK);
         }
-        if self.demands_per_turn == 0 {
-            self.demands_per_turn = DEFAULT_TURN;
-        }
         if self.idle_ns == 0 {
             self.idle_ns = DEFAULT_IDLE;
         }
         Ok(self)
     }
 
+    pub(super) fn turn(&self) -> u32 {
+        if self.demands_per_turn == 0 { DEFAULT_TURN } else { self.demands_per_turn }
+    }
+
     /// How many demands in a row round robin gives to a priority.
     pub(super) fn quota(&self, priority: usize) -> u32 {
-        self.quotas.map(|quotas| quotas[priority]).filter(|&quota| quota != 0).unwrap_or(self.demands_per_turn)
+        self.quotas.map(|quotas| quotas[priority]).filter(|&quota| quota != 0).unwrap_or(self.turn())
     }
 }

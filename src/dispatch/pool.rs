@@ -32,6 +32,8 @@ pub struct Pool {
     pub workers: WorkerSet,
     /// The most demands of one mailbox that a worker runs in a row.
     pub turn: u32,
+    /// Whether a brief turn may go on beyond that.
+    pub extends_turns: bool,
     /// How long a worker above the minimum sleeps before it retires.
     pub retire_after: u64,
     pub monitor: Arc<Threads>,
@@ -52,7 +54,8 @@ impl Pool {
             env: env.clone(),
             scheduler,
             workers: WorkerSet::new(env, options),
-            turn: if takes_turns { options.demands_per_turn } else { 1 },
+            turn: if takes_turns { options.turn() } else { 1 },
+            extends_turns: options.demands_per_turn == 0 && options.max_threads > 1,
             retire_after: options.idle_ns,
             monitor: Threads::named(env, c"shunt-monitor", 0, Signals::Blocked),
             host: (kind == Kind::Host).then(Host::new),

@@ -10,6 +10,8 @@ use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
 
 /// One mailbox's turn, or one chain of hand-offs, ends after this long.
 const LONGEST_TURN: u64 = MILLISECOND;
+/// A turn this short is worth extending, because each may end with the mailbox moving to another processor's cache.
+const BRIEF_TURN: u64 = 10 * MICROSECOND;
 const STRIDE: u32 = 128;
 /// What a demand may take with a handler that does next to nothing. Only time beyond that counts as work.
 const OVERHEAD: u64 = 64;
@@ -97,6 +99,11 @@ impl TurnClock<'_> {
         self.readings_saved.set(saved.saturating_sub(1));
         self.begin_stride(if saved > 1 { 1 } else { STRIDE });
         self.is_too_long_since(self.turn_began.get())
+    }
+
+    #[inline(never)]
+    pub fn is_turn_brief(&self) -> bool {
+        clock::now() < self.turn_began.get() + BRIEF_TURN
     }
 
     /// Whether a turn that began then would be over, as of the last reading.

@@ -148,6 +148,10 @@ impl<'a, S: Source> Worker<'a, S> {
                     let again = demand.run_next(context);
                     let is_timed = S::HAS_PEERS || again.is_some();
                     left = if is_timed && clock.tick() { 0 } else { left - 1 };
+                    if left == 0 && S::HAS_PEERS && again.is_some() && self.pool.extends_turns && clock.is_turn_brief()
+                    {
+                        left = turn;
+                    }
                     match again {
                         Some(next) if left != 0 && self.source.may_continue(&next) => demand = next,
                         _ => break again,

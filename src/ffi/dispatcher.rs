@@ -67,7 +67,8 @@ pub struct shunt_dispatcher_options {
     pub threads: u32,
     /// Lets a pool grow to this size while demands wait and its handlers are blocked.
     pub max_threads: u32,
-    /// How many of one agent's messages run before another's turn. The default is 16.
+    /// How many of one agent's messages run before another's turn. The default is 16, or on a pool as many as take 10
+    /// microseconds. Any turn ends after a millisecond.
     pub demands_per_turn: u32,
     /// SHUNT_DISPATCHER_ flags.
     pub flags: u32,

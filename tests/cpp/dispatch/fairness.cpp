@@ -179,6 +179,32 @@ TEST_CASE("a thread-safe backlog takes turns with other agents, whoever sent it 
     }
 }
 
+TEST_CASE("a handler that blocks among chatty agents gets its answer, also while one worker does all their work") {
+    constexpr int rounds = 20;
+    for (const DispatcherOptions& options : {DispatcherOptions(2), DispatcherOptions(3), with_lane(2, -1, 1)}) {
+        std::vector<shunt::Agent> agents(64);
+        const shunt::Environment env;
+        const shunt::Dispatcher pool = shunt::pool(env, options);
+        const shunt::Coop coop(env, pool);
+        for (shunt::Agent& agent : agents) {
+            agent = coop.agent();
+            agent.on([&](const unsigned& seed) { shunt::send(agents[seed >> 26U], seed * 1664525U + 1013904223U); });
+        }
+        coop.start();
+        for (unsigned token = 0; token < agents.size(); ++token) {
+            shunt::send(agents[token], token);
+        }
+        const shunt::Agent first = spawn(env, pool);
+        const shunt::Agent second = spawn(env, pool);
+        for (int round = 0; round < rounds; ++round) {
+            // Lets the monitor try one worker, and in some rounds find that quicker.
+            std::this_thread::sleep_for(round % 4 * 1ms);
+            call(first, [&] { call(second); });
+        }
+        env.shutdown(shunt::Backlog::discard);
+    }
+}
+
 TEST_CASE("a demand that another worker keeps goes before one of a lower lane") {
     for (const int kept : {1, 3}) {
         Log log;
