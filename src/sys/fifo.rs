@@ -13,7 +13,8 @@ use super::{blocks, cache, pages};
 
 /// Capacities are 1, 3, 7 and so on, which with the header come close to the sizes of blocks.
 const LARGEST_CACHED: u16 = 63;
-/// A queue with this many chunks goes on with mapped ones of this many bytes.
+/// A queue with this many chunks goes on with mapped ones of this many bytes. With fewer, a stream whose reader is late
+/// once starts mapping, which slows the reader so much that it never stops.
 const CACHED_CHUNKS: u16 = 1024;
 const MAPPED_SIZE: usize = 512 << 10;
 /// How many items ahead a slot is fetched from the other side's cache.
