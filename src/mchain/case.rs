@@ -124,11 +124,16 @@ impl Case {
 
     #[inline(always)]
     fn handler_for(&self, tag: Tag) -> std::result::Result<u32, Reason> {
-        match self.handlers.get_full(&tag.ty()).or_else(|| self.handlers.get_full(&None)) {
-            Some((_, _, handler)) if handler.mutable && !tag.is_ownable() => Err(Reason::NotMutable),
-            Some((index, ..)) => Ok(index as u32),
-            None => Err(Reason::NoHandler),
-        }
+        let index = match self.handlers.first() {
+            Some((&ty, _)) if ty == tag.ty() => 0,
+            _ => self.find_handler(tag).ok_or(Reason::NoHandler)?,
+        };
+        if self.handlers[index].mutable && !tag.is_ownable() { Err(Reason::NotMutable) } else { Ok(index as u32) }
+    }
+
+    #[inline(never)]
+    fn find_handler(&self, tag: Tag) -> Option<usize> {
+        self.handlers.get_index_of(&tag.ty()).or_else(|| self.handlers.get_index_of(&None))
     }
 
     /// Does what `poll` has found. Returns false if that came to nothing: the message was stale, or the room is taken.

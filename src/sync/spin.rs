@@ -180,6 +180,7 @@ impl BatchDelay {
             pause: Cell::new(0),
             last_take: Cell::new(0),
             to_beat: Cell::new(0),
+
             hold: Cell::new(0),
             position: Cell::new(0),
         }
@@ -194,9 +195,12 @@ impl BatchDelay {
             let (address, delay) = &context.stream;
             let count = position.wrapping_sub(delay.position.replace(position));
             if address.replace(address_of(queue)) != address_of(queue) {
-                return delay.reset();
-            }
-            if count > 1 || delay.pause.get() != 0 {
+                // The count means nothing. A stream may be spread over several queues, so its pause only fades.
+                let now = clock::now();
+                let is_recent = now - delay.last_take.replace(now) < 4 * LONGEST;
+                let pause = delay.pause.get();
+                delay.pause.set(if is_recent && pause > SHORTEST { pause - pause / 4 } else { 0 });
+            } else if count > 1 || delay.pause.get() != 0 {
                 delay.adapt(count as u32 as usize, capacity.saturating_mul(PER_PLACE).clamp(ONE_TURN, LONGEST));
             }
             delay.wait();
