@@ -10,25 +10,26 @@ use std::sync::{Arc, OnceLock, Weak};
 use crate::error::{Error, Result, Status};
 use crate::mbox::{MboxImpl, Topic};
 use crate::message::{Envelope, Request};
-use crate::sync::Mutex;
-use crate::sync::{Latch, OnStop, Wait, context, wait};
+use crate::metrics::EnvShared;
+use crate::sync::{Latch, Mutex, OnStop, Wait, context, wait};
 use crate::sys::clock::{self, Deadline, NEVER};
 
 /// Sends a request, and calls `on_outcome` once, on any thread and perhaps before returning. On an error the message
-/// stays with the caller and `on_outcome` is dropped uncalled.
+/// stays with the caller and `on_outcome` is dropped uncalled. `note` is shown the request before it is sent.
 pub fn ask(
     to: &dyn MboxImpl,
     request: &mut Envelope,
     timeout: u64,
+    note: impl FnOnce(Weak<Request>),
     on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static,
 ) -> Result {
     if timeout >= NEVER {
-        return send(to, request, on_outcome).map(drop);
+        return send(to, request, note, on_outcome).map(drop);
     }
     let (timers, due) = (&to.header().env.timers, clock::after(to.header().env.now(), timeout));
     let timer = Arc::new(OnceLock::new());
     let unsettled = Arc::downgrade(&timer);
-    let request = send(to, request, move |outcome| {
+    let request = send(to, request, note, move |outcome| {
         drop(timer);
         on_outcome(outcome);
     })?;
@@ -42,6 +43,16 @@ pub fn ask(
         }
     }
     Ok(())
+}
+
+/// The timeout for an asker in the environment `own`. In another one even "never" gets a timer, which fails the request
+/// when that environment ends.
+pub fn timeout_across(own: &Arc<EnvShared>, to: &dyn MboxImpl, timeout: u64) -> u64 {
+    if Arc::ptr_eq(own, &to.header().env) { timeout } else { timeout.min(NEVER - 1) }
+}
+
+pub fn is_attended(request: &Weak<Request>) -> bool {
+    request.upgrade().is_some_and(|request| request.is_attended())
 }
 
 /// Fails a request whose timeout is lost with the environment that kept it.
@@ -71,12 +82,20 @@ pub fn ask_blocking(to: &dyn MboxImpl, request: &mut Envelope, timeout: u64) -> 
     check_may_block(to, request)?;
     let (deadline, answer) = (Deadline::after(timeout), Arc::new(Answer::default()));
     let told = answer.clone();
-    let request = send(to, request, move |outcome| {
+    let tell = move |outcome| {
         *told.outcome.lock() = Some(outcome);
         told.ready.set();
+    };
+    let request = context::with_send_deadline(deadline, || send(to, request, drop, tell)).map_err(|error| {
+        let is_late = error.status == Status::Full && timeout != 0 && deadline.has_passed();
+        if is_late { Status::Timeout.because("there was no room for the request in time") } else { error }
     })?;
-    let how = Wait::until(deadline).interruptible(OnStop::Interrupt).spinning(0);
-    if let Err(status) = wait([&answer.ready.event], how, || answer.ready.is_set().then_some(())) {
+    // A stop lets an agent finish its answer. With no timeout it cannot, as two agents may be asking each other.
+    let progress = || if timeout < NEVER && is_attended(&request) { clock::now() } else { 0 };
+    let how = Wait::until(deadline).interruptible(OnStop::InterruptIfStalled(&progress)).spinning(0);
+    let closed = &to.header().env.closed;
+    let poll = || if answer.ready.is_set() { Some(Ok(())) } else { closed.is_set().then_some(Err(Status::Closed)) };
+    if let Err(status) = wait([&answer.ready.event, &closed.event], how, poll).flatten() {
         fail(&request, status.into());
         // If a reply won the race, it is a few instructions away.
         answer.ready.wait(Deadline::NEVER);
@@ -112,6 +131,7 @@ pub fn reply(request: &Request, reply: &mut Envelope) -> Result {
 fn send(
     to: &dyn MboxImpl,
     message: &mut Envelope,
+    note: impl FnOnce(Weak<Request>),
     on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static,
 ) -> Result<Weak<Request>> {
     if message.is_empty() {
@@ -119,6 +139,7 @@ fn send(
     }
     let request = Request::new(on_outcome);
     let weak = Arc::downgrade(&request);
+    note(weak.clone());
     let earlier = message.metadata_mut().request.replace(request);
     let Err(error) = to.send(message) else { return Ok(weak) };
     if weak.upgrade().and_then(|request| request.settle()).is_none() {
@@ -133,7 +154,7 @@ fn send(
 }
 
 /// Does nothing if the request is settled.
-fn fail(request: &Weak<Request>, error: Error) {
+pub fn fail(request: &Weak<Request>, error: Error) {
     if let Some(tell) = request.upgrade().and_then(|request| request.settle()) {
         tell(Err(error));
     }

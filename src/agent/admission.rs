@@ -4,16 +4,20 @@
 //! `Evictable`, and a ticket waits in its place.
 
 use super::code::{Code, Kind};
-use super::data::{Agent, AgentData, Demand};
+use super::data::{Agent, AgentData, Demand, HAS_LIMITS};
+use super::draining::is_let_into_drain;
 use super::job::TICKET;
 use super::quota::{AppliedLimit, Both, Stored};
 use crate::error::{Error, Result, Status};
-use crate::mbox::{FullQueue, wait_for_room};
+use crate::mbox::{FullQueue, Limit, SourceId, wait_for_room};
 use crate::message::{Envelope, Type};
 use crate::metrics::Reason;
 use crate::sync::context::{self, Context, Role, address_of};
 use crate::sync::mailbox::{Backlog, Pushed, Refusal};
 use crate::sync::{Event, Relaxed};
+
+/// Lower ones are for the messages that a restart carries over.
+const FIRST_ARRIVAL: u64 = 1 << 40;
 
 /// What a sender has left to do once the lock is free, because it may run user code.
 #[derive(Default)]
@@ -33,6 +37,10 @@ impl From<Refusal> for Obstacle {
     fn from(refusal: Refusal) -> Obstacle {
         Obstacle::Refused(refusal)
     }
+}
+
+fn evicts(limits: &Both<AppliedLimit>) -> bool {
+    limits.iter().flatten().any(|limit| limit.rule.has_key || limit.rule.drops_oldest)
 }
 
 struct FullMailbox<'a>(&'a Agent, AppliedLimit<'a>);
@@ -72,7 +80,35 @@ impl Agent {
         if !self.header.on_enqueue(message, None) {
             return Ok(());
         }
-        self.push(code.0, message).map_err(|refusal| self.refuse(refusal, message))
+        self.push(code.0, message).or_else(|refusal| self.admit_refused(refusal, code, message))
+    }
+
+    #[cold]
+    fn admit_refused(&self, refusal: Refusal, code: Code, message: &mut Envelope) -> Result {
+        if refusal != Refusal::Restricted {
+            return Err(self.refuse(refusal, message));
+        }
+        self.let_into_drain(message)?;
+        let pushed =
+            self.lock(true).and_then(|mut backlog| backlog.reserve().map(|()| backlog.push_message(code.0, message)));
+        pushed.map(drop).map_err(|refusal| self.refuse(refusal, message))
+    }
+
+    /// Makes the job for a message that the last life had accepted, and that so gets its slots however full the limits
+    /// are. Its `place` in the backlog is before that of each earlier call.
+    pub(super) fn admit_carried(&self, source: SourceId, place: u64, message: &mut Envelope) -> (Code, Envelope) {
+        message.tick_mut().into_iter().for_each(|tick| tick.leave());
+        let Some(ty) = message.ty().filter(|_| self.is(HAS_LIMITS)) else {
+            return (Code::carried(source), message.take());
+        };
+        let (limits, _backlog) = (self.limits().applied_to(ty), self.lock(true));
+        let code = Code::carried(source).with_slots(limits.map(|limit| limit.is_some()));
+        limits.iter().flatten().for_each(|limit| limit.quota.take());
+        if !evicts(&limits) {
+            return (code, message.take());
+        }
+        let stored = Stored { message: message.take(), code, arrival: place };
+        (code.with_kind(Kind::Ticket), TICKET.wrap((ty, self.limits().of_type(ty).evictable().push_front(stored))))
     }
 
     #[cold]
@@ -111,6 +147,11 @@ impl Agent {
             self.clean_up(&mut aftermath);
             let which = match outcome {
                 Ok(()) => return Ok(()),
+                Err(Obstacle::Refused(Refusal::Restricted)) => {
+                    self.let_into_drain(message)?;
+                    outcome = self.try_store(limits, waited, code, ty, message, &mut aftermath);
+                    continue;
+                }
                 Err(Obstacle::Refused(refusal)) => return Err(self.refuse(refusal, message)),
                 Err(Obstacle::Full(which)) => which,
             };
@@ -131,11 +172,12 @@ impl Agent {
 
     #[cold]
     fn overflow(&self, applied: AppliedLimit, refusal: Status, message: &mut Envelope) -> Result {
-        let (ty, keep_alive) = (message.ty(), self.keep_alive());
-        match (&keep_alive, applied.rule.limit.get()) {
-            (Ok(keep_alive), Some(limit)) => context::enter(keep_alive, || {
-                limit.overflow(&self.header, message, refusal, |error| self.fail(ty, error))
-            }),
+        let (ty, keep_alive) = (message.ty(), self.keep_alive_unless_paused());
+        let limit = if matches!(keep_alive, Ok(None)) { &applied.rule.in_pause } else { &applied.rule.limit };
+        let mut react = |limit: &Limit| limit.overflow(&self.header, message, refusal, |error| self.fail(ty, error));
+        match (&keep_alive, limit.get()) {
+            (Ok(Some(keep_alive)), Some(limit)) => context::enter(keep_alive, || react(&limit)),
+            (Ok(None), Some(limit)) => react(&limit),
             _ => Err(self.refuse(Refusal::Closed, message)),
         }
     }
@@ -151,8 +193,8 @@ impl Agent {
         message: &mut Envelope,
         aftermath: &mut Aftermath<'a>,
     ) -> std::result::Result<(), Obstacle> {
-        let mut backlog = self.lock(false)?;
-        if !limits.iter().flatten().any(|limit| limit.rule.has_key || limit.rule.drops_oldest) {
+        let mut backlog = self.lock(is_let_into_drain(message))?;
+        if !evicts(limits) {
             if let Some(which) = limits.iter().position(|limit| limit.is_some_and(|limit| limit.is_full())) {
                 return Err(Obstacle::Full(which));
             }
@@ -176,8 +218,9 @@ impl Agent {
         let arrivals = &self.limits().counts.arrivals;
         let arrival = arrivals.load(Relaxed) + 1;
         arrivals.store(arrival, Relaxed);
-        let number =
-            store.push(keys, || Stored { message: message.take_by_words(), code, arrival }).ok_or(Refusal::NoMemory)?;
+        let number = store
+            .push(keys, || Stored { message: message.take_by_words(), code, arrival: FIRST_ARRIVAL + arrival })
+            .ok_or(Refusal::NoMemory)?;
         limits.iter().flatten().for_each(|limit| limit.quota.take());
         aftermath.pushed = Some(backlog.push_message(code.with_kind(Kind::Ticket).0, &mut TICKET.wrap((ty, number))));
         Ok(())

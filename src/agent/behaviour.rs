@@ -25,6 +25,19 @@ pub trait Lifecycle: Send + Sync {
 /// What brings an agent the messages of a topic or an mchain.
 pub trait Link: Send + Sync {
     fn cut(&self, agent: &dyn Subscriber);
+
+    /// Goes on after it has waited for a state that subscribes to it.
+    fn resume(&self) {}
+
+    /// The position after the last message that waits outside the mailbox.
+    fn end_of_backlog(&self) -> u64 {
+        0
+    }
+
+    /// In a job of the agent's: handles the next such message if it is before `end`, and returns whether it did.
+    fn take_one_before(&self, _end: u64) -> bool {
+        false
+    }
 }
 
 /// A topic is joined for each type, and an mchain once for all.
@@ -44,6 +57,8 @@ pub struct Behaviour {
 pub struct ColdLocal {
     /// Each link, with the state of each subscription that needs it.
     pub links: HashMap<LinkKey, (Arc<dyn Link>, Vec<Index>)>,
+    /// The links to mchains that the current state does not subscribe to.
+    pub waiting_feeds: Vec<Arc<dyn Link>>,
     pub states: StateTree,
     /// The changes to the table that wait for the running callback to return. `None` unsubscribes.
     pub pending: HashMap<Key, Option<Subscription>>,
@@ -67,6 +82,11 @@ impl Behaviour {
     pub fn states(&self) -> &StateTree {
         static NONE: StateTree = StateTree::new();
         self.cold.as_ref().map_or(&NONE, |cold| &cold.states)
+    }
+
+    pub fn subscribes_now(&self, chain: SourceId) -> bool {
+        let link = self.cold.as_ref().and_then(|cold| cold.links.get(&(chain, None)));
+        link.is_some_and(|(_, states)| states.iter().any(|&state| state == ANY || self.states().is_active(state)))
     }
 
     pub fn all_states(&self) -> Range<Index> {

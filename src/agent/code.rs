@@ -4,6 +4,7 @@ use crate::mbox::SourceId;
 
 /// No source id gets this high.
 const SLOTS: [u64; 2] = [1 << 56, 1 << 57];
+const CARRIED: u64 = 1 << 58;
 const KIND_SHIFT: u32 = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +18,8 @@ pub enum Kind {
     SharedProxy,
     Start,
     Finish,
+    /// The finish of a life that is to be restarted. It passes the backlog, and carries the pause.
+    FinishInPause,
     /// The library's own work for an agent, which passes its limits: a time limit, a reply, a pull from an mchain.
     System,
 }
@@ -41,6 +44,15 @@ impl Code {
         Code(self.0 | (u64::from(slots[0]) * SLOTS[0]) | (u64::from(slots[1]) * SLOTS[1]))
     }
 
+    /// For a message that an earlier life accepted, and that so has not passed this one's filter.
+    pub fn carried(source: SourceId) -> Code {
+        Code(source.0 | CARRIED)
+    }
+
+    pub fn is_carried(self) -> bool {
+        self.0 & CARRIED != 0
+    }
+
     /// A message that needs nothing but its handler.
     #[inline(always)]
     pub fn is_plain(self) -> bool {
@@ -50,7 +62,7 @@ impl Code {
     #[inline(always)]
     pub fn kind(self) -> Kind {
         use Kind::*;
-        [Message, Ticket, Proxy, SharedProxy, Start, Finish, System, System][(self.0 >> KIND_SHIFT) as usize % 8]
+        [Message, Ticket, Proxy, SharedProxy, Start, Finish, FinishInPause, System][(self.0 >> KIND_SHIFT) as usize % 8]
     }
 
     #[inline]

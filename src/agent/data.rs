@@ -3,15 +3,16 @@
 //! Invariant: no callback of an agent runs, and none is destroyed, once its coop has ended. Its jobs come before its
 //! finish. Any other thread that runs or holds a callback has a [`KeepAlive`].
 
-use std::sync::{Arc, OnceLock};
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock, Weak};
 
 use foldhash::HashMap;
 
-use super::behaviour::Behaviour;
+use super::behaviour::{Behaviour, Link, LinkKey};
 use super::quota::Limits;
 use crate::error::{Error, Result, Status};
-use crate::mbox::{FilterFn, MboxHeader, ReleaseWatch, SourceId};
-use crate::message::{AtomicType, Envelope, Type};
+use crate::mbox::{FilterFn, MboxHeader, MboxImpl, ReleaseWatch, SourceId, Subscriber};
+use crate::message::{AtomicType, DrainHold, Envelope, Request, Type};
 use crate::metrics::{Event, EventKind};
 use crate::sync::mailbox::{self, Mailbox, Permit};
 use crate::sync::{AcqRel, Acquire, AtomicU32, Counter, Mutex, Relaxed, Scope, SpinLock, StopSignal};
@@ -44,6 +45,22 @@ pub trait Owner: Scope + Send + Sync {
 
     /// The agent has finished, and no callback of it is running.
     fn on_agent_ended(self: Arc<Self>);
+
+    /// `None` unless the coop is part of a draining stop.
+    fn hold_drain(&self) -> Option<DrainHold>;
+
+    /// Has the drain wait until the agent's requests have their outcomes.
+    fn await_asks(&self, agent: Arc<Agent>);
+}
+
+/// A supervised agent's address, as each of its lives sees it.
+pub trait Supervised: MboxImpl + Subscriber {
+    /// Takes a topic's link over from a life that has ended, for the next one if there will be one.
+    fn keep_link(&self, key: LinkKey, link: Arc<dyn Link>);
+
+    fn take_link(&self, key: LinkKey) -> Option<Arc<dyn Link>>;
+
+    fn cut_inherited_links(&self);
 }
 
 /// The backlog becomes dead letters.
@@ -54,10 +71,14 @@ pub const HAS_LIMITS: u32 = 4;
 /// It has had a filter.
 pub const HAS_FILTERS: u32 = 8;
 pub const HAS_START: u32 = 16;
-/// It has a finish hook, or states to leave.
+/// It has a finish hook, or hooks that run when it leaves its states.
 pub const HAS_FINISH: u32 = 32;
 /// It has left its states and subscriptions for good.
 pub const INACTIVE: u32 = 64;
+/// It is to be restarted, and keeps its backlog for the next life. `DISCARDING` is set too.
+pub const PAUSING: u32 = 128;
+/// It has ended before its mailbox.
+pub const FINISHED_IN_PAUSE: u32 = 256;
 
 /// The fields that every send reads come first.
 #[repr(C)]
@@ -96,7 +117,25 @@ pub type ReplyFn = dyn FnOnce(Result<&mut Envelope>) -> Result + Send;
 pub struct ColdShared {
     pub filters: SpinLock<HashMap<(SourceId, &'static Type), (Arc<FilterFn>, Option<ReleaseWatch>)>>,
     pub limits: OnceLock<Box<Limits<Demand>>>,
-    pub asks: Mutex<slab::Slab<Box<ReplyFn>>>,
+    pub asks: Mutex<slab::Slab<OpenAsk>>,
+    /// Its address, and the number of this life. Later lives have higher ones.
+    pub supervised: OnceLock<(Arc<dyn Supervised>, u64)>,
+    /// Only a leader's is used.
+    pub pausing: Mutex<Pausing>,
+}
+
+pub struct OpenAsk {
+    pub on_reply: Box<ReplyFn>,
+    pub request: Weak<Request>,
+}
+
+#[derive(Default)]
+pub struct Pausing {
+    pub paused: Option<Box<Paused>>,
+    /// The agents whose finish waits for the pause.
+    pub to_finish: VecDeque<Arc<Agent>>,
+    /// Messages that had left the mailbox before the pause began.
+    pub set_aside: Vec<(Arc<Agent>, SourceId, Envelope)>,
 }
 
 /// What the worker writes for each message.
@@ -132,7 +171,12 @@ impl Scope for AgentData {
     }
 
     fn stop_signal(&self) -> Option<&StopSignal> {
-        Some(&self.header.env.stop)
+        Some(self.owner.stop())
+    }
+
+    fn is_stopping(&self) -> Option<bool> {
+        // The environment's signal is raised before those of its coops.
+        Some(self.owner.stop().is_set() || self.header.env.stop.is_set())
     }
 
     fn agent_handle(&self) -> Option<*const ()> {
@@ -147,6 +191,19 @@ impl AgentData {
 
     pub fn is_stopping(&self) -> bool {
         self.owner.stop().is_set()
+    }
+
+    /// The agent's direct mbox, as users know it.
+    pub fn direct_mbox(&self) -> &MboxHeader {
+        self.supervised().map_or(&self.header, |address| address.header())
+    }
+
+    pub(super) fn supervised(&self) -> Option<&Arc<dyn Supervised>> {
+        self.cold.get()?.supervised.get().map(|(address, _)| address)
+    }
+
+    pub(super) fn life_number(&self) -> Option<u64> {
+        self.cold.get()?.supervised.get().map(|&(_, number)| number)
     }
 
     /// Fails with `Closed` once the agent has ended.
@@ -213,7 +270,11 @@ impl AgentData {
     }
 
     pub(super) fn give_up(&self, text: &str) {
-        self.discard_backlog();
+        // A restart keeps the backlog, so none of it may be discarded before the pause begins.
+        if self.reaction != Reaction::Restart {
+            self.discard_backlog();
+        }
         self.owner.clone().on_failure(self.reaction, text);
+        self.discard_backlog();
     }
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::behaviour::Behaviour;
 use super::code::{Code, Kind};
-use super::data::{Agent, AgentData, Demand, Job, Progress};
+use super::data::{Agent, AgentData, Demand, FINISHED_IN_PAUSE, Job, PAUSING, Progress};
 use super::evictable::Parked;
-use super::execute;
 use super::job::{TICKET, type_of};
 use super::quota::Stored;
 use super::table::Table;
+use super::{execute, pause};
 use crate::message::{Envelope, Type};
 use crate::metrics::{Metrics, Reason};
 use crate::sync::mailbox::{self, Actor};
@@ -37,6 +37,10 @@ pub trait Executor: Send + Sync {
 
     /// Whether it must be given a start and a finish even for an agent that does nothing in them.
     fn sees_every_demand(&self) -> bool {
+        false
+    }
+
+    fn has_one_thread(&self) -> bool {
         false
     }
 
@@ -84,7 +88,11 @@ impl Actor for AgentData {
     }
 
     #[inline(always)]
-    fn dispatch(agent: &Agent, demand: Demand) {
+    fn dispatch(agent: &Agent, mut demand: Demand) {
+        if agent.is(PAUSING) {
+            let Some(kept) = Context::with(|context| pause::try_pause(demand, context)) else { return };
+            demand = kept;
+        }
         if Code(demand.code()).kind() == Kind::Ticket {
             return dispatch_ticket(demand);
         }
@@ -105,8 +113,10 @@ impl Actor for AgentData {
 
     fn discard(job: Job) {
         let (agent, code) = (job.target, Code(job.code));
-        if !matches!(code.kind(), Kind::Proxy | Kind::SharedProxy) {
-            return execute::discard(job);
+        match code.kind() {
+            Kind::Proxy | Kind::SharedProxy => {}
+            Kind::FinishInPause => return pause::end_finish(job, false),
+            _ => return execute::discard(job),
         }
         let Some(ty) = type_of(code, job.message) else { return };
         if let Some((mut stored, permit)) = claim(agent, code, ty) {
@@ -117,7 +127,9 @@ impl Actor for AgentData {
     }
 
     fn on_ended(agent: Arc<Agent>) {
-        agent.let_end();
+        if !agent.is(FINISHED_IN_PAUSE) {
+            agent.let_end();
+        }
     }
 }
 
@@ -131,7 +143,7 @@ impl Demand {
         match Code(self.code()).kind() {
             Kind::Message | Kind::Ticket | Kind::Proxy | Kind::SharedProxy => DemandKind::Message,
             Kind::Start => DemandKind::Start,
-            Kind::Finish => DemandKind::Finish,
+            Kind::Finish | Kind::FinishInPause => DemandKind::Finish,
             Kind::System => DemandKind::Internal,
         }
     }
@@ -160,7 +172,8 @@ impl Demand {
             #[inline(always)]
             |job, access| execute::run(job, access),
         )?;
-        if Code(next.code()).kind() == Kind::Ticket { park(next, context, &mut None) } else { Some(next) }
+        let is_plain = Code(next.code()).kind() != Kind::Ticket && !next.agent().is(PAUSING);
+        if is_plain { Some(next) } else { park(next, context, &mut None) }
     }
 
     #[inline(never)]
@@ -169,6 +182,9 @@ impl Demand {
             return park(self.run(context, execute::run)?, context, &mut None);
         }
         let (agent, code) = (self.agent(), Code(self.code()));
+        if code.kind() == Kind::FinishInPause {
+            return self.end_with(context, |job| pause::end_finish(job, true));
+        }
         let next = claim(agent, code, self.ty()?).and_then(|(mut stored, permit)| {
             permit.run(context, |ticket, access| {
                 // If the handler panics, this tells `discard` that the message has been taken.
@@ -209,9 +225,12 @@ fn dispatch_ticket(ticket: Demand) {
 }
 
 /// Returns what the dispatcher gets for a permit that the gate has released: the permit itself, or for a ticket a proxy
-/// or nothing. It may use the `spare` proxy up.
+/// or nothing, or for an agent that is pausing nothing. It may use the `spare` proxy up.
 #[inline(never)]
 fn park(mut permit: Demand, context: &Context, spare: &mut Option<Demand>) -> Option<Demand> {
+    if permit.agent().is(PAUSING) {
+        permit = pause::try_pause(permit, context)?;
+    }
     while Code(permit.code()).kind() == Kind::Ticket {
         let (ty, is_shared) = (permit.ty()?, permit.is_shared());
         let code = Code::of(if is_shared { Kind::SharedProxy } else { Kind::Proxy });

@@ -87,13 +87,10 @@ impl<M, P> Evictable<M, P> {
     }
 
     /// For a message whose ticket goes ahead of all others. Returns the number for that.
-    pub fn push_front(&self, keys: [Option<u64>; 2], message: M) -> u64 {
+    pub fn push_front(&self, message: M) -> u64 {
         let ready = &mut *self.ready.lock();
         ready.messages.push_front(message);
         ready.first -= 1;
-        for key in present(keys) {
-            self.incoming.lock().keys.entry(key).or_insert(ready.first);
-        }
         ready.first
     }
 
@@ -131,7 +128,7 @@ impl<M, P> Evictable<M, P> {
     /// Returns whether the ticket is void. Then the caller drops it.
     pub fn cancel_if_void(&self, number: u64) -> bool {
         let ready = &mut *self.ready.lock();
-        let is_void = number < ready.first;
+        let is_void = number < ready.first && ready.void_tickets != 0;
         ready.void_tickets -= usize::from(is_void);
         is_void
     }

@@ -2,7 +2,7 @@
 
 use super::behaviour::Lifecycle;
 use super::code::{Code, Kind};
-use super::data::{Access, Agent, DISCARDING, Exclusive, Job, UNSTARTED};
+use super::data::{Access, Agent, DISCARDING, Exclusive, Job, PAUSING, UNSTARTED};
 use super::job::{run_system_job, take_message};
 use super::state_tree::ANY;
 use super::table::{Subscription, Transition};
@@ -44,12 +44,12 @@ fn run_any(agent: &Agent, code: Code, message: &mut Envelope, access: Access) {
     };
     agent.progress.running.store(None);
     match code.kind() {
-        Kind::Start => exclusive.call_lifecycle(|lifecycle| lifecycle.start()),
-        Kind::Finish if agent.is(UNSTARTED) => {}
-        Kind::Finish => {
-            exclusive.call_lifecycle(|lifecycle| lifecycle.finish());
-            exclusive.leave_states();
+        Kind::Start => {
+            exclusive.start();
+            // It may carry the starts of the other agents on this thread.
+            run_system_job(job, Some(exclusive));
         }
+        Kind::Finish => exclusive.finish(),
         _ => run_system_job(job, if agent.is(DISCARDING) { None } else { Some(exclusive) }),
     }
     exclusive.end_callback();
@@ -59,7 +59,8 @@ fn run_any(agent: &Agent, code: Code, message: &mut Envelope, access: Access) {
 #[cold]
 pub fn discard(job: Job) {
     let agent = job.target;
-    let Ok(keep_alive) = agent.keep_alive() else { return };
+    // A life that was restarted has ended before its jobs.
+    let Ok(keep_alive) = agent.keep_alive() else { return run_system_job(job, None) };
     context::enter(&keep_alive, || match Code(job.code).kind() {
         Kind::Start => {
             agent.set(UNSTARTED);
@@ -102,7 +103,12 @@ impl Agent {
     /// Deals with a message that has been claimed.
     pub(super) fn handle(&self, code: Code, message: &mut Envelope, access: &Access) {
         if self.is(DISCARDING) {
+            if self.is(PAUSING) {
+                return self.set_aside(code, message);
+            }
             self.header.drop_message(message, Reason::Discarded);
+        } else if code.is_carried() && !self.passes_filter(code.source(), message) {
+            self.header.drop_message(message, Reason::NoSubscriber);
         } else if self.header.on_dequeue(message) {
             let count_handled = || self.progress.handled.add_one(access.exclusive().is_some());
             self.invoke(&self.header, code.source(), message, access, count_handled);
@@ -112,6 +118,22 @@ impl Agent {
     /// Finds and runs the handler of a message that waited at `header`, and destroys the message. It is counted as
     /// handled before the handler runs, so that whoever the handler wakes finds the counts complete.
     pub(super) fn invoke(
+        &self,
+        header: &MboxHeader,
+        source: SourceId,
+        message: &mut Envelope,
+        access: &Access,
+        count_handled: impl FnOnce(),
+    ) {
+        let claims = message.take_claims();
+        let invoke = || self.call_handler(header, source, message, access, count_handled);
+        match claims.as_ref().and_then(|claims| claims.cause.as_ref()) {
+            Some(cause) => context::enter(cause, invoke),
+            None => invoke(),
+        }
+    }
+
+    fn call_handler(
         &self,
         header: &MboxHeader,
         source: SourceId,
@@ -160,6 +182,7 @@ impl Agent {
 
     #[cold]
     fn requeue(&self, source: SourceId, message: &mut Envelope) {
+        message.metadata_mut().claims.drain_hold = self.owner.hold_drain();
         if self.lock(true).map(|backlog| backlog.push_message(source.0, message)).is_err() {
             self.header.drop_message(message, Reason::Closed);
         }
@@ -167,6 +190,23 @@ impl Agent {
 }
 
 impl Exclusive<'_> {
+    pub(super) fn start(&self) {
+        self.call_lifecycle(|lifecycle| lifecycle.start());
+        self.end_callback();
+    }
+
+    pub(super) fn finish(&self) {
+        if !self.mailbox().is(UNSTARTED) {
+            self.call_lifecycle(|lifecycle| lifecycle.finish());
+            self.leave_states();
+            self.end_callback();
+        }
+    }
+
+    pub(super) fn has_handler(&self, source: SourceId, ty: &'static Type) -> bool {
+        self.handlers(|table| self.with(|behaviour| behaviour.find(table, source, ty).is_some()))
+    }
+
     #[inline(always)]
     fn end_callback(&self) {
         self.mailbox().progress.running.store(None);

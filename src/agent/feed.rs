@@ -1,25 +1,25 @@
 //! Feeds an agent from an mchain, one message each time the agent is free.
 //!
 //! Invariants:
-//! - Until it is cut, a feed has a job in the mailbox, is running, or is among the chain's idle watchers.
-//! - A store wakes one watcher, whose agent or thread may turn out to be busy. So a small crew is woken whole, and
-//!   whichever agent is free first takes the message. In a large one that happens if the message is not taken soon.
+//! - Until it is cut, a feed has a job in the mailbox, is running, listens to the chain, or waits for a change of state.
+//! - A feed that is woken and cannot take a message passes the wake on.
+//! - A store wakes one feed, whose agent or thread may turn out to be busy. So a few feeds are woken together, and
+//!   whichever agent is free first takes the message. Of many, one more is woken each time that it has not been taken.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::behaviour::Link;
 use super::data::{Agent, DISCARDING, Exclusive};
-use crate::mbox::Subscriber;
+use crate::mbox::{Offer, Subscriber};
 use crate::mchain::Chain;
 use crate::message::Envelope;
 use crate::metrics::Reason;
-use crate::sync::{AtomicBool, Relaxed, SeqCst};
-use crate::sync::{ListenerKey, Mutex, Wake};
+use crate::sync::{AtomicBool, Event, ListenerKey, Mutex, Relaxed, SeqCst, Wake, context};
 use crate::sys::clock::MICROSECOND;
 use crate::timer::TimerHandle;
 
-const LARGEST_SMALL_CREW: usize = 4;
-/// How long a large crew's message may wait for the agent that was woken for it.
+const MOST_WOKEN_TOGETHER: usize = 4;
+/// How long a message may wait for the one agent that was woken for it.
 const GRACE: u64 = 250 * MICROSECOND;
 
 pub(super) struct Feed {
@@ -27,101 +27,165 @@ pub(super) struct Feed {
     chain: Arc<Chain>,
     /// Relaxed: the gate orders its writer and its reader.
     is_cut: AtomicBool,
-    key: Mutex<Option<ListenerKey>>,
-    this: std::sync::Weak<Feed>,
+    /// Where it listened last, and whether that was among the stopping.
+    listening: Mutex<Option<(ListenerKey, bool)>>,
+    this: Weak<Feed>,
 }
 
 impl Feed {
     pub fn new(agent: &Agent, chain: &Arc<Chain>) -> Arc<Feed> {
-        let (agent, chain) = (agent.retain(), chain.clone());
-        chain.watchers.count.fetch_add(1, Relaxed);
-        Arc::new_cyclic(|this| Feed {
-            agent,
-            chain,
-            is_cut: AtomicBool::new(false),
-            key: Mutex::default(),
-            this: this.clone(),
-        })
+        let (agent, chain, is_cut) = (agent.retain(), chain.clone(), AtomicBool::new(false));
+        Arc::new_cyclic(|this| Feed { agent, chain, is_cut, listening: Mutex::default(), this: this.clone() })
     }
 
-    pub fn schedule(self: Arc<Self>) {
-        self.agent.clone().post(move |_, access| self.pull(access));
+    fn event(&self, is_stopping: bool) -> &Event {
+        if is_stopping { &self.chain.feeds.stopping } else { &self.chain.feeds.idle }
     }
 
-    /// An agent that is stopping leaves the messages to other readers.
+    fn is_over(&self) -> bool {
+        self.is_cut.load(Relaxed) || self.agent.is(DISCARDING)
+    }
+
+    /// A stop of the environment drains the chain. One coop's end leaves to other readers what came from outside it.
+    fn leaves_it_to_others(&self) -> bool {
+        self.agent.is_stopping() && !self.agent.header.env.stop.is_set()
+    }
+
+    fn has_message(&self) -> bool {
+        let positions = self.chain.positions();
+        let is_from_inside = || positions.start < self.chain.feeds.end_of_inside.load(SeqCst);
+        !self.chain.is_empty() && (!self.leaves_it_to_others() || is_from_inside())
+    }
+
+    fn is_subscribed(&self, access: &Exclusive) -> bool {
+        access.with(|behaviour| behaviour.subscribes_now(self.chain.id))
+    }
+
     fn pull(self: Arc<Self>, access: Option<&Exclusive>) {
-        let (agent, chain) = (&self.agent, &self.chain);
-        let is_over = || self.is_cut.load(Relaxed) || agent.is_stopping() || agent.is(DISCARDING);
-        let mut message = Envelope::default();
-        if !is_over() && chain.try_pull(&mut message) {
-            match access {
-                Some(access) => {
-                    agent.invoke(&chain.header, chain.id, &mut message, &access.to_access(), || chain.count_handled())
-                }
-                None => chain.header.drop_message(&mut message, Reason::Discarded),
+        if self.is_over() || (access.is_none() && self.agent.is_closed()) {
+            return self.pass_wake_on();
+        }
+        if access.is_none_or(|access| self.is_subscribed(access)) && self.has_message() {
+            self.take_one(access);
+        }
+        if self.is_over() {
+            return self.pass_wake_on();
+        }
+        if let Some(access) = access.filter(|access| !self.is_subscribed(access)) {
+            access.with(|behaviour| behaviour.cold().waiting_feeds.push(self.clone()));
+            return self.pass_wake_on();
+        }
+        if !self.has_message() {
+            let is_stopping = self.leaves_it_to_others();
+            let key = self.event(is_stopping).listen(self.clone(), None);
+            *self.listening.lock() = Some((key, is_stopping));
+            if is_stopping {
+                self.pass_wake_on();
             }
-        }
-        if is_over() {
-            return;
-        }
-        if chain.is_empty() {
-            let key = *self.key.lock().insert(chain.watchers.idle.listen(self.clone(), None));
-            if chain.is_empty() || !chain.watchers.idle.unlisten(key) {
+            if !self.has_message() || !self.event(is_stopping).unlisten(key) {
                 return;
             }
         }
-        self.schedule();
+        self.resume();
+    }
+
+    fn take_one(&self, access: Option<&Exclusive>) {
+        let (chain, mut message) = (&self.chain, Envelope::default());
+        if !chain.try_pull(&mut message) {
+            return;
+        }
+        chain.feeds.pulled.add_one(false);
+        let Some(access) = access else { return chain.header.drop_message(&mut message, Reason::Discarded) };
+        if let Some(ty) = message.ty().filter(|&ty| !access.has_handler(chain.id, ty))
+            && let Some(other) = chain.feeds.other_for(&*self.agent, ty)
+        {
+            let pass = |message: &mut Envelope| {
+                if context::without_waiting(|| other.offer(chain.id, message)) != Offer::Taken {
+                    other.drop_as_closed(message);
+                }
+                Ok(())
+            };
+            return chain.header.forward(self, &mut message, pass, |_| {});
+        }
+        self.agent.invoke(&chain.header, chain.id, &mut message, &access.to_access(), || chain.count_handled());
+    }
+
+    fn pass_wake_on(&self) {
+        if !self.chain.is_empty() && self.chain.feeds.idle.has_listeners() {
+            let chain = self.chain.clone();
+            // Each feed of a closed agent passes it on at once.
+            context::without_deep_recursion(move || {
+                chain.feeds.idle.notify_next();
+            });
+        }
     }
 }
 
 impl Link for Feed {
     fn cut(&self, _: &dyn Subscriber) {
         self.is_cut.store(true, Relaxed);
-        if let Some(key) = self.key.lock().take() {
-            self.chain.watchers.idle.unlisten(key);
+        self.chain.feeds.remove(&*self.agent);
+        let listening = self.listening.lock().take();
+        if let Some((key, is_stopping)) = listening {
+            self.event(is_stopping).unlisten(key);
         }
+    }
+
+    fn resume(&self) {
+        if let Some(feed) = self.this.upgrade() {
+            self.agent.post(move |_, access| feed.pull(access));
+        }
+    }
+
+    fn end_of_backlog(&self) -> u64 {
+        self.chain.positions().end
+    }
+
+    fn take_one_before(&self, end: u64) -> bool {
+        self.agent.with_access(|access| {
+            let Some(access) = access.as_ref().and_then(|access| access.exclusive()) else { return false };
+            let takes = self.chain.positions().start < end
+                && self.has_message()
+                && self.is_subscribed(access)
+                && !self.is_over();
+            if takes {
+                self.take_one(Some(access));
+            }
+            takes
+        })
     }
 }
 
 impl Wake for Feed {
     fn wake(&self) {
-        if let Some(feed) = self.this.upgrade() {
-            feed.schedule();
-        }
+        self.resume();
         back_up(&self.chain);
     }
 }
 
-impl Drop for Feed {
-    fn drop(&mut self) {
-        self.chain.watchers.count.fetch_sub(1, Relaxed);
-    }
-}
-
-/// Sees to it that no message waits long while a watcher is idle.
+/// Sees to it that no message waits long while a feed is idle.
 fn back_up(chain: &Arc<Chain>) {
-    let watchers = &chain.watchers;
-    if !watchers.idle.has_listeners() || watchers.is_checked.load(SeqCst) || chain.is_empty() {
+    let feeds = &chain.feeds;
+    if !feeds.idle.has_listeners() || feeds.is_checked.load(SeqCst) || chain.is_empty() {
         return;
     }
-    if watchers.count.load(Relaxed) <= LARGEST_SMALL_CREW || chain.header.env.manual_clock.is_some() {
-        watchers.idle.notify_all();
-    } else if !watchers.is_checked.swap(true, SeqCst) {
+    if feeds.count() <= MOST_WOKEN_TOGETHER {
+        feeds.idle.notify_all();
+    } else if !feeds.is_checked.swap(true, SeqCst) {
         let (weak, end) = (Arc::downgrade(chain), chain.positions().end);
         let check = Box::new(move || weak.upgrade().iter().for_each(|chain| check(chain, end)));
-        let armed = chain.header.env.timers.call_later(GRACE, check);
-        if armed.map(TimerHandle::detach).is_err() {
-            watchers.is_checked.store(false, SeqCst);
-            watchers.idle.notify_all();
+        if chain.header.env.timers.call_later(GRACE, check).map(TimerHandle::detach).is_err() {
+            feeds.is_checked.store(false, SeqCst);
+            feeds.idle.notify_all();
         }
     }
 }
 
 /// The messages before `end` have had their time.
 fn check(chain: &Arc<Chain>, end: u64) {
-    chain.watchers.is_checked.store(false, SeqCst);
+    chain.feeds.is_checked.store(false, SeqCst);
     if chain.positions().start < end {
-        chain.watchers.idle.notify_all();
+        chain.feeds.idle.notify_next();
     }
     back_up(chain);
 }

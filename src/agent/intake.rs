@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::code::Code;
-use super::data::{Agent, Exclusive, HAS_FILTERS, HAS_LIMITS};
+use super::data::{Agent, Exclusive, HAS_FILTERS, HAS_LIMITS, KeepAlive, PAUSING};
 use super::quota::{AppliedLimit, Both, LimitScope};
 use super::subscriptions::Source;
 use crate::error::{Result, Status};
 use crate::mbox::{FilterFn, Limit, MboxHeader, MboxImpl, Offer, SourceId, Subscriber};
-use crate::message::{Envelope, Type};
+use crate::message::{Attendance, Envelope, Type};
 use crate::metrics::{EventKind, Metrics, Reason};
 use crate::sync::context;
 use crate::sys::blocks;
@@ -75,7 +75,11 @@ impl MboxImpl for Agent {
     }
 
     fn is_closed(&self) -> bool {
-        Agent::is_closed(self)
+        self.is_closed_to_this_thread()
+    }
+
+    fn address(&self) -> Option<&MboxHeader> {
+        Some(self.direct_mbox())
     }
 
     fn lane(&self, ty: &Type) -> Option<&Metrics> {
@@ -114,8 +118,8 @@ impl Agent {
 
     /// Returns false if a filter turned the message away.
     #[inline(always)]
-    fn take_in(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
-        if self.is(HAS_FILTERS | HAS_LIMITS) {
+    pub(super) fn take_in(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
+        if self.is(HAS_FILTERS | HAS_LIMITS) || message.metadata().is_some() {
             return self.take_in_by_rules(source, message);
         }
         self.admit(Code(source.0), message).map(|()| true)
@@ -125,8 +129,9 @@ impl Agent {
     fn take_in_by_rules(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
         let ty = message.ty().ok_or(Status::Invalid)?;
         let mut limits = if self.is(HAS_LIMITS) { self.limits().applied_to(ty) } else { [None, None] };
-        if self.is(HAS_FILTERS) || limits.iter().flatten().any(|limit| limit.rule.has_key) {
-            let keep_alive = self.keep_alive()?;
+        let has_callbacks = self.is(HAS_FILTERS) || limits.iter().flatten().any(|limit| limit.rule.has_key);
+        let keep_alive = if has_callbacks { self.keep_alive_unless_paused()? } else { None };
+        if let Some(keep_alive) = keep_alive {
             let judge = || self.judge(source, ty, message, &mut limits).inspect_err(|error| self.fail(Some(ty), error));
             // A filter may send, and so be part of a loop.
             match context::hop(self.cold(), || context::enter(&keep_alive, judge)) {
@@ -141,11 +146,35 @@ impl Agent {
                 }
             }
         }
+        if let Some(request) =
+            message.metadata().and_then(|metadata| metadata.request.as_ref()).filter(|_| self.is_sealed())
+        {
+            message.metadata_mut().claims.attendance = Some(Attendance::new(request));
+        }
         match limits {
             [None, None] => self.admit(Code(source.0), message)?,
             _ => self.admit_within(&limits, Code(source.0), ty, message)?,
         }
         Ok(true)
+    }
+
+    /// `None` for a life that has ended and keeps its mailbox for the next one. It has no callbacks any more.
+    pub(super) fn keep_alive_unless_paused(&self) -> Result<Option<KeepAlive<'_>>> {
+        self.keep_alive().map(Some).or_else(|closed| if self.is(PAUSING) { Ok(None) } else { Err(closed) })
+    }
+
+    /// For a message that is about to be handled. A filter that fails turns it away.
+    pub(super) fn passes_filter(&self, source: SourceId, message: &Envelope) -> bool {
+        let Some(ty) = message.ty() else { return false };
+        self.filter(source, ty, message).inspect_err(|error| self.fail(Some(ty), error)).unwrap_or(false)
+    }
+
+    fn filter(&self, source: SourceId, ty: &'static Type, message: &Envelope) -> Result<bool> {
+        if !self.is(HAS_FILTERS) {
+            return Ok(true);
+        }
+        let filter = self.cold().filters.lock().get(&(source, ty)).map(|(filter, _)| filter.clone());
+        filter.map_or(Ok(true), |filter| filter(message))
     }
 
     /// Runs the filter and, if the message passes, the key functions.
@@ -156,14 +185,7 @@ impl Agent {
         message: &Envelope,
         limits: &mut Both<AppliedLimit>,
     ) -> Result<bool> {
-        let filter = if self.is(HAS_FILTERS) {
-            self.cold().filters.lock().get(&(source, ty)).map(|(filter, _)| filter.clone())
-        } else {
-            None
-        };
-        if let Some(filter) = filter
-            && !filter(message)?
-        {
+        if !self.filter(source, ty, message)? {
             return Ok(false);
         }
         for applied in limits.iter_mut().flatten().filter(|applied| applied.rule.has_key) {

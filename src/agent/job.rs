@@ -5,6 +5,7 @@ use super::data::{Agent, Exclusive, Job};
 use super::quota::Stored;
 use crate::message::{Envelope, Type, ValueType};
 use crate::sync::Mutex;
+use crate::sync::mailbox::Refusal;
 
 /// It gets no access if it is discarded.
 type SystemFn = dyn FnOnce(&Agent, Option<&Exclusive>) + Send;
@@ -21,11 +22,16 @@ pub fn type_of(code: Code, carried: &Envelope) -> Option<&'static Type> {
     match code.kind() {
         Kind::Message => carried.ty(),
         Kind::Ticket | Kind::Proxy | Kind::SharedProxy => TICKET.get(carried).map(|ticket| ticket.0),
-        Kind::Start | Kind::Finish | Kind::System => None,
+        Kind::Start | Kind::Finish | Kind::FinishInPause | Kind::System => None,
     }
 }
 
+pub fn system_job(body: impl FnOnce(&Agent, Option<&Exclusive>) + Send + 'static) -> Envelope {
+    SYSTEM_JOB.wrap(Mutex::new(Box::new(body)))
+}
+
 pub fn run_system_job(job: Job, access: Option<&Exclusive>) {
+    let _claims = job.message.take_claims();
     if let Some(body) = SYSTEM_JOB.unwrap(job.message) {
         body.into_inner()(job.target, access);
     }
@@ -48,10 +54,13 @@ pub fn take_message(job: Job) -> Option<(Code, Envelope)> {
 impl Agent {
     /// Has `body` run as an exclusive job, or discards it at once if the agent is closed.
     pub(super) fn post(&self, body: impl FnOnce(&Agent, Option<&Exclusive>) + Send + 'static) {
-        let body: Box<SystemFn> = Box::new(body);
-        let mut carried = SYSTEM_JOB.wrap(Mutex::new(body));
-        let code = Code::of(Kind::System).0;
-        if self.lock(true).map(|backlog| backlog.push(code, &mut carried)).is_err() {
+        let (mut carried, code) = (system_job(body), Code::of(Kind::System).0);
+        let mut locked = self.lock(false);
+        if matches!(locked, Err(Refusal::Restricted)) {
+            carried.metadata_mut().claims.drain_hold = self.owner.hold_drain();
+            locked = self.lock(true);
+        }
+        if locked.map(|backlog| backlog.push(code, &mut carried)).is_err() {
             run_system_job(Job { target: self, code, message: &mut carried }, None);
         }
     }

@@ -4,14 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use super::behaviour::{Behaviour, Lifecycle};
 use super::code::{Code, Kind};
-use super::data::{
-    Agent, AgentData, DISCARDING, HAS_FINISH, HAS_LIMITS, HAS_START, Owner, Paused, Reaction, UNSTARTED,
-};
-use super::demand::ExecutorRef;
+use super::data::{Agent, AgentData, DISCARDING, HAS_FINISH, HAS_START, Owner, PAUSING, Paused, Reaction, UNSTARTED};
 use super::execute;
 use crate::error::{Result, Status};
 use crate::mbox::MboxHeader;
-use crate::message::Envelope;
+use crate::message::{DrainHold, Envelope, ValueType};
 use crate::metrics::{EnvShared, Metrics, QueueStats};
 use crate::sync::context::address_of;
 use crate::sync::{AtomicU32, OnStop, Relaxed, Wait, wait};
@@ -19,6 +16,8 @@ use crate::sys::cache;
 use crate::sys::clock::{self, Deadline};
 
 pub const MAX_PRIORITY: u8 = 7;
+
+static HOLD: ValueType<DrainHold> = ValueType::new(c"shunt.drain_hold");
 
 pub struct AgentSpec<'a> {
     pub metrics: Arc<Metrics>,
@@ -89,28 +88,23 @@ impl Agent {
         }
     }
 
-    /// Puts start ahead of the early messages. Every agent of the coop is prepared before any is resumed.
-    pub fn prepare(&self, paused: &mut Paused, bound: Arc<ExecutorRef>) {
-        if bound.executor.sees_every_demand() || self.is(HAS_START) {
-            paused.push_ahead(self, Code::of(Kind::Start).0, &mut Envelope::default(), false);
+    /// Queues finish as the last job, and keeps `hold` until that has run. A second call does nothing, but must not be
+    /// made for an agent that is pausing.
+    pub fn finish(&self, hold: Option<DrainHold>) {
+        if self.is(PAUSING) {
+            return self.finish_in_pause();
         }
-        self.bind(bound);
-    }
-
-    /// Queues finish as the last job. A second call does nothing.
-    pub fn finish(&self) {
         let sees_it = || self.executor_ref().is_some_and(|bound| bound.executor.sees_every_demand());
-        self.close(Code::of(Kind::Finish).0, &mut Envelope::default(), || self.is(HAS_FINISH) || sees_it());
-        if self.is(HAS_LIMITS) {
-            self.limits().quotas().for_each(|quota| quota.room.notify_all());
-        }
+        let mut carried = hold.map_or_else(Envelope::default, |hold| HOLD.wrap(hold));
+        self.close(Code::of(Kind::Finish).0, &mut carried, || self.is(HAS_FINISH) || sees_it());
+        self.wake_waiting_senders();
     }
 
     /// Ends the agents of a coop that will never be registered.
     pub fn abandon(agents: &[Arc<Agent>], pauses: Vec<Paused>) {
         for agent in agents {
             agent.set(DISCARDING | UNSTARTED);
-            agent.finish();
+            agent.finish(None);
         }
         pauses.into_iter().for_each(|paused| paused.drain(execute::discard));
     }
@@ -126,7 +120,12 @@ impl Agent {
         let taken = self
             .define(|access| (access.with(std::mem::take), access.change_handlers(|table| table.map(std::mem::take))));
         let (Behaviour { lifecycle, cold, .. }, table) = taken.expect("nobody is in an agent that has ended");
-        cold.iter().flat_map(|cold| cold.links.values()).for_each(|(link, _)| link.cut(self));
+        for (&key, (link, _)) in cold.iter().flat_map(|cold| &cold.links) {
+            match (self.supervised(), key) {
+                (Some(address), (_, Some(_topic_type))) => address.keep_link(key, link.clone()),
+                _ => link.cut(self),
+            }
+        }
         // The lifecycle goes last, because the handlers may use its user data.
         drop((table, cold, lifecycle));
     }
@@ -136,14 +135,16 @@ impl Agent {
         QueueStats { handled: self.progress.handled.get(), waiting, high_water }
     }
 
-    /// Says what keeps a closed agent from ending, or `None` if nothing does.
+    /// Says what keeps a stopping agent from ending, or `None` if nothing does.
     pub fn describe_delay(&self) -> Option<String> {
         // Relaxed: it is only a report.
-        if !self.is_closed() || self.keep_alives.load(Relaxed) == 0 {
+        let is_at_work = self.is_closed() || (self.is_restricted() && self.is_busy());
+        if !(is_at_work || self.has_open_asks()) || !self.is_stopping() || self.keep_alives.load(Relaxed) == 0 {
             return None;
         }
         let doing = match self.progress.running.load() {
             Some(ty) => format!("is in its handler of {ty}"),
+            None if !is_at_work => "waits for a reply".into(),
             None => "is in or before its start, finish or next handler".into(),
         };
         let name = self.header.name().to_string_lossy();

@@ -10,34 +10,41 @@
 //! | `job`, `execute`, `demand` | its jobs: queueing the library's own, running each kind, and handing them out |
 //! | `intake`, `admission` | the way in: filters and limits |
 //! | `edit`, `subscriptions`, `states`, `feed`, `ask` | what its handlers may do |
-//! | `life` | its start and its end |
+//! | `life`, `launch`, `draining` | its start and its end |
+//! | `address`, `pause` | what outlasts a restart |
 
 #![forbid(unsafe_code)]
 
+mod address;
 mod admission;
 mod ask;
 mod behaviour;
 mod code;
 mod data;
 mod demand;
+mod draining;
 mod edit;
 mod evictable;
 mod execute;
 mod feed;
 mod intake;
 mod job;
+mod launch;
 mod life;
+mod pause;
 mod quota;
 mod state_tree;
 mod states;
 mod subscriptions;
 mod table;
 
+pub use address::AddressBook;
 pub use behaviour::Lifecycle;
 pub use data::{Agent, Demand, Owner, Paused, Reaction};
 #[cfg(test)]
 pub use demand::DemandKind;
-pub use demand::{Executor, ExecutorRef, LocalQueue, Permits, Revocation};
+pub use demand::{Executor, LocalQueue, Permits, Revocation};
+pub use launch::Launch;
 pub use life::{AgentSpec, MAX_PRIORITY};
 pub use quota::LimitScope;
 #[cfg(test)]

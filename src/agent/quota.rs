@@ -36,6 +36,8 @@ pub struct Rule {
     pub drops_oldest: bool,
     /// The whole limit, with its callbacks. It goes when the agent is retired.
     pub limit: Hook<Limit>,
+    /// What applies in its place between two lives.
+    pub in_pause: Hook<Limit>,
 }
 
 /// Relaxed: they are written only under the mailbox's lock.
@@ -170,6 +172,7 @@ impl<P> Limits<P> {
             has_key: limit.key.is_some(),
             drops_oldest: matches!(limit.overflow, Overflow::DropOldest),
             limit: Hook::default(),
+            in_pause: Hook::default(),
         };
         rule.limit.set(Some(Arc::new(limit)));
         place.set(rule).map_err(|_| Status::Exists.because("the agent has such a limit already"))

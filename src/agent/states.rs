@@ -2,11 +2,32 @@
 
 use std::sync::Arc;
 
+use super::behaviour::Link;
 use super::data::{Agent, Exclusive, HAS_FINISH, INACTIVE};
 use super::state_tree::{DEFAULT, Index, ListenerFn, StateId, StateSpec, StateTree};
 use crate::error::{Result, Status};
 use crate::metrics::{Callback, Event, EventKind};
 use crate::sys::clock::NEVER;
+
+/// A time limit that has run out.
+struct Expiry {
+    index: Index,
+    /// Which start of the state's timer this is from.
+    start: u64,
+    next: Index,
+    /// Each link, with where its backlog ended.
+    backlogs: Option<Vec<(Arc<dyn Link>, u64)>>,
+}
+
+impl Expiry {
+    fn post(self, agent: &Agent) {
+        agent.post(move |_, access| {
+            if let Some(access) = access {
+                access.expire(self);
+            }
+        });
+    }
+}
 
 impl Agent {
     pub fn current_state(&self) -> Result<StateId> {
@@ -21,8 +42,10 @@ impl Agent {
 
 impl Exclusive<'_> {
     pub fn create_state(&self, spec: StateSpec) -> Result<StateId> {
-        // Leaving the states is part of finish.
-        self.mailbox().set(HAS_FINISH);
+        if spec.on_exit.is_some() {
+            // Leaving the states is part of finish.
+            self.mailbox().set(HAS_FINISH);
+        }
         let spec = Arc::new(spec);
         self.states(|states| states.add(&spec))
     }
@@ -52,6 +75,7 @@ impl Exclusive<'_> {
     }
 
     pub fn add_state_listener(&self, listener: Arc<ListenerFn>) {
+        self.mailbox().set(HAS_FINISH);
         self.states(|states| states.listeners.push(listener));
     }
 
@@ -64,11 +88,13 @@ impl Exclusive<'_> {
             self.states(|states| states.postponed.push_back(target));
             return Ok(());
         }
-        self.move_to(leaf);
-        while let Some(leaf) = self.states(|states| states.postponed.pop_front().map(|next| states.leaf_under(next))) {
-            self.mailbox().check(None, leaf.map(|leaf| self.move_to(leaf)));
+        self.move_to(target, leaf);
+        while let Some(target) = self.states(|states| states.postponed.pop_front()) {
+            let leaf = self.states(|states| states.leaf_under(target));
+            self.mailbox().check(None, leaf.map(|leaf| self.move_to(target, leaf)));
         }
         self.states(|states| states.is_switching = false);
+        self.resume_feeds();
         Ok(())
     }
 
@@ -79,9 +105,13 @@ impl Exclusive<'_> {
         }
     }
 
-    fn move_to(&self, leaf: Index) {
+    /// `leaf` is the one that `target` leads to.
+    fn move_to(&self, target: Index, leaf: Index) {
+        // A state that is active already is not left or entered. Its time limit starts anew, which makes it a watchdog.
+        if self.states(|states| target != leaf && states.has_actions && states.is_active(target)) {
+            self.mailbox().check(None, self.start_time_limit(target));
+        }
         if self.states(|states| states.current == leaf) {
-            // Nothing is left or entered, but the time limit starts anew, which makes the state a watchdog.
             return self.mailbox().check(None, self.start_time_limit(leaf));
         }
         if self.states(|states| states.has_actions) {
@@ -135,7 +165,10 @@ impl Exclusive<'_> {
         let Some((duration, next)) = limit else { return Ok(()) };
         let agent = self.mailbox().retain();
         let expire = move || {
-            agent.post(move |_, access| access.into_iter().for_each(|access| access.expire(index, start, next)));
+            // Like any timer, it is outside a stop.
+            if !agent.is_restricted() {
+                Expiry { index, start, next, backlogs: None }.post(&agent);
+            }
         };
         let timer = self.mailbox().header.env.timers.call_later(duration, Box::new(expire))?;
         self.states(|states| states.at(index).timer = Some(timer));
@@ -149,10 +182,22 @@ impl Exclusive<'_> {
         }));
     }
 
-    fn expire(&self, index: Index, start: u64, next: Index) {
-        if self.states(|states| states.at(index).timer_starts == start) {
-            self.mailbox().check(None, self.switch(next));
+    /// Messages that have reached the agent's mchains in time come first, one for each job.
+    fn expire(&self, mut expiry: Expiry) {
+        if self.states(|states| states.at(expiry.index).timer_starts != expiry.start) {
+            return;
         }
+        let backlogs = expiry.backlogs.get_or_insert_with(|| {
+            let backlog = |(link, _): &(Arc<dyn Link>, _)| (link.clone(), link.end_of_backlog());
+            self.with(|behaviour| behaviour.cold().links.values().map(backlog).collect())
+        });
+        while let Some((link, end)) = backlogs.last() {
+            if link.take_one_before(*end) {
+                return expiry.post(self.mailbox());
+            }
+            backlogs.pop();
+        }
+        self.mailbox().check(None, self.switch(expiry.next));
     }
 
     pub(super) fn index(&self, id: StateId) -> Result<Index> {

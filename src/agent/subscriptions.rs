@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::behaviour::{Link, LinkKey};
-use super::data::Exclusive;
+use super::data::{Agent, Exclusive};
 use super::feed::Feed;
 use super::state_tree::{ANY, Index, StateId};
 use super::table::{Key, Subscription, Table, Transition};
@@ -49,6 +49,16 @@ struct TopicLink(Arc<Topic>, &'static Type);
 impl Link for TopicLink {
     fn cut(&self, agent: &dyn Subscriber) {
         self.0.unsubscribe(self.1, agent);
+    }
+}
+
+impl Agent {
+    /// What stands for the agent in a topic.
+    fn subscriber(&self) -> Arc<dyn Subscriber> {
+        match self.supervised() {
+            Some(address) => address.clone(),
+            None => self.retain(),
+        }
     }
 }
 
@@ -100,7 +110,7 @@ impl Exclusive<'_> {
         keys.extend(self.with(|behaviour| Vec::from_iter(behaviour.cold().pending.keys().copied())));
         keys.into_iter().for_each(|key| self.put_off(key, None));
         let links = self.with(|behaviour| std::mem::take(&mut behaviour.cold().links));
-        links.values().for_each(|(link, _)| link.cut(self.mailbox()));
+        links.values().for_each(|(link, _)| link.cut(&*self.mailbox().subscriber()));
     }
 
     fn is_subscribed(&self, key: Key) -> bool {
@@ -143,7 +153,7 @@ impl Exclusive<'_> {
 
     pub(super) fn source(&self, from: Option<&MboxHeader>) -> Result<Source> {
         match from {
-            Some(header) if !std::ptr::eq(header, &self.mailbox().header) => {
+            Some(header) if !std::ptr::eq(header, self.mailbox().direct_mbox()) => {
                 let source = header.retain_as().map(Source::Topic).or_else(|| header.retain_as().map(Source::Chain));
                 source.ok_or_else(|| Status::Invalid.because("only its owner can subscribe to a direct mbox"))
             }
@@ -163,16 +173,33 @@ impl Exclusive<'_> {
         match (source, key.ty) {
             (Source::Topic(topic), Some(ty)) if !is_linked => {
                 add(Arc::new(TopicLink(topic.clone(), ty)));
-                return topic.subscribe(ty, self.mailbox().retain());
+                let subscriber = self.mailbox().subscriber();
+                let inherited = self.mailbox().supervised().and_then(|address| address.take_link(link_key));
+                if let Some(link) = inherited.filter(|_| topic.retains()) {
+                    // Only a new subscriber is given the retained value.
+                    link.cut(&*subscriber);
+                }
+                return topic.subscribe(ty, subscriber);
             }
-            (Source::Chain(chain), _) if !is_linked => {
-                let feed = Feed::new(self.mailbox(), chain);
-                add(feed.clone());
-                feed.schedule();
+            (Source::Chain(chain), Some(ty)) => {
+                chain.feeds.add(self.mailbox().retain(), ty);
+                if is_linked {
+                    self.resume_feeds();
+                } else {
+                    let feed = Feed::new(self.mailbox(), chain);
+                    add(feed.clone());
+                    feed.resume();
+                }
             }
             _ => {}
         }
         Ok(())
+    }
+
+    /// For when the agent may have come to subscribe to an mchain again.
+    pub(super) fn resume_feeds(&self) {
+        let waiting = self.with(|behaviour| std::mem::take(&mut behaviour.cold().waiting_feeds));
+        waiting.iter().for_each(|feed| feed.resume());
     }
 
     fn remove(&self, source: &Source, key: Key) {
@@ -187,7 +214,7 @@ impl Exclusive<'_> {
             if states.is_empty() { cold.links.remove(&link_key) } else { None }
         });
         if let Some((link, _)) = unused {
-            link.cut(self.mailbox());
+            link.cut(&*self.mailbox().subscriber());
         }
     }
 }

@@ -130,6 +130,10 @@ impl Executor for Pool {
         self.inject(injector, Injected::Revocation(Box::new(revocation)));
     }
 
+    fn has_one_thread(&self) -> bool {
+        self.workers.metrics.len() == 1
+    }
+
     fn needs_this_thread(&self) -> bool {
         self.host.as_ref().is_some_and(Host::is_on_this_thread)
             || (self.workers.metrics.len() == 1 && context::holds_up(self))

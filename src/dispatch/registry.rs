@@ -160,7 +160,7 @@ impl Dispatchers {
             let has_news = || {
                 latch.is_set() || pools.iter().any(|pool| is_ready(pool)) || tasks.is_some_and(|tasks| tasks.is_ready())
             };
-            let how = Wait::until(deadline).interruptible(OnStop::Interrupt);
+            let how = Wait::until(deadline).interruptible(OnStop::InterruptIfStalled(&|| 0));
             if wait(events, how, || has_news().then_some(())) == Err(Status::Interrupted) {
                 return Err(Status::Interrupted.into());
             }

@@ -7,19 +7,23 @@
 //! - The members do not change after `Draft`, until the coop ends.
 
 use std::ffi::CString;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use slab::Slab;
 
+use super::deregistration::END_PARENT;
+use super::drain::{Drain, Member};
+use super::supervisor::Supervisor;
 use super::{END_NORMAL, Env, Handles};
-use crate::agent::{Agent, AgentSpec, ExecutorRef, Lifecycle, MAX_PRIORITY, Paused, Reaction};
+use crate::agent::{AddressBook, Agent, AgentSpec, Launch, Lifecycle, MAX_PRIORITY, Paused, Reaction};
 use crate::dispatch::Dispatcher;
 use crate::error::{Result, Status, at_most};
+use crate::message::DrainHold;
 use crate::metrics::{Callback, Metrics};
 use crate::sync::context::{self, Scope, address_of};
 use crate::sync::{AtomicUsize, Mutex, Relaxed};
-use crate::sync::{Latch, StopSignal};
+use crate::sync::{Latch, StopLevel, StopSignal};
 
 #[derive(Clone, Default)]
 pub struct CoopOptions {
@@ -59,10 +63,13 @@ pub(super) enum Phase {
     Draft,
     Registering,
     Registered,
+    /// Its agents are doing what they have accepted, and what follows from that.
+    Draining,
     /// Its children are ending.
     Stopping,
     /// Its own agents are ending.
     Closing,
+    Ended,
     Abandoned,
 }
 
@@ -75,6 +82,14 @@ pub(super) struct Group {
 }
 
 impl Group {
+    /// A pass over many agents would otherwise wait for memory at each.
+    pub fn agents_ahead_of_use(&self) -> impl Iterator<Item = &Arc<Agent>> {
+        self.agents.iter().enumerate().map(|(index, agent)| {
+            self.agents.get(index + 4).into_iter().for_each(Agent::prefetch);
+            agent
+        })
+    }
+
     pub fn take_pauses(&self) -> Vec<Paused> {
         std::mem::take(&mut *self.pauses.lock())
     }
@@ -100,6 +115,16 @@ pub(super) struct Inner {
     pub attachments: Vec<Arc<Attachment>>,
     /// In a coop that a supervisor made: why it is to be restarted.
     pub failure: Option<String>,
+    /// In such a coop too: where its agents get their addresses.
+    pub addresses: Option<Arc<AddressBook>>,
+    /// In the coop that makes it.
+    pub supervisor: Option<Arc<Supervisor>>,
+    /// Its agents have yet to get their starts, and so cannot be closed.
+    pub is_launching: bool,
+    /// A drain has begun to run its finish hooks.
+    pub is_finishing: bool,
+    /// The drains that wait for its end.
+    pub awaited_by: Vec<DrainHold>,
 }
 
 impl Inner {
@@ -141,6 +166,10 @@ pub struct Coop {
     /// A supervisor made this coop, so a restart begins here.
     pub(super) is_incarnation: bool,
     pub(super) is_root: bool,
+    /// 0 for the root.
+    pub(super) depth: usize,
+    /// Set, under the lock, as it enters `Draining`.
+    pub(super) drain: OnceLock<Arc<Drain>>,
     pub(super) inner: Mutex<Inner>,
     /// What the end waits for: each agent, the closing of the agents, and any `Hold`.
     pub(super) unended: AtomicUsize,
@@ -159,11 +188,15 @@ impl Coop {
             return Err(Status::Invalid.because("the parent coop belongs to another environment"));
         }
         options.dispatcher.as_deref().map_or(Ok(()), |dispatcher| check_belongs(dispatcher, env))?;
-        let draft = Coop::build(env, Some(parent), options);
+        Ok(parent.draft_child(options))
+    }
+
+    pub(super) fn draft_child(self: &Arc<Self>, options: CoopOptions) -> Arc<Coop> {
+        let draft = Coop::build(&self.env, Some(self.clone()), options);
         let mut inner = draft.inner.lock();
-        inner.key = env.note_draft(&draft);
+        inner.key = self.env.note_draft(&draft);
         drop(inner);
-        Ok(draft)
+        draft
     }
 
     pub(super) fn root(env: &Arc<Env>) -> Arc<Coop> {
@@ -181,6 +214,8 @@ impl Coop {
                 .unwrap_or_else(|| parent.as_ref().map_or(env.reaction, |parent| parent.reaction)),
             is_incarnation: options.reaction == Some(Reaction::Restart),
             is_root: parent.is_none(),
+            depth: parent.as_ref().map_or(0, |parent| parent.depth + 1),
+            drain: OnceLock::new(),
             inner: Mutex::new(Inner { parent, default_dispatcher: options.dispatcher, ..Inner::default() }),
             unended: AtomicUsize::new(1),
             stopping: StopSignal::default(),
@@ -231,6 +266,7 @@ impl Coop {
         let (agent, paused) = Agent::create(&self.env.shared, spec);
         group.pauses.lock().extend(paused);
         group.agents.push(agent.clone());
+        inner.addresses.iter().for_each(|addresses| addresses.attach(&agent));
         // Relaxed: a draft's own count keeps this above zero.
         self.unended.fetch_add(1, Relaxed);
         Ok(agent)
@@ -264,40 +300,40 @@ impl Coop {
         let mut executors = Vec::with_capacity(groups.iter().map(|group| group.agents.len()).sum());
         let bound = members()
             .try_for_each(|(dispatcher, agent)| dispatcher.bind(agent).map(|executor| executors.push(executor)));
-        if let Err(error) = bound.and_then(|()| self.link_to_parent()) {
+        let joined = bound.and_then(|()| self.link_to_parent()).inspect_err(|_| {
             members().take(executors.len()).for_each(|(dispatcher, agent)| dispatcher.unbind(agent));
-            return Err(error);
+        })?;
+        if let Some(drain) = &joined {
+            drain.add(vec![Member { coop: self.clone(), has_agent_above: false }]);
+            self.stopping.raise(StopLevel::Draining);
         }
-        let (mut executors, mut last) = (executors.into_iter(), None::<Arc<ExecutorRef>>);
-        for group in groups.iter() {
-            let mut pauses = group.pauses.lock();
-            for ((index, agent), executor) in group.agents.iter().enumerate().zip(&mut executors) {
-                last.take_if(|last| !Arc::ptr_eq(&last.executor, &executor));
-                let bound =
-                    last.get_or_insert_with(|| Arc::new(ExecutorRef { local: executor.local_queue(), executor }));
-                agent.prepare(&mut pauses[if group.dispatcher.coop_fifo { 0 } else { index }], bound.clone());
-            }
-        }
-        groups.iter().flat_map(Group::take_pauses).for_each(Paused::resume);
-        let attachments = self.inner.lock().attachments.clone();
+        let (addresses, pauses) = (self.inner.lock().addresses.clone(), groups.iter().flat_map(Group::take_pauses));
+        Launch::new(members().map(|(_, agent)| agent).zip(executors), pauses.collect()).start(addresses.as_deref());
+        members().filter(|_| joined.is_some()).for_each(|(_, agent)| agent.begin_draining());
+        let mut inner = self.inner.lock();
+        inner.is_launching = false;
+        let attachments = inner.attachments.clone();
+        self.close_if_ready(inner);
         for on_registered in attachments.iter().filter_map(|attachment| attachment.on_registered.as_ref()) {
             self.check("a registration notification", on_registered());
         }
         Ok(())
     }
 
-    fn link_to_parent(self: &Arc<Self>) -> Result {
+    /// Returns the drain that the coop joins, if it is a restart during a stop. Its supervisor holds that drain back.
+    fn link_to_parent(self: &Arc<Self>) -> Result<Option<Arc<Drain>>> {
         let parent = self.parent().expect("only the root has no parent");
         let mut outer = parent.inner.lock();
         let mut inner = self.inner.lock();
         match outer.phase {
-            Phase::Registered if inner.reason.is_some() => {
+            Phase::Registered | Phase::Draining if inner.reason.is_some() => {
                 Err(Status::Closed.because("the coop has been deregistered"))
             }
-            Phase::Registered => {
-                inner.key = outer.children.insert(self.clone());
-                inner.phase = Phase::Registered;
-                Ok(())
+            phase if phase == Phase::Registered || (phase == Phase::Draining && self.is_incarnation) => {
+                (inner.key, inner.phase, inner.is_launching) = (outer.children.insert(self.clone()), phase, true);
+                let Some(drain) = parent.drain.get() else { return Ok(None) };
+                inner.reason = Some(END_PARENT);
+                Ok(Some(self.drain.get_or_init(|| drain.clone()).clone()))
             }
             Phase::Draft | Phase::Registering => {
                 Err(Status::WrongContext.because("the parent coop is not registered yet"))
@@ -339,7 +375,16 @@ fn check_belongs(dispatcher: &Dispatcher, env: &Env) -> Result {
 impl Scope for Coop {
     fn holds_up(&self, address: usize) -> bool {
         address == address_of(self)
+            || self.drain.get().is_some_and(|drain| address == address_of(&**drain))
             || self.env.shared.holds_up(address)
             || self.ancestors().any(|ancestor| address == address_of(&*ancestor))
+    }
+
+    fn stop_signal(&self) -> Option<&StopSignal> {
+        Some(&self.stopping)
+    }
+
+    fn is_stopping(&self) -> Option<bool> {
+        self.stopping.is_set().then_some(true)
     }
 }

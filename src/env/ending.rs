@@ -1,26 +1,21 @@
-//! How a coop ends: deregistration, failure, the final stage, and waiting for it.
+//! How a coop ends: closing, failure, the final stage, and waiting for it.
 //!
 //! Invariants:
 //! - A coop's agents are closed once, when it is stopping and its last child has ended.
 //! - The final stage runs once, when `unended` reaches zero. After it no callback of the coop runs.
-//! - Nothing here recurses over the tree, which may be very deep.
 
+use std::ops::DerefMut;
 use std::sync::Arc;
 
-use super::coop::{Group, Groups, Inner, Phase};
-use super::{Coop, Reaction};
+use super::coop::{Group, Inner, Phase};
+use super::drain::Drain;
+use super::{Coop, END_FAILURE, END_NORMAL, Reaction};
 use crate::agent::{Agent, Owner};
 use crate::error::{Result, Status};
+use crate::message::DrainHold;
 use crate::metrics::{Event, EventKind, QueueStats};
-use crate::sync::context;
-use crate::sync::{AcqRel, Relaxed};
-use crate::sync::{StopLevel, StopSignal};
+use crate::sync::{AcqRel, Relaxed, Scope, StopLevel, StopSignal, context};
 use crate::sys::clock::Deadline;
-
-pub const END_NORMAL: u32 = 0;
-pub const END_SHUTDOWN: u32 = 1;
-pub const END_PARENT: u32 = 2;
-pub const END_FAILURE: u32 = 3;
 
 /// Puts the coop's final stage off while one of its callbacks may run.
 pub(super) struct Hold(Arc<Coop>);
@@ -31,69 +26,35 @@ impl Drop for Hold {
     }
 }
 
-/// A pass over many agents would otherwise wait for memory at each.
-fn ahead_of_use(agents: &[Arc<Agent>]) -> impl Iterator<Item = &Arc<Agent>> {
-    agents.iter().enumerate().map(|(index, agent)| {
-        agents.get(index + 4).into_iter().for_each(Agent::prefetch);
-        agent
-    })
-}
+/// The scope of a final stage. It is part of the stop, but its waits are not interrupted.
+struct FinalStage<'a>(&'a Coop);
 
-impl Inner {
-    /// Returns the groups to close, if this is the moment.
-    fn begin_closing(&mut self) -> Option<Groups> {
-        (self.phase == Phase::Stopping && self.children.is_empty()).then(|| {
-            self.phase = Phase::Closing;
-            self.groups.clone()
-        })
+impl Scope for FinalStage<'_> {
+    fn holds_up(&self, address: usize) -> bool {
+        self.0.holds_up(address)
+    }
+
+    fn is_stopping(&self) -> Option<bool> {
+        Some(true)
     }
 }
 
 impl Coop {
-    /// The first reason wins. A later call can still add `discard`.
-    pub fn deregister(self: &Arc<Self>, reason: u32, discard: bool) {
-        let (mut pending, mut to_close) = (vec![(self.clone(), reason)], Vec::new());
-        let mut to_tell = Vec::new();
-        while let Some((coop, reason)) = pending.pop() {
-            let mut inner = coop.inner.lock();
-            let is_news = inner.reason.is_none() || (discard && !inner.discard);
-            inner.reason.get_or_insert(reason);
-            inner.discard |= discard;
-            match inner.phase {
-                Phase::Draft => {
-                    inner.phase = Phase::Abandoned;
-                    coop.env.forget_draft(inner.key);
-                    drop(inner);
-                    coop.abandon();
-                    continue;
-                }
-                Phase::Registered => inner.phase = Phase::Stopping,
-                Phase::Stopping | Phase::Closing if is_news => {}
-                _ => continue,
-            }
-            if discard {
-                inner.agents().for_each(|agent| agent.discard_backlog());
-            }
-            let passed_on = if coop.is_root { END_SHUTDOWN } else { END_PARENT };
-            pending.extend(inner.children.iter().map(|(_, child)| (child.clone(), passed_on)));
-            to_close.extend(inner.begin_closing().map(|groups| (coop.clone(), groups)));
-            drop(inner);
-            to_tell.push(coop);
+    /// Unlocks, and closes the agents if this is the moment.
+    pub(super) fn close_if_ready(self: &Arc<Self>, mut inner: impl DerefMut<Target = Inner>) {
+        if inner.phase != Phase::Stopping || !inner.children.is_empty() || inner.is_launching {
+            return;
         }
-        // Sleepers wake only now, so that none of them runs a backlog that is about to be discarded.
-        to_tell.iter().for_each(|coop| coop.stopping.raise(StopLevel::Draining));
+        inner.phase = Phase::Closing;
+        let (groups, level) =
+            (inner.groups.clone(), if inner.discard { StopLevel::Discarding } else { StopLevel::Draining });
+        drop(inner);
+        // The last child may have ended before the deregistration has got as far as this.
+        self.stopping.raise(level);
         if self.is_root {
-            self.env.shared.stop.raise(StopLevel::Discarding);
+            self.env.shared.stop.raise(level);
         }
-        to_close.into_iter().for_each(|(coop, groups)| coop.close(groups));
-    }
-
-    fn close(self: &Arc<Self>, groups: Groups) {
-        self.stopping.raise(StopLevel::Draining);
-        if self.is_root {
-            self.env.shared.stop.raise(StopLevel::Discarding);
-        }
-        groups.iter().flat_map(|group| ahead_of_use(&group.agents)).for_each(|agent| agent.finish());
+        groups.iter().flat_map(Group::agents_ahead_of_use).for_each(|agent| agent.finish(None));
         drop(groups);
         self.count_down();
     }
@@ -109,7 +70,7 @@ impl Coop {
         Agent::abandon(&agents, pauses);
         // No dispatcher has run anything, so the caller's user data can be destroyed before the call returns.
         if self.count_down_to_zero() {
-            context::enter(&**self, || self.end());
+            context::enter(&FinalStage(self), || self.end());
         }
     }
 
@@ -128,7 +89,7 @@ impl Coop {
     fn count_down(self: &Arc<Self>) {
         if self.count_down_to_zero() {
             let coop = self.clone();
-            self.env.defer(move || coop.end());
+            self.env.defer(move || context::enter(&FinalStage(&coop), || coop.end()));
         }
     }
 
@@ -138,7 +99,7 @@ impl Coop {
         let (was_registered, reason) = (inner.phase == Phase::Closing, inner.reason.unwrap_or(END_NORMAL));
         for group in inner.groups.iter() {
             let mut unnamed = QueueStats::default();
-            for agent in ahead_of_use(&group.agents) {
+            for agent in group.agents_ahead_of_use() {
                 if agent.header.name().is_empty() {
                     unnamed += agent.stats();
                 } else {
@@ -149,8 +110,11 @@ impl Coop {
         }
         let (groups, attachments) = (std::mem::take(&mut inner.groups), std::mem::take(&mut inner.attachments));
         let (default_dispatcher, key) = (inner.default_dispatcher.take(), inner.key);
+        let (supervisor, failure) = (inner.supervisor.take(), inner.failure.take());
+        inner.addresses = None;
         inner.children.shrink_to_fit();
         drop(inner);
+        drop(supervisor);
         for group in groups.iter() {
             for agent in &group.agents {
                 if was_registered {
@@ -166,7 +130,15 @@ impl Coop {
             self.env.shared.check("a deregistration notification", on_ended(reason));
         }
         drop(attachments);
-        let parent = self.inner.lock().parent.take();
+        if let Some(parent) = self.parent().filter(|_| self.is_incarnation && was_registered) {
+            parent.with_supervisor(|supervisor| supervisor.on_ended(failure));
+        }
+        let mut inner = self.inner.lock();
+        if was_registered {
+            inner.phase = Phase::Ended;
+        }
+        let (parent, _awaited_by) = (inner.parent.take(), std::mem::take(&mut inner.awaited_by));
+        drop(inner);
         self.ended.set();
         match parent {
             Some(parent) if was_registered => parent.forget_child(key),
@@ -181,12 +153,11 @@ impl Coop {
         if inner.children.is_empty() {
             inner.children = slab::Slab::new();
         }
-        let to_close = inner.begin_closing();
-        drop((inner, child));
-        match to_close {
-            Some(groups) => self.close(groups),
-            None if self.is_root => self.env.stop_if_empty(),
-            None => {}
+        let is_running = inner.phase == Phase::Registered;
+        self.close_if_ready(inner);
+        drop(child);
+        if self.is_root && is_running {
+            self.env.stop_if_empty();
         }
     }
 
@@ -196,6 +167,10 @@ impl Coop {
         }
         if self.needs_this_thread() {
             return Err(Status::WouldDeadlock.because("the coop cannot end while this thread waits for it"));
+        }
+        if self.drain.get().is_some_and(|drain| context::holds_up(&**drain)) {
+            // Its drain is waiting for the caller.
+            self.end_early();
         }
         let ended = self.env.dispatchers.wait_for(&self.ended, Deadline::after(timeout))?;
         if ended {
@@ -243,9 +218,13 @@ impl Coop {
             Reaction::Restart => {
                 let mut lineage = std::iter::once(self.clone()).chain(self.ancestors());
                 let incarnation = lineage.find(|coop| coop.is_incarnation).unwrap_or_else(|| self.clone());
-                incarnation.inner.lock().failure.get_or_insert_with(|| failure.into());
+                let was_draining = incarnation.begin_restart(failure);
                 self.deregister(END_FAILURE, false);
                 incarnation.deregister(END_FAILURE, false);
+                if was_draining {
+                    // Its backlog holds the drain back until the next life has it.
+                    incarnation.end_early();
+                }
             }
             Reaction::Abort => self.env.react(reaction, failure),
             Reaction::Deregister | Reaction::Stop => {
@@ -270,5 +249,15 @@ impl Owner for Coop {
 
     fn on_agent_ended(self: Arc<Self>) {
         self.count_down();
+    }
+
+    fn hold_drain(&self) -> Option<DrainHold> {
+        self.drain.get().map(Drain::hold)
+    }
+
+    fn await_asks(&self, agent: Arc<Agent>) {
+        if let Some(drain) = self.drain.get() {
+            drain.await_asks(agent);
+        }
     }
 }

@@ -8,7 +8,9 @@
 #![forbid(unsafe_code)]
 
 mod coop;
+mod deregistration;
 mod drafts;
+mod drain;
 mod ending;
 mod mboxes;
 mod prometheus;
@@ -20,8 +22,8 @@ use std::sync::Arc;
 
 pub use coop::{AgentOptions, Attachment, Coop, CoopOptions, EndedFn};
 #[cfg(test)]
-pub use ending::END_PARENT;
-pub use ending::{END_FAILURE, END_NORMAL, END_SHUTDOWN};
+pub use deregistration::END_PARENT;
+pub use deregistration::{END_FAILURE, END_NORMAL, END_SHUTDOWN};
 pub use prometheus::render_prometheus;
 pub use stats::{Row, RowKind};
 pub use stop::StopGuard;

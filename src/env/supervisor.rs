@@ -1,15 +1,20 @@
 //! Restarts a coop from its factory.
 //!
-//! The supervisor is an empty coop, and each incarnation is its child. After the first one, everything here runs on the
-//! housekeeping thread.
+//! The supervisor is an empty coop, and each incarnation is its child. During a draining stop it restarts only for a
+//! backlog, and then at once.
+//!
+//! Invariants:
+//! - Whoever uses the supervisor holds its coop, so the factory is destroyed in that one's final stage.
+//! - While a life is being made or replaced, a draining stop of the supervisor waits.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use super::coop::Phase;
-use super::{Attachment, Coop, CoopOptions, END_FAILURE, END_NORMAL, Env, Reaction};
+use super::{Coop, CoopOptions, END_FAILURE, END_NORMAL, Env, Reaction};
+use crate::agent::AddressBook;
 use crate::error::{Result, Status};
-use crate::sync::Mutex;
-use crate::sync::context;
+use crate::message::DrainHold;
+use crate::sync::{Mutex, context};
 use crate::sys::clock::{MILLISECOND, SECOND};
 use crate::timer::TimerHandle;
 
@@ -35,13 +40,13 @@ impl RestartPolicy {
     };
 }
 
-/// Owned by the supervising coop, and so destroyed in its final stage.
-struct Supervisor {
+pub(super) struct Supervisor {
     coop: Arc<Coop>,
     /// Whether the supervisor has a reaction of its own, which then applies in place of the parent's.
     has_reaction: bool,
     factory: Box<FactoryFn>,
     policy: RestartPolicy,
+    addresses: Arc<AddressBook>,
     progress: Mutex<Progress>,
 }
 
@@ -49,7 +54,12 @@ struct Supervisor {
 struct Progress {
     restarts: u64,
     started: u64,
+    /// Whoever takes it does the restart.
     backoff_timer: Option<TimerHandle>,
+    /// The lives that are yet to be launched or given up. A life can fail before its launch has returned.
+    owed: usize,
+    /// Held while any is owed.
+    drain_hold: Option<DrainHold>,
 }
 
 impl Coop {
@@ -64,32 +74,78 @@ impl Coop {
         let has_reaction = options.reaction.is_some();
         let coop = Coop::new(env, options)?;
         let hold = coop.hold();
+        let (addresses, progress) = (Arc::default(), Mutex::new(Progress { owed: 1, ..Progress::default() }));
         let supervisor =
-            Arc::new(Supervisor { coop: coop.clone(), has_reaction, factory, policy, progress: Mutex::default() });
-        coop.attach(Attachment { resource: Some(Box::new(supervisor.clone())), ..Attachment::default() })?;
+            Arc::new(Supervisor { coop: coop.clone(), has_reaction, factory, policy, addresses, progress });
+        coop.inner.lock().supervisor = Some(supervisor.clone());
         let outcome = coop.register().and_then(|()| supervisor.incarnate());
+        supervisor.settle();
         drop((supervisor, hold));
         outcome.inspect_err(|_| coop.deregister(END_FAILURE, false))?;
         Ok(coop)
     }
+
+    pub(super) fn is_part_of_restart(self: &Arc<Self>) -> bool {
+        std::iter::once(self.clone()).chain(self.ancestors()).any(|coop| coop.inner.lock().failure.is_some())
+    }
+
+    /// Cuts a supervisor's back-off short, if it is in one.
+    fn restart_soon(self: &Arc<Self>) {
+        let coop = self.clone();
+        self.env.defer(move || coop.with_supervisor(Supervisor::restart_if_waiting));
+    }
+
+    /// Does nothing once the coop has begun to close.
+    pub(super) fn with_supervisor(self: &Arc<Self>, body: impl FnOnce(&Supervisor)) {
+        let inner = self.inner.lock();
+        let Some(supervisor) = inner.supervisor.clone().filter(|_| inner.phase < Phase::Closing) else { return };
+        let hold = self.hold();
+        drop(inner);
+        body(&supervisor);
+        drop((supervisor, hold));
+    }
+
+    /// Notes an incarnation's first failure, and pauses its agents unless it is too late for that. Returns whether they
+    /// were draining.
+    pub(super) fn begin_restart(&self, failure: &str) -> bool {
+        let Some(parent) = self.parent() else { return false };
+        let mut was_draining = false;
+        parent.with_supervisor(|supervisor| {
+            // Taken first, as the incarnation may end at any time.
+            supervisor.owe_life();
+            let mut inner = self.inner.lock();
+            if inner.failure.is_some()
+                || !(Phase::Registered..=Phase::Closing).contains(&inner.phase)
+                || inner.addresses.is_none()
+            {
+                drop(inner);
+                return supervisor.settle();
+            }
+            inner.failure = Some(failure.into());
+            if inner.phase <= Phase::Draining && !inner.is_finishing {
+                was_draining = inner.phase == Phase::Draining;
+                inner.agents().for_each(|agent| agent.begin_pausing());
+                let groups = inner.groups.clone();
+                drop(inner);
+                groups.iter().flat_map(|group| &group.agents).for_each(|agent| agent.seek_pause());
+            }
+        });
+        was_draining
+    }
 }
 
 impl Supervisor {
-    fn incarnate(self: &Arc<Self>) -> Result {
+    fn incarnate(&self) -> Result {
         self.progress.lock().started = self.coop.env.shared.now();
-        let dispatcher = self.coop.inner.lock().default_dispatcher.clone();
-        let (name, parent) = (self.coop.name.clone(), Some(self.coop.clone()));
+        let (name, dispatcher) = (self.coop.name.clone(), self.coop.inner.lock().default_dispatcher.clone());
         let draft =
-            Coop::new(&self.coop.env, CoopOptions { name, parent, dispatcher, reaction: Some(Reaction::Restart) })?;
-        let (supervisor, incarnation) = (self.clone(), Arc::downgrade(&draft));
-        let on_ended = Box::new(move |_| {
-            supervisor.on_ended(incarnation.upgrade().and_then(|ended| ended.inner.lock().failure.take()));
-            Ok(())
-        });
-        draft.attach(Attachment { on_ended: Some(on_ended), ..Attachment::default() })?;
-        let filled = context::enter(&*self.coop, || (self.factory)(&draft));
+            self.coop.draft_child(CoopOptions { name, parent: None, dispatcher, reaction: Some(Reaction::Restart) });
+        self.addresses.begin_draft();
+        draft.inner.lock().addresses = Some(self.addresses.clone());
+        // The draft's scope makes what the factory sends belong to this life. The supervisor's lets a stop interrupt it.
+        let filled = context::enter(&*draft, || context::enter(&*self.coop, || (self.factory)(&draft)));
         // A factory that registers the draft itself has done no harm.
-        let is_registered = (Phase::Registered..=Phase::Closing).contains(&draft.inner.lock().phase);
+        let is_registered = (Phase::Registered..=Phase::Ended).contains(&draft.inner.lock().phase);
         if is_registered {
             draft.check("the factory", filled);
             return Ok(());
@@ -97,21 +153,67 @@ impl Supervisor {
         filled.and_then(|()| draft.register()).inspect_err(|_| draft.deregister(END_FAILURE, true))
     }
 
-    fn on_ended(self: &Arc<Self>, failure: Option<String>) {
+    fn owe_life(&self) {
+        self.progress.lock().owed += 1;
+        self.hold_drain();
+    }
+
+    /// A life that was owed has been launched, or will not be.
+    fn settle(&self) {
+        let mut progress = self.progress.lock();
+        progress.owed -= 1;
+        let hold = if progress.owed == 0 { progress.drain_hold.take() } else { None };
+        drop((progress, hold));
+    }
+
+    fn hold_drain(&self) {
+        let mut hold = self.coop.drain.get().and_then(|drain| drain.hold_before_finishing());
+        let mut progress = self.progress.lock();
+        if progress.owed != 0 && progress.drain_hold.is_none() {
+            progress.drain_hold = hold.take();
+        }
+        drop((progress, hold));
+    }
+
+    /// The supervisor has begun to drain.
+    pub fn on_stop(&self) {
+        self.hold_drain();
+        self.coop.restart_soon();
+    }
+
+    fn is_wanted(&self) -> bool {
+        let phase = self.coop.inner.lock().phase;
+        // A drain that has just begun is held by its deregistration, and `on_stop` is yet to come.
+        self.hold_drain();
+        let holds_drain = || self.progress.lock().drain_hold.is_some();
+        phase == Phase::Registered || (phase == Phase::Draining && holds_drain() && self.addresses.has_backlog())
+    }
+
+    /// An incarnation has ended. If it failed, a life is owed.
+    pub fn on_ended(&self, failure: Option<String>) {
         let Some(failure) = failure else { return self.coop.deregister(END_NORMAL, false) };
-        if self.coop.stopping.is_set() {
-            return;
+        if !self.is_wanted() {
+            return self.give_up();
         }
         if let Err(error) = self.schedule_restart() {
             let text = self.coop.report(&format!("{error}; last it {failure}"));
             let heir = self.coop.parent().filter(|parent| !parent.is_root && !self.has_reaction);
-            self.coop.deregister(END_FAILURE, false);
+            self.give_up();
             let heir = heir.as_ref().unwrap_or(&self.coop);
+            // The failure is on record before the supervisor can end, as the caller holds it.
+            self.coop.deregister(END_FAILURE, false);
             heir.react(heir.reaction, &text);
+        } else if self.coop.drain.get().is_some() {
+            self.coop.restart_soon();
         }
     }
 
-    fn schedule_restart(self: &Arc<Self>) -> Result {
+    fn give_up(&self) {
+        self.addresses.close();
+        self.settle();
+    }
+
+    fn schedule_restart(&self) -> Result {
         let (env, policy, mut progress) = (&self.coop.env, self.policy, self.progress.lock());
         if env.shared.now() - progress.started >= policy.reset_after {
             progress.restarts = 0;
@@ -122,17 +224,29 @@ impl Supervisor {
         let delay =
             policy.backoff.saturating_mul(1 << progress.restarts.min(62)).min(policy.max_backoff.max(policy.backoff));
         progress.restarts += 1;
-        let (supervisor, housekeeper) = (Arc::downgrade(self), env.clone());
-        let restart = move || housekeeper.defer(move || Supervisor::restart(&supervisor));
-        progress.backoff_timer = Some(env.shared.timers.call_later(delay, Box::new(restart))?);
+        let coop = self.coop.clone();
+        progress.backoff_timer = Some(env.shared.timers.call_later(delay, Box::new(move || coop.restart_soon()))?);
         Ok(())
     }
 
-    fn restart(supervisor: &Weak<Supervisor>) {
-        let is_wanted = |supervisor: &Arc<Supervisor>| supervisor.coop.inner.lock().phase == Phase::Registered;
-        let Some(supervisor) = supervisor.upgrade().filter(is_wanted) else { return };
-        if let Some(error) = supervisor.incarnate().err().filter(|_| is_wanted(&supervisor)) {
-            supervisor.on_ended(Some(supervisor.coop.report(&format!("the factory: {error}"))));
+    fn restart_if_waiting(&self) {
+        let timer = self.progress.lock().backoff_timer.take();
+        if timer.is_none() {
+            return;
         }
+        if !self.is_wanted() {
+            return self.give_up();
+        }
+        match self.incarnate() {
+            Ok(()) => self.settle(),
+            Err(_) if !self.is_wanted() => self.give_up(),
+            Err(error) => self.on_ended(Some(self.coop.report(&format!("the factory: {error}")))),
+        }
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.addresses.close();
     }
 }

@@ -160,10 +160,11 @@ pub unsafe extern "C" fn shunt_agent_create(
     })
 }
 
-/// Returns the agent's direct mbox, which lasts as long as the agent.
+/// Returns the agent's direct mbox, which lasts as long as the agent. An agent of a supervised coop has the same one in
+/// each of its lives.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_mbox(agent: *const shunt_agent) -> *mut shunt_mbox {
-    agent.cast::<Agent>().as_ref().map_or(null_mut(), |agent| lend(&agent.header))
+    agent.cast::<Agent>().as_ref().map_or(null_mut(), |agent| lend(agent.direct_mbox()))
 }
 
 /// Returns the agent's coop, which lasts as long as the agent.

@@ -60,7 +60,7 @@ impl MboxHeader {
         if message.metadata().is_some() {
             // Another attempt has its own age.
             let metadata = message.metadata_mut();
-            (metadata.max_age, metadata.deadline) = (None, None);
+            (metadata.max_age, metadata.deadline, metadata.life) = (None, None, None);
         }
         match error.status {
             Status::Closed => self.count_dropped(message, Reason::Closed, ""),
@@ -157,7 +157,9 @@ impl MboxHeader {
 
     pub fn event<'a>(&'a self, kind: EventKind, message: Option<&'a Envelope>) -> Event<'a> {
         // A hook must not retain an mbox that is being destroyed.
-        let receiver = if self.this.strong_count() != 0 { std::ptr::from_ref(self).cast() } else { std::ptr::null() };
+        let mbox = self.this.upgrade();
+        let receiver =
+            mbox.as_ref().map_or(std::ptr::null(), |mbox| std::ptr::from_ref(mbox.address().unwrap_or(self)).cast());
         let ty = message.and_then(Envelope::ty);
         Event { ty, message, receiver, receiver_name: self.name(), ..Event::new(kind) }
     }
@@ -219,6 +221,7 @@ impl MboxHeader {
         if let Some(tick) = message.tick_mut() {
             tick.leave();
         }
+        drop(message.take_claims());
     }
 
     /// A queue calls this, with no lock held, for a message that it has taken out to be handled. Returns false if the

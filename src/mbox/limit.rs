@@ -35,6 +35,18 @@ pub struct Limit {
 }
 
 impl Limit {
+    /// The nearest limit that runs no user code: it has no key, and refuses what it would have transformed.
+    pub fn without_callbacks(&self) -> Limit {
+        let overflow = match &self.overflow {
+            Overflow::Refuse | Overflow::Redirect { transform: Some(_), .. } => Overflow::Refuse,
+            Overflow::DropNewest => Overflow::DropNewest,
+            Overflow::DropOldest => Overflow::DropOldest,
+            Overflow::Redirect { to, transform: None } => Overflow::Redirect { to: to.clone(), transform: None },
+            Overflow::Abort => Overflow::Abort,
+        };
+        Limit { overflow, key: None, ..*self }
+    }
+
     pub fn validate(&self) -> Result {
         if self.capacity == 0 {
             return Err(Status::Invalid.because("a limit's capacity is 0, and must be at least 1"));

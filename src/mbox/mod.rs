@@ -10,6 +10,7 @@ mod registry;
 mod release;
 mod retained;
 mod route;
+mod stopping;
 #[cfg(all(test, not(feature = "loom")))]
 mod tests;
 mod topic;
@@ -20,5 +21,6 @@ pub use header::MboxHeader;
 pub use limit::{FilterFn, ForwardFn, FullQueue, KeyFn, Limit, MAX_CAPACITY, Overflow, wait_for_room};
 pub use registry::{Registration, Registry};
 pub use release::ReleaseWatch;
+pub use stopping::next_cause;
 pub use topic::{SubscribersFn, Topic, TopicKind};
 pub use traits::{Mbox, MboxImpl, Offer, SourceId, Subscriber};

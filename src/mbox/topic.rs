@@ -167,6 +167,10 @@ impl Topic {
         Ok(())
     }
 
+    pub fn retains(&self) -> bool {
+        self.policy == Policy::Retained
+    }
+
     /// Does nothing if it is not subscribed.
     pub fn unsubscribe(&self, ty: &'static Type, subscriber: &dyn Subscriber) {
         if let Some(entry) = self.entry(ty) {

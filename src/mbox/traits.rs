@@ -38,6 +38,14 @@ pub trait MboxImpl: Any + Destination {
         false
     }
 
+    /// The mbox that users know this one by, if that is another.
+    fn address(&self) -> Option<&MboxHeader> {
+        None
+    }
+
+    /// A timer is about to be started with this message.
+    fn on_timer_start(&self, _message: &mut Envelope) {}
+
     /// The counts of the lane in which messages of a type wait, if any.
     fn lane(&self, _ty: &Type) -> Option<&Metrics> {
         None
@@ -83,6 +91,7 @@ impl dyn MboxImpl {
 
     /// Sends after `delay`, with no way to cancel. The message stays with the caller on an error.
     pub fn send_later(&self, message: &mut Envelope, delay: u64) -> Result {
+        self.on_timer_start(message);
         let header = self.header();
         let started = header.env.timers.send_later(header.retain(), message, delay);
         started.inspect_err(|error| header.count_if_closed(error, message))
@@ -91,6 +100,7 @@ impl dyn MboxImpl {
     /// Like `send_later`, and then every `period` unless that is 0. The result counts as one handle.
     #[inline]
     pub fn start_timer(&self, message: &mut Envelope, delay: u64, period: u64) -> Result<TimerRef> {
+        self.on_timer_start(message);
         let header = self.header();
         let started = header.env.timers.start(header.retain(), message, delay, period);
         started.inspect_err(|error| header.count_if_closed(error, message))

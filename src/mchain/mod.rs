@@ -8,6 +8,7 @@
 mod askers;
 mod case;
 mod cases;
+mod feeds;
 mod ready;
 mod receive;
 mod select;
@@ -22,6 +23,7 @@ use crossbeam_utils::CachePadded;
 
 use self::askers::Askers;
 pub use self::case::HandlerFn;
+use self::feeds::Feeds;
 use self::ready::Selectors;
 pub use self::select::{Progress, Select, Until};
 use crate::error::{Result, Status};
@@ -29,7 +31,7 @@ use crate::mbox::{Limit, MboxHeader, MboxImpl, Registration, SourceId};
 use crate::message::Envelope;
 use crate::metrics::{Callback, EnvShared, Hook, Metrics, QueueStats, Reason};
 use crate::sync::mpmc::{Queue, UNBOUNDED};
-use crate::sync::{AtomicBool, AtomicUsize, Counter, Event, SeqCst, context};
+use crate::sync::{AtomicBool, Counter, Event, SeqCst, context};
 use crate::sys::ReadinessFd;
 
 #[derive(Default)]
@@ -45,18 +47,6 @@ pub struct ChainOptions {
 }
 
 type Notificator = Hook<dyn Fn() -> Result + Send + Sync>;
-
-/// The agents that a chain feeds.
-#[derive(Default)]
-pub struct Watchers {
-    /// Those that wait. One is woken for each message, and all by a close.
-    pub idle: Event,
-    /// How many there are. Relaxed: it only chooses between two ways to wake them.
-    pub count: AtomicUsize,
-    /// Whether a check for a message that nobody takes is to come. SeqCst: it is read after a store, and cleared
-    /// before the check reads the cursors.
-    pub is_checked: AtomicBool,
-}
 
 /// Those who wait for a message, or for room. A close ends either wait.
 #[derive(Default)]
@@ -82,7 +72,7 @@ pub struct Chain {
     pub header: MboxHeader,
     pub id: SourceId,
     registration: OnceLock<Registration>,
-    pub watchers: Watchers,
+    pub feeds: Feeds,
     queue: Queue<Envelope>,
     readers: CachePadded<Side>,
     writers: CachePadded<Side>,
@@ -119,7 +109,7 @@ impl Chain {
             header: MboxHeader::new(this, env, Metrics::new(name, Some(&env.metrics))),
             id: SourceId::unique(),
             registration: OnceLock::new(),
-            watchers: Watchers::default(),
+            feeds: Feeds::default(),
             queue,
             readers: CachePadded::default(),
             writers: CachePadded::default(),
@@ -149,7 +139,7 @@ impl Chain {
             if discard {
                 self.drop_content(Reason::Discarded);
             }
-            self.watchers.idle.notify_all();
+            self.feeds.idle.notify_all();
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::Chain;
 use crate::error::{Error, Result, Status};
-use crate::mbox::{FullQueue, Overflow, wait_for_room};
+use crate::mbox::{FullQueue, Overflow, next_cause, wait_for_room};
 use crate::message::Envelope;
 use crate::metrics::Reason;
 use crate::sync::mpmc::Pushed;
@@ -13,6 +13,26 @@ type Stored = std::result::Result<(), Status>;
 impl Chain {
     #[inline]
     pub(super) fn send(&self, message: &mut Envelope) -> Result {
+        if self.feeds_a_stop() { self.send_in_stop(message) } else { self.send_plainly(message) }
+    }
+
+    /// Whether the rules of a stop apply to what the calling thread sends.
+    #[inline]
+    fn feeds_a_stop(&self) -> bool {
+        self.feeds.count() != 0 && (self.header.env.stop.is_set() || context::is_stopping())
+    }
+
+    #[cold]
+    fn send_in_stop(&self, message: &mut Envelope) -> Result {
+        message.metadata_mut().claims.cause = Some(next_cause(self, message)?);
+        self.send_plainly(message)?;
+        self.feeds.end_of_inside.fetch_max(self.queue.tail(), SeqCst);
+        self.feeds.stopping.notify_all();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn send_plainly(&self, message: &mut Envelope) -> Result {
         if !self.header.on_enqueue(message, self.max_age) {
             return Ok(());
         }
@@ -34,6 +54,9 @@ impl Chain {
             return 0;
         }
         let mut surplus = Envelope::default();
+        if self.feeds_a_stop() {
+            return 0;
+        }
         let Ok(pushed) = self.queue.push_many(count as u64, &mut surplus, fill) else { return 0 };
         // The caller still has its payload, and sends it again.
         surplus.disown();
@@ -77,7 +100,7 @@ impl Chain {
     fn after_push(&self, pushed: Pushed) {
         self.readers.notify_one();
         for _ in 0..pushed.count {
-            if !self.watchers.idle.has_listeners() || !self.watchers.idle.notify_next() {
+            if !self.feeds.idle.has_listeners() || !self.feeds.idle.notify_next() {
                 break;
             }
         }
@@ -146,6 +169,7 @@ impl FullQueue for Chain {
     }
 
     fn needs_this_thread(&self) -> bool {
-        false
+        let no_thread_reads = self.feeds.pulled.get() == self.queue.head() && !self.readers.sleepers.has_listeners();
+        no_thread_reads && self.feeds.need_this_thread()
     }
 }

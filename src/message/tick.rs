@@ -54,6 +54,10 @@ impl CancelToken {
         }
     }
 
+    pub fn is_cancelled(&self) -> bool {
+        self.0.lock().is_cancelled
+    }
+
     /// Whether a cancel could still void a tick.
     pub fn has_outstanding(&self) -> bool {
         let state = self.0.lock();
@@ -89,6 +93,11 @@ impl Tick {
         self.token.0.lock().outstanding += 1;
         self.is_copied.store(true, Relaxed);
         Tick { token: self.token.clone(), is_copied: AtomicBool::new(true), entered: None, ..*self }
+    }
+
+    /// For a tick whose receiver is gone. A periodic timer then stops.
+    pub fn end_timer(&self) {
+        self.token.cancel(None);
     }
 
     pub fn pass_through(&mut self, step: usize) {

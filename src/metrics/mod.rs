@@ -49,6 +49,8 @@ pub struct EnvShared {
     pub manual_clock: Option<Arc<VirtualClock>>,
     /// Set when the coops are told to stop.
     pub stop: StopSignal,
+    /// Set when nothing more can be handled.
+    pub closed: crate::sync::Latch,
     /// The whole environment's counts.
     pub metrics: Arc<Metrics>,
     pub dead_letter_hook: Hook<EventFn>,
@@ -74,6 +76,7 @@ impl EnvShared {
             observing: AtomicU8::new(0),
             manual_clock,
             stop: StopSignal::default(),
+            closed: Default::default(),
             metrics: Metrics::new(c"".into(), None),
             dead_letter_hook: Hook::default(),
             failure_hook: Hook::default(),
@@ -217,6 +220,7 @@ impl EnvShared {
         self.set_tracer(None);
         self.dead_letter_hook.set(None);
         self.failure_hook.set(None);
+        self.closed.set();
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{ORDER, Plain, QUERY, check, letter, open, seal, spawn};
 use crate::agent::{
-    Action, Agent, AgentSpec, Demand, Executor, ExecutorRef, LimitScope, LocalQueue, Owner, Permits, Reaction,
-    Revocation, StateId, Transition,
+    Action, Agent, AgentSpec, Demand, Executor, Launch, LimitScope, LocalQueue, Owner, Permits, Reaction, Revocation,
+    StateId, Transition,
 };
 use crate::mbox::{Limit, MboxImpl, Overflow};
 use crate::message::{Envelope, RawCallback, Type};
@@ -97,6 +97,12 @@ impl Owner for State {
         self.orders.edit(|orders| orders.push(ENDED));
         self.endings.add(1);
     }
+
+    fn hold_drain(&self) -> Option<DrainHold> {
+        None
+    }
+
+    fn await_asks(&self, _: Arc<Agent>) {}
 }
 
 const ENDED: u32 = 99;
@@ -144,9 +150,7 @@ fn launch_limited(
         agent.edit(|access| access.subscribe(None, Some(ty), StateId::DEFAULT, action)).unwrap();
     }
     agent.end_definition().unwrap();
-    let mut paused = paused.unwrap();
-    agent.prepare(&mut paused, Arc::new(ExecutorRef { local: executor.local_queue(), executor }));
-    paused.resume();
+    Launch::new([(&agent, executor)].into_iter(), Vec::from_iter(paused)).start(None);
     (agent, state)
 }
 
@@ -180,7 +184,7 @@ fn a_send_that_races_the_close_is_refused_or_handled_before_the_end() {
     check(3, || {
         let (agent, state) = launch(Arc::new(OnTheSpot), false);
         let join = spawn(&agent, |agent| (1..=2).filter(|&number| send(&agent, &ORDER, number)).collect::<Vec<_>>());
-        agent.finish();
+        agent.finish(None);
         let accepted = join();
         assert_eq!(state.orders.get(), [accepted, vec![ENDED]].concat());
         assert_eq!(state.endings.get(), 1);
@@ -234,7 +238,7 @@ fn a_close_waits_for_a_thread_safe_handler() {
     check(3, || {
         let (agent, state) = launch(Arc::new(OnTheSpot), true);
         let join = spawn(&agent, |agent| send(&agent, &QUERY, 1));
-        agent.finish();
+        agent.finish(None);
         assert_eq!((u64::from(join()), state.endings.get()), (state.queries.get(), 1));
     });
 }
@@ -258,7 +262,7 @@ fn each_message_is_handled_or_evicted_and_the_last_is_never_stranded() {
             assert!(send(&agent, &ORDER, 11) && send(&agent, ty(), 21) && join());
             let evicted = agent.header.metrics.dropped[Reason::Evicted as usize].get();
             assert_eq!((state.handled.get() + evicted, agent.depth().0), (3, 0));
-            agent.finish();
+            agent.finish(None);
             assert_eq!(state.endings.get(), 1);
         });
     }

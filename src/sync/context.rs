@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::ptr::{self, null};
 
 use super::nesting::Nesting;
-use super::{AdaptiveSpin, BatchDelay, StopSignal};
+use super::{AdaptiveSpin, BatchDelay, Cause, StopSignal};
 use crate::error::Status;
 use crate::sys::WaitHook;
 use crate::sys::clock::Deadline;
@@ -24,6 +24,16 @@ pub trait Scope {
 
     /// What interrupts the thread's waits. With `None`, the enclosing scope decides.
     fn stop_signal(&self) -> Option<&StopSignal> {
+        None
+    }
+
+    /// Whether the thread works for something that is part of a stop. With `None`, the enclosing scope decides.
+    fn is_stopping(&self) -> Option<bool> {
+        None
+    }
+
+    /// What has led to this work, during a stop.
+    fn cause(&self) -> Option<&Cause> {
         None
     }
 
@@ -168,6 +178,11 @@ pub fn is_in_scope() -> bool {
 /// Whether `object` cannot end, or cannot go on, while the calling thread waits.
 pub fn holds_up<T: ?Sized>(object: &T) -> bool {
     find(|scope| scope.holds_up(address_of(object)).then_some(())).is_some()
+}
+
+/// Whether the calling thread is inside a stop, and so may send to agents that are draining.
+pub fn is_stopping() -> bool {
+    find(|scope| scope.is_stopping()) == Some(true)
 }
 
 /// Lends `body` the signal that interrupts this thread's waits.

@@ -4,6 +4,7 @@
 //! checker's, so the models in `crate::models` run the real code.
 
 mod atomic;
+mod cause;
 mod event;
 mod hash_trie;
 mod lifo_slot;
@@ -23,6 +24,7 @@ pub mod context;
 mod nesting;
 
 pub use atomic::*;
+pub use cause::Cause;
 pub use context::{Context, Scope};
 pub use event::{Event, Latch, ListenerKey, Signal, StopLevel, StopSignal, Wake};
 pub use hash_trie::HashTrie;
@@ -30,4 +32,4 @@ pub use lifo_slot::{LifoSlot, Watch, Word};
 pub use lock::{Mutex, SpinGuard, SpinLock};
 pub use spin::{AdaptiveSpin, Backoff, BatchDelay};
 pub use thread_bound::ThreadBound;
-pub use wait::{OnStop, Wait, wait, wait_in_turn};
+pub use wait::{OnStop, STALLED_AFTER, Wait, wait, wait_in_turn};

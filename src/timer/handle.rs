@@ -150,7 +150,7 @@ impl Timer {
             let mut message = periodic.message.duplicate();
             message.metadata_mut().tick = Some(Tick::new(periodic.token.clone(), Some(skipped)));
             periodic.to.fire(&mut message);
-            if periodic.to.has_ended() {
+            if periodic.to.has_ended() || (self.is_pending() && periodic.token.is_cancelled()) {
                 self.end();
                 self.shard.note_cancelled();
             }

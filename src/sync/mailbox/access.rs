@@ -198,6 +198,10 @@ impl<T: Actor> context::Scope for Mailbox<T> {
         self.actor.stop_signal()
     }
 
+    fn is_stopping(&self) -> Option<bool> {
+        self.actor.is_stopping()
+    }
+
     fn agent_handle(&self) -> Option<*const ()> {
         self.actor.agent_handle()
     }

@@ -229,6 +229,10 @@ impl<T: Actor> Mailbox<T> {
         self.leader.as_deref().unwrap_or(self)
     }
 
+    pub fn is_leader(&self) -> bool {
+        self.leader.is_none()
+    }
+
     /// Only the first call counts.
     pub fn bind(&self, bound: Arc<ExecutorRef<T>>) {
         self.bound.get_or_init(|| bound);

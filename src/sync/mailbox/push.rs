@@ -153,13 +153,18 @@ impl<T: Actor> Mailbox<T> {
         self.leader().backlog.lock()
     }
 
-    /// Refuses all pushes from now on but those that ask to pass. Returns the backlog unless the mailbox is closed, and
-    /// whether any job from before may still be waiting or running.
-    pub fn restrict(&self) -> Option<(Backlog<'_, T>, bool)> {
-        let backlog = self.lock(true).ok()?;
+    /// Refuses all pushes from now on but those that ask to pass. Returns whether a job from before may still be waiting
+    /// or running.
+    pub fn restrict(&self) -> bool {
+        let Ok(_backlog) = self.lock(true) else { return false };
         self.raise(RESTRICTED);
         self.leader().gate.close_fast_path();
-        Some((backlog, !self.leader().gate.is_at_rest()))
+        self.is_busy()
+    }
+
+    /// Whether a job may be waiting or running. Without the lock, it may be out of date.
+    pub fn is_busy(&self) -> bool {
+        !self.leader().gate.is_at_rest()
     }
 
     /// Queues the last job, unless the mailbox is closed already. An idle mailbox ends on the spot, with no job, unless

@@ -1,0 +1,183 @@
+//! The address of a supervised agent, which outlasts its lives.
+//!
+//! It is the agent's direct mbox and its place in each topic, and passes everything to the current life. That life's
+//! mailbox stays open, and under its limits, until the next life has taken over.
+//!
+//! Invariant: the next life is the current one before the last one closes. So a sender that finds a life closed, and
+//! still current, knows that the address is closed.
+
+use std::ffi::CString;
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+
+use super::behaviour::{Link, LinkKey};
+use super::data::{Agent, PAUSING, Supervised};
+use crate::error::{Result, Status};
+use crate::mbox::{MboxHeader, MboxImpl, Offer, SourceId, Subscriber};
+use crate::message::Envelope;
+use crate::metrics::{Hook, Reason};
+use crate::sync::Mutex;
+use crate::sync::context::{self, address_of};
+
+pub struct Address {
+    header: MboxHeader,
+    /// `None` once the address is closed.
+    pub(super) current: Hook<Agent>,
+    /// The last life to be made, which may still be a draft.
+    pub(super) newest: Mutex<Weak<Agent>>,
+    /// The topics that an earlier life subscribed to, and the newest has not yet.
+    inherited: Mutex<HashMap<LinkKey, Arc<dyn Link>>>,
+}
+
+/// The addresses of a supervisor's agents. The nth agent with a name, or with none, gets the nth address of that name.
+#[derive(Default)]
+pub struct AddressBook(Mutex<HashMap<CString, Namesakes>>);
+
+#[derive(Default)]
+struct Namesakes {
+    addresses: Vec<Arc<Address>>,
+    /// How many of them the newest draft has.
+    given: usize,
+}
+
+impl AddressBook {
+    /// Call it before each draft is filled.
+    pub fn begin_draft(&self) {
+        self.0.lock().retain(|_, namesakes| {
+            namesakes.given = 0;
+            while namesakes.addresses.pop_if(|address| address.current.get().is_none()).is_some() {}
+            !namesakes.addresses.is_empty()
+        });
+    }
+
+    /// Gives a draft's agent the address of its last life, or a new one.
+    pub fn attach(&self, life: &Arc<Agent>) {
+        let mut book = self.0.lock();
+        let Namesakes { addresses, given } = book.entry(life.header.name().into()).or_default();
+        if addresses.get(*given).is_none() {
+            let header = |this: &Weak<Address>| MboxHeader::new(this, &life.header.env, life.header.metrics.clone());
+            let (current, newest, inherited) = Default::default();
+            addresses.push(Arc::new_cyclic(|this| Address { header: header(this), current, newest, inherited }));
+        }
+        let address = &addresses[*given];
+        *given += 1;
+        life.cold().supervised.get_or_init(|| (address.clone(), SourceId::unique().0));
+        *address.newest.lock() = Arc::downgrade(life);
+        if !address.is_paused() {
+            address.current.set(Some(life.clone()));
+        }
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Address>> {
+        self.0.lock().values().flat_map(|namesakes| namesakes.addresses.iter().cloned()).collect()
+    }
+}
+
+impl Address {
+    fn is_paused(&self) -> bool {
+        self.current.get().is_some_and(|life| life.is(PAUSING))
+    }
+
+    fn deliver(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
+        let mut life = self.current.get().ok_or(Status::Closed)?;
+        if !life.is_sealed() {
+            self.mark_if_own(message);
+        } else if life.is_current() {
+            message.metadata_mut().life = life.life_number();
+        }
+        let only_life = message.metadata().and_then(|metadata| metadata.life);
+        loop {
+            let outcome = life.take_in(source, message);
+            if !outcome.as_ref().is_err_and(|error| error.status == Status::Closed) {
+                return outcome;
+            }
+            match self.current.get() {
+                Some(next) if !Arc::ptr_eq(&next, &life) => life = next,
+                _ => return outcome,
+            }
+            if only_life.is_some() && only_life != life.life_number() {
+                self.header.drop_message(message, Reason::Cancelled);
+                return Ok(true);
+            }
+        }
+    }
+
+    /// What a life's own coop or factory sends or schedules is for that life alone.
+    fn mark_if_own(&self, message: &mut Envelope) {
+        let newest = self.newest.lock().upgrade();
+        if let Some(life) = newest
+            .filter(|life| context::find(|scope| scope.holds_up(address_of(&*life.owner)).then_some(())).is_some())
+        {
+            message.metadata_mut().life = life.life_number();
+        }
+    }
+
+    /// Whether it is from a timer that a life has started which has been replaced since.
+    fn is_stale(&self, message: &Envelope) -> bool {
+        let Some(number) = message.metadata().and_then(|metadata| metadata.life) else { return false };
+        self.current.get().is_some_and(|life| life.life_number() > Some(number))
+    }
+}
+
+impl Supervised for Address {
+    fn keep_link(&self, key: LinkKey, link: Arc<dyn Link>) {
+        self.inherited.lock().insert(key, link);
+        if !self.is_paused() {
+            self.cut_inherited_links();
+        }
+    }
+
+    fn take_link(&self, key: LinkKey) -> Option<Arc<dyn Link>> {
+        self.inherited.lock().remove(&key)
+    }
+
+    fn cut_inherited_links(&self) {
+        let links = std::mem::take(&mut *self.inherited.lock());
+        links.values().for_each(|link| link.cut(self));
+    }
+}
+
+impl MboxImpl for Address {
+    fn header(&self) -> &MboxHeader {
+        &self.header
+    }
+
+    fn accept(&self, message: &mut Envelope) -> Result {
+        if self.is_stale(message) {
+            // A periodic one would go on for ever.
+            message.tick_mut().into_iter().for_each(|tick| tick.end_timer());
+            self.header.drop_message(message, Reason::Cancelled);
+        } else if !self.deliver(SourceId::DIRECT, message)? {
+            self.header.drop_message(message, Reason::NoSubscriber);
+        }
+        Ok(())
+    }
+
+    fn on_timer_start(&self, message: &mut Envelope) {
+        self.mark_if_own(message);
+    }
+
+    fn is_closed(&self) -> bool {
+        let Some(life) = self.current.get() else { return true };
+        life.is_closed_to_this_thread() && self.current.get().is_none_or(|still| Arc::ptr_eq(&still, &life))
+    }
+
+    fn needs_this_thread(&self) -> bool {
+        self.current.get().is_some_and(|life| life.is_held_up_by_this_thread())
+    }
+}
+
+impl Subscriber for Address {
+    fn offer(&self, source: SourceId, message: &mut Envelope) -> Offer {
+        self.header.offer_from(self.deliver(source, message), message)
+    }
+
+    fn drop_as_closed(&self, message: &mut Envelope) {
+        self.header.drop_message(message, Reason::Closed);
+    }
+
+    fn needs_this_thread(&self) -> bool {
+        MboxImpl::needs_this_thread(self)
+    }
+}

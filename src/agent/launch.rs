@@ -1,0 +1,179 @@
+//! Starts the agents of a coop. For a restarted one, it first moves the last lives' backlog over.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::address::{Address, AddressBook};
+use super::code::{Code, Kind};
+use super::data::{Agent, HAS_START, Job, PAUSING, Paused, Supervised};
+use super::demand::{Executor, ExecutorRef};
+use super::execute;
+use super::job::{system_job, take_message};
+use crate::mbox::SourceId;
+use crate::message::Envelope;
+use crate::metrics::Reason;
+use crate::sync::Mutex;
+use crate::sync::context::address_of;
+
+/// A coop that is bound and about to start.
+pub struct Launch<'a> {
+    /// Each agent, with the index of its mailbox's pause.
+    agents: Vec<(&'a Arc<Agent>, usize)>,
+    pauses: Vec<Option<Paused>>,
+}
+
+impl<'a> Launch<'a> {
+    /// An agent that shares a mailbox comes after its leader, and the pauses are in the order of the leaders.
+    pub fn new(bound: impl Iterator<Item = (&'a Arc<Agent>, Arc<dyn Executor>)>, pauses: Vec<Paused>) -> Launch<'a> {
+        let (mut agents, mut leaders, mut last) = (Vec::with_capacity(pauses.len()), 0, None::<Arc<ExecutorRef>>);
+        for (agent, executor) in bound {
+            last.take_if(|last| !Arc::ptr_eq(&last.executor, &executor));
+            agent.bind(
+                last.get_or_insert_with(|| Arc::new(ExecutorRef { local: executor.local_queue(), executor })).clone(),
+            );
+            leaders += usize::from(agent.is_leader());
+            agents.push((agent, leaders - 1));
+        }
+        Launch { agents, pauses: pauses.into_iter().map(Some).collect() }
+    }
+
+    /// `addresses` are those of the coop's supervisor, if it has one.
+    pub fn start(mut self, addresses: Option<&AddressBook>) {
+        if self.agents.iter().any(|(agent, _)| agent.is(HAS_START)) {
+            self.agents.sort_by_key(|(agent, _)| Reverse(agent.priority));
+        }
+        let teams = self.queue_starts();
+        if let Some(addresses) = addresses {
+            self.take_over(&addresses.all());
+        }
+        for (leading, others) in teams {
+            let others: Vec<_> = others.into_iter().filter_map(|index| self.pauses[index].take()).collect();
+            *leading.lock() = others;
+        }
+        self.agents.iter().filter_map(|&(_, index)| self.pauses[index].take()).for_each(Paused::resume);
+    }
+
+    /// Puts each start ahead of the early messages. Where several agents share one thread, the first one's start does
+    /// the others' too, so that no message comes between them. Returns where it expects the others' pauses, and which.
+    fn queue_starts(&mut self) -> Vec<(Arc<Mutex<Vec<Paused>>>, Vec<usize>)> {
+        let executor_of = |agent: &'a Agent| &*agent.executor_ref().expect("it is bound").executor;
+        let (mut teams, mut team_of_executor) = (Vec::<(_, Vec<usize>)>::new(), HashMap::<usize, usize>::default());
+        let forms_teams = self.pauses.len() > 1 && self.agents.iter().any(|(agent, _)| agent.is(HAS_START));
+        let mut members = vec![0; if forms_teams { self.pauses.len() } else { 0 }];
+        self.agents.iter().filter(|_| forms_teams).for_each(|&(_, index)| members[index] += 1);
+        for &(agent, index) in &self.agents {
+            let (executor, mut carried) = (executor_of(agent), Envelope::default());
+            if forms_teams && members[index] == 1 && executor.has_one_thread() {
+                if let Some(&team) = team_of_executor.get(&address_of(executor)) {
+                    teams[team].1.push(index);
+                    continue;
+                }
+                let others = Arc::<Mutex<Vec<Paused>>>::default();
+                team_of_executor.insert(address_of(executor), teams.len());
+                teams.push((others.clone(), Vec::new()));
+                carried = system_job(move |_, _| start_together(std::mem::take(&mut *others.lock())));
+            } else if !(agent.is(HAS_START) || executor.sees_every_demand()) {
+                continue;
+            }
+            let paused = self.pauses[index].as_mut().expect("none has been resumed");
+            paused.push_ahead(agent, Code::of(Kind::Start).0, &mut carried, false);
+        }
+        teams
+    }
+
+    fn take_over(&mut self, addresses: &[Arc<Address>]) {
+        let places: HashMap<usize, usize> =
+            self.agents.iter().map(|&(agent, index)| (address_of(&**agent), index)).collect();
+        let mut backlog = end_last_lives(addresses, |life| places.contains_key(&address_of(life)));
+        // Each message that can be evicted goes in front of those that have come since, so the last goes in first.
+        let jobs: Vec<_> = backlog
+            .iter_mut()
+            .enumerate()
+            .rev()
+            .map(|(place, (life, source, message))| life.admit_carried(*source, place as u64, message))
+            .collect();
+        let mut push_ahead = |life: &Agent, code: Code, carried: &mut Envelope, is_message| {
+            let paused = self.pauses[places[&address_of(life)]].as_mut().expect("none has been resumed");
+            paused.push_ahead(life, code.0, carried, is_message);
+        };
+        for &(life, _) in &self.agents {
+            // Start may still subscribe to a topic of the last life's.
+            let mut cut =
+                system_job(|life, _| life.supervised().into_iter().for_each(|address| address.cut_inherited_links()));
+            push_ahead(life, Code::of(Kind::System), &mut cut, false);
+        }
+        for ((life, ..), (code, mut carried)) in backlog.iter().zip(jobs.into_iter().rev()) {
+            push_ahead(life, code, &mut carried, true);
+        }
+    }
+}
+
+fn start_together(mut pauses: Vec<Paused>) {
+    for paused in &mut pauses {
+        let agent = paused.leader().clone();
+        paused.open(&agent, |access| access.start());
+    }
+    pauses.into_iter().for_each(Paused::resume);
+}
+
+impl AddressBook {
+    /// For when there will be no next life. The backlog becomes dead letters.
+    pub fn close(&self) {
+        end_last_lives(&self.all(), |_| false);
+    }
+
+    /// Whether messages wait for the next life.
+    pub fn has_backlog(&self) -> bool {
+        let has_backlog = |life: &Agent| life.depth().0 != 0 || !life.cold().pausing.lock().set_aside.is_empty();
+        self.all().iter().any(|address| address.current.get().is_some_and(|life| has_backlog(&life)))
+    }
+}
+
+/// Moves each address to its newest life if that `is_starting`, and otherwise closes it. Returns the messages that
+/// carry over, in order, each with the life that gets it.
+fn end_last_lives(
+    addresses: &[Arc<Address>],
+    is_starting: impl Fn(&Agent) -> bool,
+) -> Vec<(Arc<Agent>, SourceId, Envelope)> {
+    let (mut ended, mut successors) = (Vec::new(), HashMap::default());
+    for address in addresses {
+        let last =
+            address.current.get().map(|last| Arc::clone(&last)).filter(|last| last.is(PAUSING) && !is_starting(last));
+        let next = address.newest.lock().upgrade().filter(|newest| is_starting(newest));
+        address.current.set(next.clone());
+        match (&last, next) {
+            (Some(last), Some(next)) => drop(successors.insert(address_of(&**last), next)),
+            (_, None) => address.cut_inherited_links(),
+            (None, Some(_)) => {}
+        }
+        ended.extend(last);
+    }
+    ended.iter().for_each(|last| last.close_after_pause());
+    let mut backlog = Vec::new();
+    for last in &ended {
+        let pausing = std::mem::take(&mut *last.cold().pausing.lock());
+        backlog.extend(pausing.set_aside);
+        pausing.paused.into_iter().for_each(|paused| {
+            paused.drain(|job: Job| match Code(job.code).kind() {
+                Kind::Message | Kind::Ticket => {
+                    let last = job.target.retain();
+                    backlog.extend(take_message(job).map(|(code, message)| (last, code.source(), message)));
+                }
+                _ => execute::discard(job),
+            });
+        });
+    }
+    let carry = |(last, source, mut message): (Arc<Agent>, SourceId, Envelope)| {
+        let next: Option<&Arc<Agent>> = successors.get(&address_of(&*last));
+        let life = message.metadata().and_then(|metadata| metadata.life);
+        match next {
+            Some(next) if life.is_none() || life == next.life_number() => return Some((next.clone(), source, message)),
+            Some(_) => last.header.drop_message(&mut message, Reason::Cancelled),
+            None => last.header.drop_message(&mut message, Reason::Discarded),
+        }
+        None
+    };
+    backlog.into_iter().filter_map(carry).collect()
+}

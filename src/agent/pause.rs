@@ -1,0 +1,90 @@
+//! How a life that is to be restarted ends, and leaves its backlog where it is.
+//!
+//! The next permit that its gate releases becomes a pause. Messages whose demands were out already are set aside. When
+//! the coop closes, each agent of the mailbox gets a finish that passes the backlog, and that carries the pause.
+//!
+//! Invariant: the pause is in its leader's `Pausing`, or with the one finish that is out.
+
+use super::code::{Code, Kind};
+use super::data::{Agent, DISCARDING, Demand, FINISHED_IN_PAUSE, Job, PAUSING, Paused};
+use crate::message::{Envelope, ValueType};
+use crate::sync::{Context, Mutex};
+
+/// The lock is never taken. It only lets the pause lie in an envelope without being `Sync`.
+static PAUSE: ValueType<Mutex<Box<Paused>>> = ValueType::new(c"shunt.pause");
+
+impl Agent {
+    /// Stops the agent from taking any more messages. Its coop must not have begun to close it. Once this is done for all
+    /// agents of the coop, call `seek_pause` for each.
+    pub fn begin_pausing(&self) {
+        let rules = self.cold().limits.get().into_iter().flat_map(|limits| limits.rules());
+        rules.for_each(|rule| rule.in_pause.set(rule.limit.get().map(|limit| limit.without_callbacks().into())));
+        self.set(PAUSING | DISCARDING);
+    }
+
+    /// Has the gate release permits until one has become the pause.
+    pub fn seek_pause(&self) {
+        if self.is_leader() && !self.is_closed() {
+            self.post(|agent, _| agent.seek_pause());
+        }
+    }
+
+    /// The next life has taken over, or there will be none.
+    pub(super) fn close_after_pause(&self) {
+        self.close(Code::of(Kind::Finish).0, &mut Envelope::default(), || false);
+        self.cold().limits.get().into_iter().flat_map(|limits| limits.rules()).for_each(|rule| rule.in_pause.set(None));
+        self.wake_waiting_senders();
+    }
+
+    pub(super) fn finish_in_pause(&self) {
+        self.leader().cold().pausing.lock().to_finish.push_back(self.retain());
+        self.leader().dispatch_next_finish();
+    }
+
+    /// For a leader.
+    fn dispatch_next_finish(&self) {
+        let mut pausing = self.cold().pausing.lock();
+        if pausing.to_finish.is_empty() {
+            return;
+        }
+        let Some(paused) = pausing.paused.take() else { return };
+        let agent = pausing.to_finish.pop_front().expect("there is one");
+        drop(pausing);
+        Demand::detached(agent, Code::of(Kind::FinishInPause).0, PAUSE.wrap(Mutex::new(paused))).dispatch();
+    }
+
+    /// Keeps a message that has been claimed for the next life.
+    pub(super) fn set_aside(&self, code: Code, message: &mut Envelope) {
+        self.leader().cold().pausing.lock().set_aside.push((self.retain(), code.source(), message.take()));
+    }
+}
+
+/// Makes a pause of a permit of a pausing agent, or gives it back. A start still runs.
+#[cold]
+pub fn try_pause(permit: Demand, context: &Context) -> Option<Demand> {
+    if Code(permit.code()).kind() == Kind::Start {
+        return Some(permit);
+    }
+    let paused = match permit.pause(context) {
+        Ok(paused) => paused,
+        Err(permit) => return Some(permit),
+    };
+    let leader = paused.leader().clone();
+    leader.cold().pausing.lock().paused = Some(Box::new(paused));
+    leader.dispatch_next_finish();
+    None
+}
+
+/// Ends the job that `finish_in_pause` has led to. Its handler runs only if `runs`.
+pub fn end_finish(job: Job, runs: bool) {
+    let (agent, Some(paused)) = (job.target, PAUSE.unwrap(job.message)) else { return };
+    let mut paused = paused.into_inner();
+    if runs {
+        paused.open(agent, |access| access.finish());
+    }
+    paused.unseal(agent);
+    agent.set(FINISHED_IN_PAUSE);
+    agent.leader().cold().pausing.lock().paused = Some(paused);
+    agent.leader().dispatch_next_finish();
+    agent.let_end();
+}

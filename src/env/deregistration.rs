@@ -1,0 +1,149 @@
+//! How a stop spreads over a tree of coops, and takes each to the closing of its agents.
+//!
+//! Invariants:
+//! - Every stop signal of a deregistration is raised before any of its agents shuts the outside out. So none of them
+//!   takes another for an outsider.
+//! - A drain's lock is taken before a coop's.
+//! - Nothing here recurses over the tree, which may be very deep.
+
+use std::sync::Arc;
+
+use super::Coop;
+use super::coop::Phase;
+use super::drain::{Drain, Member};
+use crate::agent::Agent;
+use crate::sync::StopLevel;
+
+pub const END_NORMAL: u32 = 0;
+pub const END_SHUTDOWN: u32 = 1;
+pub const END_PARENT: u32 = 2;
+pub const END_FAILURE: u32 = 3;
+
+impl Coop {
+    /// The first reason wins. A later call can still add `discard`.
+    pub fn deregister(self: &Arc<Self>, reason: u32, discard: bool) {
+        let mut inner = self.inner.lock();
+        match inner.phase {
+            Phase::Draft | Phase::Registering => {
+                inner.reason.get_or_insert(reason);
+                if inner.phase == Phase::Draft {
+                    inner.phase = Phase::Abandoned;
+                    self.env.forget_draft(inner.key);
+                    drop(inner);
+                    self.abandon();
+                }
+            }
+            Phase::Registered if !discard => {
+                drop(inner);
+                self.drain_tree(reason, &Drain::new(&self.env));
+            }
+            _ if discard => {
+                drop(inner);
+                self.discard_tree(reason);
+            }
+            _ => {}
+        }
+    }
+
+    fn reason_for_children(&self) -> u32 {
+        if self.is_root { END_SHUTDOWN } else { END_PARENT }
+    }
+
+    fn drain_tree(self: &Arc<Self>, reason: u32, drain: &Arc<Drain>) {
+        let (_hold, mut members) = (drain.hold(), Vec::new());
+        let mut pending = vec![(Member { coop: self.clone(), has_agent_above: false }, reason)];
+        while let Some((member, reason)) = pending.pop() {
+            let coop = &member.coop;
+            let mut inner = coop.inner.lock();
+            if inner.phase != Phase::Registered {
+                // What it still does may lead to work for this drain's agents.
+                if inner.phase != Phase::Ended && !members.is_empty() {
+                    inner.awaited_by.push(drain.hold());
+                }
+                continue;
+            }
+            (inner.phase, inner.reason) = (Phase::Draining, Some(reason));
+            coop.drain.get_or_init(|| drain.clone());
+            let has_agent_above = member.has_agent_above || !inner.groups.is_empty();
+            let children = inner.children.iter().map(|(_, child)| Member { coop: child.clone(), has_agent_above });
+            pending.extend(children.map(|child| (child, coop.reason_for_children())));
+            drop(inner);
+            members.push(member);
+        }
+        self.raise_signals(members.iter().map(|member| &member.coop), StopLevel::Draining);
+        for Member { coop, .. } in &members {
+            let inner = coop.inner.lock();
+            let (groups, supervises) = (inner.groups.clone(), inner.supervisor.is_some());
+            drop(inner);
+            groups.iter().flat_map(|group| group.agents_ahead_of_use()).for_each(|agent| agent.begin_draining());
+            if supervises {
+                coop.with_supervisor(|supervisor| supervisor.on_stop());
+            }
+        }
+        drain.add(members);
+    }
+
+    fn discard_tree(self: &Arc<Self>, reason: u32) {
+        let (mut pending, mut told) = (vec![(self.clone(), reason)], Vec::new());
+        while let Some((coop, reason)) = pending.pop() {
+            let mut inner = coop.inner.lock();
+            if inner.discard || inner.phase > Phase::Closing {
+                continue;
+            }
+            inner.discard = true;
+            inner.reason.get_or_insert(reason);
+            if inner.phase < Phase::Stopping {
+                inner.phase = Phase::Stopping;
+            }
+            inner.agents().for_each(|agent| agent.discard_backlog());
+            pending.extend(inner.children.iter().map(|(_, child)| (child.clone(), coop.reason_for_children())));
+            drop(inner);
+            told.push(coop);
+        }
+        // Sleepers wake only now, so that none of them runs a backlog that is about to be discarded.
+        self.raise_signals(told.iter(), StopLevel::Discarding);
+        for coop in told {
+            // A drain that has been waiting for the coop's requests goes on.
+            let _hold = coop.drain.get().map(Drain::hold);
+            coop.close_if_ready(coop.inner.lock());
+        }
+    }
+
+    fn raise_signals<'a>(&self, coops: impl Iterator<Item = &'a Arc<Coop>>, level: StopLevel) {
+        if self.is_root {
+            self.env.shared.stop.raise(level);
+        }
+        coops.for_each(|coop| coop.stopping.raise(level));
+    }
+
+    /// Ends the coop's draining. It closes once its children have ended.
+    pub(super) fn let_close(self: &Arc<Self>) {
+        let mut inner = self.inner.lock();
+        if inner.phase == Phase::Draining {
+            inner.phase = Phase::Stopping;
+            self.close_if_ready(inner);
+        }
+    }
+
+    /// Lets a draining coop and its descendants end ahead of the rest of their drain, which waits for that.
+    pub(super) fn end_early(self: &Arc<Self>) {
+        let mut pending = vec![self.clone()];
+        while let Some(coop) = pending.pop() {
+            let mut inner = coop.inner.lock();
+            if inner.phase == Phase::Draining {
+                inner.awaited_by.extend(coop.drain.get().map(Drain::hold));
+                pending.extend(inner.children.iter().map(|(_, child)| child.clone()));
+                drop(inner);
+                coop.let_close();
+            }
+        }
+    }
+
+    /// Adds the agents that have something to do in their finish. Returns whether anybody is to be told of the end.
+    pub(super) fn collect_finish_hooks(&self, finishing: &mut Vec<Arc<Agent>>) -> bool {
+        let mut inner = self.inner.lock();
+        inner.is_finishing = true;
+        finishing.extend(inner.agents().filter(|agent| agent.has_finish() && !inner.is_launching).cloned());
+        inner.attachments.iter().any(|attachment| attachment.on_ended.is_some())
+    }
+}

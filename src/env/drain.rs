@@ -1,0 +1,170 @@
+//! A draining stop: of an environment, or of the coops of one deregistration.
+//!
+//! Whatever is still to be done has a [`DrainHold`]. Each time that none is left and no request is open, the drain
+//! takes its next step. From the deepest coops up, it runs their finish hooks, and then ends those whose end an agent
+//! above may want to hear of. Last, it lets all the others close.
+//!
+//! Invariant: steps are taken one at a time, under a hold of their own and with no lock held.
+
+use std::sync::Arc;
+
+use super::{Coop, Env};
+use crate::agent::Agent;
+use crate::message::DrainHold;
+use crate::sync::{AcqRel, Acquire, AtomicUsize, Mutex, Relaxed, STALLED_AFTER};
+use crate::timer::TimerHandle;
+
+pub(super) struct Drain {
+    env: Arc<Env>,
+    /// AcqRel: all that a holder did comes before the next step.
+    holds: AtomicUsize,
+    state: Mutex<State>,
+}
+
+pub(super) struct Member {
+    pub coop: Arc<Coop>,
+    pub has_agent_above: bool,
+}
+
+#[derive(Default)]
+struct State {
+    members: Vec<Member>,
+    /// `None` before the first step; then the members that are yet to finish, which are the shallowest.
+    unfinished: Option<usize>,
+    /// Those that the last step has finished, and that this one may end.
+    to_end: Vec<Arc<Coop>>,
+    /// Agents that may have open requests.
+    askers: Vec<Arc<Agent>>,
+    ask_timer: Option<TimerHandle>,
+}
+
+enum Step {
+    Finish(Vec<Arc<Agent>>),
+    EndEarly(Vec<Arc<Coop>>),
+    Close(Vec<Member>),
+}
+
+struct Hold(Arc<Drain>);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if self.0.holds.fetch_sub(1, AcqRel) == 1 {
+            self.0.advance();
+        }
+    }
+}
+
+impl Drain {
+    pub fn new(env: &Arc<Env>) -> Arc<Drain> {
+        Arc::new(Drain { env: env.clone(), holds: AtomicUsize::new(0), state: Mutex::default() })
+    }
+
+    /// Dropping it may run user code.
+    pub fn hold(self: &Arc<Self>) -> DrainHold {
+        // Relaxed: only giving a hold up orders anything.
+        self.holds.fetch_add(1, Relaxed);
+        Box::new(Hold(self.clone()))
+    }
+
+    /// `None` once finish hooks have begun, when it is too late for a new member.
+    pub fn hold_before_finishing(self: &Arc<Self>) -> Option<DrainHold> {
+        self.state.lock().unfinished.is_none().then(|| self.hold())
+    }
+
+    /// The caller has a hold from before finishing.
+    pub fn add(&self, members: Vec<Member>) {
+        let mut state = self.state.lock();
+        if state.members.is_empty() { state.members = members } else { state.members.extend(members) }
+    }
+
+    pub fn await_asks(&self, agent: Arc<Agent>) {
+        self.state.lock().askers.push(agent);
+    }
+
+    fn advance(self: &Arc<Self>) {
+        while let Some(step) = self.next_step() {
+            match step {
+                Step::Finish(agents) => agents.iter().for_each(|agent| agent.finish(Some(self.hold()))),
+                Step::EndEarly(coops) => coops.iter().for_each(|coop| coop.end_early()),
+                Step::Close(members) => members.iter().rev().for_each(|member| member.coop.let_close()),
+            }
+            if self.holds.fetch_sub(1, AcqRel) != 1 {
+                return;
+            }
+        }
+    }
+
+    /// Takes a hold for the step.
+    fn next_step(self: &Arc<Self>) -> Option<Step> {
+        // Declared first, so that these are dropped after the lock.
+        let (mut answered, mut _old_timer) = (Vec::new(), None);
+        let mut state = self.state.lock();
+        if self.holds.load(Acquire) != 0 || state.members.is_empty() {
+            return None;
+        }
+        answered.extend(std::iter::from_fn(|| state.askers.pop_if(|asker| !asker.has_open_asks())));
+        let new_timer = if state.askers.is_empty() { None } else { self.interrupt_asks_later() };
+        _old_timer = std::mem::replace(&mut state.ask_timer, new_timer);
+        if !state.askers.is_empty() {
+            return None;
+        }
+        self.holds.fetch_add(1, Relaxed);
+        Some(state.choose_step())
+    }
+
+    /// A request that has been put aside may never be answered. In virtual time nothing else can happen meanwhile.
+    fn interrupt_asks_later(self: &Arc<Self>) -> Option<TimerHandle> {
+        let interrupt = |all| {
+            let drain = Arc::downgrade(self);
+            move || drain.upgrade().into_iter().for_each(|drain| drain.interrupt_asks(all))
+        };
+        let is_virtual = self.env.shared.manual_clock.is_some();
+        let timer = if is_virtual {
+            None
+        } else {
+            self.env.shared.timers.call_later(STALLED_AFTER, Box::new(interrupt(false))).ok()
+        };
+        if timer.is_none() {
+            self.env.defer(interrupt(true));
+        }
+        timer
+    }
+
+    fn interrupt_asks(self: &Arc<Self>, all: bool) {
+        // Work that has come since will lead to another look.
+        let state = self.state.lock();
+        if self.holds.load(Acquire) == 0 {
+            // A restart may be waiting for this drain, and its paused agents answer nothing meanwhile.
+            let all = all || state.members.first().is_some_and(|top| top.coop.is_part_of_restart());
+            let (askers, _hold) = (state.askers.clone(), self.hold());
+            drop(state);
+            askers.iter().for_each(|asker| asker.interrupt_asks(all));
+        }
+    }
+}
+
+impl State {
+    fn choose_step(&mut self) -> Step {
+        let unfinished = self.unfinished.get_or_insert_with(|| {
+            self.members.sort_by_key(|member| member.coop.depth);
+            self.members.len()
+        });
+        while self.to_end.is_empty() {
+            let Some(deepest) = self.members[..*unfinished].last() else {
+                return Step::Close(std::mem::take(&mut self.members));
+            };
+            let start = self.members[..*unfinished].partition_point(|member| member.coop.depth < deepest.coop.depth);
+            let mut finishing = Vec::new();
+            for member in &self.members[start..*unfinished] {
+                if member.coop.collect_finish_hooks(&mut finishing) && member.has_agent_above {
+                    self.to_end.push(member.coop.clone());
+                }
+            }
+            *unfinished = start;
+            if !finishing.is_empty() {
+                return Step::Finish(finishing);
+            }
+        }
+        Step::EndEarly(std::mem::take(&mut self.to_end))
+    }
+}

@@ -1,0 +1,78 @@
+//! What a chain knows of the agents that it feeds.
+
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use crate::mbox::Subscriber;
+use crate::message::Type;
+use crate::sync::context::address_of;
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Counter, Event, Mutex, Relaxed};
+
+struct Member {
+    agent: Arc<dyn Subscriber>,
+    /// Those that it has ever subscribed to here.
+    types: Vec<&'static Type>,
+}
+
+#[derive(Default)]
+pub struct Feeds {
+    /// The agents that wait for a message. One is woken for each, and all by a close.
+    pub idle: Event,
+    /// Agents whose coop is stopping, which take only what another stopping agent has sent.
+    pub stopping: Event,
+    /// The position after the last such message. SeqCst: pairs with the fence in `Event::listen`.
+    pub end_of_inside: AtomicU64,
+    /// Whether a check for a message that nobody takes is to come. SeqCst: it is read after a store, and cleared
+    /// before the check reads the chain's positions.
+    pub is_checked: AtomicBool,
+    /// How many messages they have taken.
+    pub pulled: CachePadded<Counter>,
+    /// The number of members. Relaxed: a send that races with a subscription may go either way.
+    count: AtomicUsize,
+    /// With the place at which the next search for a type starts.
+    members: Mutex<(IndexMap<usize, Member, RandomState>, usize)>,
+}
+
+impl Feeds {
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.count.load(Relaxed)
+    }
+
+    pub fn add(&self, agent: Arc<dyn Subscriber>, ty: &'static Type) {
+        let members = &mut self.members.lock().0;
+        let types = &mut members.entry(address_of(&*agent)).or_insert(Member { agent, types: Vec::new() }).types;
+        if !types.contains(&ty) {
+            types.push(ty);
+        }
+        self.count.store(members.len(), Relaxed);
+    }
+
+    pub fn remove(&self, agent: &dyn Subscriber) {
+        let mut members = self.members.lock();
+        let removed = members.0.swap_remove(&address_of(agent));
+        self.count.store(members.0.len(), Relaxed);
+        drop((members, removed));
+    }
+
+    /// If `agent` does not subscribe to the type, one of those that do, each in turn.
+    pub fn other_for(&self, agent: &dyn Subscriber, ty: &'static Type) -> Option<Arc<dyn Subscriber>> {
+        let (members, next) = &mut *self.members.lock();
+        if members.get(&address_of(agent))?.types.contains(&ty) {
+            return None;
+        }
+        let place = (0..members.len())
+            .map(|step| (*next + step) % members.len())
+            .find(|&at| members[at].types.contains(&ty))?;
+        *next = place + 1;
+        Some(members[place].agent.clone())
+    }
+
+    /// Whether there are agents, and none of them can run while the calling thread waits.
+    pub fn need_this_thread(&self) -> bool {
+        self.count() != 0 && self.members.lock().0.values().all(|member| member.agent.needs_this_thread())
+    }
+}
