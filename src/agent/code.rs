@@ -5,6 +5,7 @@ use crate::mbox::SourceId;
 /// No source id gets this high.
 const SLOTS: [u64; 2] = [1 << 56, 1 << 57];
 const CARRIED: u64 = 1 << 58;
+const MARKER: u64 = 1 << 59;
 const KIND_SHIFT: u32 = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,9 @@ pub enum Kind {
 pub struct Code(pub u64);
 
 impl Code {
+    /// A system job that only tells when those before it are done, and so needs no dispatcher.
+    pub const MARKER: Code = Code(MARKER | (Kind::System as u64) << KIND_SHIFT);
+
     #[inline]
     pub fn of(kind: Kind) -> Code {
         Code(0).with_kind(kind)

@@ -96,6 +96,9 @@ impl Actor for AgentData {
         if Code(demand.code()).kind() == Kind::Ticket {
             return dispatch_ticket(demand);
         }
+        if demand.code() == Code::MARKER.0 {
+            return drop(demand);
+        }
         // Only an abandoned agent has no executor, and what it drops is discarded.
         let Some(ExecutorRef { executor, local }) = agent.executor_ref() else { return };
         let Some(local) = local else { return executor.push(agent, demand) };

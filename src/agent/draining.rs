@@ -26,7 +26,7 @@ impl Agent {
             }
         };
         if self.restrict() {
-            self.post(move |agent, _| note_asks(agent));
+            self.after_backlog(note_asks);
         } else {
             note_asks(self);
         }

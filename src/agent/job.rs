@@ -54,7 +54,15 @@ pub fn take_message(job: Job) -> Option<(Code, Envelope)> {
 impl Agent {
     /// Has `body` run as an exclusive job, or discards it at once if the agent is closed.
     pub(super) fn post(&self, body: impl FnOnce(&Agent, Option<&Exclusive>) + Send + 'static) {
-        let (mut carried, code) = (system_job(body), Code::of(Kind::System).0);
+        self.push_system_job(Code::of(Kind::System), system_job(body));
+    }
+
+    /// Has `body` run, on any thread, once the jobs that are queued now are done.
+    pub(super) fn after_backlog(&self, body: impl FnOnce(&Agent) + Send + 'static) {
+        self.push_system_job(Code::MARKER, system_job(move |agent, _| body(agent)));
+    }
+
+    fn push_system_job(&self, Code(code): Code, mut carried: Envelope) {
         let mut locked = self.lock(false);
         if matches!(locked, Err(Refusal::Restricted)) {
             carried.metadata_mut().claims.drain_hold = self.owner.hold_drain();

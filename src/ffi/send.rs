@@ -206,8 +206,9 @@ pub unsafe extern "C" fn shunt_ask(
     })
 }
 
-/// Like shunt_ask(), without waiting for the answer. After a success, `on_reply` runs once as an exclusive handler of
-/// `agent`, unless that finishes first. Returns SHUNT_CLOSED also if `agent` has stopped.
+/// Like shunt_ask(), but it never blocks, not even for room. After a success, `on_reply` runs once as an exclusive
+/// handler of `agent`, unless that fails or is discarded first. A target that is full or closed is such an outcome too.
+/// Returns SHUNT_CLOSED if `agent` is closed, or if the request is part of a loop during a stop.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_ask(
     agent: *mut shunt_agent,

@@ -221,13 +221,13 @@ TEST_CASE_FIXTURE(Asker, "a pending timeout does not keep a dropped request aliv
     CHECK(errors.size() == 2);
 }
 
-TEST_CASE_FIXTURE(Asker, "an agent's refused ask has no outcome later") {
+TEST_CASE_FIXTURE(Asker, "an agent hears that its ask was refused, and nothing later") {
     server.close();
     const auto request = shunt::make_message<Tracked>(rig.census);
-    CHECK(ask(server, 0s, request) == Status::closed);
-    CHECK(request);
+    CHECK(ask(server, 0s, request) == Status::ok);
+    CHECK(rig.census.alive == 0);
     rig.env.advance(1h);
-    CHECK(heard({}, {}));
+    CHECK(heard({}, {Status::closed}));
 }
 
 TEST_CASE_FIXTURE(Asker, "an agent may ask itself, and a request survives forwarding and delay") {
@@ -268,12 +268,12 @@ TEST_CASE_FIXTURE(Asker, "a request may be its own reply") {
     CHECK(heard({9}, {}));
 }
 
-TEST_CASE_FIXTURE(Asker, "a reply to an agent that has ended is destroyed unheard") {
+TEST_CASE_FIXTURE(Asker, "an agent that stops gives up a request that nobody works on, and its reply is destroyed") {
     REQUIRE(ask(server, 1s) == Status::ok);
     agent.coop().deregister();
     rig.env.run_until_idle();
     shunt::reply<Tracked>(server.receive(0s), rig.census);
-    CHECK(heard({}, {}));
+    CHECK(heard({}, {Status::interrupted}));
     CHECK(rig.census.alive == 0);
 }
 
