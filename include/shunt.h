@@ -946,8 +946,9 @@ shunt_status shunt_ask(struct shunt_mbox *to,
                        uint64_t timeout_ns,
                        struct shunt_message **reply);
 
-/// Like shunt_ask(), without waiting for the answer. After a success, `on_reply` runs once as an exclusive handler of
-/// `agent`, unless that finishes first. Returns SHUNT_CLOSED also if `agent` has stopped.
+/// Like shunt_ask(), but it never blocks, not even for room. After a success, `on_reply` runs once as an exclusive
+/// handler of `agent`, unless that fails or is discarded first. A target that is full or closed is such an outcome too.
+/// Returns SHUNT_CLOSED if `agent` is closed, or if the request is part of a loop during a stop.
 shunt_status shunt_agent_ask(struct shunt_agent *agent,
                              struct shunt_mbox *to,
                              struct shunt_message *request,
@@ -1297,7 +1298,8 @@ shunt_status shunt_agent_create(struct shunt_coop *coop,
                                 const struct shunt_agent_options *options,
                                 struct shunt_agent **out);
 
-/// Returns the agent's direct mbox, which lasts as long as the agent.
+/// Returns the agent's direct mbox, which lasts as long as the agent. An agent of a supervised coop has the same one in
+/// each of its lives.
 struct shunt_mbox *shunt_agent_mbox(const struct shunt_agent *agent);
 
 /// Returns the agent's coop, which lasts as long as the agent.
