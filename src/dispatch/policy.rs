@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 /// A lane that has been passed over this often goes next, whatever its priority.
 const MAX_PASSES: u32 = 32;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct LaneSet(u128);
 
 // One more lane may be added, the default one.
@@ -28,6 +28,10 @@ impl LaneSet {
 
     pub fn remove(&mut self, lane: usize) {
         self.0 &= !(1 << lane);
+    }
+
+    pub fn last(self) -> Option<usize> {
+        self.0.checked_ilog2().map(|lane| lane as usize)
     }
 
     /// In ascending order.
@@ -61,18 +65,19 @@ impl Policy {
     }
 
     /// Chooses among the lanes that are ready.
-    #[inline]
+    #[inline(always)]
     pub fn choose(&mut self, ready: LaneSet) -> Option<usize> {
         match self {
-            Policy::Strict => ready.iter().last(),
+            Policy::Strict => ready.last(),
             Policy::RoundRobin { quotas, current, spent } => {
                 if *spent == quotas[*current] || !ready.iter().any(|lane| lane == *current) {
                     let next_lower = ready.iter().filter(|lane| lane < current).last();
-                    (*current, *spent) = (next_lower.or(ready.iter().last())?, 0);
+                    (*current, *spent) = (next_lower.or(ready.last())?, 0);
                 }
                 *spent += 1;
                 Some(*current)
             }
+            Policy::Lanes { passes, .. } if !ready.has_several() => ready.last().inspect(|&lane| passes[lane] = 0),
             Policy::Lanes { priorities, passes } => {
                 ready.iter().for_each(|lane| passes[lane] += 1);
                 let overdue_by = |lane: usize| passes[lane].saturating_sub(MAX_PASSES);

@@ -105,7 +105,7 @@ fn keep<'a>(worker: StealingWorker<'a>, lane: usize, demand: Demand, put: impl F
     } else {
         put(worker, demand)
     }
-    worker.note_depth();
+    worker.note_kept();
 }
 
 pub struct PriorityWorker<'a> {
@@ -123,22 +123,35 @@ impl<'a> PriorityWorker<'a> {
 
     /// The lanes that this worker could serve from its own queues or an injector, and those that others may keep
     /// demands of.
-    #[inline]
+    #[inline(always)]
     fn survey(&self) -> (LaneSet, LaneSet) {
-        let (mut near, mut marked) = (LaneSet::EMPTY, LaneSet::EMPTY);
+        let (mut near, mut marked) = (self.kept(), LaneSet::EMPTY);
         for (lane, shared) in self.worker.queues.lanes.iter().enumerate() {
-            let worker = self.worker.in_lane(lane);
-            let is_near = worker.keeps_any() || worker.has_injected();
-            let is_marked = shared.mark.as_ref().is_some_and(Mark::is_set);
-            if (is_near || is_marked) && (self.worker.local.place.get() == Some(lane) || shared.has_room()) {
-                if is_near { &mut near } else { &mut marked }.insert(lane);
+            let is_injected = shared.injector.peek().is_some();
+            if (is_injected || shared.mark.as_ref().is_some_and(Mark::is_set))
+                && (shared.has_room() || self.worker.local.place.get() == Some(lane))
+            {
+                if is_injected { &mut near } else { &mut marked }.insert(lane);
             }
         }
         (near, marked)
     }
 
+    /// The lanes of which it keeps a demand.
+    #[inline(always)]
+    fn kept(&self) -> LaneSet {
+        let mut kept = self.worker.local.kept.get();
+        for lane in kept.iter() {
+            if !self.worker.in_lane(lane).keeps_any() {
+                kept.remove(lane);
+            }
+        }
+        self.worker.local.kept.set(kept);
+        kept
+    }
+
     /// The lanes of `near`, and those of `marked` that go before one of them.
-    #[inline]
+    #[inline(always)]
     fn ready(&self, near: LaneSet, marked: LaneSet) -> LaneSet {
         let (mut ready, priorities) = (near, &self.lanes.priorities);
         for lane in marked.iter() {
@@ -150,11 +163,15 @@ impl<'a> PriorityWorker<'a> {
     }
 
     /// Gives up the worker's place in any other lane, and takes one in this lane if it has a cap.
+    #[inline(always)]
     fn move_to(&self, lane: Option<usize>) -> bool {
+        let needed = lane.filter(|&lane| self.shared(lane).cap.is_some());
+        self.worker.local.place.get() == needed || self.change_place(needed)
+    }
+
+    #[inline(never)]
+    fn change_place(&self, lane: Option<usize>) -> bool {
         let place = &self.worker.local.place;
-        if place.get() == lane {
-            return true;
-        }
         if let Some(left) = place.take()
             && let Some(cap) = &self.shared(left).cap
         {
@@ -171,6 +188,7 @@ impl<'a> PriorityWorker<'a> {
     }
 
     /// Chooses a lane and takes a demand of it. `again` is of the lane that it ran last; `seen` is what a search found.
+    #[inline(always)]
     fn choose(&self, mut again: Option<Demand>, seen: Option<(usize, Found<'a>)>, clock: &TurnClock) -> Option<Demand> {
         let (mut near, marked) = self.survey();
         if again.is_some() {
@@ -192,6 +210,7 @@ impl<'a> PriorityWorker<'a> {
             let may_batch = ready.is_empty() || self.shared(lane).cap.is_none();
             let found = seen.filter(|&(seen_in, _)| seen_in == lane).map(|(_, found)| found);
             if let Some(demand) = self.take(lane, again.take(), found, may_batch, clock) {
+                self.worker.in_lane(lane).note_kept();
                 self.lane.set(lane);
                 self.worker.remote.busy_lane.set(lane as u64 + 1);
                 return Some(demand);
@@ -207,6 +226,7 @@ impl<'a> PriorityWorker<'a> {
         self.move_to(None);
     }
 
+    #[inline(always)]
     fn take(
         &self,
         lane: usize,
@@ -265,8 +285,9 @@ impl Source for PriorityWorker<'_> {
     }
 
     fn next(&self, mut again: Option<Demand>, clock: &TurnClock) -> Option<Demand> {
-        let slots_are_empty = !self.each_lane().any(|lane| lane.has_handed());
-        self.worker.local.hand_offs.learn(clock, slots_are_empty, || !self.each_lane().any(|lane| lane.has_queued()));
+        let kept = || self.worker.local.kept.get().iter().map(|lane| self.worker.in_lane(lane));
+        let slots_are_empty = !kept().any(|lane| lane.has_handed());
+        self.worker.local.hand_offs.learn(clock, slots_are_empty, || !kept().any(|lane| lane.has_queued()));
         let lane = again.as_ref().map_or(0, |again| self.lanes.of(again));
         if let Some(again) = again.take_if(|_| lane != self.lane.get() || self.worker.queues.has_one_worker()) {
             self.requeue(again, lane);

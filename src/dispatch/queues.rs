@@ -19,6 +19,7 @@ use st3::fifo::Stealer;
 use super::hand_off::HandOffs;
 use super::injector::Injector;
 use super::lane_state::{Cap, Mark};
+use super::policy::LaneSet;
 use super::worker_set::WorkerSet;
 use crate::agent::Demand;
 use crate::sync::{BatchDelay, Context, Counter, LifoSlot, ThreadBound, Watch};
@@ -70,6 +71,8 @@ pub struct Written {
 #[derive(Default)]
 pub struct Local {
     pub lanes: Box<[LocalLane]>,
+    /// Has every lane of which it keeps a demand, if there are several.
+    pub kept: Cell<LaneSet>,
     /// The capped lane in which it has a place.
     pub place: Cell<Option<usize>>,
     /// Holds what is taken from an injector until its lock is free.

@@ -232,7 +232,8 @@ impl<'a> StealingWorker<'a> {
         let (local, own) = (self.local, self.own);
         let (now, (before, count)) = (clock::now(), own.last_batch.get());
         let is_quick = may_batch && now - before < count as u64 * QUICK_TURN && own.queue.is_empty();
-        let most = if is_quick { MAX_BATCH.min(2 * count).min(own.queue.spare_capacity() + 1) } else { 1 };
+        let ceiling = if self.queues.has_one_worker() { usize::MAX } else { MAX_BATCH };
+        let most = if is_quick { ceiling.min(2 * count).min(own.queue.spare_capacity() + 1) } else { 1 };
         let mut batch = local.batch.take();
         let is_all = self.shared.injector.take(most, &mut batch);
         if is_all {
@@ -351,8 +352,12 @@ impl<'a> StealingWorker<'a> {
         found.inspect(|&victim| self.local.next_victim.set(victim)).is_some()
     }
 
-    /// Records how many demands the worker keeps.
-    pub fn note_depth(&self) {
+    /// For a pool with lanes: records that the worker may keep demands of this one, and how many.
+    #[inline(always)]
+    pub fn note_kept(&self) {
+        let mut lanes = self.local.kept.get();
+        lanes.insert(self.lane);
+        self.local.kept.set(lanes);
         let queued = self.own.queue.capacity() - self.own.queue.spare_capacity();
         self.visible.written.high_water.raise_to((queued + usize::from(self.has_handed())) as u64);
     }
