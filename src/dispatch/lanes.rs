@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::options::{Kind, Lane, Options, PRIORITIES};
-use super::policy::Policy;
+use super::options::Lane;
 use crate::agent::Demand;
 use crate::error::{Result, Status, at_most};
 use crate::message::Type;
@@ -14,37 +13,17 @@ use crate::metrics::{MAX_NAME, Metrics};
 const NO_CAP: u32 = u32::MAX;
 
 pub struct Lanes {
-    pub policy: Policy,
     /// Higher goes first.
     pub priorities: Vec<i32>,
     /// The most workers that each lane may occupy.
     pub caps: Vec<u32>,
-    /// One for each lane, of which the last is for what no lane lists. Empty if the lanes are priorities.
+    /// One for each lane, of which the last is for what no lane lists.
     pub metrics: Vec<Arc<Metrics>>,
     by_type: HashMap<&'static Type, usize>,
 }
 
 impl Lanes {
-    /// `None` if such a pool has only one queue.
-    pub fn new(kind: Kind, options: &Options) -> Result<Option<Lanes>> {
-        let policy = match kind {
-            Kind::StrictPriority => Policy::Strict,
-            Kind::RoundRobinPriority => {
-                Policy::round_robin((0..PRIORITIES).map(|level| options.quota(level)).collect())
-            }
-            _ if options.lanes.is_empty() => return Ok(None),
-            _ => return Lanes::by_type(&options.lanes).map(Some),
-        };
-        Ok(Some(Lanes {
-            policy,
-            priorities: (0..).take(PRIORITIES).collect(),
-            caps: vec![NO_CAP; PRIORITIES],
-            metrics: Vec::new(),
-            by_type: HashMap::default(),
-        }))
-    }
-
-    fn by_type(listed: &[Lane]) -> Result<Lanes> {
+    pub fn new(listed: &[Lane]) -> Result<Lanes> {
         let implied = Lane { name: c"default".into(), ..Lane::default() };
         let mut lanes: Vec<&Lane> = listed.iter().collect();
         let default = lanes.iter().position(|lane| lane.name == implied.name).map_or(&implied, |at| lanes.remove(at));
@@ -62,10 +41,8 @@ impl Lanes {
                 }
             }
         }
-        let priorities: Vec<_> = lanes.iter().map(|lane| lane.priority).collect();
         Ok(Lanes {
-            policy: Policy::lanes(priorities.clone()),
-            priorities,
+            priorities: lanes.iter().map(|lane| lane.priority).collect(),
             caps: lanes.iter().map(|lane| if lane.max_workers == 0 { NO_CAP } else { lane.max_workers }).collect(),
             metrics: lanes.iter().map(|lane| Metrics::new(lane.name.clone(), None)).collect(),
             by_type,
@@ -74,7 +51,7 @@ impl Lanes {
 
     #[inline]
     pub fn of(&self, demand: &Demand) -> usize {
-        if self.metrics.is_empty() { demand.agent().priority.into() } else { self.of_type(demand.ty()) }
+        self.of_type(demand.ty())
     }
 
     #[inline]

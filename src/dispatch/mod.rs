@@ -3,8 +3,9 @@
 //! A [`Dispatcher`] gives each agent an executor: the user's table (`custom`), or a `pool` that its `placement` picks.
 //! Every built-in kind is made of pools. A pool has:
 //!
-//! - a scheduler, which holds the demands: `single` for one worker, `fifo` for several, `priority` for lanes and
-//!   priorities. The last two keep them in `queues`, which each worker serves as `stealing` and `hand_off` say;
+//! - a scheduler, which holds the demands: `single` for one worker (under `levels`, if it heeds agents' priorities),
+//!   `fifo` for several, and `priority` for lanes. The last two keep them in `queues`, which each worker serves as
+//!   `stealing` and `hand_off` say;
 //! - a `worker_set`, whose workers sleep and wake through `idle`, and run on its `threads` or on the `host`'s;
 //! - a `monitor`, if demands can be rescued from a stuck worker, or workers added.
 //!
@@ -24,6 +25,7 @@ mod idle;
 mod injector;
 mod lane_state;
 mod lanes;
+mod levels;
 #[cfg(all(test, feature = "loom"))]
 mod models;
 mod monitor;

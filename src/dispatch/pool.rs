@@ -6,7 +6,8 @@ use super::fifo::FifoScheduler;
 use super::host::Host;
 use super::injector::Injector;
 use super::lanes::Lanes;
-use super::options::{Kind, Options};
+use super::options::{Kind, Options, PRIORITIES};
+use super::policy::Policy;
 use super::priority::PriorityScheduler;
 use super::queues::{Queues, RunQueue};
 use super::single::Injected;
@@ -29,6 +30,8 @@ pub enum Scheduler {
 pub struct Pool {
     pub env: Arc<EnvShared>,
     pub scheduler: Scheduler,
+    /// How a single worker chooses among agents' priorities, if it heeds them.
+    pub levels: Option<Policy>,
     pub workers: WorkerSet,
     /// The most demands of one mailbox that a worker runs in a row.
     pub turn: u32,
@@ -43,16 +46,27 @@ pub struct Pool {
 impl Pool {
     /// A pool with no threads yet.
     pub fn new(env: &Arc<EnvShared>, kind: Kind, options: &Arc<Options>) -> Result<Arc<Pool>> {
-        let scheduler = match Lanes::new(kind, options)? {
-            Some(lanes) => Scheduler::Priority(PriorityScheduler::new(lanes, options.max_threads as usize)),
-            None if options.max_threads > 1 => Scheduler::Fifo(FifoScheduler::new(options.max_threads as usize)),
-            None => Scheduler::Single(Injector::default(), Arc::default()),
+        let max_workers = options.max_threads as usize;
+        let scheduler = if !options.lanes.is_empty() {
+            Scheduler::Priority(PriorityScheduler::new(Lanes::new(&options.lanes)?, max_workers))
+        } else if max_workers > 1 {
+            Scheduler::Fifo(FifoScheduler::new(max_workers))
+        } else {
+            Scheduler::Single(Injector::default(), Arc::default())
+        };
+        let levels = match kind {
+            Kind::StrictPriority => Some(Policy::Strict),
+            Kind::RoundRobinPriority => {
+                Some(Policy::round_robin((0..PRIORITIES).map(|level| options.quota(level)).collect()))
+            }
+            _ => None,
         };
         // A priority is chosen before every demand, and a host counts demands and minds its deadline.
-        let takes_turns = !matches!(kind, Kind::StrictPriority | Kind::RoundRobinPriority | Kind::Host);
+        let takes_turns = levels.is_none() && kind != Kind::Host;
         Ok(Arc::new(Pool {
             env: env.clone(),
             scheduler,
+            levels,
             workers: WorkerSet::new(env, options),
             turn: if takes_turns { options.turn() } else { 1 },
             extends_turns: options.demands_per_turn == 0 && options.max_threads > 1,
@@ -141,6 +155,6 @@ impl Executor for Pool {
 
     fn lane(&self, _: &Agent, ty: &Type) -> Option<&Metrics> {
         let Scheduler::Priority(PriorityScheduler { lanes, .. }) = &self.scheduler else { return None };
-        lanes.metrics.get(lanes.of_type(Some(ty))).map(|metrics| &**metrics)
+        Some(&lanes.metrics[lanes.of_type(Some(ty))])
     }
 }

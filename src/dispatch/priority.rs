@@ -1,4 +1,4 @@
-//! The scheduler with lanes: by message type, or by agent priority. Each worker chooses a lane before each demand.
+//! The scheduler with lanes. Each worker chooses a lane before each demand.
 //!
 //! Invariants:
 //! - A worker runs a demand of a capped lane only while it has a place there, so no cap is ever exceeded.
@@ -46,7 +46,7 @@ impl PriorityScheduler {
             body(PriorityWorker {
                 lanes: &self.lanes,
                 worker,
-                policy: RefCell::new(self.lanes.policy.clone()),
+                policy: RefCell::new(Policy::lanes(self.lanes.priorities.clone())),
                 lane: Cell::new(0),
             })
         })

@@ -61,7 +61,7 @@ impl Dispatchers {
         self.housekeeper.let_catch_up();
         let placement = match &self.virtual_pool {
             // The lanes must be as good as in real time.
-            Some(pool) => Lanes::new(kind, &options).map(|_| Placement::Virtual(pool.clone()))?,
+            Some(pool) => Lanes::new(&options.lanes).map(|_| Placement::Virtual(pool.clone()))?,
             None => Placement::start(&self.env, kind, options)?,
         };
         let mut dispatcher = self.unlisted(name, Engine::BuiltIn(Arc::new(placement)));

@@ -52,10 +52,19 @@ impl SingleWorker<'_> {
         local.hold(serve).expect("the pool has one worker at a time")
     }
 
+    /// Every demand that has been released so far.
+    #[inline(always)]
+    pub fn take_all(&self) -> impl Iterator<Item = Demand> {
+        if self.injector.peek().is_some() {
+            self.take_batch(usize::MAX);
+        }
+        std::iter::from_fn(|| self.queue.pop())
+    }
+
     #[inline(never)]
-    fn take_batch(&self) {
+    fn take_batch(&self, most: usize) {
         let mut batch = self.batch.take();
-        self.injector.take(MAX_BATCH, &mut batch);
+        self.injector.take(most, &mut batch);
         self.delay.took(batch.len());
         batch.iter().take(4).map(Injected::address).for_each(Demand::prefetch);
         for injected in batch.drain(..) {
@@ -64,6 +73,7 @@ impl SingleWorker<'_> {
                 Injected::Revocation(revocation) => revocation.apply(),
             }
         }
+        batch.shrink_to(MAX_BATCH);
         self.batch.set(batch);
         self.turns_left.set(self.queue.len().saturating_sub(1));
     }
@@ -82,7 +92,7 @@ impl Source for SingleWorker<'_> {
             }
             if let Some(first) = self.injector.peek() {
                 Demand::prefetch(first);
-                self.take_batch();
+                self.take_batch(MAX_BATCH);
             }
         }
         if let Some(again) = again {

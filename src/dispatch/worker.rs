@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::levels::LevelsWorker;
 use super::pool::{Pool, Scheduler};
 use super::queues::RunQueue;
 use super::single::SingleWorker;
@@ -36,9 +37,10 @@ fn serve_until_retired(pool: &Pool, index: usize) -> Retired {
     let workers = &pool.workers;
     loop {
         match &pool.scheduler {
-            Scheduler::Single(injector, local) => {
-                SingleWorker::serve(local, injector, |source| Worker::new(pool, index, source).serve());
-            }
+            Scheduler::Single(injector, local) => SingleWorker::serve(local, injector, |single| match &pool.levels {
+                None => Worker::new(pool, index, single).serve(),
+                Some(policy) => Worker::new(pool, index, LevelsWorker::new(single, policy.clone())).serve(),
+            }),
             Scheduler::Fifo(fifo) => fifo.serve(workers, index, |source| Worker::new(pool, index, source).serve()),
             Scheduler::Priority(lanes) => {
                 lanes.serve(workers, index, |source| Worker::new(pool, index, source).serve())
