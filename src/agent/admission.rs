@@ -80,6 +80,12 @@ impl Agent {
         if !self.header.on_enqueue(message, None) {
             return Ok(());
         }
+        self.store(code, message)
+    }
+
+    /// For such a message once it has passed `on_enqueue`.
+    #[inline(always)]
+    pub(super) fn store(&self, code: Code, message: &mut Envelope) -> Result {
         self.push(code.0, message).or_else(|refusal| self.admit_refused(refusal, code, message))
     }
 

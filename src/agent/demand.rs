@@ -90,7 +90,7 @@ impl Actor for AgentData {
     #[inline(always)]
     fn dispatch(agent: &Agent, mut demand: Demand) {
         if agent.is(PAUSING) {
-            let Some(kept) = Context::with(|context| pause::try_pause(demand, context)) else { return };
+            let Some(kept) = pause::try_pause(demand) else { return };
             demand = kept;
         }
         if Code(demand.code()).kind() == Kind::Ticket {
@@ -102,11 +102,9 @@ impl Actor for AgentData {
         // Only an abandoned agent has no executor, and what it drops is discarded.
         let Some(ExecutorRef { executor, local }) = agent.executor_ref() else { return };
         let Some(local) = local else { return executor.push(agent, demand) };
-        Context::with(|context| {
-            local.with(context, |queue| match queue {
-                Some(queue) => queue.push(demand),
-                None => executor.push(agent, demand),
-            });
+        local.with(|queue| match queue {
+            Some(queue) => queue.push(demand),
+            None => executor.push(agent, demand),
         });
     }
 
@@ -232,7 +230,7 @@ fn dispatch_ticket(ticket: Demand) {
 #[inline(never)]
 fn park(mut permit: Demand, context: &Context, spare: &mut Option<Demand>) -> Option<Demand> {
     if permit.agent().is(PAUSING) {
-        permit = pause::try_pause(permit, context)?;
+        permit = pause::try_pause(permit)?;
     }
     while Code(permit.code()).kind() == Kind::Ticket {
         let (ty, is_shared) = (permit.ty()?, permit.is_shared());

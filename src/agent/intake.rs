@@ -63,11 +63,10 @@ impl MboxImpl for Agent {
     }
 
     fn accept(&self, message: &mut Envelope) -> Result {
-        if !self.take_in(SourceId::DIRECT, message)? {
-            // The filter left the message with no receiver.
-            self.header.drop_message(message, Reason::NoSubscriber);
+        if self.is(HAS_FILTERS | HAS_LIMITS) || message.metadata().is_some() || self.header.env.is_watching_sends() {
+            return self.accept_with_care(message);
         }
-        Ok(())
+        self.store(Code(SourceId::DIRECT.0), message)
     }
 
     fn needs_this_thread(&self) -> bool {
@@ -102,6 +101,15 @@ impl Subscriber for Agent {
 }
 
 impl Agent {
+    #[inline(never)]
+    fn accept_with_care(&self, message: &mut Envelope) -> Result {
+        if !self.take_in(SourceId::DIRECT, message)? {
+            // The filter left the message with no receiver.
+            self.header.drop_message(message, Reason::NoSubscriber);
+        }
+        Ok(())
+    }
+
     fn remove_filter(&self, key: (SourceId, &'static Type)) {
         let mut filters = self.cold().filters.lock();
         let removed = filters.remove(&key);

@@ -8,7 +8,7 @@
 use super::code::{Code, Kind};
 use super::data::{Agent, DISCARDING, Demand, FINISHED_IN_PAUSE, Job, PAUSING, Paused};
 use crate::message::{Envelope, ValueType};
-use crate::sync::{Context, Mutex};
+use crate::sync::Mutex;
 
 /// The lock is never taken. It only lets the pause lie in an envelope without being `Sync`.
 static PAUSE: ValueType<Mutex<Box<Paused>>> = ValueType::new(c"shunt.pause");
@@ -61,11 +61,11 @@ impl Agent {
 
 /// Makes a pause of a permit of a pausing agent, or gives it back. A start still runs.
 #[cold]
-pub fn try_pause(permit: Demand, context: &Context) -> Option<Demand> {
+pub fn try_pause(permit: Demand) -> Option<Demand> {
     if Code(permit.code()).kind() == Kind::Start {
         return Some(permit);
     }
-    let paused = match permit.pause(context) {
+    let paused = match permit.pause() {
         Ok(paused) => paused,
         Err(permit) => return Some(permit),
     };

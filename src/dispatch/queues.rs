@@ -211,7 +211,6 @@ impl Queues {
             #[inline(always)]
             |context| match context.worker.get().and_then(|index| self.remote(index)) {
                 Some(remote) => remote.local.with(
-                    context,
                     #[inline(always)]
                     |local| body(local.map(|local| (remote, local))),
                 ),

@@ -105,6 +105,12 @@ impl EnvShared {
         self.observing.load(Relaxed) & (TRACING | TIMING) != 0
     }
 
+    /// Whether any message might be traced, timed or a hook's.
+    #[inline(always)]
+    pub fn is_watching_sends(&self) -> bool {
+        self.observing.load(Relaxed) != 0
+    }
+
     /// Whether the message that this thread is sending is not traced, not timed, and not a hook's.
     #[inline(always)]
     pub fn overlooks_next(&self) -> bool {

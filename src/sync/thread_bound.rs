@@ -1,12 +1,19 @@
 //! A value that lives among shared ones, but that only one thread at a time may use, with no atomic write for each use.
 //!
-//! Invariant: `holder` is 0, or the address of the context of the thread that is inside `hold`. Only that thread writes
-//! its own address there or takes it out, so a thread that reads its own address is the holder.
+//! Invariant: `holder` is 0, or the id of the thread that is inside `hold`. Only that thread writes its own id there or
+//! takes it out, so a thread that reads its own id is the holder.
 
 use crossbeam_utils::CachePadded;
 
-use super::context::address_of;
-use super::{Acquire, AtomicUsize, Context, Relaxed, Release};
+use super::{Acquire, AtomicUsize, Relaxed, Release};
+#[cfg(not(feature = "loom"))]
+use crate::sys::thread::current_id;
+
+/// The model checker runs all its threads on one of the system's.
+#[cfg(feature = "loom")]
+fn current_id() -> usize {
+    super::Context::with(super::context::address_of)
+}
 
 #[derive(Default)]
 pub struct ThreadBound<T> {
@@ -35,20 +42,20 @@ impl<T> ThreadBound<T> {
         }
 
         // Acquire: pairs with the store in `Holding::drop`.
-        Context::with(|context| self.holder.compare_exchange(0, address_of(context), Acquire, Relaxed)).ok()?;
+        self.holder.compare_exchange(0, current_id(), Acquire, Relaxed).ok()?;
         let _holding = Holding(&self.holder);
         Some(body(&self.value))
     }
 
     /// Lends `body` the value if the calling thread is inside `hold`, and otherwise `None`.
     #[inline(always)]
-    pub fn with<R>(&self, context: &Context, body: impl FnOnce(Option<&T>) -> R) -> R {
-        body(self.is_held(context).then_some(&self.value))
+    pub fn with<R>(&self, body: impl FnOnce(Option<&T>) -> R) -> R {
+        body(self.is_held().then_some(&self.value))
     }
 
     #[inline(always)]
-    pub fn is_held(&self, context: &Context) -> bool {
+    pub fn is_held(&self) -> bool {
         // Relaxed: see the invariant.
-        self.holder.load(Relaxed) == address_of(context)
+        self.holder.load(Relaxed) == current_id()
     }
 }

@@ -7,6 +7,24 @@ use std::thread::{Builder, JoinHandle};
 use super::sanitizer::TsanEdge;
 use crate::error::{Result, Status};
 
+/// Is not 0, and differs from that of every other thread that is alive.
+#[inline(always)]
+pub fn current_id() -> usize {
+    // A thread-local variable would cost a call in a shared library.
+    #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+    {
+        let id;
+        // SAFETY: the ABI for thread-local storage keeps the address of the thread's control block in its first word.
+        unsafe { std::arch::asm!("mov {}, fs:0", out(reg) id, options(nomem, nostack, preserves_flags, pure)) };
+        id
+    }
+    #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
+    {
+        // SAFETY: it has no precondition.
+        unsafe { libc::pthread_self() as usize }
+    }
+}
+
 /// The usual stack of a C thread, which foreign handlers assume.
 const DEFAULT_STACK: usize = 8 << 20;
 

@@ -3,13 +3,13 @@
 //!
 //! Invariant: only the thread that holds a mailbox's local queue starts, uses or ends its bias.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::release::Holder;
 use super::{Actor, Mailbox, Permit};
-use crate::sync::{Context, ThreadBound};
+use crate::sync::ThreadBound;
 use crate::sys::blocks::shrink;
 
 /// How many turns ahead a permit's job is fetched from its sender's cache.
@@ -18,47 +18,47 @@ const LOOK_AHEAD: usize = 4;
 pub type LocalQueue<T> = ThreadBound<Permits<T>>;
 
 /// Permits in the order of their release.
-pub struct Permits<T: Actor>(RefCell<Items<T>>);
-
-struct Items<T: Actor> {
+pub struct Permits<T: Actor> {
     /// Spares the deque in the common case, where there is one permit.
-    first: Option<Permit<T>>,
-    later: VecDeque<Permit<T>>,
+    first: Cell<Option<Permit<T>>>,
+    later: RefCell<VecDeque<Permit<T>>>,
+    len: Cell<usize>,
 }
 
 impl<T: Actor> Default for Permits<T> {
     fn default() -> Self {
-        Permits(RefCell::new(Items { first: None, later: VecDeque::new() }))
+        Permits { first: Cell::new(None), later: RefCell::default(), len: Cell::new(0) }
     }
 }
 
 impl<T: Actor> Permits<T> {
     #[inline(always)]
     pub fn push(&self, permit: Permit<T>) {
-        let items = &mut *self.0.borrow_mut();
-        match &mut items.first {
-            first @ None if items.later.is_empty() => *first = Some(permit),
-            _ => items.later.push_back(permit),
+        if self.len.replace(self.len.get() + 1) == 0 {
+            // The place is empty, so there is nothing to drop.
+            std::mem::forget(self.first.replace(Some(permit)));
+        } else {
+            self.later.borrow_mut().push_back(permit);
         }
     }
 
     #[inline(always)]
     pub fn pop(&self) -> Option<Permit<T>> {
-        let items = &mut *self.0.borrow_mut();
-        if items.first.is_some() {
-            return items.first.take();
+        self.len.set(self.len.get().checked_sub(1)?);
+        if let Some(first) = self.first.take() {
+            return Some(first);
         }
-        if let Some(coming) = items.later.get(LOOK_AHEAD) {
+        let later = &mut *self.later.borrow_mut();
+        if let Some(coming) = later.get(LOOK_AHEAD) {
             Permit::<T>::prefetch(coming.address());
         }
-        shrink(&mut items.later);
-        items.later.pop_front()
+        shrink(later);
+        later.pop_front()
     }
 
     #[inline(always)]
     pub fn len(&self) -> usize {
-        let items = self.0.borrow();
-        usize::from(items.first.is_some()) + items.later.len()
+        self.len.get()
     }
 
     #[inline(always)]
@@ -90,7 +90,7 @@ impl<T: Actor> Revocation<T> {
     /// On the biased thread, ends the bias and gets the mailbox moving. Any other thread passes it to the executor.
     pub fn apply(self) {
         let bound = self.mailbox.executor_ref().expect("a mailbox that was biased is bound");
-        if !Context::with(|context| self.mailbox.is_local(context)) {
+        if !self.mailbox.is_local() {
             return T::revoke(&bound.executor.clone(), self);
         }
         self.mailbox.gate.end_bias();
@@ -107,8 +107,8 @@ impl<T: Actor> Revocation<T> {
 
 impl<T: Actor> Mailbox<T> {
     /// For the gate's holder. Returns false if the gate is biased to another thread.
-    pub(super) fn try_end_bias(&self, context: &Context) -> bool {
-        if self.is_local(context) {
+    pub(super) fn try_end_bias(&self) -> bool {
+        if self.is_local() {
             self.gate.end_bias();
         }
         !self.gate.is_biased()
@@ -116,7 +116,7 @@ impl<T: Actor> Mailbox<T> {
 
     /// Whether the calling thread holds the local queue.
     #[inline(always)]
-    fn is_local(&self, context: &Context) -> bool {
-        self.executor_ref().and_then(|bound| bound.local.as_deref()).is_some_and(|local| local.is_held(context))
+    fn is_local(&self) -> bool {
+        self.executor_ref().and_then(|bound| bound.local.as_deref()).is_some_and(LocalQueue::is_held)
     }
 }

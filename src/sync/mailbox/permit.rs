@@ -172,8 +172,8 @@ impl<T: Actor> Permit<T> {
 
     /// Turns an exclusive permit into a pause, which keeps the job as its first. It gives any other permit back, and
     /// one whose gate is biased to another thread.
-    pub fn pause(self, context: &Context) -> Result<Paused<T>, Permit<T>> {
-        if !self.is_exclusive() || !self.target().leader().try_end_bias(context) {
+    pub fn pause(self) -> Result<Paused<T>, Permit<T>> {
+        if !self.is_exclusive() || !self.target().leader().try_end_bias() {
             return Err(self);
         }
         let target = self.target().retain();

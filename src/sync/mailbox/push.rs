@@ -48,17 +48,11 @@ impl<T: Actor> Mailbox<T> {
     pub fn push(&self, code: u64, message: &mut T::Message) -> Result<(), Refusal> {
         let local = self.executor_ref().and_then(|bound| bound.local.as_deref());
         let is_stored = match local {
-            Some(local) => Context::with(
+            Some(local) => local.with(
                 #[inline(always)]
-                |context| {
-                    local.with(
-                        context,
-                        #[inline(always)]
-                        |queue| match queue {
-                            Some(queue) => self.push_biased(context, queue, code, message),
-                            None => self.push_if_idle(code, message),
-                        },
-                    )
+                |queue| match queue {
+                    Some(queue) => self.push_biased(queue, code, message),
+                    None => self.push_if_idle(code, message),
                 },
             ),
             None => self.push_if_idle(code, message),
@@ -68,7 +62,7 @@ impl<T: Actor> Mailbox<T> {
 
     /// For the thread that holds the executor's local queue. Returns false if the message must go to the backlog.
     #[inline(always)]
-    fn push_biased(&self, context: &Context, queue: &Permits<T>, code: u64, message: &mut T::Message) -> bool {
+    fn push_biased(&self, queue: &Permits<T>, code: u64, message: &mut T::Message) -> bool {
         if self.has(SHARING) {
             return self.push_if_idle(code, message);
         }
@@ -82,7 +76,11 @@ impl<T: Actor> Mailbox<T> {
         }
         self.inflow.handed.bump();
         // SAFETY: the gate rested with this thread or was idle, so the mailbox is empty.
-        if let Some(permit) = unsafe { Holder::assume(self) }.fill(Entry::new(self, code, message)).release(context) {
+        let filled = unsafe { Holder::assume(self) }.fill(Entry::new(self, code, message));
+        // The flag is read again, now that the last holder's changes are in sight.
+        if !self.has(SHARING) {
+            queue.push(filled.into_permit());
+        } else if let Some(permit) = Context::with(|context| filled.release(context)) {
             queue.push(permit);
         }
         true

@@ -104,7 +104,7 @@ impl<T: Actor> Holder<T> {
         let mailbox = self.mailbox();
         // The gate is on the senders' cache line, so it is left alone where there can be no bias to another thread.
         let local = mailbox.executor_ref().and_then(|bound| bound.local.as_deref());
-        if local.is_some_and(|local| !local.is_held(context)) && mailbox.gate.is_biased() {
+        if local.is_some_and(|local| !local.is_held()) && mailbox.gate.is_biased() {
             Revocation::send_back(self);
             return None;
         }
