@@ -72,7 +72,7 @@ fn present(keys: [Option<u64>; 2]) -> impl Iterator<Item = (usize, u64)> {
 
 impl<M, P> Evictable<M, P> {
     /// Returns the number for its ticket, or `None` if there is no memory. Only then `message` is not called.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, keys: [Option<u64>; 2], message: impl FnOnce() -> M) -> Option<u64> {
         let incoming = &mut *self.incoming.lock();
         incoming.messages.try_reserve(1).ok()?;

@@ -5,7 +5,7 @@ use super::code::{Code, Kind};
 use super::data::{Access, Agent, DISCARDING, Exclusive, Job, PAUSING, UNSTARTED};
 use super::job::{run_system_job, take_message};
 use super::state_tree::ANY;
-use super::table::{Subscription, Transition};
+use super::table::Transition;
 use crate::error::{Result, Status};
 use crate::mbox::{MboxHeader, SourceId};
 use crate::message::{Envelope, Type};
@@ -17,19 +17,14 @@ pub fn run(job: Job, access: Access) {
     let (agent, code) = (job.target, Code(job.code));
     if let Some(exclusive) = access.exclusive()
         && code.is_plain()
-        && !(agent.is(DISCARDING) || job.message.metadata().is_some() || agent.header.env.is_tracing())
-        && let Some(ty) = job.message.ty()
+        && exclusive.try_handle_plain(
+            code.source(),
+            job.message,
+            #[inline(always)]
+            || agent.count_taken(true),
+        )
     {
-        let key = exclusive.with(
-            #[inline(always)]
-            |behaviour| behaviour.key_in_current_state(code.source(), ty),
-        );
-        if exclusive.handlers(
-            #[inline(always)]
-            |table| agent.try_call_plain(table.get(key), ty, job.message),
-        ) {
-            return exclusive.end_callback();
-        }
+        return;
     }
     run_any(agent, code, job.message, access);
 }
@@ -76,32 +71,13 @@ pub fn discard(job: Job) {
 }
 
 impl Agent {
-    /// Returns false unless there is a handler that needs nothing but a call.
-    #[inline(always)]
-    fn try_call_plain(&self, found: Option<&Subscription>, ty: &'static Type, message: &mut Envelope) -> bool {
-        let Some(Subscription {
-            handler: Some(handler),
-            transition: Transition::Stay,
-            thread_safe: false,
-            mutable,
-            ..
-        }) = found
-        else {
-            return false;
-        };
-        if *mutable && message.is_shared() {
-            return false;
-        }
-        self.count_taken(true);
-        self.progress.handled.bump();
-        self.progress.running.store(Some(ty));
-        self.check(Some(ty), handler.call(message));
-        message.clear();
-        true
-    }
-
     /// Deals with a message that has been claimed.
     pub(super) fn handle(&self, code: Code, message: &mut Envelope, access: &Access) {
+        if !code.is_carried()
+            && access.exclusive().is_some_and(|exclusive| exclusive.try_handle_plain(code.source(), message, || {}))
+        {
+            return;
+        }
         if self.is(DISCARDING) {
             if self.is(PAUSING) {
                 return self.set_aside(code, message);
@@ -125,9 +101,11 @@ impl Agent {
         access: &Access,
         count_handled: impl FnOnce(),
     ) {
-        let claims = message.take_claims();
+        let Some(claims) = message.take_claims() else {
+            return self.call_handler(header, source, message, access, count_handled);
+        };
         let invoke = || self.call_handler(header, source, message, access, count_handled);
-        match claims.as_ref().and_then(|claims| claims.cause.as_ref()) {
+        match &claims.cause {
             Some(cause) => context::enter(cause, invoke),
             None => invoke(),
         }
@@ -190,6 +168,38 @@ impl Agent {
 }
 
 impl Exclusive<'_> {
+    /// Returns false, having done nothing, unless the message needs only a call of its handler.
+    #[inline(always)]
+    fn try_handle_plain(&self, source: SourceId, message: &mut Envelope, before_call: impl FnOnce()) -> bool {
+        let agent = self.mailbox();
+        if agent.is(DISCARDING) || message.has_metadata() || agent.header.env.is_tracing() {
+            return false;
+        }
+        let Some(ty) = message.ty() else { return false };
+        let key = self.with(
+            #[inline(always)]
+            |behaviour| behaviour.key_in_current_state(source, ty),
+        );
+        let is_handled = self.handlers(
+            #[inline(always)]
+            |table| {
+                let Some(handler) = table.get(key).and_then(|found| found.plain_handler(message.is_shared())) else {
+                    return false;
+                };
+                before_call();
+                agent.progress.handled.bump();
+                agent.progress.running.store(Some(ty));
+                agent.check(Some(ty), handler.call(message));
+                message.clear();
+                true
+            },
+        );
+        if is_handled {
+            self.end_callback();
+        }
+        is_handled
+    }
+
     pub(super) fn start(&self) {
         self.call_lifecycle(|lifecycle| lifecycle.start());
         self.end_callback();

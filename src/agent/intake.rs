@@ -63,7 +63,7 @@ impl MboxImpl for Agent {
     }
 
     fn accept(&self, message: &mut Envelope) -> Result {
-        if self.is(HAS_FILTERS | HAS_LIMITS) || message.metadata().is_some() || self.header.env.is_watching_sends() {
+        if self.is(HAS_FILTERS | HAS_LIMITS) || message.has_metadata() || self.header.env.is_watching_sends() {
             return self.accept_with_care(message);
         }
         self.store(Code(SourceId::DIRECT.0), message)
@@ -127,7 +127,7 @@ impl Agent {
     /// Returns false if a filter turned the message away.
     #[inline(always)]
     pub(super) fn take_in(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
-        if self.is(HAS_FILTERS | HAS_LIMITS) || message.metadata().is_some() {
+        if self.is(HAS_FILTERS | HAS_LIMITS) || message.has_metadata() {
             return self.take_in_by_rules(source, message);
         }
         self.admit(Code(source.0), message).map(|()| true)

@@ -79,9 +79,9 @@ impl Agent {
         // Counted first, so that the sender who gets the slot does not see a depth above the limit.
         self.count_taken(is_alone);
         if code.slots() != [false; 2] {
-            for quota in self.limits().held_by(code, ty) {
-                quota.free();
-                quota.room.notify_one();
+            let limits = self.limits();
+            for quota in limits.held_by(code, ty) {
+                quota.free(is_alone && !limits.has_wait());
             }
         }
     }

@@ -14,7 +14,7 @@ use crate::error::{Result, Status};
 use crate::mbox::{Limit, Overflow};
 use crate::message::{Envelope, Type};
 use crate::metrics::Hook;
-use crate::sync::{AtomicU64, Event, Relaxed, SeqCst};
+use crate::sync::{AtomicBool, AtomicU64, Event, Relaxed, Release, SeqCst};
 
 /// A message is under at most two limits: its type's and its whole mailbox's, in that order.
 pub type Both<T> = [Option<T>; 2];
@@ -71,10 +71,16 @@ impl Quota {
         self.senders.taken.store(self.senders.taken.load(Relaxed) - 1, Relaxed);
     }
 
-    /// Notify `room` afterwards.
+    /// It `is_unrivalled` if no other thread frees a slot now, and no sender ever waits for one.
     #[inline]
-    pub fn free(&self) {
-        self.freed.fetch_add(1, SeqCst);
+    pub fn free(&self, is_unrivalled: bool) {
+        if is_unrivalled {
+            // Release: pairs with the load in `freed`.
+            self.freed.store(self.freed.load(Relaxed) + 1, Release);
+        } else {
+            self.freed.fetch_add(1, SeqCst);
+            self.room.notify_one();
+        }
     }
 
     pub fn freed(&self) -> u64 {
@@ -144,6 +150,8 @@ pub struct Limits<P> {
     types: OnceLock<Box<PerType<P>>>,
     each_type: OnceLock<Rule>,
     mailbox: OnceLock<Box<Quota>>,
+    /// Whether any limit lets a sender wait. Relaxed: it is set before the agent is sealed.
+    has_wait: AtomicBool,
     pub counts: CachePadded<EvictionCounts>,
 }
 
@@ -153,6 +161,7 @@ impl<P> Default for Limits<P> {
             types: OnceLock::new(),
             each_type: OnceLock::new(),
             mailbox: OnceLock::new(),
+            has_wait: AtomicBool::new(false),
             counts: Default::default(),
         }
     }
@@ -174,8 +183,14 @@ impl<P> Limits<P> {
             limit: Hook::default(),
             in_pause: Hook::default(),
         };
+        self.has_wait.fetch_or(rule.wait != 0, Relaxed);
         rule.limit.set(Some(Arc::new(limit)));
         place.set(rule).map_err(|_| Status::Exists.because("the agent has such a limit already"))
+    }
+
+    #[inline]
+    pub fn has_wait(&self) -> bool {
+        self.has_wait.load(Relaxed)
     }
 
     #[inline]

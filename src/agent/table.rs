@@ -34,6 +34,15 @@ pub struct Subscription {
     pub mutable: bool,
 }
 
+impl Subscription {
+    /// The handler, if calling it is all there is to do.
+    #[inline(always)]
+    pub fn plain_handler(&self, is_shared: bool) -> Option<&RawCallback> {
+        let is_plain = self.transition == Transition::Stay && !self.thread_safe && !(self.mutable && is_shared);
+        if is_plain { self.handler.as_ref() } else { None }
+    }
+}
+
 /// Up to this many are searched one by one.
 const FEW: usize = 8;
 

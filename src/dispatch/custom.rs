@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::agent::{Agent, Demand, Executor};
 use crate::error::Result;
-use crate::metrics::{EnvShared, Hook};
+use crate::metrics::EnvShared;
 use crate::sync::context::{self, Context, Role, address_of};
 
 pub type PushFn = Box<dyn Fn(Demand) -> Result + Send + Sync>;
@@ -15,22 +15,21 @@ pub type BindFn = Box<dyn Fn(&Agent) -> Result + Send + Sync>;
 
 /// Dropping it destroys the user's dispatcher.
 pub struct Table {
-    pub push: PushFn,
     pub bind: Option<BindFn>,
     pub unbind: Option<BindFn>,
+    #[expect(dead_code, reason = "it is only kept")]
+    pub user: Arc<dyn Send + Sync>,
 }
 
 pub struct Custom {
     env: Arc<EnvShared>,
-    /// Gone with the dispatcher. An agent that has ended may keep the executor for longer.
-    pub table: Hook<Table>,
+    /// It owns nothing, because an agent that has ended may keep the executor for longer than the dispatcher.
+    push: PushFn,
 }
 
 impl Custom {
-    pub fn new(env: &Arc<EnvShared>, table: &Arc<Table>) -> Arc<Custom> {
-        let custom = Custom { env: env.clone(), table: Hook::default() };
-        custom.table.set(Some(table.clone()));
-        Arc::new(custom)
+    pub fn new(env: &Arc<EnvShared>, push: PushFn) -> Arc<Custom> {
+        Arc::new(Custom { env: env.clone(), push })
     }
 }
 
@@ -40,11 +39,7 @@ impl Executor for Custom {
     }
 
     fn push(&self, agent: &Agent, demand: Demand) {
-        let push = || {
-            if let Some(table) = self.table.get() {
-                self.env.check("a dispatcher's push", (table.push)(demand));
-            }
-        };
+        let push = || self.env.check("a dispatcher's push", (self.push)(demand));
         // A handler of this dispatcher keeps it alive too, and at no cost.
         let is_own_handler =
             |scope: &dyn context::Scope, role| Some(role != Role::Serving && scope.holds_up(address_of(self)));

@@ -27,7 +27,7 @@ use crate::sys::clock::Deadline;
 
 pub(super) enum Engine {
     BuiltIn(Arc<Placement>),
-    Custom(Arc<Custom>, Arc<Table>),
+    Custom(Arc<Custom>, Table),
 }
 
 pub(super) struct Entry {
@@ -185,10 +185,8 @@ impl Drop for Dispatcher {
     fn drop(&mut self) {
         let (engine, listed) = (self.engine.take(), self.listed.take());
         let tear_down = move || {
-            match &engine {
-                Some(Engine::BuiltIn(placement)) => placement.close(),
-                Some(Engine::Custom(custom, _)) => custom.table.set(None),
-                None => {}
+            if let Some(Engine::BuiltIn(placement)) = &engine {
+                placement.close();
             }
             drop(engine);
             if let Some((list, key)) = listed {

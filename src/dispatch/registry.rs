@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::sync::Arc;
 
-use super::custom::{Custom, Table};
+use super::custom::{Custom, PushFn, Table};
 use super::dispatcher::{Dispatcher, DispatcherList, Engine, Entry, run_until_idle};
 use super::host::Host;
 use super::housekeeper::{Housekeeper, Task};
@@ -71,10 +71,9 @@ impl Dispatchers {
         self.enlist(dispatcher, group)
     }
 
-    pub fn create_custom(&self, name: CString, table: Table) -> Result<Arc<Dispatcher>> {
+    pub fn create_custom(&self, name: CString, push: PushFn, table: Table) -> Result<Arc<Dispatcher>> {
         at_most("the length of a dispatcher's name", name.count_bytes(), MAX_NAME)?;
-        let table = Arc::new(table);
-        self.enlist(self.unlisted(name, Engine::Custom(Custom::new(&self.env, &table), table)), None)
+        self.enlist(self.unlisted(name, Engine::Custom(Custom::new(&self.env, push), table)), None)
     }
 
     fn unlisted(&self, name: CString, engine: Engine) -> Dispatcher {

@@ -77,9 +77,11 @@ pub unsafe extern "C" fn shunt_dispatcher_create_custom(
         let push = required(given.push, "push")?;
         let (bind, unbind) =
             (binder(given.bind, user.clone(), outcome), binder(given.unbind, user.clone(), outcome_unless_closed));
-        let push = Box::new(move |demand: Demand| notify(|| push(user.data(), demand.into_word().as_ptr().cast())));
+        // It borrows the table's user data: only a bound agent pushes, and that keeps the dispatcher and so the table.
+        let borrowed = User::new(user.data(), None);
+        let push = Box::new(move |demand: Demand| notify(|| push(borrowed.data(), demand.into_word().as_ptr().cast())));
         let (env, name) = (borrow(env, "env")?, optional_name(name)?);
-        *out = counted(env.dispatchers.create_custom(name, Table { push, bind, unbind })?);
+        *out = counted(env.dispatchers.create_custom(name, push, Table { bind, unbind, user })?);
         Ok(())
     })
 }

@@ -336,6 +336,11 @@ impl Envelope {
         self.has(METADATA).then(|| unsafe { self.metadata.assume_init_ref().as_ref() })
     }
 
+    #[inline(always)]
+    pub fn has_metadata(&self) -> bool {
+        self.has(METADATA)
+    }
+
     /// Adds metadata if there are none. The envelope must not be empty.
     pub fn metadata_mut(&mut self) -> &mut Metadata {
         assert!(!self.is_empty());

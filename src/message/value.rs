@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_void};
 use std::marker::PhantomData;
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
@@ -59,12 +59,17 @@ impl<T: Send + Sync + 'static> ValueType<T> {
         self.ty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn wrap(&self, value: T) -> Envelope {
-        let (mut message, value) = (Envelope::default(), ManuallyDrop::new(value));
-        // SAFETY: the bytes are a `T`, which the message takes over.
-        unsafe { message.fill(self.ty(), (&raw const value).cast()) }
-            .expect("a small payload needs no large allocation");
+        let mut message = Envelope::default();
+        // SAFETY: the place is for this type, which has the layout of a `T`.
+        unsafe {
+            message.construct(self.ty(), |place| {
+                place.cast::<T>().write(value);
+                Ok(())
+            })
+        }
+        .expect("a small payload needs no large allocation");
         message
     }
 
