@@ -4,7 +4,7 @@
 //! `Evictable`, and a ticket waits in its place.
 
 use super::code::{Code, Kind};
-use super::data::{Agent, AgentData, Demand, HAS_LIMITS};
+use super::data::{Agent, AgentData, Demand, HAS_LIMITS, PAUSING, TAKING_OVER};
 use super::draining::is_let_into_drain;
 use super::job::TICKET;
 use super::quota::{AppliedLimit, Both, Stored};
@@ -15,6 +15,7 @@ use crate::metrics::Reason;
 use crate::sync::context::{self, Context, Role, address_of};
 use crate::sync::mailbox::{Backlog, Pushed, Refusal};
 use crate::sync::{Event, Relaxed};
+use crate::sys::clock::{self, NEVER};
 
 /// Lower ones are for the messages that a restart carries over.
 const FIRST_ARRIVAL: u64 = 1 << 40;
@@ -145,6 +146,7 @@ impl Agent {
             waited[*which].is_none() && limits[*which].is_some_and(|limit| limit.quota.room.has_overdue())
         };
         let mut aftermath = Aftermath::default();
+        let mut waiting_since = if message.has_metadata() { message.metadata_mut().waiting_since.take() } else { None };
         let mut outcome = match (0..2).find(has_overdue) {
             Some(which) => Err(Obstacle::Full(which)),
             None => self.try_store(limits, waited, code, ty, message, &mut aftermath),
@@ -158,7 +160,12 @@ impl Agent {
                     outcome = self.try_store(limits, waited, code, ty, message, &mut aftermath);
                     continue;
                 }
-                Err(Obstacle::Refused(refusal)) => return Err(self.refuse(refusal, message)),
+                Err(Obstacle::Refused(refusal)) => {
+                    if self.is(PAUSING) {
+                        message.metadata_mut().waiting_since = waiting_since;
+                    }
+                    return Err(self.refuse(refusal, message));
+                }
                 Err(Obstacle::Full(which)) => which,
             };
             let limit = limits[which].expect("only a limit keeps a message out");
@@ -169,7 +176,13 @@ impl Agent {
                 Err(Obstacle::Full(still)) if still == which => None,
                 outcome => Some(outcome),
             };
-            outcome = wait_for_room(&FullMailbox(self, limit), limit.rule.wait, retry).unwrap_or_else(|refusal| {
+            let now = clock::now();
+            let wait = if limit.rule.wait >= NEVER {
+                NEVER
+            } else {
+                limit.rule.wait.saturating_sub(now - *waiting_since.get_or_insert(now))
+            };
+            outcome = wait_for_room(&FullMailbox(self, limit), wait, retry).unwrap_or_else(|refusal| {
                 waited[which] = Some(refusal);
                 self.try_store(limits, waited, code, ty, message, &mut aftermath)
             });
@@ -244,6 +257,10 @@ impl Agent {
     ) -> std::result::Result<(), Obstacle> {
         for (which, limit) in limits.iter().enumerate() {
             let Some(limit) = limit.filter(AppliedLimit::is_full) else { continue };
+            if limit.rule.drops_oldest && self.is(TAKING_OVER) {
+                // The oldest are yet to be put in.
+                continue;
+            }
             if limit.rule.drops_oldest && waited[which].is_some() {
                 let store =
                     if which == 0 { Some(self.limits().of_type(ty).evictable()) } else { self.limits().oldest() };

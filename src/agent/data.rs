@@ -79,6 +79,8 @@ pub const INACTIVE: u32 = 64;
 pub const PAUSING: u32 = 128;
 /// It has ended before its mailbox.
 pub const FINISHED_IN_PAUSE: u32 = 256;
+/// The last life's backlog is being moved in.
+pub const TAKING_OVER: u32 = 512;
 
 /// The fields that every send reads come first.
 #[repr(C)]
@@ -240,6 +242,10 @@ impl AgentData {
 
     pub(super) fn set(&self, flags: u32) {
         self.flags.fetch_or(flags, AcqRel);
+    }
+
+    pub(super) fn unset(&self, flags: u32) {
+        self.flags.fetch_and(!flags, AcqRel);
     }
 
     /// Turns the backlog into dead letters as it comes up.

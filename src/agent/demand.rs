@@ -72,16 +72,6 @@ impl Actor for AgentData {
     type Progress = Progress;
     type State = Behaviour;
 
-    #[inline(always)]
-    fn take(message: &mut Envelope) -> Envelope {
-        message.take_by_words()
-    }
-
-    #[inline(always)]
-    fn prefetch(message: &Envelope) {
-        message.prefetch_payload();
-    }
-
     fn is_shared(behaviour: &Behaviour, table: &Table, code: u64, carried: &Envelope) -> bool {
         let found = type_of(Code(code), carried).and_then(|ty| behaviour.find(table, Code(code).source(), ty));
         found.is_some_and(|subscription| subscription.thread_safe)

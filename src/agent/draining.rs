@@ -11,7 +11,7 @@ use crate::sync::{Scope, context};
 
 #[inline]
 pub fn is_let_into_drain(message: &Envelope) -> bool {
-    message.metadata().is_some_and(|metadata| metadata.claims.cause.is_some())
+    message.metadata().is_some_and(|metadata| metadata.claims.drain_hold.is_some())
 }
 
 impl Agent {
@@ -43,8 +43,9 @@ impl Agent {
         let is_shut_out = self.is_current() || (self.is(DISCARDING) && !self.is(PAUSING));
         let cause = if is_shut_out { Err(Status::Closed.into()) } else { next_cause(self, message) };
         let cause = cause.inspect_err(|_| self.header.undo_enqueue(message))?;
+        let hold = self.owner.hold_drain().expect("only a drain restricts an agent");
         let claims = &mut message.metadata_mut().claims;
-        (claims.cause, claims.drain_hold) = (Some(cause), self.owner.hold_drain());
+        (claims.cause, claims.drain_hold) = (Some(cause), Some(hold));
         Ok(())
     }
 

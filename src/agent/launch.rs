@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::address::{Address, AddressBook};
 use super::code::{Code, Kind};
-use super::data::{Agent, HAS_START, Job, PAUSING, Paused, Supervised};
+use super::data::{Agent, HAS_START, Job, PAUSING, Paused, Supervised, TAKING_OVER};
 use super::demand::{Executor, ExecutorRef};
 use super::execute;
 use super::job::{system_job, take_message};
@@ -46,7 +46,9 @@ impl<'a> Launch<'a> {
         }
         let teams = self.queue_starts();
         if let Some(addresses) = addresses {
+            self.agents.iter().for_each(|(agent, _)| agent.set(TAKING_OVER));
             self.take_over(&addresses.all());
+            self.agents.iter().for_each(|(agent, _)| agent.unset(TAKING_OVER));
         }
         for (leading, others) in teams {
             let others: Vec<_> = others.into_iter().filter_map(|index| self.pauses[index].take()).collect();

@@ -188,11 +188,13 @@ impl Coop {
         if !context::holds_up(&*self.env.shared) {
             return false;
         }
-        let mut is_needed = self.env.shared.manual_clock.is_some()
+        let is_needed = self.env.shared.manual_clock.is_some()
             || self.env.dispatchers.holds_up_housekeeper()
             || context::holds_up(&**self);
-        self.visit_agents(|agent, _| is_needed = is_needed || agent.is_bound_to_this_thread());
-        is_needed
+        // They are asked with no lock held, because the answer takes the locks of the caller's own coops.
+        let mut agents = Vec::new();
+        self.visit_agents(|agent, _| agents.push(agent.retain()));
+        is_needed || agents.iter().any(|agent| agent.is_bound_to_this_thread())
     }
 
     pub(super) fn ancestors(&self) -> impl Iterator<Item = Arc<Coop>> {

@@ -60,7 +60,7 @@ impl MboxHeader {
         if message.metadata().is_some() {
             // Another attempt has its own age.
             let metadata = message.metadata_mut();
-            (metadata.max_age, metadata.deadline, metadata.life) = (None, None, None);
+            (metadata.max_age, metadata.deadline, metadata.life, metadata.waiting_since) = (None, None, None, None);
         }
         match error.status {
             Status::Closed => self.count_dropped(message, Reason::Closed, ""),

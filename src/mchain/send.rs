@@ -13,7 +13,7 @@ type Stored = std::result::Result<(), Status>;
 impl Chain {
     #[inline]
     pub(super) fn send(&self, message: &mut Envelope) -> Result {
-        if self.feeds_a_stop() { self.send_in_stop(message) } else { self.send_plainly(message) }
+        if self.feeds_a_stop() { self.send_in_stop(message, Chain::send_plainly) } else { self.send_plainly(message) }
     }
 
     /// Whether the rules of a stop apply to what the calling thread sends.
@@ -22,10 +22,15 @@ impl Chain {
         self.feeds.count() != 0 && (self.header.env.stop.is_set() || context::is_stopping())
     }
 
+    /// Calls `send`, unless the message comes from outside the stop or is part of a loop.
     #[cold]
-    fn send_in_stop(&self, message: &mut Envelope) -> Result {
-        message.metadata_mut().claims.cause = Some(next_cause(self, message)?);
-        self.send_plainly(message)?;
+    fn send_in_stop<E: From<Status>>(
+        &self,
+        message: &mut Envelope,
+        send: fn(&Chain, &mut Envelope) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        message.metadata_mut().claims.cause = Some(next_cause(self, message).map_err(|error| error.status)?);
+        send(self, message)?;
         self.feeds.end_of_inside.fetch_max(self.queue.tail(), SeqCst);
         self.feeds.stopping.notify_all();
         Ok(())
@@ -69,6 +74,10 @@ impl Chain {
         if !self.has_room() {
             return Err(Status::Full);
         }
+        if self.feeds_a_stop() { self.send_in_stop(message, Chain::offer_plainly) } else { self.offer_plainly(message) }
+    }
+
+    fn offer_plainly(&self, message: &mut Envelope) -> Stored {
         if !self.header.on_enqueue(message, self.max_age) {
             return Ok(());
         }

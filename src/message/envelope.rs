@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::{Metadata, Type};
 use crate::error::{Result, Status};
-use crate::sync::mpmc;
+use crate::sync::{mailbox, mpmc};
 use crate::sys::sanitizer::TsanEdge;
 use crate::sys::{blocks, cache};
 
@@ -469,6 +469,19 @@ impl mpmc::Item for Envelope {
     fn transfer(&mut self, place: &mut Envelope) {
         // SAFETY: a reference is valid for writing.
         unsafe { self.move_into(place) };
+    }
+}
+
+// SAFETY: both only read or move the envelope's own words.
+unsafe impl mailbox::Message for Envelope {
+    #[inline(always)]
+    fn take_for_job(&mut self) -> Envelope {
+        self.take_by_words()
+    }
+
+    #[inline(always)]
+    fn prefetch(&self) {
+        self.prefetch_payload();
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Metadata {
     pub hook_budget: Option<HookBudget>,
     /// The one life of a supervised agent that the message is for, if it is not for whichever is current.
     pub life: Option<u64>,
+    /// When its sender began to wait for room, if a restart has cut that wait short.
+    pub waiting_since: Option<u64>,
     pub claims: Claims,
 }
 

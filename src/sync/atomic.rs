@@ -57,7 +57,7 @@ impl Counter {
     /// Adds one, for the one thread that may write now.
     #[inline]
     pub fn bump(&self) {
-        self.set(self.get() + 1);
+        self.set(self.get().wrapping_add(1));
     }
 
     /// Adds one, without an atomic read-modify-write if no other thread may write now.

@@ -36,9 +36,20 @@ use super::atomic::UnsafeCell;
 use super::{AcqRel, Acquire, AtomicU8, Counter, Scope, SpinLock};
 use crate::sys::fifo::Fifo;
 
+/// What a job carries.
+///
+/// # Safety
+/// Neither method touches a mailbox, as they are called while a queue is borrowed.
+pub unsafe trait Message: Send + Sync {
+    fn take_for_job(&mut self) -> Self;
+
+    /// Its job will run soon.
+    fn prefetch(&self);
+}
+
 /// What a mailbox belongs to. The mailbox contains it, and derefs to it.
 pub trait Actor: Scope + Sized + Send + Sync + 'static {
-    type Message: Send + Sync;
+    type Message: Message;
     /// What the gate guards. It lies between the senders' fields and the worker's, so it should start with cold ones.
     type State: Send + Sync;
     /// Guarded like the state, but borrowed apart from it, so that a job can call into this and change that.
@@ -46,11 +57,6 @@ pub trait Actor: Scope + Sized + Send + Sync + 'static {
     /// What the worker writes for each job.
     type Progress: Default + Send + Sync;
     type Executor: ?Sized + Send + Sync;
-
-    fn take(message: &mut Self::Message) -> Self::Message;
-
-    /// The message's job will run soon.
-    fn prefetch(_message: &Self::Message) {}
 
     /// Whether the job may run beside others. It is asked only after `Exclusive::allow_sharing`.
     fn is_shared(state: &Self::State, handlers: &Self::Handlers, code: u64, message: &Self::Message) -> bool;
@@ -92,7 +98,7 @@ unsafe impl<T: Actor> Send for Entry<T> {}
 impl<T: Actor> Entry<T> {
     #[inline(always)]
     fn new(target: &Mailbox<T>, code: u64, message: &mut T::Message) -> Entry<T> {
-        Entry { message: T::take(message), target: target.into(), code: code & !LAST }
+        Entry { message: message.take_for_job(), target: target.into(), code: code & !LAST }
     }
 
     #[inline(always)]
@@ -264,14 +270,14 @@ impl<T: Actor> Mailbox<T> {
     /// How many messages wait, and the most that ever have.
     pub fn depth(&self) -> (u64, u64) {
         let taken = self.taken.get();
-        let waiting = (self.inflow.queued.get() + self.inflow.handed.get()).saturating_sub(taken);
+        let waiting = self.inflow.queued.get().wrapping_add(self.inflow.handed.get()).saturating_sub(taken);
         (waiting, self.high_water.get().max(waiting).max(taken.min(1)))
     }
 
     #[inline(always)]
     fn note_depth(&self) {
         let (Inflow { queued, handed, next_look }, high_water) = (&self.inflow, &self.high_water);
-        let stored = queued.get() + handed.get();
+        let stored = queued.get().wrapping_add(handed.get());
         if stored > next_look.get() {
             let taken = self.taken.get();
             high_water.raise_to(stored.saturating_sub(taken));

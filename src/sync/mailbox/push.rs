@@ -144,7 +144,7 @@ impl<T: Actor> Mailbox<T> {
     fn lock_contended(&self) -> SpinGuard<'_, Queued<T>> {
         let queued_before = self.inflow.queued.get();
         Backoff::new().spin();
-        let has_rival = self.inflow.queued.get() > queued_before + 1;
+        let has_rival = self.inflow.queued.get().wrapping_sub(queued_before).cast_signed() > 1;
         if has_rival && self.depth().0 > DEEP_BACKLOG && context::may_wait() && !context::is_in_scope() {
             Backoff::nap();
         }
@@ -174,9 +174,11 @@ impl<T: Actor> Mailbox<T> {
         gate.close_fast_path();
         // Nobody can take the gate now without the lock, so one that is at rest stays so.
         if gate.is_at_rest() && !needs_job() {
+            // SAFETY: no job of this mailbox is left, and `CLOSED` lets only this call get here. It is unsealed under the
+            // lock, so no pause can open it any more.
+            let own = unsafe { self.take_own_count() };
             drop(backlog);
-            // SAFETY: no job of this mailbox is left, and `CLOSED` lets only this call get here.
-            return T::on_ended(unsafe { self.take_own_count() });
+            return T::on_ended(own);
         }
         backlog.queued.jobs.push_with(|| Entry { code: code | LAST, ..Entry::new(self, code, message) });
         backlog.unlock();

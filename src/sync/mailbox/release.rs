@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use super::{Actor, Entry, LAST, Mailbox, Permit, Revocation, SEALED, SHARING};
+use super::{Actor, Entry, LAST, Mailbox, Message, Permit, Revocation, SEALED, SHARING};
 use crate::sync::Context;
 use crate::sync::context::address_of;
 use crate::sys::fifo::Fifo;
@@ -112,7 +112,7 @@ impl<T: Actor> Holder<T> {
         // SAFETY: the head belongs to the holder.
         if self.batch().pop_into(unsafe { &mut *head }) {
             if let Some(coming) = self.batch().peek(LOOK_AHEAD) {
-                T::prefetch(&coming.message);
+                coming.message.prefetch();
             }
             return Some(Filled(self));
         }
