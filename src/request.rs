@@ -95,7 +95,7 @@ pub fn ask_blocking(to: &dyn MboxImpl, request: &mut Envelope, timeout: u64) -> 
     let how = Wait::until(deadline).interruptible(OnStop::InterruptIfStalled(&progress)).spinning(0);
     let closed = &to.header().env.closed;
     let poll = || if answer.ready.is_set() { Some(Ok(())) } else { closed.is_set().then_some(Err(Status::Closed)) };
-    if let Err(status) = wait([&answer.ready.event, &closed.event], how, poll).flatten() {
+    if let Err(status) = wait([&answer.ready.event, &closed.event], how, poll).and_then(|outcome| outcome) {
         fail(&request, status.into());
         // If a reply won the race, it is a few instructions away.
         answer.ready.wait(Deadline::NEVER);

@@ -114,10 +114,13 @@ const _: () = {
 
 pub type ReplyFn = dyn FnOnce(Result<&mut Envelope>) -> Result + Send;
 
+/// With what removes it when its mbox is released.
+type Filter = (Arc<FilterFn>, Option<ReleaseWatch>);
+
 /// What most agents never need, and other threads reach.
 #[derive(Default)]
 pub struct ColdShared {
-    pub filters: SpinLock<HashMap<(SourceId, &'static Type), (Arc<FilterFn>, Option<ReleaseWatch>)>>,
+    pub filters: SpinLock<HashMap<(SourceId, &'static Type), Filter>>,
     pub limits: OnceLock<Box<Limits<Demand>>>,
     pub asks: Mutex<slab::Slab<OpenAsk>>,
     /// Its address, and the number of this life. Later lives have higher ones.

@@ -17,6 +17,9 @@ use crate::metrics::Reason;
 use crate::sync::Mutex;
 use crate::sync::context::address_of;
 
+/// Where the first start on a thread expects the pauses of the other agents there, and their indices.
+type Team = (Arc<Mutex<Vec<Paused>>>, Vec<usize>);
+
 /// A coop that is bound and about to start.
 pub struct Launch<'a> {
     /// Each agent, with the index of its mailbox's pause.
@@ -58,8 +61,8 @@ impl<'a> Launch<'a> {
     }
 
     /// Puts each start ahead of the early messages. Where several agents share one thread, the first one's start does
-    /// the others' too, so that no message comes between them. Returns where it expects the others' pauses, and which.
-    fn queue_starts(&mut self) -> Vec<(Arc<Mutex<Vec<Paused>>>, Vec<usize>)> {
+    /// the others' too, so that no message comes between them.
+    fn queue_starts(&mut self) -> Vec<Team> {
         let executor_of = |agent: &'a Agent| &*agent.executor_ref().expect("it is bound").executor;
         let (mut teams, mut team_of_executor) = (Vec::<(_, Vec<usize>)>::new(), HashMap::<usize, usize>::default());
         let forms_teams = self.pauses.len() > 1 && self.agents.iter().any(|(agent, _)| agent.is(HAS_START));

@@ -226,7 +226,7 @@ fn own_mbox(header: &MboxHeader) -> *mut shunt_mbox {
 }
 
 unsafe fn create_topic(env: *mut shunt_env, name: *const c_char, kind: TopicKind) -> Result<*mut shunt_mbox> {
-    Ok(own_mbox(&borrow(env, "env")?.topic(optional_name(name)?, kind)?.header()))
+    Ok(own_mbox(borrow(env, "env")?.topic(optional_name(name)?, kind)?.header()))
 }
 
 unsafe fn topic<'a>(mbox: *const shunt_mbox) -> Result<&'a Topic> {

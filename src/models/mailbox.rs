@@ -9,7 +9,7 @@ use crate::agent::{
     StateId, Transition,
 };
 use crate::mbox::{Limit, MboxImpl, Overflow};
-use crate::message::{Envelope, RawCallback, Type};
+use crate::message::{DrainHold, Envelope, RawCallback, Type};
 use crate::metrics::{EnvShared, Metrics, Reason};
 use crate::sync::{Acquire, AtomicBool, Counter, Mutex, Release};
 use crate::sync::{Context, Scope};
