@@ -21,6 +21,7 @@ use crate::sync::context;
 use crate::sys::thread::Signals;
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each pool, and a box would cost every push a load")]
+#[repr(u8)]
 pub enum Scheduler {
     Single(Injector<Injected>, Arc<LocalQueue>),
     Fifo(FifoScheduler),

@@ -94,7 +94,8 @@ pub struct Local {
 pub struct LocalLane {
     pub queue: RunQueue,
     /// How many demands in a row it has taken from the slot, and when the turn before those began.
-    pub streak: Cell<(u32, u64)>,
+    pub streak: Cell<u32>,
+    pub streak_began: Cell<u64>,
     /// Whether the last demand that it took from a queue was the injector's.
     pub last_was_injected: Cell<bool>,
     /// Whether it left demands in the injector then.
@@ -156,10 +157,19 @@ impl RemoteLane {
 impl Remote {
     fn new(index: usize, lanes: usize) -> Box<Remote> {
         let local_lane = |_| {
-            let (streak, last_was_injected, injector_has_backlog, last_batch, batch_left, thread_safe) =
+            let (streak, streak_began, last_was_injected, injector_has_backlog, last_batch, batch_left, thread_safe) =
                 Default::default();
             let queue = RunQueue::new(QUEUE_CAPACITY);
-            LocalLane { queue, streak, last_was_injected, injector_has_backlog, last_batch, batch_left, thread_safe }
+            LocalLane {
+                queue,
+                streak,
+                streak_began,
+                last_was_injected,
+                injector_has_backlog,
+                last_batch,
+                batch_left,
+                thread_safe,
+            }
         };
         let local = Local {
             lanes: (0..lanes).map(local_lane).collect(),

@@ -166,13 +166,14 @@ impl<'a> StealingWorker<'a> {
         if let Some(again) = again {
             self.enqueue(again);
         }
-        let (length, began) = self.own.streak.get();
-        let began = if length == 0 { clock.turn_began() } else { began };
-        self.own.streak.set((length + 1, began));
+        let length = self.own.streak.replace(self.own.streak.get() + 1);
+        if length == 0 {
+            self.own.streak_began.set(clock.turn_began());
+        }
         // A backlog in the injector waits for the streak, which finishes work that has begun. A newcomer need not.
         let is_newcomer_waiting =
             self.has_injected() && !self.own.injector_has_backlog.get() && !self.own.last_was_injected.get();
-        if length < MAX_STREAK && !clock.is_too_long_since(began) && !is_newcomer_waiting {
+        if length < MAX_STREAK && !clock.is_too_long_since(self.own.streak_began.get()) && !is_newcomer_waiting {
             return Some(handed);
         }
         self.yield_to_waiting(Some(handed), may_batch)
@@ -181,7 +182,7 @@ impl<'a> StealingWorker<'a> {
     /// Takes a waiting demand in exchange for `held`, or goes on with `held` if there is none.
     #[inline(never)]
     fn yield_to_waiting(&self, held: Option<Demand>, may_batch: bool) -> Option<Demand> {
-        self.own.streak.set((0, 0));
+        self.own.streak.set(0);
         let Some(waiting) = self.take_waiting(held.is_none(), may_batch) else { return held };
         if let Some(held) = held {
             self.enqueue(held);

@@ -96,20 +96,15 @@ impl<'a, S: Source> Worker<'a, S> {
     /// Serves until the pool stops, or this worker has been idle for long enough to retire.
     fn serve(&self) {
         self.enter(|| {
-            let workers = &self.pool.workers;
+            let (workers, metrics) = (&self.pool.workers, &*self.pool.workers.metrics[self.index]);
             // A panic may have left demands behind.
             let mut next = self.source.next(None, &self.clock);
             while let Some(first) = next.take().or_else(|| self.wait_for_demand()) {
-                let mut may_work = true;
-                self.run(first, || {
-                    may_work = !S::HAS_PEERS || workers.may_work(self.index);
-                    may_work
-                });
-                if !may_work {
+                if !self.run(first, || !(S::HAS_PEERS && metrics.is_resting())) {
                     self.source.stand_down();
                     // An interpreter may have kept its lock since the last handler.
                     let _ = context::call_wait_hook();
-                    workers.wait_until_spread();
+                    workers.wait_while_resting(metrics);
                 }
             }
         });
@@ -132,42 +127,50 @@ impl<'a, S: Source> Worker<'a, S> {
         workers.idle.find(self.index, timeout, demand_or_stop, pass_on)?
     }
 
-    /// Takes turns, starting with `demand`, until nothing is left or `go_on` says no after one.
+    /// Takes turns, starting with `first`. Returns true once nothing is left, or false once `go_on` says no after one.
     #[inline(never)]
-    fn run(&self, mut demand: Demand, mut go_on: impl FnMut() -> bool) {
-        let (metrics, turn) = (&self.pool.workers.metrics[self.index], self.pool.turn);
-        let (clock, is_alone) = (&self.clock, self.pool.workers.metrics.len() == 1);
+    fn run(&self, first: Demand, mut go_on: impl FnMut() -> bool) -> bool {
+        let (metrics, is_alone) = (&self.pool.workers.metrics[self.index], self.pool.workers.metrics.len() == 1);
         // SeqCst: pairs with the monitor's load, so that it sees this worker busy or the worker sees itself unwatched.
         metrics.is_busy.store(true, if is_alone { Relaxed } else { SeqCst });
-        clock.resume(!is_alone);
-        Context::with(|context| {
-            loop {
+        self.clock.resume(!is_alone);
+        let has_run_out = Context::with(|context| {
+            let mut next = Some(first);
+            while let Some(demand) = next {
                 metrics.turns.bump();
-                clock.begin_turn(!S::HAS_PEERS);
-                let mut left = turn;
-                let again = loop {
-                    self.source.before_running(&demand);
-                    let again = demand.run_next(context);
-                    let is_timed = S::HAS_PEERS || again.is_some();
-                    left = if is_timed && clock.tick() { 0 } else { left - 1 };
-                    if left == 0 && S::HAS_PEERS && again.is_some() && self.pool.extends_turns && clock.is_turn_brief()
-                    {
-                        left = turn;
-                    }
-                    match again {
-                        Some(next) if left != 0 && self.source.may_continue(&next) => demand = next,
-                        _ => break again,
-                    }
-                };
+                let again = self.take_turn(demand, context);
                 if !go_on() {
-                    return again.into_iter().for_each(Demand::dispatch);
+                    again.into_iter().for_each(Demand::dispatch);
+                    return false;
                 }
-                let Some(next) = self.source.next(again, clock) else { return };
-                demand = next;
+                next = self.source.next(again, &self.clock);
             }
+            true
         });
         // Release: pairs with the monitor's load.
         metrics.is_busy.store(false, Release);
+        has_run_out
+    }
+
+    /// Runs demands of one mailbox, and returns the next of them if the turn ends first.
+    #[inline(always)]
+    fn take_turn(&self, mut demand: Demand, context: &Context) -> Option<Demand> {
+        let (pool, clock) = (self.pool, &self.clock);
+        clock.begin_turn(!S::HAS_PEERS);
+        let mut ran = 0;
+        loop {
+            self.source.before_running(&demand);
+            let again = demand.run_next(context);
+            let is_too_long = (S::HAS_PEERS || again.is_some()) && clock.tick();
+            demand = again?;
+            ran += 1;
+            if ran == pool.turn && S::HAS_PEERS && pool.extends_turns && clock.is_turn_brief() {
+                ran = 0;
+            }
+            if ran == pool.turn || is_too_long || !self.source.may_continue(&demand) {
+                return Some(demand);
+            }
+        }
     }
 }
 
@@ -178,7 +181,7 @@ impl<S: Source> Scope for Worker<'_, S> {
 
     fn before_blocking(&self) {
         self.source.hand_over();
-        if self.pool.workers.may_work(self.index) {
+        if !self.pool.workers.metrics[self.index].is_resting() {
             self.pool.workers.spread();
         }
     }

@@ -12,7 +12,7 @@ use super::threads::Threads;
 use super::turn_clock::TurnClock;
 use crate::agent::Demand;
 use crate::metrics::EnvShared;
-use crate::sync::{AtomicBool, AtomicUsize, Counter, Event, Latch, Relaxed, SeqCst, Wait, wait};
+use crate::sync::{AtomicBool, Counter, Event, Latch, Mutex, Relaxed, SeqCst, Wait, wait};
 use crate::sys::clock::Deadline;
 use crate::sys::thread::Signals;
 
@@ -65,7 +65,7 @@ impl std::ops::AddAssign for Activity {
     }
 }
 
-/// What a worker shows of itself. Only that worker writes here.
+/// What a worker shows of itself. Others seldom write here.
 #[derive(Default)]
 pub struct WorkerMetrics {
     /// Stands still while the worker is in one turn.
@@ -73,9 +73,16 @@ pub struct WorkerMetrics {
     /// Lags behind by up to a stride of its `TurnClock`.
     pub demands: Counter,
     pub is_busy: AtomicBool,
+    /// It should leave all work to another. SeqCst: pairs with the fence in `Event::listen`.
+    is_resting: AtomicBool,
 }
 
-const ALL: usize = usize::MAX;
+impl WorkerMetrics {
+    #[inline(always)]
+    pub fn is_resting(&self) -> bool {
+        self.is_resting.load(SeqCst)
+    }
+}
 
 pub struct WorkerSet {
     pub idle: Idle,
@@ -84,8 +91,9 @@ pub struct WorkerSet {
     /// Where the monitor sleeps.
     pub monitor_alarm: Event,
     pub stopping: Latch,
-    /// The worker to which the others leave all work, or `ALL`. SeqCst: pairs with the fence in `Event::listen`.
-    chosen: AtomicUsize,
+    /// Whether all workers but one are resting. It changes with their flags, under `changing`.
+    is_consolidated: AtomicBool,
+    changing: Mutex<()>,
     is_spread_again: Event,
     /// How often the monitor has taken demands from a stuck worker.
     pub rescues: Counter,
@@ -99,7 +107,8 @@ impl WorkerSet {
             metrics: (0..options.max_threads).map(|_| CachePadded::default()).collect(),
             monitor_alarm: Event::default(),
             stopping: Latch::default(),
-            chosen: AtomicUsize::new(ALL),
+            is_consolidated: AtomicBool::new(false),
+            changing: Mutex::default(),
             is_spread_again: Event::default(),
             rescues: Counter::default(),
         }
@@ -114,29 +123,34 @@ impl WorkerSet {
     }
 
     /// Has the other workers leave all work to this one. Only the monitor may, because it must see that one keep up.
-    pub fn consolidate(&self, worker: usize) {
-        self.chosen.store(worker, SeqCst);
+    pub fn consolidate(&self, chosen: usize) {
+        let _changing = self.changing.lock();
+        self.is_consolidated.store(true, SeqCst);
+        self.set_resting(|index| index != chosen);
     }
 
     pub fn is_consolidated(&self) -> bool {
-        self.chosen.load(SeqCst) != ALL
+        self.is_consolidated.load(SeqCst)
     }
 
     pub fn spread(&self) {
         if self.is_consolidated() {
-            self.chosen.store(ALL, SeqCst);
+            let changing = self.changing.lock();
+            self.set_resting(|_| false);
+            self.is_consolidated.store(false, SeqCst);
+            drop(changing);
             self.is_spread_again.notify_all();
         }
     }
 
-    #[inline(always)]
-    pub fn may_work(&self, worker: usize) -> bool {
-        let chosen = self.chosen.load(SeqCst);
-        chosen == ALL || chosen == worker
+    fn set_resting(&self, is_resting: impl Fn(usize) -> bool) {
+        for (index, worker) in self.metrics[..self.threads.peak()].iter().enumerate() {
+            worker.is_resting.store(is_resting(index), SeqCst);
+        }
     }
 
-    pub fn wait_until_spread(&self) {
-        let is_over = || (!self.is_consolidated() || self.stopping.is_set()).then_some(());
+    pub fn wait_while_resting(&self, worker: &WorkerMetrics) {
+        let is_over = || (!worker.is_resting() || self.stopping.is_set()).then_some(());
         let _ = wait([&self.is_spread_again, &self.stopping.event], Wait::until(Deadline::NEVER), is_over);
     }
 
