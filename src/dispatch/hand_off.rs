@@ -133,12 +133,12 @@ impl HandOffs {
         self.pending.take();
     }
 
-    /// Call it after each turn, with whether the worker's slot is empty, and a way to ask the same of its run queue.
+    /// Call it after each turn, with whether another worker has come for the demand in the slot, if there was one.
     #[inline(always)]
-    pub fn learn(&self, clock: &TurnClock, slot_is_empty: bool, queue_is_empty: impl FnOnce() -> bool) {
+    pub fn learn(&self, clock: &TurnClock, was_wanted: bool, queue_is_empty: impl FnOnce() -> bool) {
         match self.pending.take() {
             Pending::Nothing => {}
-            Pending::Kept(_) if !slot_is_empty => {
+            Pending::Kept(_) if !was_wanted => {
                 if clock.slow_time.get() >= self.trial_interval.get() {
                     self.begin_trial(clock);
                 }

@@ -76,9 +76,9 @@ impl PriorityScheduler {
             let (mut stats, mut busy) =
                 (QueueStats { handled: 0, waiting: waiting as u64, high_water: high_water as u64 }, 0);
             for (_, remote) in self.queues.remotes(workers) {
-                let (kept, written) = (remote.lanes[lane].kept(&own) as u64, &remote.lanes[lane].written);
+                let (kept, counts) = (remote.lanes[lane].kept(&own) as u64, &remote.lanes[lane].counts);
                 stats +=
-                    QueueStats { handled: written.handled.get(), waiting: kept, high_water: written.high_water.get() };
+                    QueueStats { handled: counts.handled.get(), waiting: kept, high_water: counts.high_water.get() };
                 busy += u64::from(remote.busy_lane.get() == lane as u64 + 1);
             }
             (metrics.clone(), QueueStats { high_water: stats.high_water.max(stats.waiting), ..stats }, busy)
@@ -273,7 +273,7 @@ impl Source for PriorityWorker<'_> {
     fn before_running(&self, demand: &Demand) {
         self.worker.local.hand_offs.begin_handler(demand.message().ty().map_or(0, address_of));
         if demand.ty().is_some() {
-            self.worker.remote.lanes[self.lane.get()].written.handled.bump();
+            self.worker.remote.lanes[self.lane.get()].counts.handled.bump();
         }
     }
 
@@ -286,8 +286,8 @@ impl Source for PriorityWorker<'_> {
 
     fn next(&self, mut again: Option<Demand>, clock: &TurnClock) -> Option<Demand> {
         let kept = || self.worker.local.kept.get().iter().map(|lane| self.worker.in_lane(lane));
-        let slots_are_empty = !kept().any(|lane| lane.has_handed());
-        self.worker.local.hand_offs.learn(clock, slots_are_empty, || !kept().any(|lane| lane.has_queued()));
+        let was_wanted = !kept().any(|lane| lane.is_handed_undisturbed());
+        self.worker.local.hand_offs.learn(clock, was_wanted, || !kept().any(|lane| lane.has_queued()));
         let lane = again.as_ref().map_or(0, |again| self.lanes.of(again));
         if let Some(again) = again.take_if(|_| lane != self.lane.get() || self.worker.queues.has_one_worker()) {
             self.requeue(again, lane);

@@ -10,7 +10,7 @@
 //! - A worker keeps demands of a capped lane only while it has a place in that lane.
 
 use std::cell::Cell;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
 use st3::StealError;
@@ -22,7 +22,7 @@ use super::lane_state::{Cap, Mark};
 use super::policy::LaneSet;
 use super::worker_set::WorkerSet;
 use crate::agent::Demand;
-use crate::sync::{BatchDelay, Context, Counter, LifoSlot, ThreadBound, Watch};
+use crate::sync::{BatchDelay, Context, Counter, LifoSlot, SlotOwner, ThreadBound, Watch};
 
 pub type RunQueue = st3::fifo::Worker<Demand>;
 
@@ -53,16 +53,14 @@ pub struct Remote {
 
 #[repr(align(128))]
 pub struct RemoteLane {
+    pub slot: Arc<LifoSlot<Demand>>,
     pub stealer: Stealer<Demand>,
-    pub written: CachePadded<Written>,
+    pub counts: CachePadded<LaneCounts>,
 }
 
-/// What the worker writes for each demand, on a cache line that idle workers seldom read.
+/// Only the worker writes them, and only in a pool with lanes.
 #[derive(Default)]
-pub struct Written {
-    pub slot: LifoSlot<Demand>,
-    /// Stands still while one demand waits in the slot.
-    pub hand_offs: Counter,
+pub struct LaneCounts {
     pub handled: Counter,
     pub high_water: Counter,
 }
@@ -92,6 +90,7 @@ pub struct Local {
 
 #[repr(align(128))]
 pub struct LocalLane {
+    pub slot: SlotOwner<Demand>,
     pub queue: RunQueue,
     /// How many demands in a row it has taken from the slot, and when the turn before those began.
     pub streak: Cell<u32>,
@@ -150,17 +149,26 @@ impl RemoteLane {
     }
 
     pub fn kept(&self, own: &RunQueue) -> usize {
-        usize::from(!self.written.slot.is_empty()) + self.queued(own)
+        usize::from(!self.slot.is_empty()) + self.queued(own)
     }
 }
 
 impl Remote {
     fn new(index: usize, lanes: usize) -> Box<Remote> {
         let local_lane = |_| {
-            let (streak, streak_began, last_was_injected, injector_has_backlog, last_batch, batch_left, thread_safe) =
-                Default::default();
+            let (
+                slot,
+                streak,
+                streak_began,
+                last_was_injected,
+                injector_has_backlog,
+                last_batch,
+                batch_left,
+                thread_safe,
+            ) = Default::default();
             let queue = RunQueue::new(QUEUE_CAPACITY);
             LocalLane {
+                slot,
                 queue,
                 streak,
                 streak_began,
@@ -176,8 +184,11 @@ impl Remote {
             next_victim: Cell::new(index + 1),
             ..Local::default()
         };
-        let remote_lane =
-            |lane: &LocalLane| RemoteLane { stealer: lane.queue.stealer(), written: CachePadded::default() };
+        let remote_lane = |lane: &LocalLane| RemoteLane {
+            slot: lane.slot.slot().clone(),
+            stealer: lane.queue.stealer(),
+            counts: CachePadded::default(),
+        };
         let (lanes, watch, busy_lane) =
             (local.lanes.iter().map(remote_lane).collect(), Watch::default(), CachePadded::default());
         Box::new(Remote { lanes, watch, busy_lane, local: ThreadBound::new(local) })
@@ -245,7 +256,7 @@ impl Queues {
         for (shared, kept) in self.lanes.iter().zip(&stuck.lanes) {
             // It fails if there is nothing to steal, or if a worker is stealing already.
             let _ = kept.stealer.steal(own, |all| all);
-            shared.spill(workers, own, kept.written.slot.take(), &mut Vec::new());
+            shared.spill(workers, own, kept.slot.steal(), &mut Vec::new());
         }
     }
 }

@@ -57,10 +57,8 @@ impl<'a> StealingWorker<'a> {
     /// Takes a demand that the running handler has released. For one of several workers.
     #[inline(always)]
     pub fn hand_off(self, demand: Demand) {
-        let written = &self.visible.written;
-        if demand.is_exclusive() && written.slot.is_empty() && self.local.hand_offs.try_keep() {
-            written.hand_offs.bump();
-            drop(written.slot.put(demand));
+        if demand.is_exclusive() && !self.has_handed() && self.local.hand_offs.try_keep() {
+            drop(self.own.slot.put(demand, self.shared.mark.is_some()));
             return self.announce_kept();
         }
         Self::hand_off_with_advice(self.queues, self.workers, self.remote, self.local, self.lane, demand);
@@ -84,8 +82,8 @@ impl<'a> StealingWorker<'a> {
         if advice == Advice::Share {
             return worker.enqueue(demand);
         }
-        worker.visible.written.hand_offs.bump();
-        if let Some(displaced) = worker.visible.written.slot.put(demand) {
+        let expects_thief = advice == Advice::KeepAndWake || worker.shared.mark.is_some();
+        if let Some(displaced) = worker.own.slot.put(demand, expects_thief) {
             return worker.enqueue(displaced);
         }
         worker.announce_kept();
@@ -135,7 +133,7 @@ impl<'a> StealingWorker<'a> {
     pub fn hand_over(&self) {
         if self.keeps_any() {
             self.local.hand_offs.forget();
-            self.spill(self.visible.written.slot.take());
+            self.spill(self.own.slot.take());
         }
     }
 
@@ -146,7 +144,13 @@ impl<'a> StealingWorker<'a> {
 
     #[inline(always)]
     pub fn has_handed(&self) -> bool {
-        !self.visible.written.slot.is_empty()
+        !self.own.slot.slot().is_empty()
+    }
+
+    /// Whether a demand is in the slot, and no other worker has found it worth taking.
+    #[inline(always)]
+    pub fn is_handed_undisturbed(&self) -> bool {
+        self.own.slot.is_undisturbed()
     }
 
     #[inline(always)]
@@ -162,7 +166,7 @@ impl<'a> StealingWorker<'a> {
     /// What to run now, of the slot, the run queue, the injector and `again`, which the last turn left over.
     #[inline(always)]
     pub fn next(&self, again: Option<Demand>, clock: &TurnClock, may_batch: bool) -> Option<Demand> {
-        let Some(handed) = self.visible.written.slot.take() else { return self.yield_to_waiting(again, may_batch) };
+        let Some(handed) = self.own.slot.take() else { return self.yield_to_waiting(again, may_batch) };
         if let Some(again) = again {
             self.enqueue(again);
         }
@@ -262,7 +266,7 @@ impl<'a> StealingWorker<'a> {
     #[inline(never)]
     pub fn pace_stealing(&self, clock: &TurnClock) {
         let (delay, demands) = (&self.local.stealing_delay, clock.demands());
-        let hand_offs = self.remote.lanes.iter().map(|lane| lane.written.hand_offs.get()).sum();
+        let hand_offs = self.remote.lanes.iter().map(|lane| lane.slot.puts.get()).sum();
         let before = self.local.ran_out_at.replace((demands, hand_offs));
         // Others may be waiting for what its handlers would send.
         if hand_offs != before.1 {
@@ -304,7 +308,7 @@ impl<'a> StealingWorker<'a> {
         let seen_before = local.filled_slot.take();
         if let Some((index, lane, hand_offs)) = seen_before {
             let victim = &self.queues.remote(index)?.lanes[lane];
-            if victim.written.hand_offs.get() == hand_offs && !victim.written.slot.is_empty() {
+            if victim.slot.puts.get() == hand_offs && !victim.slot.is_empty() {
                 return Some((lane, Found::InSlot(victim)));
             }
             local.next_victim.set(index + 1);
@@ -312,8 +316,8 @@ impl<'a> StealingWorker<'a> {
         let mut open = (0..self.queues.lanes.len()).filter(|&lane| self.queues.lanes[lane].has_room());
         local.filled_slot.set(open.find_map(|lane| {
             let (index, victim) =
-                self.in_lane(lane).victims(VICTIMS_PER_SEARCH).find(|(_, victim)| !victim.written.slot.is_empty())?;
-            Some((index, lane, victim.written.hand_offs.get()))
+                self.in_lane(lane).victims(VICTIMS_PER_SEARCH).find(|(_, victim)| !victim.slot.is_empty())?;
+            Some((index, lane, victim.slot.puts.get()))
         }));
         if local.filled_slot.get().is_none() {
             local.next_victim.set((local.next_victim.get() + VICTIMS_PER_SEARCH) % self.workers.threads.peak());
@@ -324,7 +328,7 @@ impl<'a> StealingWorker<'a> {
     /// Any demand that another worker keeps, however briefly it has waited.
     pub fn find_kept(&self) -> Option<Found<'a>> {
         self.victims(usize::MAX).find_map(|(_, victim)| match victim.queued(&self.own.queue) {
-            0 if victim.written.slot.is_empty() => None,
+            0 if victim.slot.is_empty() => None,
             0 => Some(Found::InSlot(victim)),
             _ => Some(Found::Queued(victim)),
         })
@@ -334,7 +338,7 @@ impl<'a> StealingWorker<'a> {
     pub fn take(&self, found: Found, may_batch: bool) -> Option<Demand> {
         match found {
             Found::Injected => self.take_injected(may_batch),
-            Found::InSlot(victim) => victim.written.slot.take(),
+            Found::InSlot(victim) => victim.slot.steal(),
             Found::Queued(victim) => {
                 let share = |len: usize| if may_batch { len.div_ceil(2).min(MAX_BATCH) } else { 1 };
                 let (demand, kept) = victim.stealer.steal_and_pop(&self.own.queue, share).ok()?;
@@ -360,6 +364,6 @@ impl<'a> StealingWorker<'a> {
         lanes.insert(self.lane);
         self.local.kept.set(lanes);
         let queued = self.own.queue.capacity() - self.own.queue.spare_capacity();
-        self.visible.written.high_water.raise_to((queued + usize::from(self.has_handed())) as u64);
+        self.visible.counts.high_water.raise_to((queued + usize::from(self.has_handed())) as u64);
     }
 }

@@ -3,34 +3,37 @@
 use std::sync::Arc;
 
 use super::{Letter, check, letter, spawn};
-use crate::sync::{Event, LifoSlot, Wait, Watch, wait};
+use crate::sync::{Event, SlotOwner, Wait, Watch, wait};
 use crate::sys::clock::Deadline;
 
 #[test]
-fn what_is_handed_off_goes_to_the_owner_or_the_rescuer_and_never_both() {
-    check(5, || {
-        let slot = Arc::<LifoSlot<Letter>>::default();
-        let read = |item: Option<Letter>| item.map(|letter| letter.get());
-        let join = spawn(&slot, move |slot| [read(slot.take()), read(slot.take())]);
-        let own = [read(slot.put(letter(1))), read(slot.put(letter(2))), read(slot.take())];
-        let mut all: Vec<_> = own.into_iter().chain(join()).flatten().collect();
-        all.sort();
-        assert_eq!(all, [1, 2]);
-    });
+fn what_is_handed_off_goes_to_the_owner_or_a_thief_and_never_both() {
+    for expects_thief in [[false, false], [false, true], [true, false]] {
+        check(4, move || {
+            let owner = SlotOwner::<Letter>::default();
+            let read = |item: Option<Letter>| item.map(|letter| letter.get());
+            let join = spawn(owner.slot(), move |slot| [read(slot.steal()), read(slot.steal())]);
+            let displaced = [0, 1].map(|index| read(owner.put(letter(index as u32), expects_thief[index])));
+            let mut all: Vec<_> = displaced.into_iter().chain([read(owner.take())]).chain(join()).flatten().collect();
+            all.sort();
+            assert_eq!(all, [0, 1]);
+        });
+    }
 }
 
 #[test]
 fn a_hand_off_rouses_the_rescuer() {
     check(5, || {
-        let shared = Arc::<(LifoSlot<Letter>, Watch, Event)>::default();
+        let owner = SlotOwner::<Letter>::default();
+        let shared = Arc::new((owner.slot().clone(), Watch::default(), Event::default()));
         let join = spawn(&shared, |shared| {
             let (slot, watch, alarm) = &*shared;
             wait([alarm], Wait::until(Deadline::NEVER), || watch.is_on().then_some(())).unwrap();
             watch.set(false);
-            slot.take().map(|letter| letter.get())
+            slot.steal().map(|letter| letter.get())
         });
-        let (slot, watch, alarm) = &*shared;
-        slot.put(letter(1));
+        let (_, watch, alarm) = &*shared;
+        owner.put(letter(1), false);
         if watch.request() {
             alarm.notify_one();
         }

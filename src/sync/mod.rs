@@ -28,7 +28,7 @@ pub use cause::Cause;
 pub use context::{Context, Scope};
 pub use event::{Event, Latch, ListenerKey, Signal, StopLevel, StopSignal, Wake};
 pub use hash_trie::HashTrie;
-pub use lifo_slot::{LifoSlot, Watch, Word};
+pub use lifo_slot::{LifoSlot, SlotOwner, Watch, Word};
 pub use lock::{Mutex, SpinGuard, SpinLock};
 pub use spin::{AdaptiveSpin, Backoff, BatchDelay};
 pub use thread_bound::ThreadBound;
