@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::{ORDER, Plain, QUERY, check, letter, open, seal, spawn};
 use crate::agent::{
-    Action, Agent, AgentSpec, Demand, Executor, Launch, LimitScope, LocalQueue, Owner, Permits, Reaction, Revocation,
-    StateId, Transition,
+    Action, AddressBook, Agent, AgentSpec, Demand, Executor, Launch, LimitScope, LocalQueue, Owner, Paused, Permits,
+    Reaction, Revocation, StateId, Transition,
 };
-use crate::mbox::{Limit, MboxImpl, Overflow};
+use crate::mbox::{Limit, Mbox, MboxImpl, Overflow};
 use crate::message::{DrainHold, Envelope, RawCallback, Type};
 use crate::metrics::{EnvShared, Metrics, Reason};
 use crate::sync::{Acquire, AtomicBool, Counter, Mutex, Release};
@@ -75,6 +75,7 @@ struct State {
     queries: Counter,
     handled: Counter,
     endings: Counter,
+    ended: Signal,
     stopping: StopSignal,
 }
 
@@ -96,10 +97,11 @@ impl Owner for State {
     fn on_agent_ended(self: Arc<Self>) {
         self.orders.edit(|orders| orders.push(ENDED));
         self.endings.add(1);
+        self.ended.raise();
     }
 
     fn hold_drain(&self) -> Option<DrainHold> {
-        None
+        Some(Box::new(()))
     }
 
     fn await_asks(&self, _: Arc<Agent>) {}
@@ -117,6 +119,12 @@ fn launch_limited(
     parallel: bool,
     limit: Option<(u64, Overflow)>,
 ) -> (Arc<Agent>, Arc<State>) {
+    let (agent, paused, state) = define(parallel, limit);
+    Launch::new([(&agent, executor)].into_iter(), vec![paused]).start(None);
+    (agent, state)
+}
+
+fn define(parallel: bool, limit: Option<(u64, Overflow)>) -> (Arc<Agent>, Paused, Arc<State>) {
     let (env, state) = (EnvShared::new(true), Arc::<State>::default());
     let (metrics, owner, reaction) = (Metrics::new(c"".into(), None), state.clone(), Reaction::Deregister);
     let spec = AgentSpec { metrics, owner, leader: None, priority: 0, reaction, parallel, lifecycle: None };
@@ -150,8 +158,7 @@ fn launch_limited(
         agent.edit(|access| access.subscribe(None, Some(ty), StateId::DEFAULT, action)).unwrap();
     }
     agent.end_definition().unwrap();
-    Launch::new([(&agent, executor)].into_iter(), Vec::from_iter(paused)).start(None);
-    (agent, state)
+    (agent, paused.unwrap(), state)
 }
 
 fn send(agent: &Agent, ty: &'static Type, number: u32) -> bool {
@@ -188,6 +195,44 @@ fn a_send_that_races_the_close_is_refused_or_handled_before_the_end() {
         let accepted = join();
         assert_eq!(state.orders.get(), [accepted, vec![ENDED]].concat());
         assert_eq!(state.endings.get(), 1);
+    });
+}
+
+#[test]
+fn a_send_that_races_a_restriction_is_refused_or_seen_as_work() {
+    check(3, || {
+        let (agent, state) = launch(Arc::new(OnTheSpot), true);
+        let join = spawn(&agent, |agent| u64::from(send(&agent, &QUERY, 1)) + u64::from(send(&agent, &ORDER, 2)));
+        let handled_if_at_rest = (!agent.restrict()).then(|| state.handled.get());
+        let accepted = join();
+        assert_eq!(state.handled.get(), accepted);
+        assert!(handled_if_at_rest.is_none_or(|handled| handled == accepted));
+    });
+}
+
+#[test]
+fn a_restart_that_races_a_sender_loses_nothing_and_keeps_the_order() {
+    check(2, || {
+        let (addresses, executor) = (AddressBook::default(), Arc::new(OnTheSpot));
+        let launch_life = || {
+            let (life, paused, state) = define(false, None);
+            addresses.begin_draft();
+            addresses.attach(&life);
+            Launch::new([(&life, executor.clone() as _)].into_iter(), vec![paused]).start(Some(&addresses));
+            (life, state)
+        };
+        let (first, first_state) = launch_life();
+        let send_both = |to: Mbox| (1..=2).all(|number| to.send(&mut seal(&ORDER, letter(number))).is_ok());
+        let join = spawn(&first.direct_mbox().retain(), send_both);
+        first.begin_pausing();
+        first.seek_pause();
+        first.finish(None);
+        first_state.ended.wait(Deadline::NEVER);
+        let (_second, second_state) = launch_life();
+        assert!(join());
+        let mut orders = [first_state.orders.get(), second_state.orders.get()].concat();
+        orders.retain(|&number| number != ENDED);
+        assert_eq!(orders, [1, 2]);
     });
 }
 

@@ -7,6 +7,9 @@
 #include <cerrno>
 #include <csignal>
 #include <dlfcn.h>
+#ifdef __linux__
+#include <malloc.h>
+#endif
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -140,23 +143,38 @@ TEST_CASE("a 1 ms timer costs little, and with no work at all no thread wakes") 
 }
 
 #ifdef __GLIBC__
-TEST_CASE("memory goes back to the system after a burst") {
+TEST_CASE("a burst's payloads are freed, and its queue storage goes back to the system") {
     in_child([] {
-        const shunt::Environment env;
+        const shunt::Environment env(shunt::Clock::virtual_time);
         const shunt::Mchain chain(env);
-        const std::size_t before = status_field("VmRSS:");
-        for (int count = 0; count != 200'000; ++count) {
+        const shunt::Coop coop(env);
+        const shunt::Agent agent = coop.agent().on([](const shunt::Message&) {});
+        coop.start();
+        const auto empty_both = [&] {
+            // It lies above the burst on the heap, which so cannot simply shrink.
+            auto survivor = shunt::make_message<std::array<char, 8000>>();
+            while (chain.receive(0s)) {
+            }
+            env.run_until_idle();
+            return survivor;
+        };
+        const std::size_t resident = status_field("VmRSS:");
+        for (int count = 0; count != 1'000'000; ++count) {
+            shunt::send(chain, count);
+            shunt::send(agent, count);
+        }
+        const std::size_t burst = status_field("VmRSS:") - resident;
+        const auto survivor = empty_both();
+        EXPECT(burst > 100'000 && status_field("VmRSS:") < resident + burst / 10);
+
+        const std::size_t allocated = mallinfo2().uordblks;
+        for (int count = 0; count != 100'000; ++count) {
             shunt::send<std::array<char, 400>>(chain);
+            shunt::send<std::array<char, 400>>(agent);
         }
-        const std::size_t burst = status_field("VmRSS:") - before;
-        EXPECT(burst > 80'000);
-        // It lies above the burst on the heap, which so cannot simply shrink.
-        const auto survivor = shunt::make_message<std::array<char, 8000>>();
-        while (chain.receive(0s)) {
-        }
-        while (status_field("VmRSS:") > before + burst / 10) {
-            std::this_thread::sleep_for(10ms);
-        }
+        const std::size_t payloads = mallinfo2().uordblks - allocated;
+        empty_both();
+        EXPECT(payloads > 80'000'000 && mallinfo2().uordblks < allocated + payloads / 10);
     });
 }
 #endif
