@@ -14,7 +14,7 @@ use crate::error::{Result, Status};
 use crate::mbox::{Limit, Overflow};
 use crate::message::{Envelope, Type};
 use crate::metrics::Hook;
-use crate::sync::{AtomicBool, AtomicU64, Event, Relaxed, Release, SeqCst};
+use crate::sync::{Acquire, AtomicBool, AtomicU64, Event, Relaxed, Release, SeqCst};
 
 /// A message is under at most two limits: its type's and its whole mailbox's, in that order.
 pub type Both<T> = [Option<T>; 2];
@@ -82,10 +82,6 @@ impl Quota {
             self.room.notify_one();
         }
     }
-
-    pub fn freed(&self) -> u64 {
-        self.freed.load(SeqCst)
-    }
 }
 
 /// A limit as it applies to one message.
@@ -97,6 +93,12 @@ pub struct AppliedLimit<'a> {
 }
 
 impl AppliedLimit<'_> {
+    #[inline]
+    fn freed(&self) -> u64 {
+        // Both pair with `free`. Only a sender that may wait needs the stronger one, to lose no wake.
+        self.quota.freed.load(if self.rule.wait == 0 { Acquire } else { SeqCst })
+    }
+
     /// Under the mailbox's lock.
     #[inline]
     pub fn is_full(&self) -> bool {
@@ -104,13 +106,13 @@ impl AppliedLimit<'_> {
         if taken.load(Relaxed) - freed_seen.load(Relaxed) < self.rule.capacity {
             return false;
         }
-        freed_seen.store(self.quota.freed(), Relaxed);
+        freed_seen.store(self.freed(), Relaxed);
         self.seems_full()
     }
 
     /// Without the lock, it may be out of date.
     pub fn seems_full(&self) -> bool {
-        self.quota.senders.taken.load(Relaxed).saturating_sub(self.quota.freed()) >= self.rule.capacity
+        self.quota.senders.taken.load(Relaxed).saturating_sub(self.freed()) >= self.rule.capacity
     }
 }
 
