@@ -26,7 +26,7 @@ pub struct Address {
     pub(super) current: Hook<Agent>,
     /// The last life to be made, which may still be a draft.
     pub(super) newest: Mutex<Weak<Agent>>,
-    /// The topics that an earlier life subscribed to, and the newest has not yet.
+    /// The topics and mchains that an earlier life subscribed to, and the newest has not yet.
     inherited: Mutex<HashMap<LinkKey, Arc<dyn Link>>>,
 }
 
@@ -79,10 +79,18 @@ impl Address {
         self.current.get().is_some_and(|life| life.is(PAUSING))
     }
 
+    pub(super) fn has_backlog_in_mchains(&self) -> bool {
+        self.inherited.lock().values().any(|link| link.has_backlog())
+    }
+
     fn deliver(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
         let mut life = self.current.get().ok_or(Status::Closed)?;
         if !life.is_sealed() {
-            self.mark_if_own(message);
+            // A life that has finished is unsealed too, but what its siblings send or redirect then is for the next.
+            let newest = self.newest.lock().upgrade();
+            if newest.is_some_and(|newest| !newest.is(PAUSING)) {
+                self.mark_if_own(message);
+            }
         } else if life.is_current() {
             message.metadata_mut().life = life.life_number();
         }
@@ -122,7 +130,8 @@ impl Address {
 
 impl Supervised for Address {
     fn keep_link(&self, key: LinkKey, link: Arc<dyn Link>) {
-        self.inherited.lock().insert(key, link);
+        let replaced = self.inherited.lock().insert(key, link);
+        drop(replaced);
         if !self.is_paused() {
             self.cut_inherited_links();
         }

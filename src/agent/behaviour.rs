@@ -26,6 +26,14 @@ pub trait Lifecycle: Send + Sync {
 pub trait Link: Send + Sync {
     fn cut(&self, agent: &dyn Subscriber);
 
+    /// The agent has ended, and may have a next life. Returns what keeps its place until that has subscribed.
+    fn keep_place(self: Arc<Self>) -> Arc<dyn Link>;
+
+    /// Whether messages for the agent wait outside its mailbox.
+    fn has_backlog(&self) -> bool {
+        false
+    }
+
     /// Goes on after it has waited for a state that subscribes to it.
     fn resume(&self) {}
 

@@ -55,7 +55,7 @@ pub trait Owner: Scope + Send + Sync {
 
 /// A supervised agent's address, as each of its lives sees it.
 pub trait Supervised: MboxImpl + Subscriber {
-    /// Takes a topic's link over from a life that has ended, for the next one if there will be one.
+    /// Takes a link over from a life that has ended, for the next one if there will be one.
     fn keep_link(&self, key: LinkKey, link: Arc<dyn Link>);
 
     fn take_link(&self, key: LinkKey) -> Option<Arc<dyn Link>>;

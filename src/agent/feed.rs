@@ -124,11 +124,21 @@ impl Feed {
 impl Link for Feed {
     fn cut(&self, _: &dyn Subscriber) {
         self.is_cut.store(true, Relaxed);
+        if self.chain.header.env.stop.is_set() {
+            // The chain must go on shutting the outside out, as nobody will take what comes now.
+            self.chain.feeds.add_vacancy();
+        }
         self.chain.feeds.remove(&*self.agent);
         let listening = self.listening.lock().take();
         if let Some((key, is_stopping)) = listening {
             self.event(is_stopping).unlisten(key);
         }
+    }
+
+    fn keep_place(self: Arc<Self>) -> Arc<dyn Link> {
+        self.chain.feeds.add_vacancy();
+        self.cut(&*self.agent);
+        Arc::new(Vacancy(self))
     }
 
     fn resume(&self) {
@@ -153,6 +163,27 @@ impl Link for Feed {
             }
             takes
         })
+    }
+}
+
+/// Stands for a feed between two lives of its agent, so that the chain still counts as one that feeds.
+struct Vacancy(Arc<Feed>);
+
+impl Link for Vacancy {
+    fn cut(&self, _: &dyn Subscriber) {}
+
+    fn keep_place(self: Arc<Self>) -> Arc<dyn Link> {
+        self
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.0.has_message()
+    }
+}
+
+impl Drop for Vacancy {
+    fn drop(&mut self) {
+        self.0.chain.feeds.remove_vacancy();
     }
 }
 

@@ -132,7 +132,9 @@ impl AddressBook {
     /// Whether messages wait for the next life.
     pub fn has_backlog(&self) -> bool {
         let has_backlog = |life: &Agent| life.depth().0 != 0 || !life.cold().pausing.lock().set_aside.is_empty();
-        self.all().iter().any(|address| address.current.get().is_some_and(|life| has_backlog(&life)))
+        self.all().iter().any(|address| {
+            address.current.get().is_some_and(|life| has_backlog(&life)) || address.has_backlog_in_mchains()
+        })
     }
 }
 

@@ -121,9 +121,9 @@ impl Agent {
             .define(|access| (access.with(std::mem::take), access.change_handlers(|table| table.map(std::mem::take))));
         let (Behaviour { lifecycle, cold, .. }, table) = taken.expect("nobody is in an agent that has ended");
         for (&key, (link, _)) in cold.iter().flat_map(|cold| &cold.links) {
-            match (self.supervised(), key) {
-                (Some(address), (_, Some(_topic_type))) => address.keep_link(key, link.clone()),
-                _ => link.cut(self),
+            match self.supervised() {
+                Some(address) => address.keep_link(key, link.clone().keep_place()),
+                None => link.cut(self),
             }
         }
         // The lifecycle goes last, because the handlers may use its user data.

@@ -50,6 +50,10 @@ impl Link for TopicLink {
     fn cut(&self, agent: &dyn Subscriber) {
         self.0.unsubscribe(self.1, agent);
     }
+
+    fn keep_place(self: Arc<Self>) -> Arc<dyn Link> {
+        self
+    }
 }
 
 impl Agent {

@@ -1,18 +1,23 @@
 //! A draining stop: of an environment, or of the coops of one deregistration.
 //!
 //! Whatever is still to be done has a [`DrainHold`]. Each time that none is left and no request is open, the drain
-//! takes its next step. From the deepest coops up, it runs their finish hooks, and then ends those whose end an agent
+//! takes its next step. First it settles with the supervisors that stand by. From the deepest coops up, it runs their finish hooks, and then ends those whose end an agent
 //! above may want to hear of. Last, it lets all the others close.
 //!
 //! Invariant: steps are taken one at a time, under a hold of their own and with no lock held.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use super::supervisor::Supervisor;
 use super::{Coop, Env};
 use crate::agent::Agent;
 use crate::message::DrainHold;
 use crate::sync::{AcqRel, Acquire, AtomicUsize, Mutex, Relaxed, STALLED_AFTER};
+use crate::sys::clock::MILLISECOND;
 use crate::timer::TimerHandle;
+
+/// How often supervisors that stand by are asked for a backlog, whose senders may be waiting for room.
+const STANDBY_PERIOD: u64 = 5 * MILLISECOND;
 
 pub(super) struct Drain {
     env: Arc<Env>,
@@ -36,9 +41,13 @@ struct State {
     /// Agents that may have open requests.
     askers: Vec<Arc<Agent>>,
     ask_timer: Option<TimerHandle>,
+    /// Supervisors whose coop has failed, and has no backlog so far.
+    standby: Vec<Arc<Coop>>,
+    standby_timer: Option<TimerHandle>,
 }
 
 enum Step {
+    Review(Vec<Arc<Coop>>),
     Finish(Vec<Arc<Agent>>),
     EndEarly(Vec<Arc<Coop>>),
     Close(Vec<Member>),
@@ -51,6 +60,31 @@ impl Drop for Hold {
         if self.0.holds.fetch_sub(1, AcqRel) == 1 {
             self.0.advance();
         }
+    }
+}
+
+/// The holds of a supervised coop's jobs. They share one, which is given up when the coop ends: a job that is left in
+/// its paused mailbox must not keep the drain from deciding whether there is a next life.
+#[derive(Default)]
+pub(super) struct JobHolds {
+    shared: Weak<Mutex<Option<DrainHold>>>,
+    is_over: bool,
+}
+
+impl JobHolds {
+    pub fn hold(&mut self, drain: &Arc<Drain>) -> DrainHold {
+        if self.is_over {
+            return Box::new(());
+        }
+        let shared = self.shared.upgrade().unwrap_or_else(|| Arc::new(Mutex::new(Some(drain.hold()))));
+        self.shared = Arc::downgrade(&shared);
+        Box::new(shared)
+    }
+
+    /// Returns the hold, to be dropped with no lock held.
+    pub fn end(&mut self) -> Option<DrainHold> {
+        self.is_over = true;
+        self.shared.upgrade()?.lock().take()
     }
 }
 
@@ -81,9 +115,55 @@ impl Drain {
         self.state.lock().askers.push(agent);
     }
 
+    /// The caller has a hold from before finishing.
+    pub fn add_standby(self: &Arc<Self>, supervisors: Vec<Arc<Coop>>) {
+        let (env, drain) = (Arc::downgrade(&self.env), Arc::downgrade(self));
+        let review_soon = Box::new(move || {
+            if let (Some(env), Some(drain)) = (env.upgrade(), drain.upgrade()) {
+                env.defer(move || drain.review_in_passing());
+            }
+        });
+        let mut state = self.state.lock();
+        state.standby.extend(supervisors);
+        if state.standby_timer.is_none() {
+            // Without a timer, they are still reviewed once the drain is idle.
+            state.standby_timer = self.env.shared.timers.call_later(STANDBY_PERIOD, review_soon).ok();
+        }
+    }
+
+    fn review_in_passing(self: &Arc<Self>) {
+        let Some(_hold) = self.hold_before_finishing() else { return };
+        let mut state = self.state.lock();
+        let (supervisors, _timer) = (std::mem::take(&mut state.standby), state.standby_timer.take());
+        drop(state);
+        self.review(supervisors, false);
+    }
+
+    /// Restarts those that have a backlog. The others give up, if nothing is left that could send them one.
+    fn review(self: &Arc<Self>, supervisors: Vec<Arc<Coop>>, is_idle: bool) {
+        let (wanted, others): (Vec<_>, Vec<_>) = supervisors.into_iter().partition(|coop| {
+            let mut has_backlog = false;
+            coop.with_supervisor(|supervisor| has_backlog = supervisor.has_backlog());
+            has_backlog
+        });
+        if is_idle && wanted.is_empty() {
+            others.iter().for_each(|coop| coop.with_supervisor(Supervisor::give_up));
+        } else if !others.is_empty() {
+            self.add_standby(others);
+        }
+        wanted.iter().for_each(|coop| coop.with_supervisor(Supervisor::resume));
+    }
+
     fn advance(self: &Arc<Self>) {
         while let Some(step) = self.next_step() {
             match step {
+                Step::Review(supervisors) => {
+                    let (drain, hold) = (self.clone(), self.hold());
+                    self.env.defer(move || {
+                        drain.review(supervisors, true);
+                        drop(hold);
+                    });
+                }
                 Step::Finish(agents) => agents.iter().for_each(|agent| agent.finish(Some(self.hold()))),
                 Step::EndEarly(coops) => coops.iter().for_each(|coop| coop.end_early()),
                 Step::Close(members) => members.iter().rev().for_each(|member| member.coop.let_close()),
@@ -145,6 +225,9 @@ impl Drain {
 
 impl State {
     fn choose_step(&mut self) -> Step {
+        if !self.standby.is_empty() {
+            return Step::Review(std::mem::take(&mut self.standby));
+        }
         let unfinished = self.unfinished.get_or_insert_with(|| {
             self.members.sort_by_key(|member| member.coop.depth);
             self.members.len()

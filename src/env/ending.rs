@@ -8,7 +8,6 @@ use std::ops::DerefMut;
 use std::sync::Arc;
 
 use super::coop::{Group, Inner, Phase};
-use super::drain::Drain;
 use super::{Coop, END_FAILURE, END_NORMAL, Reaction};
 use crate::agent::{Agent, Owner};
 use crate::error::{Result, Status};
@@ -132,6 +131,7 @@ impl Coop {
         drop(attachments);
         if let Some(parent) = self.parent().filter(|_| self.is_incarnation && was_registered) {
             parent.with_supervisor(|supervisor| supervisor.on_ended(failure));
+            let _hold = self.job_holds.get_or_init(Box::default).lock().end();
         }
         let mut inner = self.inner.lock();
         if was_registered {
@@ -223,7 +223,8 @@ impl Coop {
                 let was_draining = incarnation.begin_restart(failure);
                 self.deregister(END_FAILURE, false);
                 incarnation.deregister(END_FAILURE, false);
-                if was_draining {
+                // A stop of the supervisor may also have come just now, between the pause and the deregistration.
+                if was_draining || incarnation.pauses_in_supervisors_drain() {
                     // Its backlog holds the drain back until the next life has it.
                     incarnation.end_early();
                 }
@@ -254,7 +255,12 @@ impl Owner for Coop {
     }
 
     fn hold_drain(&self) -> Option<DrainHold> {
-        self.drain.get().map(Drain::hold)
+        let drain = self.drain.get()?;
+        if self.is_incarnation {
+            Some(self.job_holds.get_or_init(Box::default).lock().hold(drain))
+        } else {
+            Some(drain.hold())
+        }
     }
 
     fn await_asks(&self, agent: Arc<Agent>) {

@@ -1,11 +1,12 @@
 //! Restarts a coop from its factory.
 //!
 //! The supervisor is an empty coop, and each incarnation is its child. During a draining stop it restarts only for a
-//! backlog, and then at once.
+//! backlog, and then at once. With none it stands by, as other agents of the drain may yet send it some.
 //!
 //! Invariants:
 //! - Whoever uses the supervisor holds its coop, so the factory is destroyed in that one's final stage.
-//! - While a life is being made or replaced, a draining stop of the supervisor waits.
+//! - While a life is being made or replaced, a draining stop of the supervisor waits. One that stands by holds nothing
+//!   up, and is in its drain's list instead.
 
 use std::sync::Arc;
 
@@ -58,8 +59,9 @@ struct Progress {
     backoff_timer: Option<TimerHandle>,
     /// The lives that are yet to be launched or given up. A life can fail before its launch has returned.
     owed: usize,
-    /// Held while any is owed.
+    /// Held while any is owed, unless it stands by.
     drain_hold: Option<DrainHold>,
+    is_standing_by: bool,
 }
 
 impl Coop {
@@ -87,6 +89,15 @@ impl Coop {
 
     pub(super) fn is_part_of_restart(self: &Arc<Self>) -> bool {
         std::iter::once(self.clone()).chain(self.ancestors()).any(|coop| coop.inner.lock().failure.is_some())
+    }
+
+    /// For an incarnation.
+    pub(super) fn pauses_in_supervisors_drain(&self) -> bool {
+        let inner = self.inner.lock();
+        let is_pausing = inner.failure.is_some() && !inner.is_finishing;
+        drop(inner);
+        let (Some(own), Some(supervisor)) = (self.drain.get(), self.parent()) else { return false };
+        is_pausing && supervisor.drain.get().is_some_and(|drain| Arc::ptr_eq(drain, own))
     }
 
     /// Cuts a supervisor's back-off short, if it is in one.
@@ -169,7 +180,7 @@ impl Supervisor {
     fn hold_drain(&self) {
         let mut hold = self.coop.drain.get().and_then(|drain| drain.hold_before_finishing());
         let mut progress = self.progress.lock();
-        if progress.owed != 0 && progress.drain_hold.is_none() {
+        if progress.owed != 0 && progress.drain_hold.is_none() && !progress.is_standing_by {
             progress.drain_hold = hold.take();
         }
         drop((progress, hold));
@@ -193,7 +204,7 @@ impl Supervisor {
     pub fn on_ended(&self, failure: Option<String>) {
         let Some(failure) = failure else { return self.coop.deregister(END_NORMAL, false) };
         if !self.is_wanted() {
-            return self.give_up();
+            return self.stand_by();
         }
         if let Err(error) = self.schedule_restart() {
             let text = self.coop.report(&format!("{error}; last it {failure}"));
@@ -208,7 +219,30 @@ impl Supervisor {
         }
     }
 
-    fn give_up(&self) {
+    /// No life is wanted now. If it is not too late for one, the drain decides later.
+    fn stand_by(&self) {
+        let is_draining = self.coop.inner.lock().phase == Phase::Draining;
+        let mut progress = self.progress.lock();
+        let hold = progress.drain_hold.take_if(|_| is_draining);
+        progress.is_standing_by = hold.is_some();
+        drop(progress);
+        match (self.coop.drain.get(), &hold) {
+            (Some(drain), Some(_)) => drain.add_standby(vec![self.coop.clone()]),
+            _ => self.give_up(),
+        }
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.addresses.has_backlog()
+    }
+
+    /// Ends the standing by. The caller holds the drain.
+    pub fn resume(&self) {
+        self.progress.lock().is_standing_by = false;
+        self.restart();
+    }
+
+    pub fn give_up(&self) {
         self.addresses.close();
         self.settle();
     }
@@ -231,11 +265,14 @@ impl Supervisor {
 
     fn restart_if_waiting(&self) {
         let timer = self.progress.lock().backoff_timer.take();
-        if timer.is_none() {
-            return;
+        if timer.is_some() {
+            self.restart();
         }
+    }
+
+    fn restart(&self) {
         if !self.is_wanted() {
-            return self.give_up();
+            return self.stand_by();
         }
         match self.incarnate() {
             Ok(()) => self.settle(),

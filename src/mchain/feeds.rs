@@ -32,6 +32,9 @@ pub struct Feeds {
     pub pulled: CachePadded<Counter>,
     /// The number of members. Relaxed: a send that races with a subscription may go either way.
     count: AtomicUsize,
+    /// The number of members that are being restarted, or have left during a stop of the environment.
+    /// Relaxed, like `count`.
+    vacancies: AtomicUsize,
     /// With the place at which the next search for a type starts.
     members: Mutex<(IndexMap<usize, Member, RandomState>, usize)>,
 }
@@ -40,6 +43,20 @@ impl Feeds {
     #[inline]
     pub fn count(&self) -> usize {
         self.count.load(Relaxed)
+    }
+
+    /// Whether it has a member, or a vacancy for one.
+    #[inline]
+    pub fn exist(&self) -> bool {
+        self.count() != 0 || self.vacancies.load(Relaxed) != 0
+    }
+
+    pub fn add_vacancy(&self) {
+        self.vacancies.fetch_add(1, Relaxed);
+    }
+
+    pub fn remove_vacancy(&self) {
+        self.vacancies.fetch_sub(1, Relaxed);
     }
 
     pub fn add(&self, agent: Arc<dyn Subscriber>, ty: &'static Type) {

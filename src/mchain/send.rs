@@ -19,7 +19,7 @@ impl Chain {
     /// Whether the rules of a stop apply to what the calling thread sends.
     #[inline]
     fn feeds_a_stop(&self) -> bool {
-        self.feeds.count() != 0 && (self.header.env.stop.is_set() || context::is_stopping())
+        self.feeds.exist() && (self.header.env.stop.is_set() || context::is_stopping())
     }
 
     /// Calls `send`, unless the message comes from outside the stop or is part of a loop.
