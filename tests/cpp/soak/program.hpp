@@ -1,4 +1,4 @@
-// A seeded random program that uses one environment through the C ABI, and checks what the library promises.
+// The two kinds of seeded random program, which check what the library promises.
 
 #ifndef SHUNT_TESTS_SOAK_PROGRAM_HPP
 #define SHUNT_TESTS_SOAK_PROGRAM_HPP
@@ -9,6 +9,11 @@
 /// Ends the process, naming the promise that is broken and the seed.
 [[noreturn]] void broken(const char* promise, const char* detail = "");
 
+/// Checks progress and outcomes: runs a pipeline of random features to its end, in an environment of its own. Returns
+/// how many messages were handled.
+std::uint64_t run_pipeline(std::uint64_t seed);
+
+/// Checks safety: uses one environment through the C ABI, in any way that a race allows.
 class Program {
 public:
     /// A `mortal` program may stop its environment at any step.
