@@ -7,6 +7,7 @@ use crate::message::Envelope;
 use crate::metrics::Reason;
 use crate::sync::mpmc::Pushed;
 use crate::sync::{BatchDelay, Event, SeqCst, context};
+use crate::sys::clock;
 
 type Stored = std::result::Result<(), Status>;
 
@@ -31,8 +32,29 @@ impl Chain {
     ) -> std::result::Result<(), E> {
         message.metadata_mut().claims.cause = Some(next_cause(self, message).map_err(|error| error.status)?);
         send(self, message)?;
+        self.give_content_to_stopping_feeds();
+        Ok(())
+    }
+
+    fn give_content_to_stopping_feeds(&self) {
         self.feeds.end_of_inside.fetch_max(self.queue.tail(), SeqCst);
         self.feeds.stopping.notify_all();
+    }
+
+    /// Agents that stop leave a chain's content to other readers. So a sender that stops with them, also one that is
+    /// waiting already, has to ask them for room.
+    fn wait_for_room_from_feeds(&self, mut store_unless_full: impl FnMut() -> Option<Stored>) -> Stored {
+        let began = clock::now();
+        let store_or_stop = || match store_unless_full() {
+            None if context::is_stopping() => Some(None),
+            stored => stored.map(Some),
+        };
+        if let Some(stored) = wait_for_room(self, self.wait, store_or_stop)? {
+            return stored;
+        }
+        self.give_content_to_stopping_feeds();
+        wait_for_room(self, self.wait.saturating_sub(clock::now() - began), store_unless_full)??;
+        self.give_content_to_stopping_feeds();
         Ok(())
     }
 
@@ -127,7 +149,11 @@ impl Chain {
             BatchDelay::before_next_look(&self.writers, self.queue.tail(), self.queue.capacity());
         }
         let store_unless_full = || Some(self.store(message, &mut pushed)).filter(|&stored| stored != Err(Status::Full));
-        let mut stored = wait_for_room(self, self.wait, store_unless_full).and_then(|stored| stored);
+        let mut stored = if self.wait != 0 && self.feeds.exist() {
+            self.wait_for_room_from_feeds(store_unless_full)
+        } else {
+            wait_for_room(self, self.wait, store_unless_full).and_then(|stored| stored)
+        };
         let is_full = !matches!(stored, Ok(()) | Err(Status::Closed | Status::NoResources));
         let limit = if is_full { self.limit.get() } else { None };
         // These are dropped last, or a dead-letter hook that sends here would take each place that was made.

@@ -101,3 +101,30 @@ TEST_CASE("an mchain still shuts the outside out once a stop has ended the agent
     env.shutdown();
     CHECK(late == Status::closed);
 }
+
+TEST_CASE("agents that drain make room in their mchain for a sender that drains with them") {
+    std::atomic<int> handled{0};
+    std::promise<void> is_full;
+    const shunt::Environment env;
+    const shunt::Mchain jobs(env, shunt::Limit(1).wait(watchdog));
+    const shunt::Coop coop(env, shunt::active_object(env));
+    const shunt::Agent source = coop.agent(), sink = coop.agent();
+    sink.from(jobs).on([&](const Number& /*job*/) {
+        sink.sleep(watchdog);
+        ++handled;
+    });
+    source.on([&](const Go& /*go*/) {
+        for (int job = 0; job < 5; ++job) {
+            shunt::send<Number>(jobs, job);
+            if (job == 1) {
+                is_full.set_value();
+            }
+        }
+    });
+    coop.start();
+    shunt::send<Go>(source);
+    is_full.get_future().wait();
+    coop.deregister();
+    coop.wait(watchdog);
+    CHECK(handled == 5);
+}
