@@ -13,7 +13,7 @@
 //! | `mbox` | what can be sent to: the trait, limits, topics and bindings |
 //! | `mchain` | queues that threads read, and select |
 //! | `request` | asking and replying |
-//! | `agent` | mailboxes and their gate, demands, subscriptions, states |
+//! | `agent` | what agents do with their mailboxes: demands, limits, subscriptions, states, restarts |
 //! | `dispatch` | where demands wait and on which thread they run |
 //! | `env` | coops, supervision, shutdown, statistics |
 //! | [`ffi`] | the C ABI |
