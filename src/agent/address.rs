@@ -17,8 +17,8 @@ use crate::error::{Result, Status};
 use crate::mbox::{MboxHeader, MboxImpl, Offer, SourceId, Subscriber};
 use crate::message::Envelope;
 use crate::metrics::{Hook, Reason};
-use crate::sync::Mutex;
 use crate::sync::context::{self, address_of};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Relaxed};
 
 pub struct Address {
     header: MboxHeader,
@@ -28,6 +28,18 @@ pub struct Address {
     pub(super) newest: Mutex<Weak<Agent>>,
     /// The topics and mchains that an earlier life subscribed to, and the newest has not yet.
     inherited: Mutex<HashMap<LinkKey, Arc<dyn Link>>>,
+    /// Whether the supervisor is draining. A life that is paused, or is being launched, cannot shut the outside out itself.
+    /// Relaxed: a send that races with a stop may go either way.
+    is_stopping: AtomicBool,
+    /// How many messages have come from other agents since then. Relaxed: it guards no data.
+    late_arrivals: AtomicU64,
+}
+
+/// What waits for a supervisor's next life. Two marks differ if any message has come or gone in between.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct BacklogMark {
+    waiting: u64,
+    arrivals: u64,
 }
 
 /// The addresses of a supervisor's agents. The nth agent with a name, or with none, gets the nth address of that name.
@@ -57,8 +69,15 @@ impl AddressBook {
         let Namesakes { addresses, given } = book.entry(life.header.name().into()).or_default();
         if addresses.get(*given).is_none() {
             let header = |this: &Weak<Address>| MboxHeader::new(this, &life.header.env, life.header.metrics.clone());
-            let (current, newest, inherited) = Default::default();
-            addresses.push(Arc::new_cyclic(|this| Address { header: header(this), current, newest, inherited }));
+            let (current, newest, inherited, is_stopping, late_arrivals) = Default::default();
+            addresses.push(Arc::new_cyclic(|this| Address {
+                header: header(this),
+                current,
+                newest,
+                inherited,
+                is_stopping,
+                late_arrivals,
+            }));
         }
         let address = &addresses[*given];
         *given += 1;
@@ -67,6 +86,29 @@ impl AddressBook {
         if !address.is_paused() {
             address.current.set(Some(life.clone()));
         }
+    }
+
+    pub fn shut_outside_out(&self) {
+        self.all().iter().for_each(|address| address.is_stopping.store(true, Relaxed));
+    }
+
+    /// Whether messages wait for the next life, in a mailbox or in an mchain.
+    pub fn has_backlog(&self) -> bool {
+        self.backlog().waiting != 0
+    }
+
+    pub fn backlog(&self) -> BacklogMark {
+        let mut mark = BacklogMark::default();
+        for address in self.all() {
+            let Some(life) = address.current.get() else { continue };
+            mark.waiting += life.depth().0 + life.cold().pausing.lock().set_aside.len() as u64;
+            mark.arrivals += address.late_arrivals.load(Relaxed);
+            for backlog in address.inherited.lock().values().map(|link| link.backlog()) {
+                mark.waiting += backlog.end.saturating_sub(backlog.start);
+                mark.arrivals += backlog.end;
+            }
+        }
+        mark
     }
 
     pub(super) fn all(&self) -> Vec<Arc<Address>> {
@@ -79,11 +121,24 @@ impl Address {
         self.current.get().is_some_and(|life| life.is(PAUSING))
     }
 
-    pub(super) fn has_backlog_in_mchains(&self) -> bool {
-        self.inherited.lock().values().any(|link| link.has_backlog())
+    fn shuts_this_thread_out(&self) -> bool {
+        self.is_stopping.load(Relaxed) && !context::is_stopping()
     }
 
     fn deliver(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
+        if self.shuts_this_thread_out() {
+            return Err(Status::Closed.into());
+        }
+        let mark = message.metadata().and_then(|metadata| metadata.life);
+        let outcome = self.pass_to_life(source, message);
+        if !matches!(outcome, Ok(true)) && message.metadata().is_some() {
+            // It may go on to another receiver.
+            message.metadata_mut().life = mark;
+        }
+        outcome
+    }
+
+    fn pass_to_life(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
         let mut life = self.current.get().ok_or(Status::Closed)?;
         if !life.is_sealed() {
             // A life that has finished is unsealed too, but what its siblings send or redirect then is for the next.
@@ -95,6 +150,9 @@ impl Address {
             message.metadata_mut().life = life.life_number();
         }
         let only_life = message.metadata().and_then(|metadata| metadata.life);
+        if only_life.is_none() && self.is_stopping.load(Relaxed) {
+            self.late_arrivals.fetch_add(1, Relaxed);
+        }
         loop {
             let outcome = life.take_in(source, message);
             if !outcome.as_ref().is_err_and(|error| error.status == Status::Closed) {
@@ -130,8 +188,8 @@ impl Address {
 
 impl Supervised for Address {
     fn keep_link(&self, key: LinkKey, link: Arc<dyn Link>) {
-        let replaced = self.inherited.lock().insert(key, link);
-        drop(replaced);
+        link.suspend();
+        self.inherited.lock().insert(key, link);
         if !self.is_paused() {
             self.cut_inherited_links();
         }
@@ -169,7 +227,8 @@ impl MboxImpl for Address {
 
     fn is_closed(&self) -> bool {
         let Some(life) = self.current.get() else { return true };
-        life.is_closed_to_this_thread() && self.current.get().is_none_or(|still| Arc::ptr_eq(&still, &life))
+        self.shuts_this_thread_out()
+            || (life.is_closed_to_this_thread() && self.current.get().is_none_or(|still| Arc::ptr_eq(&still, &life)))
     }
 
     fn needs_this_thread(&self) -> bool {

@@ -5,7 +5,6 @@
 
 use super::code::{Code, Kind};
 use super::data::{Agent, AgentData, Demand, HAS_LIMITS, PAUSING, TAKING_OVER};
-use super::draining::is_let_into_drain;
 use super::job::TICKET;
 use super::quota::{AppliedLimit, Both, Stored};
 use crate::error::{Error, Result, Status};
@@ -23,6 +22,8 @@ const FIRST_ARRIVAL: u64 = 1 << 40;
 /// What a sender has left to do once the lock is free, because it may run user code.
 #[derive(Default)]
 struct Aftermath<'a> {
+    /// Unlike the rest, this is kept from one attempt to the next.
+    is_let_into_drain: bool,
     pushed: Option<Pushed<'a, AgentData>>,
     /// The messages that had to go, each with its permit if that had been released.
     victims: Both<(Stored, Option<Demand>, Reason)>,
@@ -157,6 +158,7 @@ impl Agent {
                 Ok(()) => return Ok(()),
                 Err(Obstacle::Refused(Refusal::Restricted)) => {
                     self.let_into_drain(message)?;
+                    aftermath.is_let_into_drain = true;
                     outcome = self.try_store(limits, waited, code, ty, message, &mut aftermath);
                     continue;
                 }
@@ -212,7 +214,7 @@ impl Agent {
         message: &mut Envelope,
         aftermath: &mut Aftermath<'a>,
     ) -> std::result::Result<(), Obstacle> {
-        let mut backlog = self.lock(is_let_into_drain(message))?;
+        let mut backlog = self.lock(aftermath.is_let_into_drain)?;
         if !evicts(limits) {
             if let Some(which) = limits.iter().position(|limit| limit.is_some_and(|limit| limit.is_full())) {
                 return Err(Obstacle::Full(which));

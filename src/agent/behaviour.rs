@@ -26,20 +26,15 @@ pub trait Lifecycle: Send + Sync {
 pub trait Link: Send + Sync {
     fn cut(&self, agent: &dyn Subscriber);
 
-    /// The agent has ended, and may have a next life. Returns what keeps its place until that has subscribed.
-    fn keep_place(self: Arc<Self>) -> Arc<dyn Link>;
-
-    /// Whether messages for the agent wait outside its mailbox.
-    fn has_backlog(&self) -> bool {
-        false
-    }
-
     /// Goes on after it has waited for a state that subscribes to it.
     fn resume(&self) {}
 
-    /// The position after the last message that waits outside the mailbox.
-    fn end_of_backlog(&self) -> u64 {
-        0
+    /// Its agent's life has ended. The link keeps its place for the next one.
+    fn suspend(&self) {}
+
+    /// The positions of the messages that wait for the agent outside its mailbox.
+    fn backlog(&self) -> Range<u64> {
+        0..0
     }
 
     /// In a job of the agent's: handles the next such message if it is before `end`, and returns whether it did.

@@ -9,11 +9,6 @@ use crate::mbox::next_cause;
 use crate::message::Envelope;
 use crate::sync::{Scope, context};
 
-#[inline]
-pub fn is_let_into_drain(message: &Envelope) -> bool {
-    message.metadata().is_some_and(|metadata| metadata.claims.drain_hold.is_some())
-}
-
 impl Agent {
     /// Shuts the outside out. An agent that is pausing for a restart stays open, as its backlog is the next life's.
     pub fn begin_draining(&self) {
@@ -33,6 +28,11 @@ impl Agent {
         self.wake_waiting_senders();
     }
 
+    /// Whether a job or an outcome is still to come. It may be out of date.
+    pub fn has_work(&self) -> bool {
+        !self.is(PAUSING) && !self.is_closed() && (self.is_busy() || self.has_open_asks())
+    }
+
     pub fn has_finish(&self) -> bool {
         self.is(HAS_FINISH) && !self.is(PAUSING)
     }
@@ -43,9 +43,8 @@ impl Agent {
         let is_shut_out = self.is_current() || (self.is(DISCARDING) && !self.is(PAUSING));
         let cause = if is_shut_out { Err(Status::Closed.into()) } else { next_cause(self, message) };
         let cause = cause.inspect_err(|_| self.header.undo_enqueue(message))?;
-        let hold = self.owner.hold_drain().expect("only a drain restricts an agent");
         let claims = &mut message.metadata_mut().claims;
-        (claims.cause, claims.drain_hold) = (Some(cause), Some(hold));
+        (claims.cause, claims.drain_hold) = (Some(cause), self.owner.hold_drain());
         Ok(())
     }
 

@@ -6,13 +6,14 @@
 //! - A store wakes one feed, whose agent or thread may turn out to be busy. So a few feeds are woken together, and
 //!   whichever agent is free first takes the message. Of many, one more is woken each time that it has not been taken.
 
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use super::behaviour::Link;
 use super::data::{Agent, DISCARDING, Exclusive};
 use crate::mbox::{Offer, Subscriber};
 use crate::mchain::Chain;
-use crate::message::Envelope;
+use crate::message::{Envelope, Type};
 use crate::metrics::Reason;
 use crate::sync::{AtomicBool, Event, ListenerKey, Mutex, Relaxed, SeqCst, Wake, context};
 use crate::sys::clock::MICROSECOND;
@@ -97,10 +98,12 @@ impl Feed {
         chain.feeds.pulled.add_one(false);
         let Some(access) = access else { return chain.header.drop_message(&mut message, Reason::Discarded) };
         if let Some(ty) = message.ty().filter(|&ty| !access.has_handler(chain.id, ty))
-            && let Some(other) = chain.feeds.other_for(&*self.agent, ty)
+            && let Some(other) = self.next_reader_of(ty)
         {
             let pass = |message: &mut Envelope| {
-                if context::without_waiting(|| other.offer(chain.id, message)) != Offer::Taken {
+                let further = (1..chain.feeds.count()).map_while(|_| self.next_reader_of(ty));
+                let mut readers = std::iter::once(other.clone()).chain(further);
+                if !context::without_waiting(|| readers.any(|reader| reader.offer(chain.id, message) == Offer::Taken)) {
                     other.drop_as_closed(message);
                 }
                 Ok(())
@@ -108,6 +111,11 @@ impl Feed {
             return chain.header.forward(self, &mut message, pass, |_| {});
         }
         self.agent.invoke(&chain.header, chain.id, &mut message, &access.to_access(), || chain.count_handled());
+    }
+
+    /// `None` if the agent subscribes to the type itself, in another state.
+    fn next_reader_of(&self, ty: &'static Type) -> Option<Arc<dyn Subscriber>> {
+        self.chain.feeds.other_for(&*self.agent.subscriber(), ty)
     }
 
     fn pass_wake_on(&self) {
@@ -122,23 +130,17 @@ impl Feed {
 }
 
 impl Link for Feed {
-    fn cut(&self, _: &dyn Subscriber) {
+    fn cut(&self, agent: &dyn Subscriber) {
+        self.chain.feeds.remove(agent);
+        self.suspend();
+    }
+
+    fn suspend(&self) {
         self.is_cut.store(true, Relaxed);
-        if self.chain.header.env.stop.is_set() {
-            // The chain must go on shutting the outside out, as nobody will take what comes now.
-            self.chain.feeds.add_vacancy();
-        }
-        self.chain.feeds.remove(&*self.agent);
         let listening = self.listening.lock().take();
         if let Some((key, is_stopping)) = listening {
             self.event(is_stopping).unlisten(key);
         }
-    }
-
-    fn keep_place(self: Arc<Self>) -> Arc<dyn Link> {
-        self.chain.feeds.add_vacancy();
-        self.cut(&*self.agent);
-        Arc::new(Vacancy(self))
     }
 
     fn resume(&self) {
@@ -147,8 +149,9 @@ impl Link for Feed {
         }
     }
 
-    fn end_of_backlog(&self) -> u64 {
-        self.chain.positions().end
+    fn backlog(&self) -> Range<u64> {
+        let positions = self.chain.positions();
+        if self.has_message() { positions } else { positions.start..positions.start }
     }
 
     fn take_one_before(&self, end: u64) -> bool {
@@ -163,27 +166,6 @@ impl Link for Feed {
             }
             takes
         })
-    }
-}
-
-/// Stands for a feed between two lives of its agent, so that the chain still counts as one that feeds.
-struct Vacancy(Arc<Feed>);
-
-impl Link for Vacancy {
-    fn cut(&self, _: &dyn Subscriber) {}
-
-    fn keep_place(self: Arc<Self>) -> Arc<dyn Link> {
-        self
-    }
-
-    fn has_backlog(&self) -> bool {
-        self.0.has_message()
-    }
-}
-
-impl Drop for Vacancy {
-    fn drop(&mut self) {
-        self.0.chain.feeds.remove_vacancy();
     }
 }
 

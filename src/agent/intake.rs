@@ -137,6 +137,9 @@ impl Agent {
     fn take_in_by_rules(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
         let ty = message.ty().ok_or(Status::Invalid)?;
         let mut limits = if self.is(HAS_LIMITS) { self.limits().applied_to(ty) } else { [None, None] };
+        if self.is(PAUSING) {
+            self.lift_limits_with_callbacks(&mut limits);
+        }
         let has_callbacks = self.is(HAS_FILTERS) || limits.iter().flatten().any(|limit| limit.rule.has_key);
         let keep_alive = if has_callbacks { self.keep_alive_unless_paused()? } else { None };
         if let Some(keep_alive) = keep_alive {

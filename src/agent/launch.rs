@@ -105,8 +105,12 @@ impl<'a> Launch<'a> {
         };
         for &(life, _) in &self.agents {
             // Start may still subscribe to a topic of the last life's.
-            let mut cut =
-                system_job(|life, _| life.supervised().into_iter().for_each(|address| address.cut_inherited_links()));
+            let mut cut = system_job(|life, access| {
+                life.supervised()
+                    .filter(|_| access.is_some())
+                    .into_iter()
+                    .for_each(|address| address.cut_inherited_links())
+            });
             push_ahead(life, Code::of(Kind::System), &mut cut, false);
         }
         for ((life, ..), (code, mut carried)) in backlog.iter().zip(jobs.into_iter().rev()) {
@@ -127,14 +131,6 @@ impl AddressBook {
     /// For when there will be no next life. The backlog becomes dead letters.
     pub fn close(&self) {
         end_last_lives(&self.all(), |_| false);
-    }
-
-    /// Whether messages wait for the next life.
-    pub fn has_backlog(&self) -> bool {
-        let has_backlog = |life: &Agent| life.depth().0 != 0 || !life.cold().pausing.lock().set_aside.is_empty();
-        self.all().iter().any(|address| {
-            address.current.get().is_some_and(|life| has_backlog(&life)) || address.has_backlog_in_mchains()
-        })
     }
 }
 

@@ -122,7 +122,7 @@ impl Agent {
         let (Behaviour { lifecycle, cold, .. }, table) = taken.expect("nobody is in an agent that has ended");
         for (&key, (link, _)) in cold.iter().flat_map(|cold| &cold.links) {
             match self.supervised() {
-                Some(address) => address.keep_link(key, link.clone().keep_place()),
+                Some(address) => address.keep_link(key, link.clone()),
                 None => link.cut(self),
             }
         }

@@ -38,7 +38,7 @@ mod states;
 mod subscriptions;
 mod table;
 
-pub use address::AddressBook;
+pub use address::{AddressBook, BacklogMark};
 pub use behaviour::Lifecycle;
 pub use data::{Agent, Demand, Owner, Paused, Reaction};
 #[cfg(test)]

@@ -7,8 +7,12 @@
 
 use super::code::{Code, Kind};
 use super::data::{Agent, DISCARDING, Demand, FINISHED_IN_PAUSE, Job, PAUSING, Paused};
+use super::quota::{AppliedLimit, Both};
 use crate::message::{Envelope, ValueType};
 use crate::sync::Mutex;
+
+/// How many messages may wait beyond a limit that has been lifted.
+const MAX_EXCESS_IN_PAUSE: u64 = 1 << 16;
 
 /// The lock is never taken. It only lets the pause lie in an envelope without being `Sync`.
 static PAUSE: ValueType<Mutex<Box<Paused>>> = ValueType::new(c"shunt.pause");
@@ -26,6 +30,17 @@ impl Agent {
     pub fn seek_pause(&self) {
         if self.is_leader() && !self.is_closed() {
             self.post(|agent, _| agent.seek_pause());
+        }
+    }
+
+    /// A key or a transform has ended with its life, and the sender does not expect the refusal that would take its
+    /// place. So such a limit lets messages wait for the next life.
+    #[cold]
+    pub(super) fn lift_limits_with_callbacks(&self, limits: &mut Both<AppliedLimit>) {
+        for limit in limits {
+            limit.take_if(|limit| {
+                limit.rule.has_callbacks && self.depth().0 < limit.rule.capacity + MAX_EXCESS_IN_PAUSE
+            });
         }
     }
 

@@ -33,6 +33,8 @@ pub struct Rule {
     pub wait: u64,
     pub max_age: Option<u64>,
     pub has_key: bool,
+    /// A key or a transform.
+    pub has_callbacks: bool,
     pub drops_oldest: bool,
     /// The whole limit, with its callbacks. It goes when the agent is retired.
     pub limit: Hook<Limit>,
@@ -181,6 +183,8 @@ impl<P> Limits<P> {
             wait: limit.wait,
             max_age: limit.max_age,
             has_key: limit.key.is_some(),
+            has_callbacks: limit.key.is_some()
+                || matches!(limit.overflow, Overflow::Redirect { transform: Some(_), .. }),
             drops_oldest: matches!(limit.overflow, Overflow::DropOldest),
             limit: Hook::default(),
             in_pause: Hook::default(),

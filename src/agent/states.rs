@@ -188,7 +188,7 @@ impl Exclusive<'_> {
             return;
         }
         let backlogs = expiry.backlogs.get_or_insert_with(|| {
-            let backlog = |(link, _): &(Arc<dyn Link>, _)| (link.clone(), link.end_of_backlog());
+            let backlog = |(link, _): &(Arc<dyn Link>, _)| (link.clone(), link.backlog().end);
             self.with(|behaviour| behaviour.cold().links.values().map(backlog).collect())
         });
         while let Some((link, end)) = backlogs.last() {

@@ -50,15 +50,11 @@ impl Link for TopicLink {
     fn cut(&self, agent: &dyn Subscriber) {
         self.0.unsubscribe(self.1, agent);
     }
-
-    fn keep_place(self: Arc<Self>) -> Arc<dyn Link> {
-        self
-    }
 }
 
 impl Agent {
-    /// What stands for the agent in a topic.
-    fn subscriber(&self) -> Arc<dyn Subscriber> {
+    /// What stands for the agent in a topic or an mchain.
+    pub(super) fn subscriber(&self) -> Arc<dyn Subscriber> {
         match self.supervised() {
             Some(address) => address.clone(),
             None => self.retain(),
@@ -186,7 +182,8 @@ impl Exclusive<'_> {
                 return topic.subscribe(ty, subscriber);
             }
             (Source::Chain(chain), Some(ty)) => {
-                chain.feeds.add(self.mailbox().retain(), ty);
+                chain.feeds.add(self.mailbox().subscriber(), ty);
+                drop(self.mailbox().supervised().and_then(|address| address.take_link(link_key)));
                 if is_linked {
                     self.resume_feeds();
                 } else {

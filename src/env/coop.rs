@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::deregistration::END_PARENT;
-use super::drain::{Drain, JobHolds, Member};
+use super::drain::{Drain, Member};
 use super::supervisor::Supervisor;
 use super::{END_NORMAL, Env, Handles};
 use crate::agent::{AddressBook, Agent, AgentSpec, Launch, Lifecycle, MAX_PRIORITY, Paused, Reaction};
@@ -170,8 +170,6 @@ pub struct Coop {
     pub(super) depth: usize,
     /// Set, under the lock, as it enters `Draining`.
     pub(super) drain: OnceLock<Arc<Drain>>,
-    /// For an incarnation that drains.
-    pub(super) job_holds: OnceLock<Box<Mutex<JobHolds>>>,
     pub(super) inner: Mutex<Inner>,
     /// What the end waits for: each agent, the closing of the agents, and any `Hold`.
     pub(super) unended: AtomicUsize,
@@ -218,7 +216,6 @@ impl Coop {
             is_root: parent.is_none(),
             depth: parent.as_ref().map_or(0, |parent| parent.depth + 1),
             drain: OnceLock::new(),
-            job_holds: OnceLock::new(),
             inner: Mutex::new(Inner { parent, default_dispatcher: options.dispatcher, ..Inner::default() }),
             unended: AtomicUsize::new(1),
             stopping: StopSignal::default(),

@@ -12,6 +12,7 @@ use super::Coop;
 use super::coop::Phase;
 use super::drain::{Drain, Member};
 use crate::agent::Agent;
+use crate::mchain::Chain;
 use crate::sync::StopLevel;
 
 pub const END_NORMAL: u32 = 0;
@@ -80,6 +81,13 @@ impl Coop {
                 coop.with_supervisor(|supervisor| supervisor.on_stop());
             }
         }
+        if self.is_root && !members.is_empty() {
+            let mboxes = self.env.mboxes.live();
+            mboxes
+                .iter()
+                .filter_map(|mbox| mbox.downcast::<Chain>())
+                .for_each(|chain| chain.begin_draining(|| drain.hold()));
+        }
         drain.add(members);
     }
 
@@ -92,6 +100,10 @@ impl Coop {
             }
             inner.discard = true;
             inner.reason.get_or_insert(reason);
+            if inner.phase == Phase::Draining {
+                // The drain must not run the finish hooks above it before its own.
+                inner.awaited_by.extend(coop.drain.get().map(Drain::hold));
+            }
             if inner.phase < Phase::Stopping {
                 inner.phase = Phase::Stopping;
             }

@@ -1,23 +1,25 @@
 //! A draining stop: of an environment, or of the coops of one deregistration.
 //!
 //! Whatever is still to be done has a [`DrainHold`]. Each time that none is left and no request is open, the drain
-//! takes its next step. First it settles with the supervisors that stand by. From the deepest coops up, it runs their finish hooks, and then ends those whose end an agent
+//! takes its next step. From the deepest coops up, it runs their finish hooks, and then ends those whose end an agent
 //! above may want to hear of. Last, it lets all the others close.
 //!
 //! Invariant: steps are taken one at a time, under a hold of their own and with no lock held.
 
 use std::sync::{Arc, Weak};
 
+use foldhash::HashMap;
+use indexmap::IndexMap;
+
 use super::supervisor::Supervisor;
 use super::{Coop, Env};
-use crate::agent::Agent;
+use crate::agent::{AddressBook, Agent};
+use crate::error::{Result, Status};
 use crate::message::DrainHold;
+use crate::sync::context::address_of;
 use crate::sync::{AcqRel, Acquire, AtomicUsize, Mutex, Relaxed, STALLED_AFTER};
-use crate::sys::clock::MILLISECOND;
+use crate::sys::clock::{Deadline, MILLISECOND};
 use crate::timer::TimerHandle;
-
-/// How often supervisors that stand by are asked for a backlog, whose senders may be waiting for room.
-const STANDBY_PERIOD: u64 = 5 * MILLISECOND;
 
 pub(super) struct Drain {
     env: Arc<Env>,
@@ -38,16 +40,17 @@ struct State {
     unfinished: Option<usize>,
     /// Those that the last step has finished, and that this one may end.
     to_end: Vec<Arc<Coop>>,
-    /// Agents that may have open requests.
-    askers: Vec<Arc<Agent>>,
+    /// Agents that may have open requests, by address.
+    askers: IndexMap<usize, Arc<Agent>, foldhash::fast::RandomState>,
     ask_timer: Option<TimerHandle>,
-    /// Supervisors whose coop has failed, and has no backlog so far.
-    standby: Vec<Arc<Coop>>,
-    standby_timer: Option<TimerHandle>,
+    /// Supervisors that restart if a backlog comes, by address.
+    paused: HashMap<usize, (Arc<Coop>, Arc<AddressBook>)>,
+    /// The one hold that the jobs of an incarnation share, by its address.
+    shared_holds: HashMap<usize, Weak<Mutex<Option<DrainHold>>>>,
 }
 
 enum Step {
-    Review(Vec<Arc<Coop>>),
+    Restart(Vec<Arc<Coop>>),
     Finish(Vec<Arc<Agent>>),
     EndEarly(Vec<Arc<Coop>>),
     Close(Vec<Member>),
@@ -63,31 +66,6 @@ impl Drop for Hold {
     }
 }
 
-/// The holds of a supervised coop's jobs. They share one, which is given up when the coop ends: a job that is left in
-/// its paused mailbox must not keep the drain from deciding whether there is a next life.
-#[derive(Default)]
-pub(super) struct JobHolds {
-    shared: Weak<Mutex<Option<DrainHold>>>,
-    is_over: bool,
-}
-
-impl JobHolds {
-    pub fn hold(&mut self, drain: &Arc<Drain>) -> DrainHold {
-        if self.is_over {
-            return Box::new(());
-        }
-        let shared = self.shared.upgrade().unwrap_or_else(|| Arc::new(Mutex::new(Some(drain.hold()))));
-        self.shared = Arc::downgrade(&shared);
-        Box::new(shared)
-    }
-
-    /// Returns the hold, to be dropped with no lock held.
-    pub fn end(&mut self) -> Option<DrainHold> {
-        self.is_over = true;
-        self.shared.upgrade()?.lock().take()
-    }
-}
-
 impl Drain {
     pub fn new(env: &Arc<Env>) -> Arc<Drain> {
         Arc::new(Drain { env: env.clone(), holds: AtomicUsize::new(0), state: Mutex::default() })
@@ -98,6 +76,28 @@ impl Drain {
         // Relaxed: only giving a hold up orders anything.
         self.holds.fetch_add(1, Relaxed);
         Box::new(Hold(self.clone()))
+    }
+
+    /// An incarnation's jobs may outlast it in a paused mailbox, so their holds can be revoked.
+    pub fn hold_for_agent_of(self: &Arc<Self>, coop: &Coop) -> Option<DrainHold> {
+        if !coop.is_incarnation {
+            return Some(self.hold());
+        }
+        let mut state = self.state.lock();
+        // Relaxed: the lock orders this with the revocation, which comes after the count has reached zero.
+        if coop.unended.load(Relaxed) == 0 {
+            return None;
+        }
+        let known = state.shared_holds.entry(address_of(coop)).or_default();
+        let shared = known.upgrade().unwrap_or_else(|| Arc::new(Mutex::new(Some(self.hold()))));
+        *known = Arc::downgrade(&shared);
+        Some(Box::new(shared))
+    }
+
+    pub fn revoke_holds_of(&self, incarnation: &Coop) {
+        let shared = self.state.lock().shared_holds.remove(&address_of(incarnation));
+        let hold = shared.and_then(|shared| shared.upgrade()?.lock().take());
+        drop(hold);
     }
 
     /// `None` once finish hooks have begun, when it is too late for a new member.
@@ -112,58 +112,22 @@ impl Drain {
     }
 
     pub fn await_asks(&self, agent: Arc<Agent>) {
-        self.state.lock().askers.push(agent);
+        let mut state = self.state.lock();
+        // After the last step nothing would let go of it.
+        if state.unfinished.is_none() || !state.members.is_empty() {
+            state.askers.insert(address_of(&*agent), agent);
+        }
     }
 
     /// The caller has a hold from before finishing.
-    pub fn add_standby(self: &Arc<Self>, supervisors: Vec<Arc<Coop>>) {
-        let (env, drain) = (Arc::downgrade(&self.env), Arc::downgrade(self));
-        let review_soon = Box::new(move || {
-            if let (Some(env), Some(drain)) = (env.upgrade(), drain.upgrade()) {
-                env.defer(move || drain.review_in_passing());
-            }
-        });
-        let mut state = self.state.lock();
-        state.standby.extend(supervisors);
-        if state.standby_timer.is_none() {
-            // Without a timer, they are still reviewed once the drain is idle.
-            state.standby_timer = self.env.shared.timers.call_later(STANDBY_PERIOD, review_soon).ok();
-        }
-    }
-
-    fn review_in_passing(self: &Arc<Self>) {
-        let Some(_hold) = self.hold_before_finishing() else { return };
-        let mut state = self.state.lock();
-        let (supervisors, _timer) = (std::mem::take(&mut state.standby), state.standby_timer.take());
-        drop(state);
-        self.review(supervisors, false);
-    }
-
-    /// Restarts those that have a backlog. The others give up, if nothing is left that could send them one.
-    fn review(self: &Arc<Self>, supervisors: Vec<Arc<Coop>>, is_idle: bool) {
-        let (wanted, others): (Vec<_>, Vec<_>) = supervisors.into_iter().partition(|coop| {
-            let mut has_backlog = false;
-            coop.with_supervisor(|supervisor| has_backlog = supervisor.has_backlog());
-            has_backlog
-        });
-        if is_idle && wanted.is_empty() {
-            others.iter().for_each(|coop| coop.with_supervisor(Supervisor::give_up));
-        } else if !others.is_empty() {
-            self.add_standby(others);
-        }
-        wanted.iter().for_each(|coop| coop.with_supervisor(Supervisor::resume));
+    pub fn await_backlog(&self, supervisor: &Arc<Coop>, addresses: &Arc<AddressBook>) {
+        self.state.lock().paused.insert(address_of(&**supervisor), (supervisor.clone(), addresses.clone()));
     }
 
     fn advance(self: &Arc<Self>) {
         while let Some(step) = self.next_step() {
             match step {
-                Step::Review(supervisors) => {
-                    let (drain, hold) = (self.clone(), self.hold());
-                    self.env.defer(move || {
-                        drain.review(supervisors, true);
-                        drop(hold);
-                    });
-                }
+                Step::Restart(coops) => coops.iter().for_each(|coop| coop.with_supervisor(Supervisor::on_stop)),
                 Step::Finish(agents) => agents.iter().for_each(|agent| agent.finish(Some(self.hold()))),
                 Step::EndEarly(coops) => coops.iter().for_each(|coop| coop.end_early()),
                 Step::Close(members) => members.iter().rev().for_each(|member| member.coop.let_close()),
@@ -177,17 +141,26 @@ impl Drain {
     /// Takes a hold for the step.
     fn next_step(self: &Arc<Self>) -> Option<Step> {
         // Declared first, so that these are dropped after the lock.
-        let (mut answered, mut _old_timer) = (Vec::new(), None);
+        let (mut answered, mut _old_timer, mut _never_restarted) = (Vec::new(), None, None);
         let mut state = self.state.lock();
         if self.holds.load(Acquire) != 0 || state.members.is_empty() {
             return None;
         }
-        answered.extend(std::iter::from_fn(|| state.askers.pop_if(|asker| !asker.has_open_asks())));
+        let with_backlog = state.paused.extract_if(|_, (_, addresses)| addresses.has_backlog());
+        let to_restart: Vec<_> = with_backlog.map(|(_, (supervisor, _))| supervisor).collect();
+        if !to_restart.is_empty() {
+            self.holds.fetch_add(1, Relaxed);
+            return Some(Step::Restart(to_restart));
+        }
+        while state.askers.last().is_some_and(|(_, asker)| !asker.has_open_asks()) {
+            answered.extend(state.askers.pop());
+        }
         let new_timer = if state.askers.is_empty() { None } else { self.interrupt_asks_later() };
         _old_timer = std::mem::replace(&mut state.ask_timer, new_timer);
         if !state.askers.is_empty() {
             return None;
         }
+        _never_restarted = Some(std::mem::take(&mut state.paused));
         self.holds.fetch_add(1, Relaxed);
         Some(state.choose_step())
     }
@@ -218,16 +191,41 @@ impl Drain {
             let all = all || state.members.first().is_some_and(|top| top.coop.is_part_of_restart());
             let (askers, _hold) = (state.askers.clone(), self.hold());
             drop(state);
-            askers.iter().for_each(|asker| asker.interrupt_asks(all));
+            askers.values().for_each(|asker| asker.interrupt_asks(all));
+        }
+    }
+}
+
+impl Coop {
+    /// For a caller that the coop's drain is waiting for, so that the drain cannot tell when the coop has done its work.
+    pub(super) fn end_early_once_idle(self: &Arc<Self>, deadline: Deadline) -> Result {
+        let (mut last, mut stalls_at) = (None, Deadline::NEVER);
+        loop {
+            let (mut is_idle, mut taken) = (true, 0);
+            self.visit_agents(|agent, _| {
+                is_idle &= !agent.has_work();
+                taken += agent.taken();
+            });
+            // It takes two looks, as a message may have gone to an agent that the first had passed.
+            if is_idle && last == Some((true, taken)) {
+                self.end_early();
+                return Ok(());
+            }
+            if last.replace((is_idle, taken)) != Some((is_idle, taken)) {
+                stalls_at = Deadline::after(STALLED_AFTER);
+            } else if stalls_at.has_passed() {
+                return Err(Status::Interrupted.into());
+            }
+            let next_look = deadline.min(Deadline::after(MILLISECOND));
+            if !is_idle && (self.env.dispatchers.wait_for(&self.ended, next_look)? || deadline.has_passed()) {
+                return Ok(());
+            }
         }
     }
 }
 
 impl State {
     fn choose_step(&mut self) -> Step {
-        if !self.standby.is_empty() {
-            return Step::Review(std::mem::take(&mut self.standby));
-        }
         let unfinished = self.unfinished.get_or_insert_with(|| {
             self.members.sort_by_key(|member| member.coop.depth);
             self.members.len()

@@ -130,8 +130,7 @@ impl Coop {
         }
         drop(attachments);
         if let Some(parent) = self.parent().filter(|_| self.is_incarnation && was_registered) {
-            parent.with_supervisor(|supervisor| supervisor.on_ended(failure));
-            let _hold = self.job_holds.get_or_init(Box::default).lock().end();
+            parent.with_supervisor(|supervisor| supervisor.on_ended(self, failure));
         }
         let mut inner = self.inner.lock();
         if was_registered {
@@ -168,11 +167,12 @@ impl Coop {
         if self.needs_this_thread() {
             return Err(Status::WouldDeadlock.because("the coop cannot end while this thread waits for it"));
         }
+        let deadline = Deadline::after(timeout);
         if self.drain.get().is_some_and(|drain| context::holds_up(&**drain)) {
             // Its drain is waiting for the caller.
-            self.end_early();
+            self.end_early_once_idle(deadline)?;
         }
-        let ended = self.env.dispatchers.wait_for(&self.ended, Deadline::after(timeout))?;
+        let ended = self.env.dispatchers.wait_for(&self.ended, deadline)?;
         if ended {
             return Ok(());
         }
@@ -217,18 +217,7 @@ impl Coop {
     pub(super) fn react(self: &Arc<Self>, reaction: Reaction, failure: &str) {
         match reaction {
             Reaction::Ignore => {}
-            Reaction::Restart => {
-                let mut lineage = std::iter::once(self.clone()).chain(self.ancestors());
-                let incarnation = lineage.find(|coop| coop.is_incarnation).unwrap_or_else(|| self.clone());
-                let was_draining = incarnation.begin_restart(failure);
-                self.deregister(END_FAILURE, false);
-                incarnation.deregister(END_FAILURE, false);
-                // A stop of the supervisor may also have come just now, between the pause and the deregistration.
-                if was_draining || incarnation.pauses_in_supervisors_drain() {
-                    // Its backlog holds the drain back until the next life has it.
-                    incarnation.end_early();
-                }
-            }
+            Reaction::Restart => self.restart(failure),
             Reaction::Abort => self.env.react(reaction, failure),
             Reaction::Deregister | Reaction::Stop => {
                 // The failure is on record before the coop can end, and the coop has its reason before a stop gives one.
@@ -255,12 +244,7 @@ impl Owner for Coop {
     }
 
     fn hold_drain(&self) -> Option<DrainHold> {
-        let drain = self.drain.get()?;
-        if self.is_incarnation {
-            Some(self.job_holds.get_or_init(Box::default).lock().hold(drain))
-        } else {
-            Some(drain.hold())
-        }
+        self.drain.get()?.hold_for_agent_of(self)
     }
 
     fn await_asks(&self, agent: Arc<Agent>) {

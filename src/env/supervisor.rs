@@ -1,23 +1,27 @@
 //! Restarts a coop from its factory.
 //!
-//! The supervisor is an empty coop, and each incarnation is its child. During a draining stop it restarts only for a
-//! backlog, and then at once. With none it stands by, as other agents of the drain may yet send it some.
+//! The supervisor is an empty coop, and each incarnation is its child. During a draining stop it restarts as soon as there
+//! is a backlog, and only then. Until that stop has nothing else left to do, one may still come.
 //!
 //! Invariants:
 //! - Whoever uses the supervisor holds its coop, so the factory is destroyed in that one's final stage.
-//! - While a life is being made or replaced, a draining stop of the supervisor waits. One that stands by holds nothing
-//!   up, and is in its drain's list instead.
+//! - While a life is being made or replaced, a draining stop of the supervisor waits.
 
 use std::sync::Arc;
 
 use super::coop::Phase;
 use super::{Coop, CoopOptions, END_FAILURE, END_NORMAL, Env, Reaction};
-use crate::agent::AddressBook;
+use crate::agent::{AddressBook, BacklogMark};
 use crate::error::{Result, Status};
 use crate::message::DrainHold;
 use crate::sync::{Mutex, context};
 use crate::sys::clock::{MILLISECOND, SECOND};
 use crate::timer::TimerHandle;
+
+/// How often a stopping supervisor looks for a backlog. Its sender may be waiting for room, and so keep the drain busy.
+const BACKLOG_POLL: u64 = 10 * MILLISECOND;
+/// A stop has no back-off, so it gives up after this many restarts in a row that have left the backlog as it was.
+const MAX_FRUITLESS_RESTARTS: u32 = 3;
 
 /// Fills a draft.
 pub type FactoryFn = dyn Fn(&Arc<Coop>) -> Result + Send + Sync;
@@ -59,9 +63,10 @@ struct Progress {
     backoff_timer: Option<TimerHandle>,
     /// The lives that are yet to be launched or given up. A life can fail before its launch has returned.
     owed: usize,
-    /// Held while any is owed, unless it stands by.
+    /// Held while any is owed, except while waiting for a backlog.
     drain_hold: Option<DrainHold>,
-    is_standing_by: bool,
+    /// During a stop: the backlog at the last restart, and how many restarts in a row have found it so.
+    last_backlog: (BacklogMark, u32),
 }
 
 impl Coop {
@@ -91,15 +96,6 @@ impl Coop {
         std::iter::once(self.clone()).chain(self.ancestors()).any(|coop| coop.inner.lock().failure.is_some())
     }
 
-    /// For an incarnation.
-    pub(super) fn pauses_in_supervisors_drain(&self) -> bool {
-        let inner = self.inner.lock();
-        let is_pausing = inner.failure.is_some() && !inner.is_finishing;
-        drop(inner);
-        let (Some(own), Some(supervisor)) = (self.drain.get(), self.parent()) else { return false };
-        is_pausing && supervisor.drain.get().is_some_and(|drain| Arc::ptr_eq(drain, own))
-    }
-
     /// Cuts a supervisor's back-off short, if it is in one.
     fn restart_soon(self: &Arc<Self>) {
         let coop = self.clone();
@@ -116,11 +112,28 @@ impl Coop {
         drop((supervisor, hold));
     }
 
-    /// Notes an incarnation's first failure, and pauses its agents unless it is too late for that. Returns whether they
-    /// were draining.
-    pub(super) fn begin_restart(&self, failure: &str) -> bool {
+    /// Ends this coop, and the incarnation that it is part of.
+    pub(super) fn restart(self: &Arc<Self>, failure: &str) {
+        let mut lineage = std::iter::once(self.clone()).chain(self.ancestors());
+        let incarnation = lineage.find(|coop| coop.is_incarnation).unwrap_or_else(|| self.clone());
+        let paused_in = incarnation.begin_restart(failure);
+        self.deregister(END_FAILURE, false);
+        incarnation.deregister(END_FAILURE, false);
+        // A drain that began before the pause waits for the backlog, and the supervisor's waits for the next life.
+        if paused_in.is_some_and(|phase| phase == Phase::Draining || incarnation.shares_drain_with_parent()) {
+            incarnation.end_early();
+        }
+    }
+
+    fn shares_drain_with_parent(&self) -> bool {
         let Some(parent) = self.parent() else { return false };
-        let mut was_draining = false;
+        self.drain.get().zip(parent.drain.get()).is_some_and(|(own, parents)| Arc::ptr_eq(own, parents))
+    }
+
+    /// Notes an incarnation's first failure, and pauses its agents unless it is too late for that. Returns the phase in
+    /// which it did.
+    fn begin_restart(&self, failure: &str) -> Option<Phase> {
+        let (parent, mut paused_in) = (self.parent()?, None);
         parent.with_supervisor(|supervisor| {
             // Taken first, as the incarnation may end at any time.
             supervisor.owe_life();
@@ -134,14 +147,14 @@ impl Coop {
             }
             inner.failure = Some(failure.into());
             if inner.phase <= Phase::Draining && !inner.is_finishing {
-                was_draining = inner.phase == Phase::Draining;
+                paused_in = Some(inner.phase);
                 inner.agents().for_each(|agent| agent.begin_pausing());
                 let groups = inner.groups.clone();
                 drop(inner);
                 groups.iter().flat_map(|group| &group.agents).for_each(|agent| agent.seek_pause());
             }
         });
-        was_draining
+        paused_in
     }
 }
 
@@ -180,14 +193,15 @@ impl Supervisor {
     fn hold_drain(&self) {
         let mut hold = self.coop.drain.get().and_then(|drain| drain.hold_before_finishing());
         let mut progress = self.progress.lock();
-        if progress.owed != 0 && progress.drain_hold.is_none() && !progress.is_standing_by {
+        if progress.owed != 0 && progress.drain_hold.is_none() {
             progress.drain_hold = hold.take();
         }
         drop((progress, hold));
     }
 
-    /// The supervisor has begun to drain.
+    /// The supervisor has begun to drain, or its drain has found a backlog.
     pub fn on_stop(&self) {
+        self.addresses.shut_outside_out();
         self.hold_drain();
         self.coop.restart_soon();
     }
@@ -197,14 +211,23 @@ impl Supervisor {
         // A drain that has just begun is held by its deregistration, and `on_stop` is yet to come.
         self.hold_drain();
         let holds_drain = || self.progress.lock().drain_hold.is_some();
-        phase == Phase::Registered || (phase == Phase::Draining && holds_drain() && self.addresses.has_backlog())
+        phase == Phase::Registered || (phase == Phase::Draining && holds_drain())
     }
 
     /// An incarnation has ended. If it failed, a life is owed.
-    pub fn on_ended(&self, failure: Option<String>) {
-        let Some(failure) = failure else { return self.coop.deregister(END_NORMAL, false) };
+    pub fn on_ended(&self, incarnation: &Coop, failure: Option<String>) {
+        if let Some(drain) = incarnation.drain.get() {
+            drain.revoke_holds_of(incarnation);
+        }
+        match failure {
+            Some(failure) => self.on_failure(&failure),
+            None => self.coop.deregister(END_NORMAL, false),
+        }
+    }
+
+    fn on_failure(&self, failure: &str) {
         if !self.is_wanted() {
-            return self.stand_by();
+            return self.give_up();
         }
         if let Err(error) = self.schedule_restart() {
             let text = self.coop.report(&format!("{error}; last it {failure}"));
@@ -219,30 +242,7 @@ impl Supervisor {
         }
     }
 
-    /// No life is wanted now. If it is not too late for one, the drain decides later.
-    fn stand_by(&self) {
-        let is_draining = self.coop.inner.lock().phase == Phase::Draining;
-        let mut progress = self.progress.lock();
-        let hold = progress.drain_hold.take_if(|_| is_draining);
-        progress.is_standing_by = hold.is_some();
-        drop(progress);
-        match (self.coop.drain.get(), &hold) {
-            (Some(drain), Some(_)) => drain.add_standby(vec![self.coop.clone()]),
-            _ => self.give_up(),
-        }
-    }
-
-    pub fn has_backlog(&self) -> bool {
-        self.addresses.has_backlog()
-    }
-
-    /// Ends the standing by. The caller holds the drain.
-    pub fn resume(&self) {
-        self.progress.lock().is_standing_by = false;
-        self.restart();
-    }
-
-    pub fn give_up(&self) {
+    fn give_up(&self) {
         self.addresses.close();
         self.settle();
     }
@@ -252,33 +252,62 @@ impl Supervisor {
         if env.shared.now() - progress.started >= policy.reset_after {
             progress.restarts = 0;
         }
-        if progress.restarts >= policy.max_restarts {
+        if progress.restarts >= policy.max_restarts || progress.last_backlog.1 >= MAX_FRUITLESS_RESTARTS {
             return Err(Status::Failed.because(format_args!("gave up after {} restarts", progress.restarts)));
         }
         let delay =
             policy.backoff.saturating_mul(1 << progress.restarts.min(62)).min(policy.max_backoff.max(policy.backoff));
         progress.restarts += 1;
-        let coop = self.coop.clone();
-        progress.backoff_timer = Some(env.shared.timers.call_later(delay, Box::new(move || coop.restart_soon()))?);
+        progress.backoff_timer = Some(self.restart_after(delay)?);
         Ok(())
+    }
+
+    fn restart_after(&self, delay: u64) -> Result<TimerHandle> {
+        let coop = self.coop.clone();
+        self.coop.env.shared.timers.call_later(delay, Box::new(move || coop.restart_soon()))
     }
 
     fn restart_if_waiting(&self) {
         let timer = self.progress.lock().backoff_timer.take();
-        if timer.is_some() {
-            self.restart();
+        if timer.is_none() {
+            return;
         }
-    }
-
-    fn restart(&self) {
         if !self.is_wanted() {
-            return self.stand_by();
+            return self.give_up();
+        }
+        if self.is_stopping_with_no_work() {
+            return self.await_backlog();
+        }
+        if self.coop.drain.get().is_some() {
+            let backlog = self.addresses.backlog();
+            let (last, repeats) = &mut self.progress.lock().last_backlog;
+            *repeats = if std::mem::replace(last, backlog) == backlog { *repeats + 1 } else { 1 };
         }
         match self.incarnate() {
             Ok(()) => self.settle(),
             Err(_) if !self.is_wanted() => self.give_up(),
-            Err(error) => self.on_ended(Some(self.coop.report(&format!("the factory: {error}")))),
+            // The stop may have interrupted the factory.
+            Err(_) if self.is_stopping_with_no_work() => self.await_backlog(),
+            Err(error) => self.on_failure(&self.coop.report(&format!("the factory: {error}"))),
         }
+    }
+
+    fn is_stopping_with_no_work(&self) -> bool {
+        self.coop.drain.get().is_some() && !self.addresses.has_backlog()
+    }
+
+    /// Keeps the addresses open to the other agents of the stop, and lets it go on meanwhile.
+    fn await_backlog(&self) {
+        let (Some(drain), Ok(timer)) = (self.coop.drain.get(), self.restart_after(BACKLOG_POLL)) else {
+            return self.give_up();
+        };
+        // With this hold the drain cannot look before all is in place.
+        let _hold = drain.hold();
+        drain.await_backlog(&self.coop, &self.addresses);
+        let mut progress = self.progress.lock();
+        progress.backoff_timer = Some(timer);
+        let own_hold = progress.drain_hold.take();
+        drop((progress, own_hold));
     }
 }
 

@@ -7,9 +7,12 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use crate::mbox::Subscriber;
-use crate::message::Type;
+use crate::message::{DrainHold, Type};
 use crate::sync::context::address_of;
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Counter, Event, Mutex, Relaxed};
+use crate::sync::{AcqRel, AtomicBool, AtomicU64, AtomicUsize, Counter, Event, Mutex, Relaxed};
+
+/// In `Feeds::sends`: a drain waits for them.
+const AWAITED: usize = 1 << (usize::BITS - 1);
 
 struct Member {
     agent: Arc<dyn Subscriber>,
@@ -30,33 +33,58 @@ pub struct Feeds {
     pub is_checked: AtomicBool,
     /// How many messages they have taken.
     pub pulled: CachePadded<Counter>,
+    /// The sends under way that have found the environment running. AcqRel: a send that a stop has not counted sees it.
+    sends: CachePadded<AtomicUsize>,
+    drain_hold: Mutex<Option<DrainHold>>,
+    /// Whether it had members when the environment began to drain. Relaxed: they leave only after that.
+    is_draining: AtomicBool,
     /// The number of members. Relaxed: a send that races with a subscription may go either way.
     count: AtomicUsize,
-    /// The number of members that are being restarted, or have left during a stop of the environment.
-    /// Relaxed, like `count`.
-    vacancies: AtomicUsize,
     /// With the place at which the next search for a type starts.
     members: Mutex<(IndexMap<usize, Member, RandomState>, usize)>,
 }
 
+pub struct CountedSend<'a>(&'a Feeds);
+
+impl Drop for CountedSend<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.sends.fetch_sub(1, AcqRel) == AWAITED + 1 {
+            self.0.let_drain_go_on();
+        }
+    }
+}
+
 impl Feeds {
+    #[inline]
+    pub fn count_send(&self) -> CountedSend<'_> {
+        self.sends.fetch_add(1, AcqRel);
+        CountedSend(self)
+    }
+
+    pub fn hold_until_sends_end(&self, hold: DrainHold) {
+        self.is_draining.store(true, Relaxed);
+        *self.drain_hold.lock() = Some(hold);
+        if self.sends.fetch_or(AWAITED, AcqRel) == 0 {
+            self.let_drain_go_on();
+        }
+    }
+
+    #[cold]
+    fn let_drain_go_on(&self) {
+        let hold = self.drain_hold.lock().take();
+        drop(hold);
+    }
+
     #[inline]
     pub fn count(&self) -> usize {
         self.count.load(Relaxed)
     }
 
-    /// Whether it has a member, or a vacancy for one.
+    /// It stays true when a drain has ended the members, as nobody would take what came then.
     #[inline]
     pub fn exist(&self) -> bool {
-        self.count() != 0 || self.vacancies.load(Relaxed) != 0
-    }
-
-    pub fn add_vacancy(&self) {
-        self.vacancies.fetch_add(1, Relaxed);
-    }
-
-    pub fn remove_vacancy(&self) {
-        self.vacancies.fetch_sub(1, Relaxed);
+        self.count() != 0 || self.is_draining.load(Relaxed)
     }
 
     pub fn add(&self, agent: Arc<dyn Subscriber>, ty: &'static Type) {

@@ -1,19 +1,21 @@
 //! The writers' side: storing, waiting for room, and overflow.
 
 use super::Chain;
+use super::feeds::CountedSend;
 use crate::error::{Error, Result, Status};
 use crate::mbox::{FullQueue, Overflow, next_cause, wait_for_room};
-use crate::message::Envelope;
+use crate::message::{DrainHold, Envelope};
 use crate::metrics::Reason;
 use crate::sync::mpmc::Pushed;
 use crate::sync::{BatchDelay, Event, SeqCst, context};
-use crate::sys::clock;
+use crate::sys::clock::Deadline;
 
 type Stored = std::result::Result<(), Status>;
 
 impl Chain {
     #[inline]
     pub(super) fn send(&self, message: &mut Envelope) -> Result {
+        let _counted = self.count_send();
         if self.feeds_a_stop() { self.send_in_stop(message, Chain::send_plainly) } else { self.send_plainly(message) }
     }
 
@@ -32,30 +34,28 @@ impl Chain {
     ) -> std::result::Result<(), E> {
         message.metadata_mut().claims.cause = Some(next_cause(self, message).map_err(|error| error.status)?);
         send(self, message)?;
-        self.give_content_to_stopping_feeds();
+        self.feed_the_stopping();
         Ok(())
     }
 
-    fn give_content_to_stopping_feeds(&self) {
+    /// Lets the agents that are stopping take all that the chain holds now.
+    fn feed_the_stopping(&self) {
         self.feeds.end_of_inside.fetch_max(self.queue.tail(), SeqCst);
         self.feeds.stopping.notify_all();
     }
 
-    /// Agents that stop leave a chain's content to other readers. So a sender that stops with them, also one that is
-    /// waiting already, has to ask them for room.
-    fn wait_for_room_from_feeds(&self, mut store_unless_full: impl FnMut() -> Option<Stored>) -> Stored {
-        let began = clock::now();
-        let store_or_stop = || match store_unless_full() {
-            None if context::is_stopping() => Some(None),
-            stored => stored.map(Some),
-        };
-        if let Some(stored) = wait_for_room(self, self.wait, store_or_stop)? {
-            return stored;
+    /// Keeps the drain of the environment from ending until the sends that began before it have.
+    pub fn begin_draining(&self, hold: impl FnOnce() -> DrainHold) {
+        if self.feeds.count() != 0 {
+            self.feeds.hold_until_sends_end(hold());
+            self.writers.sleepers.notify_all();
         }
-        self.give_content_to_stopping_feeds();
-        wait_for_room(self, self.wait.saturating_sub(clock::now() - began), store_unless_full)??;
-        self.give_content_to_stopping_feeds();
-        Ok(())
+    }
+
+    /// Call it before `feeds_a_stop`.
+    #[inline]
+    fn count_send(&self) -> Option<CountedSend<'_>> {
+        (self.feeds.count() != 0 && !self.header.env.stop.is_set()).then(|| self.feeds.count_send())
     }
 
     #[inline(always)]
@@ -80,7 +80,7 @@ impl Chain {
         {
             return 0;
         }
-        let mut surplus = Envelope::default();
+        let (mut surplus, _counted) = (Envelope::default(), self.count_send());
         if self.feeds_a_stop() {
             return 0;
         }
@@ -96,6 +96,7 @@ impl Chain {
         if !self.has_room() {
             return Err(Status::Full);
         }
+        let _counted = self.count_send();
         if self.feeds_a_stop() { self.send_in_stop(message, Chain::offer_plainly) } else { self.offer_plainly(message) }
     }
 
@@ -141,6 +142,26 @@ impl Chain {
         }
     }
 
+    /// A stop may begin during the wait.
+    fn store_when_there_is_room(&self, message: &mut Envelope, pushed: &mut Option<Pushed>) -> Stored {
+        let mut store = || Some(self.store(message, pushed)).filter(|&stored| stored != Err(Status::Full));
+        if self.feeds.count() == 0 {
+            return wait_for_room(self, self.wait, store)?;
+        }
+        context::with_send_deadline(Deadline::after(self.wait), || {
+            let store_unless_stopping = || if self.feeds_a_stop() { Some(None) } else { store().map(Some) };
+            if let Some(stored) = wait_for_room(self, self.wait, store_unless_stopping)? {
+                return stored;
+            }
+            if !context::is_stopping() {
+                return Err(Status::Closed);
+            }
+            // The readers may be stopping too, and would make no room.
+            self.feed_the_stopping();
+            wait_for_room(self, self.wait, store)?.map(|()| self.feed_the_stopping())
+        })
+    }
+
     /// Waits for room if the limit says so, and then applies its reaction.
     #[cold]
     #[inline(never)]
@@ -148,12 +169,7 @@ impl Chain {
         if self.wait != 0 && context::may_wait() {
             BatchDelay::before_next_look(&self.writers, self.queue.tail(), self.queue.capacity());
         }
-        let store_unless_full = || Some(self.store(message, &mut pushed)).filter(|&stored| stored != Err(Status::Full));
-        let mut stored = if self.wait != 0 && self.feeds.exist() {
-            self.wait_for_room_from_feeds(store_unless_full)
-        } else {
-            wait_for_room(self, self.wait, store_unless_full).and_then(|stored| stored)
-        };
+        let mut stored = self.store_when_there_is_room(message, &mut pushed);
         let is_full = !matches!(stored, Ok(()) | Err(Status::Closed | Status::NoResources));
         let limit = if is_full { self.limit.get() } else { None };
         // These are dropped last, or a dead-letter hook that sends here would take each place that was made.
