@@ -6,6 +6,10 @@ shunt_add_program(shunt_programs ${programs} programs/options.cpp)
 file(GLOB corners CONFIGURE_DEPENDS corners/*.cpp)
 shunt_add_program(shunt_corners ${corners})
 
+# scripts/count-sharing builds this with an instrumented library. It is here for the linter.
+add_library(shunt_sharing OBJECT EXCLUDE_FROM_ALL sharing/main.cpp sharing/probes.cpp)
+target_link_libraries(shunt_sharing PRIVATE shunt::shunt)
+
 # The peers are built only on request: the target shunt_peers makes those that are installed.
 add_custom_target(shunt_peers)
 function(shunt_add_peer name)

@@ -43,6 +43,13 @@ pub struct LifoSlot<T: Word> {
 /// There is one for each slot, and threads cannot share it.
 pub struct SlotOwner<T: Word>(Arc<LifoSlot<T>>, PhantomData<Cell<()>>);
 
+/// Swaps the word out of a cell. It does not write to an empty one.
+#[inline(always)]
+fn empty(cell: &AtomicPtr<()>) -> *mut () {
+    let word = cell.load(Relaxed);
+    if word.is_null() { word } else { cell.compare_exchange(word, null_mut(), Acquire, Relaxed).unwrap_or(null_mut()) }
+}
+
 impl<T: Word> LifoSlot<T> {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
@@ -60,7 +67,7 @@ impl<T: Word> LifoSlot<T> {
             std::thread::sleep(Duration::from_millis(1));
         }
         // Acquire: pairs with the owner's store of false, which follows its emptying of the cell.
-        let word = if self.is_taking.load(Acquire) { null_mut() } else { self.private.swap(null_mut(), Acquire) };
+        let word = if self.is_taking.load(Acquire) { null_mut() } else { empty(&self.private) };
         // Release: pairs with the owner's load, so that it finds the cell empty.
         self.thieves.fetch_sub(1, Release);
         // SAFETY: the word came from `put`. While `thieves` was raised every taker swapped, so only one has got it.
@@ -69,11 +76,8 @@ impl<T: Word> LifoSlot<T> {
 
     #[inline(always)]
     fn take_shared(&self) -> Option<T> {
-        if self.shared.load(Relaxed).is_null() {
-            return None;
-        }
         // SAFETY: the word came from `put`, and every taker swaps this cell.
-        NonNull::new(self.shared.swap(null_mut(), Acquire)).map(|word| unsafe { T::from_word(word) })
+        NonNull::new(empty(&self.shared)).map(|word| unsafe { T::from_word(word) })
     }
 }
 
@@ -114,7 +118,7 @@ impl<T: Word> SlotOwner<T> {
             slot.private.store(null_mut(), Relaxed);
             word
         } else {
-            slot.private.swap(null_mut(), Relaxed)
+            empty(&slot.private)
         };
         slot.is_taking.store(false, Release);
         // SAFETY: the word came from `put`. Either this swapped, as thieves do, or any thief sees `is_taking` until the
