@@ -53,9 +53,7 @@ impl Feed {
     }
 
     fn has_message(&self) -> bool {
-        let positions = self.chain.positions();
-        let is_from_inside = || positions.start < self.chain.feeds.end_of_inside.load(SeqCst);
-        !self.chain.is_empty() && (!self.leaves_it_to_others() || is_from_inside())
+        !self.chain.is_empty() && (!self.leaves_it_to_others() || has_message_from_inside(&self.chain))
     }
 
     fn is_subscribed(&self, access: &Exclusive) -> bool {
@@ -119,11 +117,15 @@ impl Feed {
     }
 
     fn pass_wake_on(&self) {
-        if !self.chain.is_empty() && self.chain.feeds.idle.has_listeners() {
+        let feeds = &self.chain.feeds;
+        if !self.chain.is_empty() && (feeds.idle.has_listeners() || feeds.stopping.has_listeners()) {
             let chain = self.chain.clone();
             // Each feed of a closed agent passes it on at once.
             context::without_deep_recursion(move || {
                 chain.feeds.idle.notify_next();
+                if has_message_from_inside(&chain) {
+                    chain.feeds.stopping.notify_next();
+                }
             });
         }
     }
@@ -174,6 +176,10 @@ impl Wake for Feed {
         self.resume();
         back_up(&self.chain);
     }
+}
+
+fn has_message_from_inside(chain: &Chain) -> bool {
+    chain.positions().start < chain.feeds.end_of_inside.load(SeqCst)
 }
 
 /// Sees to it that no message waits long while a feed is idle.

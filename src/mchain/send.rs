@@ -34,11 +34,12 @@ impl Chain {
     ) -> std::result::Result<(), E> {
         message.metadata_mut().claims.cause = Some(next_cause(self, message).map_err(|error| error.status)?);
         send(self, message)?;
-        self.feed_the_stopping();
+        self.feeds.end_of_inside.fetch_max(self.queue.tail(), SeqCst);
+        self.feeds.stopping.notify_next();
         Ok(())
     }
 
-    /// Lets the agents that are stopping take all that the chain holds now.
+    /// Has every agent that is stopping take what the chain holds now.
     fn feed_the_stopping(&self) {
         self.feeds.end_of_inside.fetch_max(self.queue.tail(), SeqCst);
         self.feeds.stopping.notify_all();

@@ -480,6 +480,30 @@ TEST_CASE("a discard cuts a drain short, whatever that waits for") {
     });
 }
 
+TEST_CASE("after a discard in a drain, a child's finish still comes before its parent's") {
+    Log log;
+    Latch is_finishing, may_finish;
+    const Stage stage(Placement::active_object);
+    const shunt::Coop top(stage.env, stage.dispatcher), below = top.child(stage.dispatcher);
+    const shunt::Agent parent = add_runner(top, shunt::AgentOptions().on_finish(log.noting("parent")));
+    below.agent(shunt::AgentOptions().on_finish([&] {
+        is_finishing.open();
+        may_finish.wait();
+        log.note("child");
+    }));
+    top.start();
+    below.start();
+    Plug plug(parent);
+    stage.env.stop();
+    stage.env.stop(shunt::Backlog::discard);
+    is_finishing.wait();
+    plug.pull();
+    CHECK(top.try_wait(20ms) == Status::timeout);
+    may_finish.open();
+    stage.shutdown();
+    CHECK(log.take() == "child parent");
+}
+
 TEST_CASE("a failure in a drain discards that agent's backlog alone") {
     for_each_placement([](Placement placement) {
         std::atomic<int> handled{0};

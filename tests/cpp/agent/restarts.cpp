@@ -111,6 +111,29 @@ TEST_CASE_FIXTURE(Supervised, "a subscription made in start keeps its place, and
     CHECK(kept.subscribers<Number>() == 0);
 }
 
+TEST_CASE_FIXTURE(Supervised, "a life that fails in its start does not give up the place that the next one renews") {
+    const shunt::Mbox topic(env);
+    supervise([&](const shunt::Coop& draft) {
+        draft.on_registered([this, topic] { shunt::send<Number>(topic, lives); });
+        draft.agent(shunt::AgentOptions().on_start([&](const shunt::Agent& self) {
+            self.from(topic).on(noting_numbers());
+            return lives == 2 ? Status::failed : Status::ok;
+        }));
+    });
+    run();
+    fail();
+    CHECK(run(1s) == "2 3");
+}
+
+TEST_CASE_FIXTURE(Supervised, "another's periodic timer goes on, with its ticks of the pause merged") {
+    supervise();
+    env.on_dead_letter(nullptr);
+    const shunt::Timer timer = shunt::start_periodic<Number>(worker, 3ms, 3ms, 1);
+    fail();
+    CHECK(run(10ms) == "1");
+    CHECK(run(5ms) == "1 1");
+}
+
 TEST_CASE_FIXTURE(Supervised, "the next life is left on a retained mbox's value") {
     const shunt::Mbox level(env, shunt::MboxKind::retained);
     supervise([&](const shunt::Coop&) { life.from(level).on(noting_numbers()); });
@@ -275,6 +298,21 @@ TEST_CASE_FIXTURE(Supervised, "a stop in the pause restarts for the work that is
     CHECK(lives == (expected.empty() ? 1 : 2));
 }
 
+TEST_CASE_FIXTURE(Bench, "a stop gives up on restarts that get nothing done, however many are allowed") {
+    int lives = 0;
+    shunt::Mbox worker;
+    const auto factory = [&](shunt::Coop& draft) {
+        worker = draft.agent(shunt::AgentOptions().on_start([] { return Status::failed; }));
+        ++lives;
+    };
+    shunt::supervise(env, factory, at_once);
+    run();
+    shunt::send<Number>(worker, 1);
+    CHECK(status_of([&] { env.shutdown(); }) == Status::failed);
+    CHECK(log.take() == "discarded:1");
+    CHECK(lives == 4);
+}
+
 TEST_CASE_FIXTURE(Supervised, "a discarding stop in the pause makes dead letters") {
     supervise();
     fail();
@@ -373,6 +411,56 @@ TEST_CASE("failures in a drain lose only the messages that failed") {
     });
 }
 
+TEST_CASE("a failure that races a stop loses nothing, and keeps the order among agents that share a mailbox") {
+    for (int round = 0; round != 100; ++round) {
+        std::vector<int> handled;
+        std::vector<shunt::Mbox> agents;
+        const Stage stage(Placement::coop_fifo);
+        const auto factory = [&](shunt::Coop& draft) {
+            for (std::size_t index = 0; index != 20; ++index) {
+                const shunt::Agent agent = draft.agent().on(&explode);
+                agent.on([&](const Number& number) { handled.push_back(number.value); });
+                if (agents.size() == index) {
+                    agents.push_back(agent);
+                }
+            }
+        };
+        shunt::supervise(stage.env, factory, {}, stage.dispatcher);
+        shunt::send<Boom>(agents[0]);
+        for (int value = 0; value != round; ++value) {
+            shunt::send<Number>(agents[static_cast<std::size_t>(value) % agents.size()], value);
+        }
+        stage.shutdown();
+        CHECK(handled == range(0, round));
+    }
+}
+
+TEST_CASE("a stop interrupts a factory that waits, and a restart a sibling's waits") {
+    Count waiting;
+    const Stage stage(Placement::active_object);
+    const shunt::Mchain silent(stage.env);
+    const auto wait = [&] {
+        shunt::Message message;
+        waiting.add();
+        return silent.try_receive(message);
+    };
+    shunt::Mbox worker;
+    const auto factory = [&](shunt::Coop& draft) {
+        if (worker.get() != nullptr) {
+            return wait();
+        }
+        draft.agent(shunt::AgentOptions().on_start([wait] { CHECK(wait() == Status::interrupted); }));
+        worker = draft.agent().on(&explode);
+        return Status::ok;
+    };
+    shunt::supervise(stage.env, factory, {}, stage.dispatcher);
+    waiting.wait(1);
+    shunt::send<Boom>(worker);
+    waiting.wait(2);
+    stage.shutdown();
+    CHECK(waiting.get() == 2);
+}
+
 TEST_CASE("a sender that waits for room is let in by the next life") {
     for_each_placement([](Placement placement) {
         std::vector<int> handled;
@@ -453,5 +541,7 @@ TEST_CASE("seeded senders that race restarts have each message handled once, and
             CHECK(std::adjacent_find(indices.begin(), indices.end()) == indices.end());
         }
         CHECK(stage.dead_letters == 0);
+        const shunt::Stats stats = stage.env.stats();
+        CHECK(stats.total().waiting == 0);
     }
 }
