@@ -81,6 +81,10 @@ pub const PAUSING: u32 = 128;
 pub const FINISHED_IN_PAUSE: u32 = 256;
 /// The last life's backlog is being moved in.
 pub const TAKING_OVER: u32 = 512;
+/// It has a state beside the default one.
+pub const HAS_STATES: u32 = 1024;
+/// It has put a change to its subscriptions off at some time.
+pub const HAS_PUT_OFF: u32 = 2048;
 
 /// The fields that every send reads come first.
 #[repr(C)]

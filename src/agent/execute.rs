@@ -2,10 +2,10 @@
 
 use super::behaviour::Lifecycle;
 use super::code::{Code, Kind};
-use super::data::{Access, Agent, DISCARDING, Exclusive, Job, PAUSING, UNSTARTED};
+use super::data::{Access, Agent, DISCARDING, Exclusive, HAS_STATES, Job, PAUSING, UNSTARTED};
 use super::job::{run_system_job, take_message};
-use super::state_tree::ANY;
-use super::table::Transition;
+use super::state_tree::{ANY, DEFAULT};
+use super::table::{Key, Transition};
 use crate::error::{Result, Status};
 use crate::mbox::{MboxHeader, SourceId};
 use crate::message::{Envelope, Type};
@@ -176,10 +176,10 @@ impl Exclusive<'_> {
             return false;
         }
         let Some(ty) = message.ty() else { return false };
-        let key = self.with(
-            #[inline(always)]
-            |behaviour| behaviour.key_in_current_state(source, ty),
-        );
+        let mut key = Key { ty: Some(ty), source, state: DEFAULT };
+        if agent.is(HAS_STATES) {
+            key = self.with(|behaviour| behaviour.key_in_current_state(source, ty));
+        }
         let is_handled = self.handlers(
             #[inline(always)]
             |table| {

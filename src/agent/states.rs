@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::behaviour::Link;
-use super::data::{Agent, Exclusive, HAS_FINISH, INACTIVE};
+use super::data::{Agent, Exclusive, HAS_FINISH, HAS_STATES, INACTIVE};
 use super::state_tree::{DEFAULT, Index, ListenerFn, StateId, StateSpec, StateTree};
 use crate::error::{Result, Status};
 use crate::metrics::{Callback, Event, EventKind};
@@ -46,6 +46,7 @@ impl Exclusive<'_> {
             // Leaving the states is part of finish.
             self.mailbox().set(HAS_FINISH);
         }
+        self.mailbox().set(HAS_STATES);
         let spec = Arc::new(spec);
         self.states(|states| states.add(&spec))
     }

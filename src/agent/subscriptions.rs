@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::behaviour::{Link, LinkKey};
-use super::data::{Agent, Exclusive};
+use super::data::{Agent, Exclusive, HAS_PUT_OFF};
 use super::feed::Feed;
 use super::state_tree::{ANY, Index, StateId};
 use super::table::{Key, Subscription, Table, Transition};
@@ -119,6 +119,9 @@ impl Exclusive<'_> {
     }
 
     fn put_off(&self, key: Key, change: Option<Subscription>) {
+        if !self.mailbox().is(HAS_PUT_OFF) {
+            self.mailbox().set(HAS_PUT_OFF);
+        }
         // What this replaces was added by the running callback, and has never run.
         drop(self.with(|behaviour| behaviour.cold().pending.insert(key, change)));
     }
@@ -126,10 +129,7 @@ impl Exclusive<'_> {
     /// Changes the table as the callback that has just returned asked, and destroys the handlers that it removed.
     #[inline(always)]
     pub(super) fn apply_pending(&self) {
-        if self.with(
-            #[inline(always)]
-            |behaviour| behaviour.has_pending(),
-        ) {
+        if self.mailbox().is(HAS_PUT_OFF) && self.with(|behaviour| behaviour.has_pending()) {
             self.apply_all_pending();
         }
     }

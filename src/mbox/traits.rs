@@ -81,7 +81,8 @@ impl dyn MboxImpl {
     /// Sends for a caller who hears the outcome, and keeps the message if that is an error.
     #[inline]
     pub fn send(&self, message: &mut Envelope) -> Result {
-        self.accept(message).map_err(|error| self.header().turn_away(message, error))
+        let Err(error) = self.accept(message) else { return Ok(()) };
+        Err(self.header().turn_away(message, error))
     }
 
     /// Sends where nobody can be told of a refusal, which so becomes a dead letter.

@@ -115,14 +115,14 @@ impl<T: Actor> Permit<T> {
             |job| {
                 let target = job.target;
                 match kind {
-                    _ if !target.has(SEALED) => T::discard(Job { ..job }),
+                    _ if !target.has(SEALED) => discard(job.target, job.code, job.message),
                     0 => target.enter_exclusive(
                         context,
                         #[inline(always)]
                         |access| body(job, Access::Exclusive(access)),
                     ),
                     SHARED => target.enter_shared(context, |access| body(job, Access::Shared(access))),
-                    _ => T::discard(Job { ..job }),
+                    _ => discard(job.target, job.code, job.message),
                 }
             },
         )
@@ -202,6 +202,13 @@ impl<T: Actor> Permit<T> {
         // SAFETY: the permit owns its job.
         unsafe { &*self.entry_address() }
     }
+}
+
+/// It takes the job in parts, which keeps it in registers on the paths that run it.
+#[cold]
+#[inline(never)]
+fn discard<T: Actor>(target: &Mailbox<T>, code: u64, message: &mut T::Message) {
+    T::discard(Job { target, code, message });
 }
 
 impl<T: Actor> Word for Permit<T> {
