@@ -26,7 +26,7 @@ struct Program::World final : Stage {
         const Mbox redirect = any_chain();
         shunt_limit limit = any_limit(redirect);
         if (one_in(3)) {
-            cell.has_key = true;
+            cell.has_key = cell.team->has_key = true;
             limit.key = [](void* data, const void* payload, std::uint64_t* key) {
                 User::of(data);
                 *key = static_cast<const Note*>(payload)->token % 64;
@@ -90,6 +90,7 @@ struct Program::World final : Stage {
         auto& world = static_cast<World&>(User::of(data).world);
         const auto ending = std::make_shared<Cell>();
         ending->team = std::make_shared<Team>();
+        ending->team->follows_key = User::of(data).had_key;
         const auto on_ended = [](void* user, std::uint32_t /*reason*/) {
             expect(!User::of(user).cell->team->has_ended.exchange(true), "a coop ends once");
             return on_anything(user);
@@ -100,6 +101,7 @@ struct Program::World final : Stage {
             dispatcher = one_in(16) ? world.host : one_in(4) ? world.dispatchers.pick() : dispatcher;
             world.add_agent(draft, ending->team, dispatcher.get());
         }
+        User::of(data).had_key |= ending->team->has_key;
         return SHUNT_OK;
     }
 

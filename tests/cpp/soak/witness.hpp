@@ -85,6 +85,9 @@ struct Note {
 /// What the agents of a coop share.
 struct Team {
     std::atomic<bool> has_ended{false};
+    bool has_key = false;
+    /// An earlier life had a key, so the backlog that it left may be out of order.
+    bool follows_key = false;
     /// Borrowed: they live until the coop ends. Messages between these take the paths that stay on one thread.
     std::vector<shunt_mbox*> members;
 };
@@ -129,7 +132,7 @@ struct Cell {
     void check_order(const Note& note, bool exclusive) {
         Stamp& last = latest[note.stamp.sender % 32];
         const bool is_behind = note.stamp.sender == last.sender && note.stamp.number < last.number;
-        expect(!is_behind || note.stamp.sender == 0 || note.is_effect || has_key,
+        expect(!is_behind || note.stamp.sender == 0 || note.is_effect || has_key || team->follows_key,
                "messages are handled in the order of their sends");
         if (exclusive && !is_behind) {
             last = note.stamp;
@@ -145,6 +148,8 @@ struct User {
     bool is_exclusive = true;
     /// A retained value and an mchain's message are ordered only from when they enter the mailbox.
     bool is_ordered = true;
+    /// For a factory: whether any life that it made had a key.
+    bool had_key = false;
     std::uint64_t token = balance.open();
 
     static User& of(void* user) {
