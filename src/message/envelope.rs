@@ -131,7 +131,7 @@ impl Envelope {
             |ty: &&Type| ty.destructor.is_none() || (ty.relocatable && (!self.is_shared() || self.is_only_holder()));
         let is_request = self.metadata().is_some_and(|metadata| metadata.request.is_some());
         let Some(ty) = self.ty().filter(movable).filter(|_| !is_request) else { return false };
-        // SAFETY: as the caller promises.
+        // SAFETY: the payload has that size, and so has the place, which is not part of this envelope.
         unsafe { copy_payload(self.payload(), place, ty.size) };
         if self.has(DESTRUCTOR)
             && let Some(holders) = self.holders()
@@ -510,7 +510,7 @@ unsafe fn copy_payload(from: *const u8, to: *mut u8, size: usize) {
         16..=32 => both_ends(16),
         4..8 => both_ends(4),
         0 => {}
-        // SAFETY: as the caller promises.
+        // SAFETY: both addresses have `size` bytes, and do not overlap.
         _ => unsafe { ptr::copy_nonoverlapping(from, to, size) },
     }
 }

@@ -124,7 +124,7 @@ pub fn boxed<T>(value: T) -> NonNull<T> {
 /// `value` came from [`boxed`], and is not used again.
 #[inline]
 pub unsafe fn destroy<T>(value: NonNull<T>) {
-    // SAFETY: as the caller promises.
+    // SAFETY: `boxed` put a `T` in a block of this layout, and nobody else drops or frees it.
     unsafe {
         value.drop_in_place();
         free(value.cast(), Layout::new::<T>());

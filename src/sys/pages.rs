@@ -28,6 +28,6 @@ fn map_with(size: usize, flag: libc::c_int) -> Option<NonNull<u8>> {
 /// # Safety
 /// `start` came from `map` with `size`, and is not used again.
 pub unsafe fn unmap(start: NonNull<u8>, size: usize) {
-    // SAFETY: as the caller promises.
+    // SAFETY: the range is one whole mapping of ours, and nothing points into it any more.
     unsafe { libc::munmap(start.as_ptr().cast(), size) };
 }
