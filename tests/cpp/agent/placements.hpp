@@ -45,8 +45,8 @@ struct Stage {
     std::atomic<int> dead_letters{0};
     Count failures;
     shunt::Environment env;
-    shunt::Dispatcher dispatcher;
     std::thread host;
+    shunt::Dispatcher dispatcher;
 
     explicit Stage(Placement placement = Placement::pool) : dispatcher(make(placement)) {
         env.on_dead_letter([this](const shunt::Event&) { ++dead_letters; });
