@@ -175,7 +175,8 @@ impl Agent {
                 return self.overflow(limit, refusal, message);
             }
             let retry = || match self.try_store(limits, waited, code, ty, message, &mut aftermath) {
-                Err(Obstacle::Full(still)) if still == which => None,
+                // The other limit may have evicted a message, which the next attempt must not find in the aftermath.
+                Err(Obstacle::Full(still)) if still == which && aftermath.victims.iter().all(Option::is_none) => None,
                 outcome => Some(outcome),
             };
             let now = clock::now();
