@@ -1244,7 +1244,7 @@ shunt_status shunt_coop_create(struct shunt_env *env,
                                struct shunt_coop **out);
 
 /// Gives a draft two notifications, either of which may be NULL, and user data that is destroyed after its agents. So
-/// a coop can own a resource. `on_ended` runs on the environment's housekeeping thread, if the coop was registered.
+/// a coop can own a resource. `on_ended` runs on a housekeeping thread, if the coop was registered.
 ///
 /// Returns SHUNT_WRONG_CONTEXT once the coop is registered, and SHUNT_CLOSED once it is deregistered.
 shunt_status shunt_coop_attach(struct shunt_coop *coop,
@@ -1273,7 +1273,7 @@ shunt_status shunt_coop_wait(struct shunt_coop *coop, uint64_t timeout_ns);
 struct shunt_env *shunt_coop_env(const struct shunt_coop *coop);
 
 /// Registers a supervisor, which is an empty coop, and as its child a coop that `factory` fills. Each time that child
-/// fails, the factory fills a new one, on the environment's housekeeping thread. Deregister the supervisor to end both.
+/// fails, the factory fills a new one, on a housekeeping thread. Deregister the supervisor to end both.
 ///
 /// The first call of the factory is on this thread. Its failure, or that of a registration, is returned.
 shunt_status shunt_coop_supervise(struct shunt_env *env,

@@ -170,6 +170,14 @@ public:
         *this = detail::create<Coop>(shunt_coop_create, env.get(), &raw);
     }
 
+    /// The same for a dispatcher alone, which it only borrows.
+    template <class D, std::enable_if_t<std::is_same_v<D, Dispatcher>, int> = 0>
+    explicit Coop(const EnvironmentRef& env, const D& dispatcher) {
+        auto raw = detail::defaults<shunt_coop_options>();
+        raw.dispatcher = dispatcher.get();
+        *this = detail::create<Coop>(shunt_coop_create, env.get(), &raw);
+    }
+
     /// A new draft that is a child of this coop.
     [[nodiscard]] Coop child(CoopOptions options = {}) const { return Coop(env(), options.parent(*this)); }
 

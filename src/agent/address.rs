@@ -68,7 +68,7 @@ impl AddressBook {
         let mut book = self.0.lock();
         let Namesakes { addresses, given } = book.entry(life.header.name().into()).or_default();
         if addresses.get(*given).is_none() {
-            let header = |this: &Weak<Address>| MboxHeader::new(this, &life.header.env, life.header.metrics.clone());
+            let header = |this: &Weak<Address>| MboxHeader::with_lease(this, life.header.env.clone());
             let (current, newest, inherited, is_stopping, late_arrivals) = Default::default();
             addresses.push(Arc::new_cyclic(|this| Address {
                 header: header(this),

@@ -23,7 +23,7 @@ impl Agent {
         let cause = if is_stopping { next_cause(self, request)? } else { Cause::default() };
         let key = self.cold().asks.lock().insert(OpenAsk { on_reply, request: Weak::new() });
         if is_stopping {
-            self.owner.await_asks(self.retain());
+            self.owner.clone().await_asks(self.retain());
         }
         let tell = |cause: Cause| {
             let asker = self.retain();

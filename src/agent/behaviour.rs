@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::state_tree::{ANY, DEFAULT, Index, StateId, StateTree};
 use super::table::{Key, Subscription, Table};
@@ -55,11 +56,13 @@ pub struct Behaviour {
     pub cold: Option<Box<ColdLocal>>,
 }
 
+type States = SmallVec<[Index; 4]>;
+
 /// What an agent with a few handlers on its direct mbox does not pay for.
 #[derive(Default)]
 pub struct ColdLocal {
     /// Each link, with the state of each subscription that needs it.
-    pub links: HashMap<LinkKey, (Arc<dyn Link>, Vec<Index>)>,
+    pub links: HashMap<LinkKey, (Arc<dyn Link>, States)>,
     /// The links to mchains that the current state does not subscribe to.
     pub waiting_feeds: Vec<Arc<dyn Link>>,
     pub states: StateTree,

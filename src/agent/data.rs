@@ -47,10 +47,13 @@ pub trait Owner: Scope + Send + Sync {
     fn on_agent_ended(self: Arc<Self>);
 
     /// `None` unless the coop is part of a draining stop.
-    fn hold_drain(&self) -> Option<DrainHold>;
+    fn hold_drain(self: Arc<Self>) -> Option<DrainHold>;
 
     /// Has the drain wait until the agent's requests have their outcomes.
-    fn await_asks(&self, agent: Arc<Agent>);
+    fn await_asks(self: Arc<Self>, agent: Arc<Agent>);
+
+    /// An agent that is draining alone has done the jobs from before the stop.
+    fn on_backlog_done(self: Arc<Self>);
 }
 
 /// A supervised agent's address, as each of its lives sees it.
@@ -111,7 +114,10 @@ const _: () = {
         end.next_multiple_of(align_of::<Agent>()) + crate::sys::cache::LINE - align_of::<Agent>() <= start
     }
     let [actor, senders_start, senders_end, state] = Agent::OFFSETS;
-    assert!(are_apart(actor + offset_of!(AgentData, header) + offset_of!(MboxHeader, metrics), senders_start));
+    assert!(are_apart(
+        actor + offset_of!(AgentData, header) + size_of::<MboxHeader>() - size_of::<usize>(),
+        senders_start
+    ));
     assert!(are_apart(senders_end, state + offset_of!(Behaviour, cold)));
     assert!(size_of::<Agent>() <= 432);
 };

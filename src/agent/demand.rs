@@ -55,6 +55,12 @@ pub trait Executor: Send + Sync {
     }
 }
 
+impl ExecutorRef {
+    pub fn new(executor: Arc<dyn Executor>) -> Arc<ExecutorRef> {
+        Arc::new(ExecutorRef { local: executor.local_queue(), executor })
+    }
+}
+
 /// The numbers are part of the ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]

@@ -3,6 +3,7 @@
 //! Invariant: from `begin_draining` on, each job of the agent's is covered by a hold on its coop's drain. A marker job
 //! holds it for all that came before, and each later job has a hold of its own.
 
+use super::code::Code;
 use super::data::{Agent, DISCARDING, HAS_FINISH, PAUSING};
 use crate::error::{Result, Status};
 use crate::mbox::next_cause;
@@ -15,17 +16,32 @@ impl Agent {
         if self.is(PAUSING) {
             return;
         }
-        let note_asks = |agent: &Agent| {
-            if agent.has_open_asks() {
-                agent.owner.await_asks(agent.retain());
-            }
-        };
         if self.restrict() {
-            self.after_backlog(note_asks);
+            self.after_backlog(Agent::note_asks);
         } else {
-            note_asks(self);
+            self.note_asks();
         }
         self.wake_waiting_senders();
+    }
+
+    /// The same for the only agent of a stop. Its marker carries no hold, and tells the coop instead.
+    pub fn begin_draining_alone(&self) {
+        let is_busy = self.restrict();
+        self.wake_waiting_senders();
+        if !is_busy || self.lock(true).map(|backlog| backlog.push(Code::MARKER.0, &mut Envelope::default())).is_err() {
+            self.end_backlog_alone();
+        }
+    }
+
+    pub(super) fn end_backlog_alone(&self) {
+        self.note_asks();
+        self.owner.clone().on_backlog_done();
+    }
+
+    fn note_asks(&self) {
+        if self.has_open_asks() {
+            self.owner.clone().await_asks(self.retain());
+        }
     }
 
     /// Whether a job or an outcome is still to come. It may be out of date.
@@ -44,7 +60,7 @@ impl Agent {
         let cause = if is_shut_out { Err(Status::Closed.into()) } else { next_cause(self, message) };
         let cause = cause.inspect_err(|_| self.header.undo_enqueue(message))?;
         let claims = &mut message.metadata_mut().claims;
-        (claims.cause, claims.drain_hold) = (Some(cause), self.owner.hold_drain());
+        (claims.cause, claims.drain_hold) = (Some(cause), self.owner.clone().hold_drain());
         Ok(())
     }
 

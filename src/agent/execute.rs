@@ -160,7 +160,7 @@ impl Agent {
 
     #[cold]
     fn requeue(&self, source: SourceId, message: &mut Envelope) {
-        message.metadata_mut().claims.drain_hold = self.owner.hold_drain();
+        message.metadata_mut().claims.drain_hold = self.owner.clone().hold_drain();
         if self.lock(true).map(|backlog| backlog.push_message(source.0, message)).is_err() {
             self.header.drop_message(message, Reason::Closed);
         }

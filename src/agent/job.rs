@@ -31,6 +31,9 @@ pub fn system_job(body: impl FnOnce(&Agent, Option<&Exclusive>) + Send + 'static
 }
 
 pub fn run_system_job(job: Job, access: Option<&Exclusive>) {
+    if job.code == Code::MARKER.0 && job.message.is_empty() {
+        return job.target.end_backlog_alone();
+    }
     let _claims = job.message.take_claims();
     if let Some(body) = SYSTEM_JOB.unwrap(job.message) {
         body.into_inner()(job.target, access);
@@ -65,7 +68,7 @@ impl Agent {
     fn push_system_job(&self, Code(code): Code, mut carried: Envelope) {
         let mut locked = self.lock(false);
         if matches!(locked, Err(Refusal::Restricted)) {
-            carried.metadata_mut().claims.drain_hold = self.owner.hold_drain();
+            carried.metadata_mut().claims.drain_hold = self.owner.clone().hold_drain();
             locked = self.lock(true);
         }
         if locked.map(|backlog| backlog.push(code, &mut carried)).is_err() {

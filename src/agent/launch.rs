@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::address::{Address, AddressBook};
 use super::code::{Code, Kind};
 use super::data::{Agent, HAS_START, Job, PAUSING, Paused, Supervised, TAKING_OVER};
-use super::demand::{Executor, ExecutorRef};
+use super::demand::ExecutorRef;
 use super::execute;
 use super::job::{system_job, take_message};
 use crate::mbox::SourceId;
@@ -23,23 +24,25 @@ type Team = (Arc<Mutex<Vec<Paused>>>, Vec<usize>);
 /// A coop that is bound and about to start.
 pub struct Launch<'a> {
     /// Each agent, with the index of its mailbox's pause.
-    agents: Vec<(&'a Arc<Agent>, usize)>,
-    pauses: Vec<Option<Paused>>,
+    agents: SmallVec<[(&'a Arc<Agent>, usize); 1]>,
+    pauses: SmallVec<[Option<Paused>; 1]>,
 }
 
 impl<'a> Launch<'a> {
     /// An agent that shares a mailbox comes after its leader, and the pauses are in the order of the leaders.
-    pub fn new(bound: impl Iterator<Item = (&'a Arc<Agent>, Arc<dyn Executor>)>, pauses: Vec<Paused>) -> Launch<'a> {
-        let (mut agents, mut leaders, mut last) = (Vec::with_capacity(pauses.len()), 0, None::<Arc<ExecutorRef>>);
+    pub fn new(
+        bound: impl Iterator<Item = (&'a Arc<Agent>, Arc<ExecutorRef>)>,
+        pauses: impl IntoIterator<Item = Paused>,
+    ) -> Launch<'a> {
+        let mut launch = Launch { agents: SmallVec::new(), pauses: pauses.into_iter().map(Some).collect() };
+        launch.agents.reserve_exact(launch.pauses.len());
+        let mut leaders = 0;
         for (agent, executor) in bound {
-            last.take_if(|last| !Arc::ptr_eq(&last.executor, &executor));
-            agent.bind(
-                last.get_or_insert_with(|| Arc::new(ExecutorRef { local: executor.local_queue(), executor })).clone(),
-            );
+            agent.bind(executor);
             leaders += usize::from(agent.is_leader());
-            agents.push((agent, leaders - 1));
+            launch.agents.push((agent, leaders - 1));
         }
-        Launch { agents, pauses: pauses.into_iter().map(Some).collect() }
+        launch
     }
 
     /// `addresses` are those of the coop's supervisor, if it has one.

@@ -7,9 +7,9 @@ use super::code::{Code, Kind};
 use super::data::{Agent, AgentData, DISCARDING, HAS_FINISH, HAS_START, Owner, PAUSING, Paused, Reaction, UNSTARTED};
 use super::execute;
 use crate::error::{Result, Status};
-use crate::mbox::MboxHeader;
+use crate::mbox::{EnvLease, MboxHeader};
 use crate::message::{DrainHold, Envelope, ValueType};
-use crate::metrics::{EnvShared, Metrics, QueueStats};
+use crate::metrics::QueueStats;
 use crate::sync::context::address_of;
 use crate::sync::{AtomicU32, OnStop, Relaxed, Wait, wait};
 use crate::sys::cache;
@@ -20,7 +20,7 @@ pub const MAX_PRIORITY: u8 = 7;
 static HOLD: ValueType<DrainHold> = ValueType::new(c"shunt.drain_hold");
 
 pub struct AgentSpec<'a> {
-    pub metrics: Arc<Metrics>,
+    pub env: EnvLease,
     pub owner: Arc<dyn Owner>,
     /// The agent whose mailbox this one shares.
     pub leader: Option<&'a Arc<Agent>>,
@@ -33,8 +33,8 @@ pub struct AgentSpec<'a> {
 
 impl Agent {
     /// An agent with a mailbox of its own comes with the pause that holds its early messages back.
-    pub fn create(env: &Arc<EnvShared>, spec: AgentSpec) -> (Arc<Agent>, Option<Paused>) {
-        let AgentSpec { metrics, owner, leader, priority, reaction, parallel, lifecycle } = spec;
+    pub fn create(spec: AgentSpec) -> (Arc<Agent>, Option<Paused>) {
+        let AgentSpec { env, owner, leader, priority, reaction, parallel, lifecycle } = spec;
         let flags = lifecycle.as_ref().map_or(0, |hooks| {
             (u32::from(hooks.has_start()) * HAS_START) | (u32::from(hooks.has_finish()) * HAS_FINISH)
         });
@@ -44,7 +44,7 @@ impl Agent {
             priority,
             parallel,
             reaction,
-            header: MboxHeader::new(this, env, metrics),
+            header: MboxHeader::with_lease(this, env),
             owner,
             keep_alives: AtomicU32::new(1),
             padding: Default::default(),
@@ -54,9 +54,7 @@ impl Agent {
     /// Fetches the whole agent, ahead of a pass over many.
     #[inline]
     pub fn prefetch(agent: &Arc<Agent>) {
-        let counts = Arc::as_ptr(agent).wrapping_byte_sub(2 * size_of::<usize>());
-        let lines = (0..size_of::<Agent>() + cache::LINE).step_by(cache::LINE);
-        lines.for_each(|offset| cache::prefetch_for_write(counts.wrapping_byte_add(offset)));
+        cache::prefetch_counted(Arc::as_ptr(agent), size_of::<Agent>());
     }
 
     /// Sleeps unless deregistration begins. In virtual time it moves the clock on instead.

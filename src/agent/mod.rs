@@ -43,7 +43,7 @@ pub use behaviour::Lifecycle;
 pub use data::{Agent, Demand, Owner, Paused, Reaction};
 #[cfg(test)]
 pub use demand::DemandKind;
-pub use demand::{Executor, LocalQueue, Permits, Revocation};
+pub use demand::{Executor, ExecutorRef, LocalQueue, Permits, Revocation};
 pub use launch::Launch;
 pub use life::{AgentSpec, MAX_PRIORITY};
 pub use quota::LimitScope;

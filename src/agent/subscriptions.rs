@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smallvec::smallvec;
+
 use super::behaviour::{Link, LinkKey};
 use super::data::{Agent, Exclusive, HAS_PUT_OFF};
 use super::feed::Feed;
@@ -168,7 +170,7 @@ impl Exclusive<'_> {
             known.map(|(_, states)| states.push(key.state)).is_some()
         });
         let add = |link: Arc<dyn Link>| {
-            self.with(|behaviour| drop(behaviour.cold().links.insert(link_key, (link, vec![key.state]))))
+            self.with(|behaviour| drop(behaviour.cold().links.insert(link_key, (link, smallvec![key.state]))))
         };
         match (source, key.ty) {
             (Source::Topic(topic), Some(ty)) if !is_linked => {

@@ -17,6 +17,7 @@ use super::host::Host;
 use super::housekeeper::Housekeeper;
 use super::placement::Placement;
 use super::pool::{Pool, Scheduler};
+use super::tasks::task;
 use super::worker::poll_host;
 use super::worker_set::Activity;
 use crate::agent::{Agent, Executor};
@@ -86,6 +87,11 @@ impl Dispatcher {
 
     pub(super) fn only_pool(&self) -> Option<&Arc<Pool>> {
         self.placement()?.only_pool()
+    }
+
+    /// The executor that `bind` would give every agent, with nothing else to do.
+    pub fn common_executor(&self) -> Option<Arc<dyn Executor>> {
+        Some(self.only_pool()?.clone())
     }
 
     /// The agent's coop holds this dispatcher until it has called `unbind`.
@@ -193,6 +199,6 @@ impl Drop for Dispatcher {
                 let _entry = list.lock().remove(key);
             }
         };
-        if context::is_in_scope() { self.housekeeper.defer(Box::new(tear_down)) } else { tear_down() }
+        if context::is_in_scope() { self.housekeeper.defer(task(tear_down)) } else { tear_down() }
     }
 }

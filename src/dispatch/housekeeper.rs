@@ -1,7 +1,7 @@
 //! Work that must not run inside a handler: ending coops, joining threads, destroying dispatchers.
 //!
 //! One thread waits for tasks. While tasks wait behind busy threads, a monitor thread exists, and adds threads in place
-//! of those that block. All but one retire soon after, so nothing wakes while there is nothing to do.
+//! of those that block or fall behind. All but one retire soon after, so nothing wakes while there is nothing to do.
 //!
 //! Invariants:
 //! - Each task runs exactly once. After `close` tasks run on the spot.
@@ -10,33 +10,49 @@
 
 use std::sync::Arc;
 
-use crossbeam_channel::{Receiver, Sender};
-
 use super::growth::Growth;
+use super::pace::{NAP, Pace, Share};
+use super::tasks::{Task, Tasks};
 use super::threads::{Retired, Threads};
 use crate::error::Result;
 use crate::metrics::EnvShared;
 use crate::sync::context::{self, Scope, address_of};
-use crate::sync::{AtomicBool, AtomicUsize, Counter, Event, Latch, SeqCst, Wait, fence, wait};
-use crate::sys::clock::{Deadline, MILLISECOND, NEVER};
+use crate::sync::{AtomicBool, AtomicUsize, Event, Latch, SeqCst, Wait, fence, wait};
+use crate::sys::clock::{self, Deadline, MILLISECOND, NEVER};
 use crate::sys::thread::{Signals, processors};
-
-pub type Task = Box<dyn FnOnce() + Send>;
 
 const MONITOR_PERIOD: u64 = MILLISECOND / 2;
 /// Tasks that compute get another thread once none has started for this many periods.
 const STALLED_PERIODS: u32 = 100;
-/// With tasks waiting, it keeps at most this many threads running.
+/// From this many tasks in a period on, they count as quick.
+const QUICK: u64 = 16;
+/// For slow tasks, it keeps at most this many threads running.
 const MOST_RUNNING: usize = 4;
 const RETIRE_AFTER: u64 = 20 * MILLISECOND;
 /// With more tasks waiting than this, whoever makes more of them is slowed down.
 const LONG_BACKLOG: usize = 32;
 
+/// What the monitor has seen since the threads last caught up.
+#[derive(Default)]
+struct Backlog {
+    periods: u64,
+    started: u64,
+}
+
+impl Backlog {
+    fn add_period(&mut self, started: u64) {
+        (self.periods, self.started) = (self.periods + 1, self.started + started);
+    }
+
+    /// `None` while one thread may yet catch up.
+    fn tasks_per_period(&self) -> Option<u64> {
+        (self.periods >= 20).then(|| self.started / self.periods)
+    }
+}
+
 pub struct Housekeeper {
     env: Arc<EnvShared>,
-    sender: Sender<Task>,
-    tasks: Receiver<Task>,
-    started: Counter,
+    tasks: Tasks,
     /// The threads that are running tasks. SeqCst: pairs with the fence in `Event::listen`.
     busy: AtomicUsize,
     has_monitor: AtomicBool,
@@ -50,12 +66,11 @@ pub struct Housekeeper {
 impl Housekeeper {
     /// It has no thread until `add_thread`. In virtual time it never has one, and waiting threads call `poll`.
     pub fn new(env: &Arc<EnvShared>) -> Arc<Housekeeper> {
-        let (sender, tasks) = crossbeam_channel::unbounded();
-        let (started, busy, has_monitor, has_news, closed) = Default::default();
+        let (tasks, busy, has_monitor, has_news, closed) = Default::default();
         let threads = Threads::named(env, c"shunt-env", 1, Signals::Inherited);
         let monitor = Threads::named(env, c"shunt-monitor", 0, Signals::Blocked);
         let env = env.clone();
-        Arc::new(Housekeeper { env, sender, tasks, started, busy, has_monitor, has_news, closed, threads, monitor })
+        Arc::new(Housekeeper { env, tasks, busy, has_monitor, has_news, closed, threads, monitor })
     }
 
     pub fn add_thread(self: &Arc<Self>) -> Result {
@@ -64,13 +79,30 @@ impl Housekeeper {
     }
 
     fn serve(self: &Arc<Self>, index: usize) -> Retired {
+        let mut pace = Pace::default();
         while !self.closed.is_set() {
             let deadline = Deadline::after(if self.threads.len() > 1 { RETIRE_AFTER } else { NEVER });
             let has_news = || (!self.tasks.is_empty() || self.closed.is_set()).then_some(());
             if wait([&self.has_news, &self.closed.event], Wait::until(deadline), has_news).is_ok() {
                 self.busy.fetch_add(1, SeqCst);
-                self.run_waiting();
-            } else if let Some(retired) = self.threads.try_retire(index) {
+                let (mut share, mut is_surplus) = (Share::default(), false);
+                let ran = self.run_waiting(|| {
+                    is_surplus =
+                        share.is_one_of_several(&self.tasks) && self.busy.load(SeqCst) > self.enough_for_quick();
+                    !is_surplus
+                });
+                if !is_surplus {
+                    if !pace.should_nap(ran, clock::now()) {
+                        continue;
+                    }
+                    // Idle threads would take the stream over from one that naps.
+                    if self.threads.len() <= self.busy.load(SeqCst) + 1 {
+                        self.closed.wait(Deadline::after(NAP));
+                        continue;
+                    }
+                }
+            }
+            if let Some(retired) = self.threads.try_retire(index) {
                 self.find_help();
                 return retired;
             }
@@ -78,12 +110,12 @@ impl Housekeeper {
         Retired::default()
     }
 
-    pub fn defer(self: &Arc<Self>, task: Task) {
-        self.sender.send(task).expect("the receiver is a field beside the sender");
+    pub fn defer(self: &Arc<Self>, task: Arc<dyn Task>) {
+        self.tasks.push(task);
         // Of this and `close`, one sees the other.
         fence(SeqCst);
         if self.closed.is_set() {
-            self.tasks.try_iter().for_each(|task| task());
+            self.tasks.drain().for_each(Task::run);
         } else if self.env.manual_clock.is_some() {
             self.has_news.notify_all();
         } else {
@@ -91,20 +123,30 @@ impl Housekeeper {
         }
     }
 
-    /// For a thread that has counted itself as busy.
-    fn run_waiting(self: &Arc<Self>) {
+    /// For a thread that has counted itself as busy. It asks `go_on` after each task, and returns how many it ran.
+    fn run_waiting(self: &Arc<Self>, mut go_on: impl FnMut() -> bool) -> u64 {
+        let mut ran = 0;
         context::enter(&**self, || {
-            for task in self.tasks.try_iter() {
-                self.started.add(1);
+            for task in self.tasks.drain() {
+                ran += 1;
                 // This task may block, with others behind it.
                 self.find_help();
-                self.env.survive("housekeeping", task);
+                self.env.survive("housekeeping", || task.run());
+                if !go_on() {
+                    break;
+                }
             }
         });
         self.busy.fetch_sub(1, SeqCst);
         if self.closed.is_set() || self.env.manual_clock.is_some() {
             self.has_news.notify_all();
         }
+        ran
+    }
+
+    /// Threads that shared a queue of quick tasks would mostly wait for each other.
+    fn enough_for_quick(&self) -> usize {
+        self.tasks.ready_queues().min(processors() / 2).max(1)
     }
 
     fn is_short_of_threads(&self) -> bool {
@@ -127,21 +169,32 @@ impl Housekeeper {
     }
 
     fn monitor(self: &Arc<Self>, index: usize) -> Retired {
-        let (mut growth, mut last_started, mut stalled_periods) = (Growth::default(), 0, 0);
+        let (mut growth, mut last_started, mut stalled_periods, mut backlog) =
+            (Growth::default(), 0, 0, Backlog::default());
         let mut retirement = Deadline::after(RETIRE_AFTER);
         while !self.closed.wait(Deadline::after(MONITOR_PERIOD)) {
-            let has_progressed = std::mem::replace(&mut last_started, self.started.get()) != last_started;
-            stalled_periods = if has_progressed { 0 } else { stalled_periods + 1 };
+            let before = std::mem::replace(&mut last_started, self.tasks.taken());
+            let started = last_started - before;
+            stalled_periods = if started != 0 { 0 } else { stalled_periods + 1 };
             if self.is_short_of_threads() {
                 retirement = Deadline::after(RETIRE_AFTER);
-                let enough = processors().min(MOST_RUNNING);
-                if stalled_periods >= STALLED_PERIODS || growth.is_needed(&self.threads, enough, |_| 0) {
+                backlog.add_period(started);
+                let is_needed = match backlog.tasks_per_period() {
+                    Some(..QUICK) => growth.is_needed(&self.threads, processors().min(MOST_RUNNING), |_| 0),
+                    _ if started < QUICK => growth.is_needed(&self.threads, 1, |_| 0),
+                    Some(_) => self.threads.len() < self.enough_for_quick(),
+                    None => false,
+                };
+                if stalled_periods >= STALLED_PERIODS || is_needed {
                     stalled_periods = 0;
                     if self.add_thread().is_err() {
                         growth.pause(RETIRE_AFTER);
                     }
                 }
-            } else if retirement.has_passed() {
+                continue;
+            }
+            backlog = Backlog::default();
+            if retirement.has_passed() {
                 self.has_monitor.store(false, SeqCst);
                 if !self.is_short_of_threads() || self.has_monitor.swap(true, SeqCst) {
                     break;
@@ -168,7 +221,7 @@ impl Housekeeper {
     pub fn poll(self: &Arc<Self>) -> bool {
         let is_first = !self.tasks.is_empty() && self.busy.compare_exchange(0, 1, SeqCst, SeqCst).is_ok();
         if is_first {
-            self.run_waiting();
+            self.run_waiting(|| true);
         }
         is_first
     }
@@ -179,7 +232,7 @@ impl Housekeeper {
         let others_have_ended = || (self.busy.load(SeqCst) <= own).then_some(());
         self.closed.set();
         self.busy.fetch_add(1, SeqCst);
-        self.run_waiting();
+        self.run_waiting(|| true);
         let _ = wait([&self.has_news], Wait::until(Deadline::NEVER), others_have_ended);
     }
 

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use super::custom::{Custom, PushFn, Table};
 use super::dispatcher::{Dispatcher, DispatcherList, Engine, Entry, run_until_idle};
 use super::host::Host;
-use super::housekeeper::{Housekeeper, Task};
+use super::housekeeper::Housekeeper;
 use super::lanes::Lanes;
 use super::options::{Kind, Options};
 use super::placement::Placement;
 use super::pool::Pool;
+use super::tasks::Task;
 use super::worker::poll_host;
 use crate::error::{Result, Status, at_most};
 use crate::metrics::{EnvShared, MAX_NAME, Metrics};
@@ -127,7 +128,7 @@ impl Dispatchers {
     }
 
     /// Runs `task` outside any handler, perhaps beside others; on the spot once shut down.
-    pub fn defer(&self, task: Task) {
+    pub fn defer(&self, task: Arc<dyn Task>) {
         self.housekeeper.defer(task);
     }
 

@@ -11,26 +11,28 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use slab::Slab;
+use smallvec::SmallVec;
 
 use super::deregistration::END_PARENT;
 use super::drain::{Drain, Member};
 use super::supervisor::Supervisor;
-use super::{END_NORMAL, Env, Handles};
-use crate::agent::{AddressBook, Agent, AgentSpec, Launch, Lifecycle, MAX_PRIORITY, Paused, Reaction};
+use super::{Binder, END_NORMAL, Env, Handles};
+use crate::agent::{AddressBook, Agent, AgentSpec, ExecutorRef, Launch, Lifecycle, MAX_PRIORITY, Paused, Reaction};
 use crate::dispatch::Dispatcher;
 use crate::error::{Result, Status, at_most};
+use crate::mbox::EnvLease;
 use crate::message::DrainHold;
 use crate::metrics::{Callback, Metrics};
 use crate::sync::context::{self, Scope, address_of};
-use crate::sync::{AtomicUsize, Mutex, Relaxed};
-use crate::sync::{Latch, StopLevel, StopSignal};
+use crate::sync::{AtomicUsize, Relaxed, SpinLock};
+use crate::sync::{Latch, Lease, StopLevel, StopSignal};
 
 #[derive(Clone, Default)]
 pub struct CoopOptions {
-    pub name: CString,
+    pub name: Option<CString>,
     pub parent: Option<Arc<Coop>>,
     /// For agents that name none.
-    pub dispatcher: Option<Arc<Dispatcher>>,
+    pub dispatcher: Option<Arc<Binder>>,
     /// `None` inherits.
     pub reaction: Option<Reaction>,
 }
@@ -38,7 +40,7 @@ pub struct CoopOptions {
 #[derive(Default)]
 pub struct AgentOptions {
     pub name: Option<CString>,
-    pub dispatcher: Option<Arc<Dispatcher>>,
+    pub dispatcher: Option<Arc<Binder>>,
     pub priority: u32,
     /// `None` follows the coop's.
     pub reaction: Option<Reaction>,
@@ -75,15 +77,16 @@ pub(super) enum Phase {
 
 /// The agents that are bound to one dispatcher.
 pub(super) struct Group {
-    pub dispatcher: Arc<Dispatcher>,
-    pub agents: Vec<Arc<Agent>>,
+    pub binder: Arc<Binder>,
+    pub agents: SmallVec<[Arc<Agent>; 1]>,
     /// One for each mailbox, until the coop is registered or abandoned.
-    pub pauses: Mutex<Vec<Paused>>,
+    pub pauses: SpinLock<Vec<Paused>>,
 }
 
 impl Group {
     /// A pass over many agents would otherwise wait for memory at each.
     pub fn agents_ahead_of_use(&self) -> impl Iterator<Item = &Arc<Agent>> {
+        self.agents.iter().take(4).for_each(Agent::prefetch);
         self.agents.iter().enumerate().map(|(index, agent)| {
             self.agents.get(index + 4).into_iter().for_each(Agent::prefetch);
             agent
@@ -96,7 +99,16 @@ impl Group {
 }
 
 /// Shared only after `Draft`, by whoever launches or closes the agents with no lock held.
-pub(super) type Groups = Arc<Vec<Group>>;
+#[derive(Clone, Default)]
+pub(super) struct Groups(Option<Arc<SmallVec<[Group; 1]>>>);
+
+impl std::ops::Deref for Groups {
+    type Target = [Group];
+
+    fn deref(&self) -> &[Group] {
+        self.0.as_deref().map_or(&[], |groups| groups)
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Inner {
@@ -105,13 +117,15 @@ pub(super) struct Inner {
     pub reason: Option<u32>,
     pub discard: bool,
     pub parent: Option<Arc<Coop>>,
-    /// Among the environment's drafts, and later among its parent's children.
+    /// Among its shard's drafts, and later among its parent's children.
     pub key: usize,
+    /// That of the thread that made it.
+    pub shard: u8,
     pub children: Slab<Arc<Coop>>,
     pub groups: Groups,
     /// For a draft with several groups: a dispatcher's address, and its group's place.
     group_places: Option<Box<HashMap<usize, usize>>>,
-    pub default_dispatcher: Option<Arc<Dispatcher>>,
+    pub default_dispatcher: Option<Arc<Binder>>,
     pub attachments: Vec<Arc<Attachment>>,
     /// In a coop that a supervisor made: why it is to be restarted.
     pub failure: Option<String>,
@@ -123,6 +137,10 @@ pub(super) struct Inner {
     pub is_launching: bool,
     /// A drain has begun to run its finish hooks.
     pub is_finishing: bool,
+    /// It is draining alone, and its agent has yet to do the jobs from before the stop.
+    pub has_lone_backlog: bool,
+    /// Stands for those jobs, if it has come to need a drain.
+    pub backlog_hold: Option<DrainHold>,
     /// The drains that wait for its end.
     pub awaited_by: Vec<DrainHold>,
 }
@@ -132,18 +150,17 @@ impl Inner {
         self.groups.iter().flat_map(|group| &group.agents)
     }
 
-    fn group(&mut self, dispatcher: &Arc<Dispatcher>) -> &mut Group {
-        let next = self.groups.len();
-        let place = match self.groups.first() {
-            Some(first) if !Arc::ptr_eq(&first.dispatcher, dispatcher) => {
+    fn group(&mut self, binder: Arc<Binder>) -> &mut Group {
+        let groups = Arc::get_mut(self.groups.0.get_or_insert_default()).expect("a draft's groups are not shared");
+        let (next, dispatcher) = (groups.len(), &binder.dispatcher);
+        let place = match groups.first() {
+            Some(first) if !Arc::ptr_eq(&first.binder.dispatcher, dispatcher) => {
                 *self.group_places.get_or_insert_default().entry(Arc::as_ptr(dispatcher).addr()).or_insert(next)
             }
             _ => 0,
         };
-        let groups = Arc::get_mut(&mut self.groups).expect("a draft's groups are not shared");
         if place == next {
-            groups.reserve_exact(usize::from(next == 0));
-            groups.push(Group { dispatcher: dispatcher.clone(), agents: Vec::new(), pauses: Mutex::default() });
+            groups.push(Group { binder, agents: SmallVec::new(), pauses: SpinLock::default() });
         }
         &mut groups[place]
     }
@@ -160,17 +177,18 @@ impl Inner {
 }
 
 pub struct Coop {
-    pub env: Arc<Env>,
-    pub name: CString,
+    pub env: Lease<Env>,
+    pub name: Option<CString>,
     pub(super) reaction: Reaction,
     /// A supervisor made this coop, so a restart begins here.
     pub(super) is_incarnation: bool,
+    /// It is the root, or a branch that stands in for it.
     pub(super) is_root: bool,
     /// 0 for the root.
     pub(super) depth: usize,
-    /// Set, under the lock, as it enters `Draining`.
+    /// Set, under the lock, as it enters `Draining`; or when it is needed, if the coop drains alone.
     pub(super) drain: OnceLock<Arc<Drain>>,
-    pub(super) inner: Mutex<Inner>,
+    pub(super) inner: SpinLock<Inner>,
     /// What the end waits for: each agent, the closing of the agents, and any `Hold`.
     pub(super) unended: AtomicUsize,
     pub(super) stopping: StopSignal,
@@ -180,48 +198,66 @@ pub struct Coop {
 
 impl Coop {
     /// The result counts as one handle.
-    pub fn new(env: &Arc<Env>, options: CoopOptions) -> Result<Arc<Coop>> {
-        let root = env.root.get().filter(|_| !env.shared.stop.is_set());
-        let root = root.ok_or_else(|| Status::Closed.because("the environment has stopped"))?;
-        let parent = options.parent.as_ref().unwrap_or(&root).clone();
+    pub fn new(env: &Arc<Env>, mut options: CoopOptions) -> Result<Arc<Coop>> {
+        let branch = env.branch()?;
+        let lease = branch.env.clone();
+        let parent = options.parent.take().unwrap_or(branch);
         if !Arc::ptr_eq(&parent.env, env) {
             return Err(Status::Invalid.because("the parent coop belongs to another environment"));
         }
-        options.dispatcher.as_deref().map_or(Ok(()), |dispatcher| check_belongs(dispatcher, env))?;
-        Ok(parent.draft_child(options))
+        Ok(Coop::draft(lease, CoopOptions { parent: Some(parent), ..options }))
     }
 
-    pub(super) fn draft_child(self: &Arc<Self>, options: CoopOptions) -> Arc<Coop> {
-        let draft = Coop::build(&self.env, Some(self.clone()), options);
+    pub(super) fn draft(env: Lease<Env>, options: CoopOptions) -> Arc<Coop> {
+        env.recyclers[env.recyclers.local()].free_one();
+        let draft = Arc::new(Coop::build(env, options));
         let mut inner = draft.inner.lock();
-        inner.key = self.env.note_draft(&draft);
+        (inner.shard, inner.key) = draft.env.note_draft(Arc::downgrade(&draft));
         drop(inner);
         draft
     }
 
-    pub(super) fn root(env: &Arc<Env>) -> Arc<Coop> {
-        let root = Coop::build(env, None, CoopOptions::default());
+    /// The root, or with a `parent` one of its branches.
+    pub(super) fn root(env: &Arc<Env>, parent: Option<Arc<Coop>>) -> Arc<Coop> {
+        let root = Coop::build(Lease::new(env.clone(), ()), CoopOptions { parent, ..CoopOptions::default() });
         root.inner.lock().phase = Phase::Registered;
-        root
+        Arc::new(Coop { is_root: true, ..root })
     }
 
-    fn build(env: &Arc<Env>, parent: Option<Arc<Coop>>, options: CoopOptions) -> Arc<Coop> {
-        Arc::new(Coop {
-            env: env.clone(),
-            name: options.name,
-            reaction: options
-                .reaction
-                .unwrap_or_else(|| parent.as_ref().map_or(env.reaction, |parent| parent.reaction)),
-            is_incarnation: options.reaction == Some(Reaction::Restart),
-            is_root: parent.is_none(),
+    /// For the root. `None` once it is stopping.
+    pub(super) fn add_branch(self: &Arc<Self>) -> Option<Arc<Coop>> {
+        let branch = Coop::root(&self.env, Some(self.clone()));
+        let mut inner = self.inner.lock();
+        if inner.phase != Phase::Registered {
+            return None;
+        }
+        branch.inner.lock().key = inner.children.insert(branch.clone());
+        Some(branch)
+    }
+
+    /// For the root. It locks them all at once, or it could miss a coop that makes another and ends.
+    pub(super) fn are_branches_empty(&self) -> bool {
+        let inner = self.inner.lock();
+        let branches: Vec<_> = inner.children.iter().map(|(_, branch)| branch.inner.lock()).collect();
+        branches.iter().all(|branch| branch.children.is_empty())
+    }
+
+    fn build(env: Lease<Env>, options: CoopOptions) -> Coop {
+        let CoopOptions { name, parent, dispatcher, reaction } = options;
+        Coop {
+            name,
+            reaction: reaction.unwrap_or_else(|| parent.as_ref().map_or(env.reaction, |parent| parent.reaction)),
+            env,
+            is_incarnation: reaction == Some(Reaction::Restart),
+            is_root: false,
             depth: parent.as_ref().map_or(0, |parent| parent.depth + 1),
             drain: OnceLock::new(),
-            inner: Mutex::new(Inner { parent, default_dispatcher: options.dispatcher, ..Inner::default() }),
+            inner: SpinLock::new(Inner { parent, default_dispatcher: dispatcher, ..Inner::default() }),
             unended: AtomicUsize::new(1),
             stopping: StopSignal::default(),
             ended: Latch::default(),
             handles: Handles::new(),
-        })
+        }
     }
 
     pub fn add_handle(&self) {
@@ -237,25 +273,22 @@ impl Coop {
 
     pub fn add_agent(self: &Arc<Self>, options: AgentOptions) -> Result<Arc<Agent>> {
         at_most("an agent's priority", options.priority as usize, MAX_PRIORITY.into())?;
-        let mut dispatcher = options.dispatcher;
+        let mut binder = options.dispatcher;
         let mut inner = self.inner.lock();
-        if dispatcher.is_none() {
-            dispatcher = inner.default_dispatcher.clone();
+        if binder.is_none() {
+            binder = inner.default_dispatcher.clone();
         }
-        if dispatcher.is_none() {
-            // This may start a thread.
+        if binder.is_none() {
             drop(inner);
-            dispatcher = Some(self.env.dispatchers.default_dispatcher()?);
+            binder = Some(self.env.default_binder()?);
             inner = self.inner.lock();
         }
-        let dispatcher = dispatcher.as_ref().expect("one has been chosen");
-        check_belongs(dispatcher, &self.env)?;
         inner.check_is_draft()?;
-        let shared = &dispatcher.metrics;
-        let metrics = options.name.map_or_else(|| shared.clone(), |name| Metrics::new(name, Some(shared)));
-        let group = inner.group(dispatcher);
+        let group = inner.group(binder.expect("one has been chosen"));
+        let dispatcher = &group.binder.dispatcher;
+        let named = |name| EnvLease::new(self.env.shared.clone(), Metrics::new(name, Some(&dispatcher.metrics)));
         let spec = AgentSpec {
-            metrics,
+            env: options.name.map_or_else(|| group.binder.env.clone(), named),
             owner: self.clone(),
             leader: group.agents.first().filter(|_| dispatcher.coop_fifo),
             priority: options.priority as u8,
@@ -263,8 +296,8 @@ impl Coop {
             parallel: dispatcher.parallel,
             lifecycle: options.lifecycle,
         };
-        let (agent, paused) = Agent::create(&self.env.shared, spec);
-        group.pauses.lock().extend(paused);
+        let (agent, paused) = Agent::create(spec);
+        group.pauses.get_mut().extend(paused);
         group.agents.push(agent.clone());
         inner.addresses.iter().for_each(|addresses| addresses.attach(&agent));
         // Relaxed: a draft's own count keeps this above zero.
@@ -284,31 +317,35 @@ impl Coop {
         let mut inner = self.inner.lock();
         inner.check_is_draft()?;
         inner.phase = Phase::Registering;
-        self.env.forget_draft(inner.key);
+        self.env.forget_draft(inner.shard, inner.key);
         inner.group_places = None;
         let hold = self.hold();
-        let groups = inner.groups.clone();
-        drop(inner);
-        let outcome = context::enter(&**self, || self.bind_and_launch(groups));
+        let (groups, addresses) = (inner.groups.clone(), inner.addresses.clone());
+        let parent = inner.parent.clone().expect("only the root has no parent");
+        // The groups hold their own, and only a supervisor has any more use for it.
+        let default_dispatcher = if inner.supervisor.is_none() { inner.default_dispatcher.take() } else { None };
+        drop((inner, default_dispatcher));
+        let outcome = context::enter(&**self, || self.bind_and_launch(&parent, groups, addresses));
         drop(hold);
         outcome.inspect_err(|_| self.abandon())
     }
 
-    fn bind_and_launch(self: &Arc<Self>, groups: Groups) -> Result {
-        let members = || groups.iter().flat_map(|group| group.agents.iter().map(|agent| (&group.dispatcher, agent)));
+    fn bind_and_launch(self: &Arc<Self>, parent: &Coop, groups: Groups, addresses: Option<Arc<AddressBook>>) -> Result {
+        let members = || groups.iter().flat_map(|group| group.agents.iter().map(|agent| (&group.binder, agent)));
         members().try_for_each(|(_, agent)| agent.end_definition())?;
-        let mut executors = Vec::with_capacity(groups.iter().map(|group| group.agents.len()).sum());
+        let mut executors = SmallVec::<[Arc<ExecutorRef>; 1]>::new();
+        executors.reserve_exact(groups.iter().map(|group| group.agents.len()).sum());
         let bound = members()
-            .try_for_each(|(dispatcher, agent)| dispatcher.bind(agent).map(|executor| executors.push(executor)));
-        let joined = bound.and_then(|()| self.link_to_parent()).inspect_err(|_| {
-            members().take(executors.len()).for_each(|(dispatcher, agent)| dispatcher.unbind(agent));
+            .try_for_each(|(binder, agent)| binder.bind(agent, executors.last()).map(|bound| executors.push(bound)));
+        let joined = bound.and_then(|()| self.link_to(parent)).inspect_err(|_| {
+            members().take(executors.len()).for_each(|(binder, agent)| binder.dispatcher.unbind(agent));
         })?;
         if let Some(drain) = &joined {
             drain.add(vec![Member { coop: self.clone(), has_agent_above: false }]);
             self.stopping.raise(StopLevel::Draining);
         }
-        let (addresses, pauses) = (self.inner.lock().addresses.clone(), groups.iter().flat_map(Group::take_pauses));
-        Launch::new(members().map(|(_, agent)| agent).zip(executors), pauses.collect()).start(addresses.as_deref());
+        let pauses = groups.iter().flat_map(Group::take_pauses);
+        Launch::new(members().map(|(_, agent)| agent).zip(executors), pauses).start(addresses.as_deref());
         members().filter(|_| joined.is_some()).for_each(|(_, agent)| agent.begin_draining());
         let mut inner = self.inner.lock();
         inner.is_launching = false;
@@ -321,8 +358,7 @@ impl Coop {
     }
 
     /// Returns the drain that the coop joins, if it is a restart during a stop. Its supervisor holds that drain back.
-    fn link_to_parent(self: &Arc<Self>) -> Result<Option<Arc<Drain>>> {
-        let parent = self.parent().expect("only the root has no parent");
+    fn link_to(self: &Arc<Self>, parent: &Coop) -> Result<Option<Arc<Drain>>> {
         let mut outer = parent.inner.lock();
         let mut inner = self.inner.lock();
         match outer.phase {
@@ -348,10 +384,6 @@ impl Coop {
         self.inner.lock().parent.clone()
     }
 
-    pub(super) fn has_children(&self) -> bool {
-        !self.inner.lock().children.is_empty()
-    }
-
     /// Visits the agents of this coop and its descendants, under their coop's lock.
     pub(super) fn visit_agents(self: &Arc<Self>, mut visit: impl FnMut(&Agent, &Arc<Dispatcher>)) {
         let mut pending = vec![self.clone()];
@@ -359,17 +391,10 @@ impl Coop {
             let inner = coop.inner.lock();
             pending.extend(inner.children.iter().map(|(_, child)| child.clone()));
             for group in inner.groups.iter() {
-                group.agents.iter().for_each(|agent| visit(agent, &group.dispatcher));
+                group.agents.iter().for_each(|agent| visit(agent, &group.binder.dispatcher));
             }
         }
     }
-}
-
-fn check_belongs(dispatcher: &Dispatcher, env: &Env) -> Result {
-    if !Arc::ptr_eq(&dispatcher.env, &env.shared) {
-        return Err(Status::Invalid.because("the dispatcher belongs to another environment"));
-    }
-    Ok(())
 }
 
 impl Scope for Coop {

@@ -3,17 +3,20 @@
 //! Invariants:
 //! - Every stop signal of a deregistration is raised before any of its agents shuts the outside out. So none of them
 //!   takes another for an outsider.
+//! - A coop with one agent and no children *drains alone*. That is the same as a drain with one member, but the drain
+//!   is made only if something besides the agent's backlog needs to hold it.
 //! - A drain's lock is taken before a coop's.
 //! - Nothing here recurses over the tree, which may be very deep.
 
 use std::sync::Arc;
 
 use super::Coop;
-use super::coop::Phase;
+use super::coop::{Inner, Phase};
 use super::drain::{Drain, Member};
 use crate::agent::Agent;
 use crate::mchain::Chain;
 use crate::sync::StopLevel;
+use crate::sys::cache;
 
 pub const END_NORMAL: u32 = 0;
 pub const END_SHUTDOWN: u32 = 1;
@@ -23,20 +26,27 @@ pub const END_FAILURE: u32 = 3;
 impl Coop {
     /// The first reason wins. A later call can still add `discard`.
     pub fn deregister(self: &Arc<Self>, reason: u32, discard: bool) {
+        cache::prefetch_counted(Arc::as_ptr(self), size_of::<Coop>());
         let mut inner = self.inner.lock();
         match inner.phase {
             Phase::Draft | Phase::Registering => {
                 inner.reason.get_or_insert(reason);
                 if inner.phase == Phase::Draft {
                     inner.phase = Phase::Abandoned;
-                    self.env.forget_draft(inner.key);
+                    self.env.forget_draft(inner.shard, inner.key);
                     drop(inner);
                     self.abandon();
                 }
             }
             Phase::Registered if !discard => {
+                if let Some(agent) = self.lone_agent(&inner) {
+                    (inner.phase, inner.reason, inner.has_lone_backlog) = (Phase::Draining, Some(reason), true);
+                    drop(inner);
+                    self.stopping.raise(StopLevel::Draining);
+                    return agent.begin_draining_alone();
+                }
                 drop(inner);
-                self.drain_tree(reason, &Drain::new(&self.env));
+                self.drain_tree(reason, &Drain::new(&self.env, Vec::new()));
             }
             _ if discard => {
                 drop(inner);
@@ -44,6 +54,35 @@ impl Coop {
             }
             _ => {}
         }
+    }
+
+    /// The agent of a coop that can drain alone. A restart steps into a drain, and so needs one from the start.
+    fn lone_agent(&self, inner: &Inner) -> Option<Arc<Agent>> {
+        let [group] = &*inner.groups else { return None };
+        let [agent] = &*group.agents else { return None };
+        (inner.children.is_empty() && !self.is_incarnation).then(|| agent.clone())
+    }
+
+    /// `None` unless the coop is part of a draining stop, or if it has drained alone without one.
+    pub(super) fn drain_on_demand(self: &Arc<Self>) -> Option<&Arc<Drain>> {
+        if self.drain.get().is_none() {
+            let mut inner = self.inner.lock();
+            if std::mem::take(&mut inner.has_lone_backlog) {
+                let new = || Drain::new(&self.env, vec![Member { coop: self.clone(), has_agent_above: false }]);
+                inner.backlog_hold = Some(self.drain.get_or_init(new).hold());
+            }
+        }
+        self.drain.get()
+    }
+
+    pub(super) fn end_lone_backlog(self: &Arc<Self>) {
+        let mut inner = self.inner.lock();
+        if std::mem::take(&mut inner.has_lone_backlog) && inner.phase == Phase::Draining {
+            inner.phase = Phase::Stopping;
+            return self.close_if_ready(inner);
+        }
+        let hold = inner.backlog_hold.take();
+        drop((inner, hold));
     }
 
     fn reason_for_children(&self) -> u32 {

@@ -3,7 +3,7 @@
 //! Whoever builds a draft may still be using the user data that it owns. So a draft that another thread of the host's
 //! made is abandoned only when that thread waits for the end too, or when the environment has no handle left.
 
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 
 use slab::Slab;
 
@@ -14,14 +14,15 @@ use crate::sync::context;
 pub(super) type Drafts = Slab<(Weak<Coop>, Option<usize>)>;
 
 impl Env {
-    /// Returns the key for `forget_draft`.
-    pub(super) fn note_draft(&self, draft: &Arc<Coop>) -> usize {
+    /// Returns the shard and the key for `forget_draft`.
+    pub(super) fn note_draft(&self, draft: Weak<Coop>) -> (u8, usize) {
         let maker = (!context::holds_up(&*self.shared)).then(context::thread_number);
-        self.drafts.lock().insert((Arc::downgrade(draft), maker))
+        let shard = self.shards.local();
+        (shard as u8, self.shards[shard].lock().drafts.insert((draft, maker)))
     }
 
-    pub(super) fn forget_draft(&self, key: usize) {
-        let mut drafts = self.drafts.lock();
+    pub(super) fn forget_draft(&self, shard: u8, key: usize) {
+        let drafts = &mut self.shards[shard.into()].lock().drafts;
         drafts.remove(key);
         if drafts.is_empty() && drafts.capacity() > 64 {
             *drafts = Slab::new();
@@ -33,10 +34,12 @@ impl Env {
         let is_unattended = self.handles.is_zero();
         let is_left =
             |maker: Option<usize>| is_unattended || maker.is_none_or(|maker| maker == context::thread_number());
-        let drafts = self.drafts.lock();
-        let left: Vec<_> =
-            drafts.iter().filter(|(_, draft)| is_left(draft.1)).map(|(_, draft)| draft.0.clone()).collect();
-        drop(drafts);
+        let mut left = Vec::new();
+        for shard in self.shards.iter() {
+            left.extend(
+                shard.lock().drafts.iter().filter(|(_, draft)| is_left(draft.1)).map(|(_, draft)| draft.0.clone()),
+            );
+        }
         left.iter().filter_map(Weak::upgrade).for_each(|draft| draft.deregister(END_SHUTDOWN, true));
     }
 }

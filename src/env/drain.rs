@@ -17,12 +17,12 @@ use crate::agent::{AddressBook, Agent};
 use crate::error::{Result, Status};
 use crate::message::DrainHold;
 use crate::sync::context::address_of;
-use crate::sync::{AcqRel, Acquire, AtomicUsize, Mutex, Relaxed, STALLED_AFTER};
+use crate::sync::{AcqRel, Acquire, AtomicUsize, Lease, Mutex, Relaxed, STALLED_AFTER};
 use crate::sys::clock::{Deadline, MILLISECOND};
 use crate::timer::TimerHandle;
 
 pub(super) struct Drain {
-    env: Arc<Env>,
+    env: Lease<Env>,
     /// AcqRel: all that a holder did comes before the next step.
     holds: AtomicUsize,
     state: Mutex<State>,
@@ -67,8 +67,9 @@ impl Drop for Hold {
 }
 
 impl Drain {
-    pub fn new(env: &Arc<Env>) -> Arc<Drain> {
-        Arc::new(Drain { env: env.clone(), holds: AtomicUsize::new(0), state: Mutex::default() })
+    pub fn new(env: &Lease<Env>, members: Vec<Member>) -> Arc<Drain> {
+        let state = Mutex::new(State { members, ..State::default() });
+        Arc::new(Drain { env: env.clone(), holds: AtomicUsize::new(0), state })
     }
 
     /// Dropping it may run user code.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::coop::{Group, Inner, Phase};
 use super::{Coop, END_FAILURE, END_NORMAL, Reaction};
 use crate::agent::{Agent, Owner};
+use crate::dispatch::Task;
 use crate::error::{Result, Status};
 use crate::message::DrainHold;
 use crate::metrics::{Event, EventKind, QueueStats};
@@ -17,9 +18,9 @@ use crate::sync::{AcqRel, Relaxed, Scope, StopLevel, StopSignal, context};
 use crate::sys::clock::Deadline;
 
 /// Puts the coop's final stage off while one of its callbacks may run.
-pub(super) struct Hold(Arc<Coop>);
+pub(super) struct Hold<'a>(&'a Arc<Coop>);
 
-impl Drop for Hold {
+impl Drop for Hold<'_> {
     fn drop(&mut self) {
         self.0.count_down();
     }
@@ -35,6 +36,12 @@ impl Scope for FinalStage<'_> {
 
     fn is_stopping(&self) -> Option<bool> {
         Some(true)
+    }
+}
+
+impl Task for Coop {
+    fn run(self: Arc<Self>) {
+        context::enter(&*self.env.shared, || context::enter(&FinalStage(&self), || self.end()));
     }
 }
 
@@ -74,10 +81,10 @@ impl Coop {
     }
 
     /// The caller must know that the coop has not begun to close, or hold it already.
-    pub(super) fn hold(self: &Arc<Self>) -> Hold {
+    pub(super) fn hold(self: &Arc<Self>) -> Hold<'_> {
         // Relaxed: another count keeps this above zero.
         self.unended.fetch_add(1, Relaxed);
-        Hold(self.clone())
+        Hold(self)
     }
 
     fn count_down_to_zero(&self) -> bool {
@@ -87,8 +94,7 @@ impl Coop {
 
     fn count_down(self: &Arc<Self>) {
         if self.count_down_to_zero() {
-            let coop = self.clone();
-            self.env.defer(move || context::enter(&FinalStage(&coop), || coop.end()));
+            self.env.dispatchers.defer(self.clone());
         }
     }
 
@@ -102,13 +108,13 @@ impl Coop {
                 if agent.header.name().is_empty() {
                     unnamed += agent.stats();
                 } else {
-                    agent.header.metrics.absorb(agent.stats());
+                    agent.header.metrics().absorb(agent.stats());
                 }
             }
-            group.dispatcher.metrics.absorb(unnamed);
+            group.binder.dispatcher.metrics.absorb(unnamed);
         }
         let (groups, attachments) = (std::mem::take(&mut inner.groups), std::mem::take(&mut inner.attachments));
-        let (default_dispatcher, key) = (inner.default_dispatcher.take(), inner.key);
+        let (default_dispatcher, shard, key) = (inner.default_dispatcher.take(), inner.shard, inner.key);
         let (supervisor, failure) = (inner.supervisor.take(), inner.failure.take());
         inner.addresses = None;
         inner.children.shrink_to_fit();
@@ -117,10 +123,13 @@ impl Coop {
         for group in groups.iter() {
             for agent in &group.agents {
                 if was_registered {
-                    group.dispatcher.unbind(agent);
+                    group.binder.dispatcher.unbind(agent);
                 }
                 agent.retire();
             }
+        }
+        if let Some(group) = groups.first() {
+            self.env.recyclers[shard.into()].keep((Arc::downgrade(self), Arc::downgrade(&group.agents[0])));
         }
         drop((groups, default_dispatcher));
         for on_ended in
@@ -129,7 +138,10 @@ impl Coop {
             self.env.shared.check("a deregistration notification", on_ended(reason));
         }
         drop(attachments);
-        if let Some(parent) = self.parent().filter(|_| self.is_incarnation && was_registered) {
+        if self.is_incarnation
+            && was_registered
+            && let Some(parent) = self.parent()
+        {
             parent.with_supervisor(|supervisor| supervisor.on_ended(self, failure));
         }
         let mut inner = self.inner.lock();
@@ -152,10 +164,10 @@ impl Coop {
         if inner.children.is_empty() {
             inner.children = slab::Slab::new();
         }
-        let is_running = inner.phase == Phase::Registered;
+        let is_left_empty = inner.phase == Phase::Registered && inner.children.is_empty();
         self.close_if_ready(inner);
         drop(child);
-        if self.is_root && is_running {
+        if self.is_root && is_left_empty {
             self.env.stop_if_empty();
         }
     }
@@ -209,7 +221,11 @@ impl Coop {
     }
 
     pub(super) fn report(&self, text: &str) -> String {
-        let event = Event { receiver_name: &self.name, detail: text, ..Event::new(EventKind::Failed) };
+        let event = Event {
+            receiver_name: self.name.as_deref().unwrap_or_default(),
+            detail: text,
+            ..Event::new(EventKind::Failed)
+        };
         self.env.shared.publish(&event);
         event.to_string()
     }
@@ -243,13 +259,17 @@ impl Owner for Coop {
         self.count_down();
     }
 
-    fn hold_drain(&self) -> Option<DrainHold> {
-        self.drain.get()?.hold_for_agent_of(self)
+    fn hold_drain(self: Arc<Self>) -> Option<DrainHold> {
+        self.drain_on_demand()?.hold_for_agent_of(&self)
     }
 
-    fn await_asks(&self, agent: Arc<Agent>) {
-        if let Some(drain) = self.drain.get() {
+    fn await_asks(self: Arc<Self>, agent: Arc<Agent>) {
+        if let Some(drain) = self.drain_on_demand() {
             drain.await_asks(agent);
         }
+    }
+
+    fn on_backlog_done(self: Arc<Self>) {
+        self.end_lone_backlog();
     }
 }

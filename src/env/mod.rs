@@ -3,7 +3,8 @@
 //! Invariants:
 //! - Every registered coop descends from an empty root coop. Stopping deregisters the root, once no guard is left, and
 //!   the root's end is the environment's.
-//! - Coops end on the housekeeping thread, one at a time, so a dispatcher is never joined from its own worker.
+//! - Coops end on the housekeeper's threads. So a destructor that blocks holds up no handler, and a dispatcher is never
+//!   joined from its own worker.
 
 #![forbid(unsafe_code)]
 
@@ -14,6 +15,8 @@ mod drain;
 mod ending;
 mod mboxes;
 mod prometheus;
+mod recycling;
+mod shard;
 mod stats;
 mod stop;
 mod supervisor;
@@ -25,18 +28,19 @@ pub use coop::{AgentOptions, Attachment, Coop, CoopOptions, EndedFn};
 pub use deregistration::END_PARENT;
 pub use deregistration::{END_FAILURE, END_NORMAL, END_SHUTDOWN};
 pub use prometheus::render_prometheus;
+pub use shard::Binder;
 pub use stats::{Row, RowKind};
 pub use stop::StopGuard;
 pub use supervisor::RestartPolicy;
 
 pub use crate::agent::Reaction;
-use crate::dispatch::Dispatchers;
+use crate::dispatch::{Dispatchers, task};
 use crate::error::{Result, Status};
 use crate::mbox::Registry;
 use crate::metrics::{self, EnvShared, Hook};
-use crate::sync::Latch;
 use crate::sync::context;
 use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicUsize, Mutex, Relaxed, Release};
+use crate::sync::{Latch, Sharded, SpinLock};
 use crate::sys::clock::{self, NEVER};
 
 pub struct Env {
@@ -46,8 +50,11 @@ pub struct Env {
     /// Gone once the environment has ended.
     root: Hook<Coop>,
     mboxes: Registry,
-    drafts: Mutex<drafts::Drafts>,
+    shards: Sharded<SpinLock<shard::Shard>>,
+    recyclers: Sharded<recycling::Recycler>,
     stopping: Mutex<stop::Stopping>,
+    /// SeqCst: of `run` and the end of the last coop, one sees the other.
+    stops_when_empty: AtomicBool,
     first_failure: Mutex<Option<String>>,
     ended: Latch,
     is_advancing: AtomicBool,
@@ -97,14 +104,16 @@ impl Env {
             reaction: reaction.unwrap_or(Reaction::Deregister),
             root: Hook::default(),
             mboxes: Registry::default(),
-            drafts: Mutex::default(),
+            shards: Sharded::default(),
+            recyclers: Sharded::default(),
             stopping: Mutex::default(),
+            stops_when_empty: AtomicBool::new(false),
             first_failure: Mutex::default(),
             ended: Latch::default(),
             is_advancing: AtomicBool::new(false),
             handles: Handles::new(),
         });
-        env.root.set(Some(Coop::root(&env)));
+        env.root.set(Some(Coop::root(&env, None)));
         let weak = Arc::downgrade(&env);
         env.shared.on_failure.get_or_init(|| {
             Box::new(move |text| weak.upgrade().into_iter().for_each(|env| env.react(env.reaction, text)))
@@ -186,9 +195,9 @@ impl Env {
         }
     }
 
-    /// Runs `chore` on the housekeeping thread.
+    /// Runs `chore` on a housekeeping thread.
     fn defer(self: &Arc<Self>, chore: impl FnOnce() + Send + 'static) {
         let env = self.clone();
-        self.dispatchers.defer(Box::new(move || context::enter(&*env.shared, chore)));
+        self.dispatchers.defer(task(move || context::enter(&*env.shared, chore)));
     }
 }

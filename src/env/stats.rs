@@ -74,7 +74,7 @@ impl Env {
                 total += stats;
                 *by_dispatcher.entry(Arc::as_ptr(dispatcher)).or_default() += stats;
                 if !header.name().is_empty() {
-                    agents.push(Row::new(RowKind::Agent, header.name(), &dispatcher.name, &header.metrics, stats));
+                    agents.push(Row::new(RowKind::Agent, header.name(), &dispatcher.name, header.metrics(), stats));
                 }
             });
         }
@@ -94,7 +94,7 @@ impl Env {
             if let Some(chain) = (&*sink as &dyn Any).downcast_ref::<Chain>() {
                 let stats = chain.stats();
                 total += stats;
-                rows.push(Row::new(RowKind::Chain, chain.header.name(), c"", &chain.header.metrics, stats));
+                rows.push(Row::new(RowKind::Chain, chain.header.name(), c"", chain.header.metrics(), stats));
             }
         }
         let whole = Row { activity, ..Row::new(RowKind::Env, c"", c"", &self.shared.metrics, total) };

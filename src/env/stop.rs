@@ -9,6 +9,7 @@ use slab::Slab;
 use super::{END_SHUTDOWN, Env};
 use crate::error::{Result, Status};
 use crate::metrics::Callback;
+use crate::sync::SeqCst;
 use crate::sys::clock::{Deadline, NEVER};
 
 /// The most agents and guards that a report on a slow shutdown names.
@@ -18,7 +19,6 @@ const MAX_NAMED: usize = 8;
 pub(super) struct Stopping {
     requested: bool,
     discard: bool,
-    when_empty: bool,
     guards: Slab<(CString, Option<Arc<Callback>>)>,
 }
 
@@ -73,7 +73,7 @@ impl Env {
     /// Stops the environment once no coop is left, and waits for it. In virtual time it skips from timer to timer.
     pub fn run(&self) -> Result {
         self.check_is_outside()?;
-        self.stopping.lock().when_empty = true;
+        self.stops_when_empty.store(true, SeqCst);
         self.stop_if_empty();
         if self.shared.manual_clock.is_some() {
             self.run_until(NEVER)?;
@@ -82,8 +82,7 @@ impl Env {
     }
 
     pub(super) fn stop_if_empty(&self) {
-        let when_empty = self.stopping.lock().when_empty;
-        if when_empty && self.root.get().is_some_and(|root| !root.has_children()) {
+        if self.stops_when_empty.load(SeqCst) && self.root.get().is_some_and(|root| root.are_branches_empty()) {
             self.stop(false);
         }
     }
@@ -124,6 +123,7 @@ impl Env {
     /// The last coop has ended. Mchains close only now, because dispatchers may be built from them.
     pub(super) fn end(&self) {
         self.root.set(None);
+        self.clear_shards();
         self.abandon_drafts();
         self.shared.timers.shut_down();
         self.mboxes.shut_down();

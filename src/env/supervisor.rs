@@ -162,8 +162,8 @@ impl Supervisor {
     fn incarnate(&self) -> Result {
         self.progress.lock().started = self.coop.env.shared.now();
         let (name, dispatcher) = (self.coop.name.clone(), self.coop.inner.lock().default_dispatcher.clone());
-        let draft =
-            self.coop.draft_child(CoopOptions { name, parent: None, dispatcher, reaction: Some(Reaction::Restart) });
+        let (parent, reaction) = (Some(self.coop.clone()), Some(Reaction::Restart));
+        let draft = Coop::draft(self.coop.env.clone(), CoopOptions { name, parent, dispatcher, reaction });
         self.addresses.begin_draft();
         draft.inner.lock().addresses = Some(self.addresses.clone());
         // The draft's scope makes what the factory sends belong to this life. The supervisor's lets a stop interrupt it.

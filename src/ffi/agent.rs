@@ -7,12 +7,11 @@ use std::sync::Arc;
 use super::arguments::{self, Flags, Options, copy_options, optional_name, output, required};
 use super::boundary::{guard, guard_or, invoke, notify, outcome};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn, shunt_filter_fn, shunt_handler_fn};
+use super::coop::optional_binder;
 use super::coop::shunt_coop;
 use super::dispatcher::shunt_dispatcher;
 use super::env::{reaction, shunt_reaction};
-use super::handle::{
-    borrow, borrow_counted, borrow_optional, counted, lend, release_counted, retain_counted, share_optional,
-};
+use super::handle::{borrow, borrow_counted, borrow_optional, counted, lend, release_counted, retain_counted};
 use super::limit::{shunt_limit, take_limit};
 use super::opaque::{shunt_agent, shunt_mbox};
 use super::state::{SHUNT_STATE_ALL, shunt_state};
@@ -144,18 +143,19 @@ pub unsafe extern "C" fn shunt_agent_create(
         let ends = Ends { on_start, on_finish, user: User::new(given.user, destroy) };
         let out = output(out, "out")?;
         acceptable?;
+        let coop = borrow_counted(coop, "coop")?;
         let is_needed = on_start.is_some() || on_finish.is_some() || destroy.is_some();
         let options = AgentOptions {
             name: (!given.name.is_null())
                 .then(|| optional_name(given.name))
                 .transpose()?
                 .filter(|name| !name.is_empty()),
-            dispatcher: share_optional(given.dispatcher)?,
+            dispatcher: optional_binder(&coop.env, given.dispatcher)?,
             priority,
             reaction: reaction(given.reaction)?,
             lifecycle: is_needed.then(|| Box::new(ends) as Box<dyn Lifecycle>),
         };
-        *out = counted(borrow_counted(coop, "coop")?.add_agent(options)?);
+        *out = counted(coop.add_agent(options)?);
         Ok(())
     })
 }

@@ -14,7 +14,7 @@ use super::handle::{
     share_optional,
 };
 use super::status::shunt_status;
-use crate::env::{Attachment, Coop, CoopOptions, EndedFn, RestartPolicy};
+use crate::env::{Attachment, Binder, Coop, CoopOptions, EndedFn, Env, RestartPolicy};
 use crate::error::Result;
 use crate::metrics::EnvShared;
 
@@ -100,13 +100,14 @@ pub unsafe extern "C" fn shunt_coop_create(
 ) -> shunt_status {
     guard(|| {
         let out = output(out, "out")?;
-        *out = counted(Coop::new(&*borrow_counted(env, "env")?, read_options(options)?)?);
+        let env = borrow_counted(env, "env")?;
+        *out = counted(Coop::new(&env, read_options(&env, options)?)?);
         Ok(())
     })
 }
 
 /// Gives a draft two notifications, either of which may be NULL, and user data that is destroyed after its agents. So
-/// a coop can own a resource. `on_ended` runs on the environment's housekeeping thread, if the coop was registered.
+/// a coop can own a resource. `on_ended` runs on a housekeeping thread, if the coop was registered.
 ///
 /// Returns SHUNT_WRONG_CONTEXT once the coop is registered, and SHUNT_CLOSED once it is deregistered.
 #[unsafe(no_mangle)]
@@ -167,7 +168,7 @@ pub unsafe extern "C" fn shunt_coop_env(coop: *const shunt_coop) -> *mut shunt_e
 }
 
 /// Registers a supervisor, which is an empty coop, and as its child a coop that `factory` fills. Each time that child
-/// fails, the factory fills a new one, on the environment's housekeeping thread. Deregister the supervisor to end both.
+/// fails, the factory fills a new one, on a housekeeping thread. Deregister the supervisor to end both.
 ///
 /// The first call of the factory is on this thread. Its failure, or that of a registration, is returned.
 #[unsafe(no_mangle)]
@@ -190,7 +191,8 @@ pub unsafe extern "C" fn shunt_coop_supervise(
             reset_after: nonzero(given.reset_after_ns).unwrap_or(default.reset_after),
         };
         let factory = Box::new(move |draft: &Arc<Coop>| invoke(|| call(user.data(), lend_counted(draft))));
-        *out = counted(Coop::supervise(&*borrow_counted(env, "env")?, read_options(options)?, policy, factory)?);
+        let env = borrow_counted(env, "env")?;
+        *out = counted(Coop::supervise(&env, read_options(&env, options)?, policy, factory)?);
         Ok(())
     })
 }
@@ -208,12 +210,19 @@ pub unsafe extern "C" fn shunt_coop_release(coop: *mut shunt_coop) {
     release_counted_with(coop, |coop| coop.remove_handle());
 }
 
-unsafe fn read_options(options: *const shunt_coop_options) -> Result<CoopOptions> {
+pub(super) unsafe fn optional_binder(env: &Env, dispatcher: *const shunt_dispatcher) -> Result<Option<Arc<Binder>>> {
+    if dispatcher.is_null() {
+        return Ok(None);
+    }
+    env.binder(&*borrow_counted(dispatcher, "dispatcher")?).map(Some)
+}
+
+unsafe fn read_options(env: &Env, options: *const shunt_coop_options) -> Result<CoopOptions> {
     let given = checked_options(options)?;
     Ok(CoopOptions {
-        name: optional_name(given.name)?,
+        name: if given.name.is_null() { None } else { Some(optional_name(given.name)?) },
         parent: share_optional(given.parent)?,
-        dispatcher: share_optional(given.dispatcher)?,
+        dispatcher: optional_binder(env, given.dispatcher)?,
         reaction: reaction(given.reaction)?,
     })
 }

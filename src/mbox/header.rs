@@ -9,19 +9,20 @@ use super::{Mbox, MboxImpl, Offer};
 use crate::error::{Error, Result, Status};
 use crate::message::{Envelope, Sample, Type};
 use crate::metrics::{EnvShared, Event, EventKind, Metrics, Reason, Timing};
-use crate::sync::context;
+use crate::sync::{Lease, context};
 use crate::sys::clock;
+
+/// An environment, and the counts of an mbox: its own if it has a name, and otherwise perhaps ones that several share.
+pub type EnvLease = Lease<EnvShared, Arc<Metrics>>;
 
 /// A field of every mbox. C's handle to an mbox is a pointer to it, which is thin whatever the kind.
 ///
-/// The cold field is last, where it helps to keep the others off the cache lines that senders write to.
+/// Its last word is cold, and helps to keep the others off the cache lines that senders write to.
 #[repr(C)]
 pub struct MboxHeader {
     /// The mbox that this is a field of.
     pub this: Weak<dyn MboxImpl>,
-    pub env: Arc<EnvShared>,
-    /// The mbox's own if it has a name; otherwise it may be one with no name that several share.
-    pub metrics: Arc<Metrics>,
+    pub env: EnvLease,
 }
 
 /// Why a message that was not accepted is a dead letter. All but `Failed` are refusals, which are nobody's failure.
@@ -36,7 +37,15 @@ pub(super) fn reason_for(status: Status) -> Reason {
 impl MboxHeader {
     /// For `Arc::new_cyclic`.
     pub fn new<M: MboxImpl>(this: &Weak<M>, env: &Arc<EnvShared>, metrics: Arc<Metrics>) -> MboxHeader {
-        MboxHeader { metrics, this: this.clone(), env: env.clone() }
+        MboxHeader::with_lease(this, EnvLease::new(env.clone(), metrics))
+    }
+
+    pub fn with_lease<M: MboxImpl>(this: &Weak<M>, env: EnvLease) -> MboxHeader {
+        MboxHeader { this: this.clone(), env }
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        self.env.extra()
     }
 
     /// Another owner of the mbox, which must not be in its destructor.
@@ -52,7 +61,7 @@ impl MboxHeader {
     }
 
     pub fn name(&self) -> &CStr {
-        &self.metrics.name
+        &self.metrics().name
     }
 
     #[cold]
@@ -146,7 +155,7 @@ impl MboxHeader {
 
     /// Visits the counts that a message of this type goes into.
     fn each_metrics(&self, ty: Option<&Type>, visit: impl Fn(&Metrics)) {
-        self.metrics.lineage().for_each(&visit);
+        self.metrics().lineage().for_each(&visit);
         if let Some(ty) = ty
             && let Some(mbox) = self.this.upgrade()
             && let Some(lane) = mbox.lane(ty)

@@ -17,7 +17,7 @@ mod topic;
 mod traits;
 
 pub use binding::Binding;
-pub use header::MboxHeader;
+pub use header::{EnvLease, MboxHeader};
 pub use limit::{FilterFn, ForwardFn, FullQueue, KeyFn, Limit, MAX_CAPACITY, Overflow, wait_for_room};
 pub use registry::{Registration, Registry};
 pub use release::ReleaseWatch;

@@ -16,7 +16,7 @@ use super::members::Members;
 use crate::error::{Result, Status};
 use crate::message::Type;
 use crate::metrics::{Hook, Loaded};
-use crate::sync::Mutex;
+use crate::sync::SpinLock;
 use crate::sys::blocks;
 
 pub type Subscribers = Members<Arc<dyn Subscriber>>;
@@ -34,12 +34,12 @@ struct State {
 pub struct Route {
     pub ty: &'static Type,
     published: Hook<Subscribers>,
-    state: Mutex<State>,
+    state: SpinLock<State>,
 }
 
 impl Route {
     pub fn new(ty: &'static Type) -> Route {
-        Route { ty, published: Hook::default(), state: Mutex::default() }
+        Route { ty, published: Hook::default(), state: SpinLock::default() }
     }
 
     /// Returns the new number of subscribers, or `None` if this is one already.

@@ -351,7 +351,7 @@ impl Topic {
             None => self.header.drop_message(message, Reason::TooManyHops),
             Some(Err(error)) if !message.is_empty() && message.is_shared() == was_shared => return Err(error),
             Some(outcome) => {
-                self.header.metrics.lineage().for_each(|metrics| metrics.forwarded.add(1));
+                self.header.metrics().lineage().for_each(|metrics| metrics.forwarded.add(1));
                 // A send that was turned away has been counted where it happened.
                 if outcome.as_ref().is_err_and(|error| reason_for(error.status) == Reason::Failed) {
                     self.header.env.check("a custom mbox", outcome);

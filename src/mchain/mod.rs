@@ -229,7 +229,7 @@ impl Drop for Chain {
     fn drop(&mut self) {
         self.queue.close();
         self.drop_content(Reason::Closed);
-        self.header.metrics.absorb(self.stats());
+        self.header.metrics().absorb(self.stats());
         // A redirect may hold the last handle to a chain that redirects in turn, and so on.
         context::drop_without_recursion(std::mem::take(&mut *self.limit));
     }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::{ORDER, Plain, QUERY, check, letter, open, seal, spawn};
 use crate::agent::{
-    Action, AddressBook, Agent, AgentSpec, Demand, Executor, Launch, LimitScope, LocalQueue, Owner, Paused, Permits,
-    Reaction, Revocation, StateId, Transition,
+    Action, AddressBook, Agent, AgentSpec, Demand, Executor, ExecutorRef, Launch, LimitScope, LocalQueue, Owner,
+    Paused, Permits, Reaction, Revocation, StateId, Transition,
 };
-use crate::mbox::{Limit, Mbox, MboxImpl, Overflow};
+use crate::mbox::{EnvLease, Limit, Mbox, MboxImpl, Overflow};
 use crate::message::{DrainHold, Envelope, RawCallback, Type};
 use crate::metrics::{EnvShared, Metrics, Reason};
 use crate::sync::{Acquire, AtomicBool, Counter, Mutex, Release};
@@ -100,11 +100,13 @@ impl Owner for State {
         self.ended.raise();
     }
 
-    fn hold_drain(&self) -> Option<DrainHold> {
+    fn hold_drain(self: Arc<Self>) -> Option<DrainHold> {
         Some(Box::new(()))
     }
 
-    fn await_asks(&self, _: Arc<Agent>) {}
+    fn await_asks(self: Arc<Self>, _: Arc<Agent>) {}
+
+    fn on_backlog_done(self: Arc<Self>) {}
 }
 
 const ENDED: u32 = 99;
@@ -120,15 +122,23 @@ fn launch_limited(
     limit: Option<(u64, Overflow)>,
 ) -> (Arc<Agent>, Arc<State>) {
     let (agent, paused, state) = define(parallel, limit);
-    Launch::new([(&agent, executor)].into_iter(), vec![paused]).start(None);
+    Launch::new([(&agent, ExecutorRef::new(executor))].into_iter(), vec![paused]).start(None);
     (agent, state)
 }
 
 fn define(parallel: bool, limit: Option<(u64, Overflow)>) -> (Arc<Agent>, Paused, Arc<State>) {
     let (env, state) = (EnvShared::new(true), Arc::<State>::default());
     let (metrics, owner, reaction) = (Metrics::new(c"".into(), None), state.clone(), Reaction::Deregister);
-    let spec = AgentSpec { metrics, owner, leader: None, priority: 0, reaction, parallel, lifecycle: None };
-    let (agent, paused) = Agent::create(&env, spec);
+    let spec = AgentSpec {
+        env: EnvLease::new(env.clone(), metrics),
+        owner,
+        leader: None,
+        priority: 0,
+        reaction,
+        parallel,
+        lifecycle: None,
+    };
+    let (agent, paused) = Agent::create(spec);
     if let Some((wait, overflow)) = limit {
         let limit = Limit { capacity: 1, wait, max_age: None, overflow, key: None };
         agent.edit(|access| access.set_limit(LimitScope::Mailbox, limit)).unwrap();
@@ -218,7 +228,8 @@ fn a_restart_that_races_a_sender_loses_nothing_and_keeps_the_order() {
             let (life, paused, state) = define(false, None);
             addresses.begin_draft();
             addresses.attach(&life);
-            Launch::new([(&life, executor.clone() as _)].into_iter(), vec![paused]).start(Some(&addresses));
+            Launch::new([(&life, ExecutorRef::new(executor.clone()))].into_iter(), vec![paused])
+                .start(Some(&addresses));
             (life, state)
         };
         let (first, first_state) = launch_life();
@@ -305,7 +316,7 @@ fn each_message_is_handled_or_evicted_and_the_last_is_never_stranded() {
             let (agent, state) = launch_limited(Arc::new(OnTheSpot), true, Some((0, Overflow::DropOldest)));
             let join = spawn(&agent, move |agent| send(&agent, ty(), 1));
             assert!(send(&agent, &ORDER, 11) && send(&agent, ty(), 21) && join());
-            let evicted = agent.header.metrics.dropped[Reason::Evicted as usize].get();
+            let evicted = agent.header.metrics().dropped[Reason::Evicted as usize].get();
             assert_eq!((state.handled.get() + evicted, agent.depth().0), (3, 0));
             agent.finish(None);
             assert_eq!(state.endings.get(), 1);

@@ -22,3 +22,12 @@ pub fn prefetch_for_write<T>(_address: *const T) {
         std::arch::asm!("prefetchw [{}]", in(reg) _address.addr(), options(nomem, nostack, preserves_flags));
     }
 }
+
+/// Fetches all of an `Arc`'s block at once, which is quicker than missing line after line. It need not exist any more.
+#[inline]
+pub fn prefetch_counted<T: ?Sized>(object: *const T, size: usize) {
+    let counts = 2 * size_of::<usize>();
+    let start = object.cast::<u8>().wrapping_sub(counts);
+    let offsets = (0..counts + size).step_by(LINE).chain([counts + size - 1]);
+    offsets.for_each(|offset| prefetch_for_write(start.wrapping_add(offset)));
+}

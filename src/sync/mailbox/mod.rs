@@ -114,7 +114,8 @@ impl<T: Actor> Entry<T> {
     }
 }
 
-/// Where a mailbox's permits go.
+/// Where a mailbox's permits go. Every send reads it, so it is on another cache line than its `Arc`'s counts.
+#[repr(align(64))]
 pub struct ExecutorRef<T: Actor> {
     pub executor: Arc<T::Executor>,
     /// For an executor with one thread, which may then keep the gate.
