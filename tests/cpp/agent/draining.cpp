@@ -121,15 +121,15 @@ TEST_CASE("seeded graphs of agents drain exactly what they accepted, on every di
 
 TEST_CASE("a sender that races a stop, or waits for room then, has each message either refused or handled") {
     for_each_placement([](Placement placement) {
-        for (const int variant : {0, 1, 2, 3}) {
+        for (const unsigned variant : {0U, 1U, 2U, 3U}) {
             CAPTURE(variant);
             std::atomic<int> handled{0};
             const Stage stage(placement);
             const shunt::Coop coop(stage.env, stage.dispatcher);
             const shunt::Agent last = coop.agent().on([&](const Number&) { ++handled; });
             const shunt::Agent first = coop.agent();
-            const shunt::Limit limit = shunt::Limit((variant & 1) != 0 ? 1 : 1 << 20).wait(shunt::never);
-            const shunt::Mbox entry = (variant & 2) != 0 ? shunt::Mchain(stage.env, limit) : first.limit(limit).mbox();
+            const shunt::Limit limit = shunt::Limit((variant & 1U) != 0 ? 1 : 1'000'000).wait(shunt::never);
+            const shunt::Mbox entry = (variant & 2U) != 0 ? shunt::Mchain(stage.env, limit) : first.limit(limit).mbox();
             first.from(entry).thread_safe().on(passing_to(last));
             coop.start();
             int accepted = 0;
@@ -147,6 +147,30 @@ TEST_CASE("a sender that races a stop, or waits for room then, has each message 
             CHECK(handled == accepted);
         }
     });
+}
+
+TEST_CASE("a stop waits for a send to an mchain that has begun before it") {
+    Log log;
+    Latch has_begun, may_go_on;
+    const Stage stage;
+    const shunt::Mchain jobs(stage.env);
+    const shunt::Coop coop(stage.env);
+    coop.agent().from(jobs).on([&](const Number& number) { log.note(number.value); });
+    coop.start();
+    stage.env.on_trace([&](const shunt::Event& event) {
+        if (event.kind() == shunt::EventKind::offered) {
+            has_begun.open();
+            may_go_on.wait();
+        }
+    });
+    std::thread sender([&] { CHECK(shunt::try_send<Number>(jobs, 1) == Status::ok); });
+    has_begun.wait();
+    stage.env.stop();
+    CHECK(coop.try_wait(20ms) == Status::timeout);
+    may_go_on.open();
+    sender.join();
+    stage.shutdown();
+    CHECK(log.take() == "1");
 }
 
 TEST_CASE_FIXTURE(Bench, "threads, timers and running agents are shut out of a coop that drains") {
@@ -194,10 +218,10 @@ TEST_CASE("loops end: to oneself, between two, round a topic, through an mchain 
 
 TEST_CASE_FIXTURE(Bench, "a question by plain messages gets its answer, and what follows from that is done") {
     const shunt::Agent client = coop.agent(), server = coop.agent(), sink = coop.agent().on(noting_numbers());
-    client.on([=](const Go&) { shunt::send<Number>(server, 1); }).on(passing_to(sink));
+    client.on([=](const Number& number) { shunt::send(number.value == 1 ? server : sink, number); });
     server.on([=](const Number& number) { shunt::send<Number>(client, number.value + 1); });
+    shunt::send<Number>(coop.agent().on(passing_to(client)), 1);
     coop.start();
-    shunt::send<Go>(client);
     env.shutdown();
     CHECK(log.take() == "2");
 }
@@ -268,10 +292,10 @@ TEST_CASE("a blocking ask between two stopping agents gets its answer") {
 }
 
 TEST_CASE("a wait for room goes on through a stop, in a mailbox and in an mchain") {
-    for (const int variant : {0, 1, 2, 3, 4, 5, 6, 7}) {
+    for (unsigned variant = 0; variant != 8; ++variant) {
         CAPTURE(variant);
-        const bool is_fed = (variant & 1) != 0, stops_environment = (variant & 2) != 0,
-                   waits_early = (variant & 4) != 0;
+        const bool is_fed = (variant & 1U) != 0, stops_environment = (variant & 2U) != 0,
+                   waits_early = (variant & 4U) != 0;
         std::vector<int> handled;
         const Stage stage(Placement::active_object);
         const shunt::Coop coop(stage.env, stage.dispatcher);

@@ -53,31 +53,24 @@ TEST_CASE_FIXTURE(Bench, "what a stopping coop sends to its own mchain reaches t
     for (int index = 0; index != 6; ++index) {
         const shunt::Agent worker = coop.agent();
         worker.from(jobs).on(noting_numbers());
-        if (index != 5) {
+        if (index != 3) {
             worker.from(leave).switch_on<Go>(worker.add_state("away"));
         }
     }
     const shunt::Agent source = coop.agent();
-    source.on([=](const Number& number) {
-        if (number.value == 2) {
-            shunt::send<Go>(leave);
-        }
-        shunt::send(jobs, number);
-    });
-    shunt::Mbox next = source;
-    // Each number takes longer to arrive than the one before, so the readers are idle in between.
-    std::vector<shunt::Mbox> paths;
-    for (int index = 0; index != 30; ++index) {
-        next = coop.agent().on([next](const Number& number) { shunt::send(next, number); });
-        paths.push_back(next);
-    }
+    const shunt::Mchain unread(env);
     coop.start();
     run();
-    for (const int value : {1, 2, 3}) {
-        shunt::send<Number>(paths[static_cast<std::size_t>(value) * 10 - 1], value);
-    }
+    // The outcome comes once all are idle, and have seen that the first message is not for them.
+    source.ask(
+        unread, shunt::never, Go{}, [](const Go&) {},
+        [=](Status) {
+            shunt::send<Go>(leave);
+            shunt::send<Number>(jobs, 2);
+        });
+    shunt::send<Number>(jobs, 1);
     coop.deregister();
-    CHECK(run() == "1 2 3");
+    CHECK(run() == "1 2");
 }
 
 TEST_CASE_FIXTURE(Bench, "a substate inherits its parent's mchain, and the fallback reads in every state") {

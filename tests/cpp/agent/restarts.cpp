@@ -35,7 +35,9 @@ struct Supervised : Bench {
     }
 };
 
-const shunt::RestartOptions at_once = shunt::RestartOptions().max_restarts(1'000'000).backoff(1ns).max_backoff(1ns);
+shunt::RestartOptions at_once() {
+    return shunt::RestartOptions().max_restarts(1'000'000).backoff(1ns).max_backoff(1ns);
+}
 
 } // namespace
 
@@ -272,22 +274,18 @@ TEST_CASE_FIXTURE(Supervised, "the backlog outlasts a factory and a start that f
 }
 
 TEST_CASE_FIXTURE(Supervised, "a stop in the pause restarts for the work that is left, wherever that is") {
-    const shunt::Mchain jobs(env);
+    const shunt::Mchain jobs(env), unread(env);
     supervise([&](const shunt::Coop&) { life.from(jobs).on(noting_numbers()); });
-    const shunt::Agent upstream = coop.agent().on([this](const Number& number) { shunt::send(worker, number); });
+    const shunt::Agent upstream = coop.agent();
     coop.start();
     fail();
     std::string expected = "1 2";
     SUBCASE("in the mailbox") { send_range(worker, 1, 3); }
     SUBCASE("in an mchain") { send_range(jobs, 1, 3); }
     SUBCASE("upstream") {
-        shunt::Mbox next = upstream;
-        for (int count = 0; count != 5; ++count) {
-            const shunt::Coop link(env);
-            next = link.agent().on([next](const Number& number) { shunt::send(next, number); });
-            link.start();
-        }
-        send_range(next, 1, 3);
+        // The outcome comes only once the drain has run out of all other work.
+        upstream.ask(
+            unread, shunt::never, Go{}, [](const Go&) {}, [this](Status) { send_range(worker, 1, 3); });
     }
     SUBCASE("nowhere") { expected = ""; }
     env.stop();
@@ -305,7 +303,7 @@ TEST_CASE_FIXTURE(Bench, "a stop gives up on restarts that get nothing done, how
         worker = draft.agent(shunt::AgentOptions().on_start([] { return Status::failed; }));
         ++lives;
     };
-    shunt::supervise(env, factory, at_once);
+    shunt::supervise(env, factory, at_once());
     run();
     shunt::send<Number>(worker, 1);
     CHECK(status_of([&] { env.shutdown(); }) == Status::failed);
@@ -473,7 +471,7 @@ TEST_CASE("a sender that waits for room is let in by the next life") {
                 worker = agent;
             }
         };
-        shunt::supervise(stage.env, factory, at_once, stage.dispatcher);
+        shunt::supervise(stage.env, factory, at_once(), stage.dispatcher);
         for (int first = 0; first != 100; first += 5) {
             shunt::send<Boom>(worker);
             send_range(worker, first, first + 5);
@@ -522,7 +520,7 @@ TEST_CASE("seeded senders that race restarts have each message handled once, and
                 });
             }
         };
-        shunt::supervise(stage.env, factory, at_once, stage.dispatcher);
+        shunt::supervise(stage.env, factory, at_once(), stage.dispatcher);
         const auto send_jobs = [&](int sender, std::mt19937 own) {
             for (int index = 0; index != per_sender; ++index) {
                 CHECK(shunt::try_send<Job>(entries[sender], sender, index, own() % 30 == 0) == Status::ok);
