@@ -150,7 +150,15 @@ pub struct Pausing {
     /// The agents whose finish waits for the pause.
     pub to_finish: VecDeque<Arc<Agent>>,
     /// Messages that had left the mailbox before the pause began.
-    pub set_aside: Vec<(Arc<Agent>, SourceId, Envelope)>,
+    pub set_aside: Vec<SetAside>,
+}
+
+pub struct SetAside {
+    pub life: Arc<Agent>,
+    pub source: SourceId,
+    pub message: Envelope,
+    /// For one that had a shared permit, its place among those.
+    pub place: Option<u32>,
 }
 
 /// What the worker writes for each message.

@@ -80,7 +80,7 @@ impl Agent {
         }
         if self.is(DISCARDING) {
             if self.is(PAUSING) {
-                return self.set_aside(code, message);
+                return self.set_aside(code, message, access);
             }
             self.header.drop_message(message, Reason::Discarded);
         } else if code.is_carried() && !self.passes_filter(code.source(), message) {

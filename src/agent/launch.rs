@@ -12,6 +12,7 @@ use super::data::{Agent, HAS_START, Job, PAUSING, Paused, Supervised, TAKING_OVE
 use super::demand::ExecutorRef;
 use super::execute;
 use super::job::{system_job, take_message};
+use super::pause::restore_order;
 use crate::mbox::SourceId;
 use crate::message::Envelope;
 use crate::metrics::Reason;
@@ -159,8 +160,9 @@ fn end_last_lives(
     ended.iter().for_each(|last| last.close_after_pause());
     let mut backlog = Vec::new();
     for last in &ended {
-        let pausing = std::mem::take(&mut *last.cold().pausing.lock());
-        backlog.extend(pausing.set_aside);
+        let mut pausing = std::mem::take(&mut *last.cold().pausing.lock());
+        restore_order(&mut pausing.set_aside);
+        backlog.extend(pausing.set_aside.into_iter().map(|kept| (kept.life, kept.source, kept.message)));
         pausing.paused.into_iter().for_each(|paused| {
             paused.drain(|job: Job| match Code(job.code).kind() {
                 Kind::Message | Kind::Ticket => {

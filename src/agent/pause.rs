@@ -6,7 +6,7 @@
 //! Invariant: the pause is in its leader's `Pausing`, or with the one finish that is out.
 
 use super::code::{Code, Kind};
-use super::data::{Agent, DISCARDING, Demand, FINISHED_IN_PAUSE, Job, PAUSING, Paused};
+use super::data::{Access, Agent, DISCARDING, Demand, FINISHED_IN_PAUSE, Job, PAUSING, Paused, SetAside};
 use super::quota::{AppliedLimit, Both};
 use crate::message::{Envelope, ValueType};
 use crate::sync::Mutex;
@@ -69,8 +69,20 @@ impl Agent {
     }
 
     /// Keeps a message that has been claimed for the next life.
-    pub(super) fn set_aside(&self, code: Code, message: &mut Envelope) {
-        self.leader().cold().pausing.lock().set_aside.push((self.retain(), code.source(), message.take()));
+    pub(super) fn set_aside(&self, code: Code, message: &mut Envelope, access: &Access) {
+        let place = if let Access::Shared(shared) = access { Some(shared.place) } else { None };
+        let kept = SetAside { life: self.retain(), source: code.source(), message: message.take(), place };
+        self.leader().cold().pausing.lock().set_aside.push(kept);
+    }
+}
+
+/// Shared permits run in any order, but the next life may give their messages to exclusive handlers.
+pub fn restore_order(set_aside: &mut [SetAside]) {
+    const HALF_OF_ALL_PLACES: u32 = 1 << 30;
+    for run in set_aside.chunk_by_mut(|one, next| one.place.is_some() && next.place.is_some()) {
+        // Places wrap round, so they are counted from well before any of this run.
+        let origin = run[0].place.unwrap_or(0).wrapping_sub(HALF_OF_ALL_PLACES);
+        run.sort_by_key(|kept| kept.place.map(|place| place.wrapping_sub(origin) % (2 * HALF_OF_ALL_PLACES)));
     }
 }
 

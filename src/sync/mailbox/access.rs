@@ -12,7 +12,7 @@ use crate::sync::{AcqRel, Acquire, Context};
 /// A whole word, because reading a byte just after a write to its neighbour stalls some processors.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u32)]
-pub(super) enum Loan {
+pub(super) enum Borrow {
     None,
     ForReading,
     ForWriting,
@@ -27,6 +27,8 @@ pub struct Exclusive<'a, T: Actor> {
 /// Proof that no thread changes the mailbox's state.
 pub struct Shared<'a, T: Actor> {
     mailbox: &'a Mailbox<T>,
+    /// In the access that a permit lends: where its job stood among the shared ones that follow one exclusive job.
+    pub place: u32,
 }
 
 pub enum Access<'a, T: Actor> {
@@ -40,7 +42,7 @@ impl<'a, T: Actor> Exclusive<'a, T> {
         self.mailbox
     }
 
-    /// Lends the state. It panics inside another such loan, so `change` should run no user code.
+    /// Lends the state. It panics inside another such borrow, so `change` should run no user code.
     #[inline(always)]
     pub fn with<R>(&self, change: impl FnOnce(&mut T::State) -> R) -> R {
         // SAFETY: no other thread is in the state, and `borrow` keeps this one from a second reference.
@@ -53,12 +55,12 @@ impl<'a, T: Actor> Exclusive<'a, T> {
     /// Lends the handlers, which `body` may call.
     #[inline(always)]
     pub fn handlers<R>(&self, body: impl FnOnce(&T::Handlers) -> R) -> R {
-        let Mailbox { handlers, handlers_loan, .. } = self.mailbox;
-        assert!(handlers_loan.get() != Loan::ForWriting, "the handlers are being changed");
-        // SAFETY: no other thread is in the handlers, and the loan keeps this one from changing them.
+        let Mailbox { handlers, handlers_borrow, .. } = self.mailbox;
+        assert!(handlers_borrow.get() != Borrow::ForWriting, "the handlers are being changed");
+        // SAFETY: no other thread is in the handlers, and the borrow keeps this one from changing them.
         context::with_value(
-            handlers_loan,
-            Loan::ForReading,
+            handlers_borrow,
+            Borrow::ForReading,
             #[inline(always)]
             || body(unsafe { &*handlers.for_read() }),
         )
@@ -66,12 +68,12 @@ impl<'a, T: Actor> Exclusive<'a, T> {
 
     /// Lends the handlers to be changed, or `None` while they are lent out.
     pub fn change_handlers<R>(&self, change: impl FnOnce(Option<&mut T::Handlers>) -> R) -> R {
-        let Mailbox { handlers, handlers_loan, .. } = self.mailbox;
-        if handlers_loan.get() != Loan::None {
+        let Mailbox { handlers, handlers_borrow, .. } = self.mailbox;
+        if handlers_borrow.get() != Borrow::None {
             return change(None);
         }
-        // SAFETY: no other thread is in the handlers, and the loan keeps this one from a second reference.
-        context::with_value(handlers_loan, Loan::ForWriting, || change(Some(unsafe { &mut *handlers.for_write() })))
+        // SAFETY: no other thread is in the handlers, and the borrow keeps this one from a second reference.
+        context::with_value(handlers_borrow, Borrow::ForWriting, || change(Some(unsafe { &mut *handlers.for_write() })))
     }
 
     pub fn to_access(&self) -> Access<'_, T> {
@@ -80,7 +82,7 @@ impl<'a, T: Actor> Exclusive<'a, T> {
 
     /// Gives up the right to change anything while `body` runs.
     pub fn as_shared<R>(&self, body: impl FnOnce() -> R) -> R {
-        self.borrow(|| self.handlers(|_| Context::with(|context| self.mailbox.enter_shared(context, |_| body()))))
+        self.borrow(|| self.handlers(|_| Context::with(|context| self.mailbox.enter_shared(context, 0, |_| body()))))
     }
 
     /// From now on the actor is asked of each job whether it may run beside others.
@@ -90,8 +92,8 @@ impl<'a, T: Actor> Exclusive<'a, T> {
 
     #[inline(always)]
     fn borrow<R>(&self, body: impl FnOnce() -> R) -> R {
-        assert!(self.mailbox.state_loan.get() == Loan::None, "the state is borrowed already");
-        context::with_value(&self.mailbox.state_loan, Loan::ForWriting, body)
+        assert!(self.mailbox.state_borrow.get() == Borrow::None, "the state is borrowed already");
+        context::with_value(&self.mailbox.state_borrow, Borrow::ForWriting, body)
     }
 }
 
@@ -135,7 +137,7 @@ impl<T: Actor> Mailbox<T> {
             Some(Role::Exclusive) => {
                 Some(Access::Exclusive(Exclusive { mailbox: self, stays_on_its_thread: PhantomData }))
             }
-            Some(Role::Shared) => Some(Access::Shared(Shared { mailbox: self })),
+            Some(Role::Shared) => Some(Access::Shared(Shared { mailbox: self, place: 0 })),
             _ => None,
         })
     }
@@ -183,8 +185,8 @@ impl<T: Actor> Mailbox<T> {
 
     /// For a caller that has a shared permit of a sealed mailbox, or has borrowed its state.
     #[inline(always)]
-    pub(super) fn enter_shared<R>(&self, context: &Context, body: impl FnOnce(Shared<T>) -> R) -> R {
-        context.enter_as(self, Role::Shared, || body(Shared { mailbox: self }))
+    pub(super) fn enter_shared<R>(&self, context: &Context, place: u32, body: impl FnOnce(Shared<T>) -> R) -> R {
+        context.enter_as(self, Role::Shared, || body(Shared { mailbox: self, place }))
     }
 }
 

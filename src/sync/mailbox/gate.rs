@@ -147,10 +147,12 @@ impl Gate {
         self.state.fetch_or(NO_FAST_PATH, Relaxed);
     }
 
-    /// By the holder, before it releases a shared permit.
+    /// By the holder, before it releases a shared permit. Returns how many it has released since the last settling.
     #[inline]
-    pub fn add_shared(&self) {
-        self.unsettled.store(self.unsettled.load(Relaxed).wrapping_add(ONE_SHARED) | AWAITED, Relaxed);
+    pub fn add_shared(&self) -> u32 {
+        let unsettled = self.unsettled.load(Relaxed);
+        self.unsettled.store(unsettled.wrapping_add(ONE_SHARED) | AWAITED, Relaxed);
+        unsettled / ONE_SHARED
     }
 
     /// By the holder, before it releases an exclusive permit. Returns false if shared ones are still out, and the gate

@@ -30,7 +30,7 @@ pub use local_queue::{LocalQueue, Permits, Revocation};
 pub use permit::{Paused, Permit};
 pub use push::{Backlog, Pushed, Refusal};
 
-use self::access::Loan;
+use self::access::Borrow;
 use self::gate::{Gate, SharedCount};
 use super::atomic::UnsafeCell;
 use super::{AcqRel, Acquire, AtomicU8, Counter, Scope, SpinLock};
@@ -152,8 +152,8 @@ pub struct Mailbox<T: Actor> {
     handlers: UnsafeCell<T::Handlers>,
     batch: UnsafeCell<Fifo<Entry<T>>>,
     /// How an `Exclusive` has lent the state and the handlers out. Only the thread that has one uses these.
-    state_loan: Cell<Loan>,
-    handlers_loan: Cell<Loan>,
+    state_borrow: Cell<Borrow>,
+    handlers_borrow: Cell<Borrow>,
     head: UnsafeCell<MaybeUninit<Entry<T>>>,
 
     // Shared jobs write only to the rest. The head keeps that apart from the handlers, which their senders read.
@@ -216,8 +216,8 @@ impl<T: Actor> Mailbox<T> {
             progress: T::Progress::default(),
             shared: SharedCount::default(),
             is_resting: Cell::new(false),
-            state_loan: Cell::new(Loan::None),
-            handlers_loan: Cell::new(Loan::None),
+            state_borrow: Cell::new(Borrow::None),
+            handlers_borrow: Cell::new(Borrow::None),
         });
         std::mem::forget(mailbox.clone());
         let paused = mailbox.leader.is_none().then(|| Paused::new(mailbox.clone()));

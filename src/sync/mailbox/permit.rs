@@ -21,6 +21,14 @@ const SHARED: usize = 1;
 const DETACHED: usize = 2;
 const KIND: usize = SHARED | DETACHED;
 
+/// Where a job that is not in the head lies.
+#[repr(C)]
+struct Block<T: Actor> {
+    entry: Entry<T>,
+    /// For a shared permit, how many were released between the last exclusive one and it.
+    place: u32,
+}
+
 /// The right to run one job, once, on any thread and at any time. Dropping it, also in a panic, discards the job and
 /// moves the mailbox on.
 pub struct Permit<T: Actor>(NonNull<Mailbox<T>>);
@@ -37,15 +45,17 @@ impl<T: Actor> Permit<T> {
     }
 
     #[inline(always)]
-    pub(super) fn shared(entry: Entry<T>) -> Permit<T> {
-        Permit(blocks::boxed(entry).map_addr(|address| address | SHARED).cast())
+    pub(super) fn shared(entry: Entry<T>, place: u32) -> Permit<T> {
+        Permit(blocks::boxed(Block { entry, place }).map_addr(|address| address | SHARED).cast())
     }
 
     /// A job that passes no gate. It can wait in a queue in place of another permit.
     pub fn detached(target: Arc<Mailbox<T>>, code: u64, message: T::Message) -> Permit<T> {
         let target = NonNull::new(Arc::into_raw(target).cast_mut()).expect("an Arc is not null");
         Permit(
-            blocks::boxed(Entry { message, target, code: code & !LAST }).map_addr(|address| address | DETACHED).cast(),
+            blocks::boxed(Block { entry: Entry { message, target, code: code & !LAST }, place: 0 })
+                .map_addr(|address| address | DETACHED)
+                .cast(),
         )
     }
 
@@ -86,7 +96,7 @@ impl<T: Actor> Permit<T> {
         let start = std::ptr::without_provenance::<u8>(address & !KIND);
         let written = match address & KIND {
             0 => std::mem::offset_of!(Mailbox<T>, batch)..size_of::<Mailbox<T>>(),
-            _ => 0..size_of::<Entry<T>>(),
+            _ => 0..size_of::<Block<T>>(),
         };
         let offsets = written.clone().step_by(cache::LINE).chain([written.end - 1]);
         offsets.for_each(|offset| cache::prefetch_for_write(start.wrapping_add(offset)));
@@ -109,6 +119,8 @@ impl<T: Actor> Permit<T> {
     #[inline(always)]
     pub fn run(self, context: &Context, body: impl FnOnce(Job<T>, Access<T>)) -> Option<Permit<T>> {
         let kind = self.address() & KIND;
+        // SAFETY: a shared permit owns a block, which starts with its job.
+        let place = if kind == SHARED { unsafe { (*self.entry_address().cast::<Block<T>>()).place } } else { 0 };
         self.end_with(
             context,
             #[inline(always)]
@@ -121,7 +133,7 @@ impl<T: Actor> Permit<T> {
                         #[inline(always)]
                         |access| body(job, Access::Exclusive(access)),
                     ),
-                    SHARED => target.enter_shared(context, |access| body(job, Access::Shared(access))),
+                    SHARED => target.enter_shared(context, place, |access| body(job, Access::Shared(access))),
                     _ => discard(job.target, job.code, job.message),
                 }
             },
@@ -160,7 +172,7 @@ impl<T: Actor> Permit<T> {
         // SAFETY: the permit owned the block. Its count keeps the target alive until it is given up, and then the
         // inherited gate does, which was left to the shared permits with an exclusive job in the head.
         unsafe {
-            blocks::destroy(NonNull::new_unchecked(entry));
+            blocks::destroy(NonNull::new_unchecked(entry).cast::<Block<T>>());
             if !is_shared {
                 Arc::decrement_strong_count(target.as_ptr());
                 return None;

@@ -94,8 +94,7 @@ impl<T: Actor> Holder<T> {
 
     #[inline(always)]
     fn share(&self, entry: Entry<T>) -> Permit<T> {
-        self.mailbox().gate.add_shared();
-        Permit::shared(entry)
+        Permit::shared(entry, self.mailbox().gate.add_shared())
     }
 
     /// Moves the next job into the head. If there is none, it releases the gate, or lets a biased one rest.

@@ -59,6 +59,38 @@ TEST_CASE_FIXTURE(Supervised,
     CHECK(run() == "6");
 }
 
+TEST_CASE_FIXTURE(Supervised, "thread-safe messages that were out at a failure reach the next life in order") {
+    std::vector<shunt::Demand> held;
+    bool holds = false;
+    const shunt::Dispatcher holder = shunt::custom_dispatcher(env, "holder", [&](shunt::Demand demand) {
+        if (holds) {
+            held.push_back(std::move(demand));
+        } else {
+            demand.run();
+        }
+    });
+    shunt::Agent reader;
+    supervise([&](const shunt::Coop& draft) {
+        reader = draft.agent(holder);
+        if (lives == 1) {
+            reader.thread_safe().on([](const Number&) { throw std::runtime_error("boom"); });
+        } else {
+            reader.on(noting_numbers());
+        }
+    });
+    holds = true;
+    for (int number = 0; number < 5; ++number) {
+        shunt::send<Number>(reader, number);
+    }
+    holds = false;
+    for (const std::size_t index : {2, 4, 0, 3, 1}) {
+        held.at(index).run();
+    }
+    CHECK(run(10ms) == "0 1 3 4");
+    supervisor.deregister();
+    run();
+}
+
 TEST_CASE_FIXTURE(Supervised, "the first life's agent handle still reaches the address, also from C") {
     supervise();
     const shunt::Agent first = life;
