@@ -108,7 +108,7 @@ TEST_CASE("a turn of slow handlers ends before its count is used up, and so does
     for (const DispatcherOptions& base :
          {DispatcherOptions(1), DispatcherOptions(2), with_lane(1, 1), with_lane(2, 1)}) {
         for (const bool is_chain : {false, true}) {
-            int ran = 0;
+            std::atomic<int> ran{0};
             std::function<void(int)> step;
             Count ran_before_other;
             const shunt::Environment env;
