@@ -57,6 +57,8 @@ struct Items<T> {
     later: VecDeque<Place<T>>,
     /// None is empty, and each has one place in `later`.
     groups: HashMap<usize, VecDeque<T>>,
+    /// The memory of the last group to go, so that a stream allocates nothing under the lock.
+    spare: VecDeque<T>,
 }
 
 #[repr(C, align(128))]
@@ -68,8 +70,11 @@ pub struct Injector<T> {
 
 impl<T> Default for Injector<T> {
     fn default() -> Self {
-        let (len, first, high_water, later, groups) = Default::default();
-        Injector { hint: AtomicUsize::new(0), items: SpinLock::new(Items { len, first, high_water, later, groups }) }
+        let (len, first, high_water, later, groups, spare) = Default::default();
+        Injector {
+            hint: AtomicUsize::new(0),
+            items: SpinLock::new(Items { len, first, high_water, later, groups, spare }),
+        }
     }
 }
 
@@ -81,7 +86,7 @@ impl<T: Item> Items<T> {
         match item.group().filter(|_| needs_group) {
             None => self.later.push_back(Place::Item(item)),
             Some(key) => {
-                let group = self.groups.entry(key).or_default();
+                let group = self.groups.entry(key).or_insert_with(|| std::mem::take(&mut self.spare));
                 if group.is_empty() {
                     self.later.push_back(Place::Group(key));
                 }
@@ -109,7 +114,8 @@ impl<T: Item> Items<T> {
         let count = most.min(group.len());
         batch.extend(group.drain(..count));
         if group.is_empty() {
-            self.groups.remove(&key);
+            self.spare = self.groups.remove(&key).unwrap_or_default();
+            shrink(&mut self.spare);
             if self.groups.is_empty() {
                 self.groups.shrink_to(GROUP_TURN);
             }

@@ -45,6 +45,7 @@ pub struct LaneQueue {
 /// What other threads can reach of one worker.
 pub struct Remote {
     pub lanes: Box<[RemoteLane]>,
+    /// Idle workers pass this one over while it is off, which spares them its cache lines.
     pub watch: Watch,
     /// One more than the lane that it is running a demand of, or 0. Only for statistics.
     pub busy_lane: CachePadded<Counter>,
@@ -247,7 +248,8 @@ impl Queues {
             if !shared.injector.is_empty() {
                 return Some(0);
             }
-            self.remotes(workers).find(|(_, remote)| remote.lanes[lane].queued(own) != 0).map(|(index, _)| index)
+            let has_queued = |remote: &Remote| remote.watch.is_on() && remote.lanes[lane].queued(own) != 0;
+            self.remotes(workers).find(|(_, remote)| has_queued(remote)).map(|(index, _)| index)
         })
     }
 

@@ -278,12 +278,12 @@ impl<'a> StealingWorker<'a> {
 
     /// The other workers with their indices, each search starting where the last one stopped.
     #[inline(always)]
-    fn victims(&self, most: usize) -> impl Iterator<Item = (usize, &'a RemoteLane)> {
+    fn victims(&self, most: usize, only_watched: bool) -> impl Iterator<Item = (usize, &'a RemoteLane)> {
         let (count, worker) = (self.workers.threads.peak(), *self);
         let first = Some(self.local.next_victim.get()).filter(|&first| first < count).unwrap_or(0);
         (first..count).chain(0..first).take(most).filter_map(move |index| {
             let victim = worker.queues.remote(index).filter(|&victim| !std::ptr::eq(victim, worker.remote))?;
-            Some((index, &victim.lanes[worker.lane]))
+            (!only_watched || victim.watch.is_on()).then(|| (index, &victim.lanes[worker.lane]))
         })
     }
 
@@ -293,7 +293,7 @@ impl<'a> StealingWorker<'a> {
         if self.has_injected() {
             return Some(Found::Injected);
         }
-        let mut victims = self.victims(VICTIMS_PER_SEARCH);
+        let mut victims = self.victims(VICTIMS_PER_SEARCH, true);
         victims.find(|(_, victim)| victim.queued(&self.own.queue) != 0).map(|(_, victim)| Found::Queued(victim))
     }
 
@@ -316,7 +316,7 @@ impl<'a> StealingWorker<'a> {
         let mut open = (0..self.queues.lanes.len()).filter(|&lane| self.queues.lanes[lane].has_room());
         local.filled_slot.set(open.find_map(|lane| {
             let (index, victim) =
-                self.in_lane(lane).victims(VICTIMS_PER_SEARCH).find(|(_, victim)| !victim.slot.is_empty())?;
+                self.in_lane(lane).victims(VICTIMS_PER_SEARCH, true).find(|(_, victim)| !victim.slot.is_empty())?;
             Some((index, lane, victim.slot.puts.get()))
         }));
         if local.filled_slot.get().is_none() {
@@ -327,7 +327,7 @@ impl<'a> StealingWorker<'a> {
 
     /// Any demand that another worker keeps, however briefly it has waited.
     pub fn find_kept(&self) -> Option<Found<'a>> {
-        self.victims(usize::MAX).find_map(|(_, victim)| match victim.queued(&self.own.queue) {
+        self.victims(usize::MAX, false).find_map(|(_, victim)| match victim.queued(&self.own.queue) {
             0 if victim.slot.is_empty() => None,
             0 => Some(Found::InSlot(victim)),
             _ => Some(Found::Queued(victim)),
