@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <atomic>
 #include <deque>
-#include <shared_mutex>
 
 namespace {
 
@@ -137,9 +136,7 @@ private:
             root_.deregister();
             require_end(root_.try_wait(watchdog));
         } else {
-            std::unique_lock lock(stop_call_);
             env_.stop(plan_.ending == Ending::discard ? shunt::Backlog::discard : shunt::Backlog::drain);
-            lock.unlock();
             require_end(env_.try_wait(watchdog));
         }
     }
@@ -250,12 +247,6 @@ private:
     void feed(unsigned sender) {
         is_outside = true;
         for (unsigned item = sender; item < plan_.items; item += plan_.senders) {
-            // A send to an mchain that overlaps the call of a stop may be accepted after the chain's last reader has
-            // gone.
-            std::shared_lock not_during_stop(stop_call_, std::defer_lock);
-            if (plan_.stages[0].inlet == Inlet::fed_chain && plan_.ending == Ending::drain_environment) {
-                not_during_stop.lock();
-            }
             send_anew(item);
             // An mbox with subscribers accepts what they refuse, and the hook that would show it goes with the
             // environment.
@@ -494,7 +485,6 @@ private:
     std::atomic<unsigned> offered_{0}, timeout_rounds_{0}, ended_{0};
     std::atomic<std::uint64_t> handled_{0};
     std::atomic<bool> is_stopping_{false}, has_finished_{false};
-    std::shared_mutex stop_call_;
 
     const shunt::Environment env_;
     const shunt::Coop root_{env_};
