@@ -7,7 +7,7 @@
 //! | after | the next hand-offs |
 //! |---|---|
 //! | nothing was taken | wait, and wake nobody |
-//! | a demand was taken | wait, but wake a worker that takes them if they wait for long. The wakes are paid for by the time that was saved |
+//! | a demand was taken | wait, but wake a worker to take them. The time that was saved pays for the wakes |
 //! | the last one was taken | go to the run queue, where another worker takes them at once |
 //!
 //! A worker that sleeps takes nothing. So one is woken on trial now and then, while handlers are slow.
@@ -21,7 +21,8 @@ use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
 const ENTRIES: usize = 64;
 /// A handler lingers if it goes on for this long after its send.
 const LINGER: u64 = 2 * MICROSECOND;
-/// It earns a wake for each such span. An interrupt looks like lingering too, and must earn too few to keep a worker up.
+/// It earns a wake for each such span. An interrupt looks like lingering too, and must earn too few to keep a worker
+/// up.
 const TIME_PER_WAKE: u64 = 16 * MICROSECOND;
 const FIRST_WAKES: u16 = 2;
 const MOST_WAKES: u64 = 1024;

@@ -1,6 +1,7 @@
 //! What a pool needs when a thread of the host's is its worker.
 //!
-//! Invariant: `announce` follows every push, the stop, and every `run_alone`, so waiters and the descriptor miss nothing.
+//! Invariant: `announce` follows every push, the stop, and every `run_alone`, so waiters and the descriptor miss
+//! nothing.
 
 use crate::sync::context::thread_number;
 use crate::sync::{AtomicBool, AtomicUsize, Event, Relaxed, SeqCst, fence};

@@ -1,7 +1,8 @@
 //! The thread that rescues demands from stuck workers, consolidates work on one, and adds workers to an elastic pool.
 //!
 //! Invariants:
-//! - It samples while a worker keeps a demand, or the pool is consolidated or could use another worker, and otherwise sleeps.
+//! - It samples while a worker keeps a demand, or the pool is consolidated or could use another worker, and otherwise
+//!   sleeps.
 //! - It sleeps without a timeout only if no worker that could have missed the end of its watch is busy (see `Watch`).
 
 use std::sync::Arc;
