@@ -1,6 +1,5 @@
 //! Models of how a pool's workers sleep and are woken. They are here, and not in `crate::models`, because these parts
-//! are
-//! private. The loop that drives them stands in for a worker's.
+//! are private. The loop that drives them stands in for a worker's.
 
 use std::sync::Arc;
 

@@ -142,8 +142,7 @@ impl<T: Word> Drop for SlotOwner<T> {
 /// Whether a watcher is checking on what an owner keeps. It spares the owner a fence for each item.
 ///
 /// An owner that is running while the watcher turns it off may miss that. So a watcher that has seen the owner busy
-/// must
-/// look again some time, whether it is woken or not. SeqCst: pairs with the fence that it passes before it sleeps.
+/// must look again some time, whether it is woken or not. SeqCst: pairs with the fence that it passes before it sleeps.
 #[derive(Default)]
 pub struct Watch(AtomicBool);
 
