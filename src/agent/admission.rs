@@ -103,20 +103,36 @@ impl Agent {
     }
 
     /// Makes the job for a message that the last life had accepted, and that so gets its slots however full the limits
-    /// are. Its `place` in the backlog is before that of each earlier call.
-    pub(super) fn admit_carried(&self, source: SourceId, place: u64, message: &mut Envelope) -> (Code, Envelope) {
+    /// are. Its `place` in the backlog is before that of each earlier call. `None` if a later message has its key.
+    pub(super) fn admit_carried(
+        &self,
+        source: SourceId,
+        place: u64,
+        message: &mut Envelope,
+    ) -> Option<(Code, Envelope)> {
         message.tick_mut().into_iter().for_each(|tick| tick.leave());
         let Some(ty) = message.ty().filter(|_| self.is(HAS_LIMITS)) else {
-            return (Code::carried(source), message.take());
+            return Some((Code::carried(source), message.take()));
         };
-        let (limits, _backlog) = (self.limits().applied_to(ty), self.lock(true));
+        let mut limits = self.limits().applied_to(ty);
+        if limits.iter().flatten().any(|limit| limit.rule.has_key)
+            && let Ok(keep_alive) = self.keep_alive()
+        {
+            // If a callback says no or fails, the message only has no key. The filter decides when its turn comes.
+            let _ = context::enter(&keep_alive, || self.judge(source, ty, message, &mut limits));
+        }
+        let (keys, backlog) = (limits.map(|limit| limit?.key), self.lock(true));
+        let store = evicts(&limits).then(|| self.limits().of_type(ty).evictable());
+        if store.is_some_and(|store| store.find(keys, |_| ()).is_some()) {
+            drop(backlog);
+            self.header.drop_message(message, Reason::Replaced);
+            return None;
+        }
         let code = Code::carried(source).with_slots(limits.map(|limit| limit.is_some()));
         limits.iter().flatten().for_each(|limit| limit.quota.take());
-        if !evicts(&limits) {
-            return (code, message.take());
-        }
-        let stored = Stored { message: message.take(), code, arrival: place };
-        (code.with_kind(Kind::Ticket), TICKET.wrap((ty, self.limits().of_type(ty).evictable().push_front(stored))))
+        let Some(store) = store else { return Some((code, message.take())) };
+        let number = store.push_front(keys, Stored { message: message.take(), code, arrival: place });
+        Some((code.with_kind(Kind::Ticket), TICKET.wrap((ty, number))))
     }
 
     #[cold]

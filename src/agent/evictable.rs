@@ -87,10 +87,11 @@ impl<M, P> Evictable<M, P> {
     }
 
     /// For a message whose ticket goes ahead of all others. Returns the number for that.
-    pub fn push_front(&self, message: M) -> u64 {
+    pub fn push_front(&self, keys: [Option<u64>; 2], message: M) -> u64 {
         let ready = &mut *self.ready.lock();
         ready.messages.push_front(message);
         ready.first -= 1;
+        self.incoming.lock().keys.extend(present(keys).map(|key| (key, ready.first)));
         ready.first
     }
 

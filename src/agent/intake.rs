@@ -189,7 +189,7 @@ impl Agent {
     }
 
     /// Runs the filter and, if the message passes, the key functions.
-    fn judge(
+    pub(super) fn judge(
         &self,
         source: SourceId,
         ty: &'static Type,

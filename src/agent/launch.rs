@@ -110,15 +110,17 @@ impl<'a> Launch<'a> {
         for &(life, _) in &self.agents {
             // Start may still subscribe to a topic of the last life's.
             let mut cut = system_job(|life, access| {
-                life.supervised()
-                    .filter(|_| access.is_some())
-                    .into_iter()
-                    .for_each(|address| address.cut_inherited_links())
+                // A life that fails before this leaves the places to the next.
+                if let (Some(address), Some(_)) = (life.supervised(), access) {
+                    address.cut_inherited_links();
+                }
             });
             push_ahead(life, Code::of(Kind::System), &mut cut, false);
         }
-        for ((life, ..), (code, mut carried)) in backlog.iter().zip(jobs.into_iter().rev()) {
-            push_ahead(life, code, &mut carried, true);
+        for ((life, ..), job) in backlog.iter().zip(jobs.into_iter().rev()) {
+            if let Some((code, mut carried)) = job {
+                push_ahead(life, code, &mut carried, true);
+            }
         }
     }
 }

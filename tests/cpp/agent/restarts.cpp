@@ -198,9 +198,9 @@ TEST_CASE_FIXTURE(Supervised, "limits apply to what comes in the pause") {
         limit.redirect(spare, [](const Number& number) { return Other{number.value}; });
         expected = "1 2 3";
     }
-    SUBCASE("so has a key") {
+    SUBCASE("the next life's key applies") {
         limit.latest_by([](const Number& number) { return number.value % 2; });
-        expected = "1 2 3";
+        expected = "replaced:1 2 3";
     }
     supervise([&](const shunt::Coop&) { life.limit<Number>(limit); });
     fail();
@@ -210,6 +210,18 @@ TEST_CASE_FIXTURE(Supervised, "limits apply to what comes in the pause") {
     CHECK(spare.size() == redirected);
     send_range(worker, 4, 6);
     CHECK(run() == "4 5");
+}
+
+TEST_CASE_FIXTURE(Supervised, "a newer message replaces the one with its key that the last life had accepted") {
+    supervise([&](const shunt::Coop& draft) {
+        life.limit<Number>(shunt::Limit(2).latest_by([](const Number& number) { return number.value % 2; }));
+        if (lives == 2) {
+            draft.on_registered([this] { shunt::send<Number>(worker, 3); });
+        }
+    });
+    shunt::send<Boom>(worker);
+    send_range(worker, 1, 3);
+    CHECK(run(10ms) == "replaced:1 3 2");
 }
 
 TEST_CASE_FIXTURE(Supervised, "the next life's filter judges what came in the pause") {
