@@ -14,12 +14,14 @@ use super::{Coop, CoopOptions, END_FAILURE, END_NORMAL, Env, Reaction};
 use crate::agent::{AddressBook, BacklogMark};
 use crate::error::{Result, Status};
 use crate::message::DrainHold;
-use crate::sync::{Mutex, context};
+use crate::sync::{Mutex, STALLED_AFTER, context};
 use crate::sys::clock::{MILLISECOND, SECOND};
 use crate::timer::TimerHandle;
 
-/// How often a stopping supervisor looks for a backlog. Its sender may be waiting for room, and so keep the drain busy.
-const BACKLOG_POLL: u64 = 10 * MILLISECOND;
+/// A stopping supervisor looks for a backlog after this long, and then ever less often. Its sender may be waiting for
+/// room, which keeps the drain busy, and must get that well before the wait counts as stalled.
+const FIRST_BACKLOG_POLL: u64 = 10 * MILLISECOND;
+const LONGEST_BACKLOG_POLL: u64 = STALLED_AFTER / 4;
 /// A stop has no back-off, so it gives up after this many restarts in a row that have left the backlog as it was.
 const MAX_FRUITLESS_RESTARTS: u32 = 3;
 
@@ -67,6 +69,8 @@ struct Progress {
     drain_hold: Option<DrainHold>,
     /// During a stop: the backlog at the last restart, and how many restarts in a row have found it so.
     last_backlog: (BacklogMark, u32),
+    /// The time to the next look for a backlog.
+    poll: u64,
 }
 
 impl Coop {
@@ -280,7 +284,8 @@ impl Supervisor {
         }
         if self.coop.drain.get().is_some() {
             let backlog = self.addresses.backlog();
-            let (last, repeats) = &mut self.progress.lock().last_backlog;
+            let Progress { last_backlog: (last, repeats), poll, .. } = &mut *self.progress.lock();
+            *poll = 0;
             *repeats = if std::mem::replace(last, backlog) == backlog { *repeats + 1 } else { 1 };
         }
         match self.incarnate() {
@@ -298,13 +303,17 @@ impl Supervisor {
 
     /// Keeps the addresses open to the other agents of the stop, and lets it go on meanwhile.
     fn await_backlog(&self) {
-        let (Some(drain), Ok(timer)) = (self.coop.drain.get(), self.restart_after(BACKLOG_POLL)) else {
-            return self.give_up();
-        };
+        let Some(drain) = self.coop.drain.get() else { return };
         // With this hold the drain cannot look before all is in place.
         let _hold = drain.hold();
         drain.await_backlog(&self.coop, &self.addresses);
         let mut progress = self.progress.lock();
+        progress.poll = (2 * progress.poll).clamp(FIRST_BACKLOG_POLL, LONGEST_BACKLOG_POLL);
+        // Started under the lock, so that it finds itself here however soon it fires.
+        let Ok(timer) = self.restart_after(progress.poll) else {
+            drop(progress);
+            return self.give_up();
+        };
         progress.backoff_timer = Some(timer);
         let own_hold = progress.drain_hold.take();
         drop((progress, own_hold));
