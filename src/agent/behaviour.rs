@@ -70,6 +70,16 @@ pub struct ColdLocal {
     pub pending: HashMap<Key, Option<Subscription>>,
 }
 
+impl ColdLocal {
+    /// Destroys the content, and keeps the memory of a few links.
+    pub fn emptied(mut self: Box<Self>) -> Box<Self> {
+        self.links.clear();
+        self.links.shrink_to(8);
+        *self = ColdLocal { links: std::mem::take(&mut self.links), ..ColdLocal::default() };
+        self
+    }
+}
+
 impl Behaviour {
     pub fn new(lifecycle: Option<Box<dyn Lifecycle>>) -> Behaviour {
         Behaviour { lifecycle, ..Behaviour::default() }

@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::behaviour::{Behaviour, Lifecycle};
+use super::behaviour::{Behaviour, ColdLocal, Lifecycle};
 use super::code::{Code, Kind};
 use super::data::{Agent, AgentData, DISCARDING, HAS_FINISH, HAS_START, Owner, PAUSING, Paused, Reaction, UNSTARTED};
 use super::execute;
+use super::table::Table;
 use crate::error::{Result, Status};
 use crate::mbox::{EnvLease, MboxHeader};
 use crate::message::{DrainHold, Envelope, ValueType};
@@ -29,6 +30,12 @@ pub struct AgentSpec<'a> {
     /// Whether the dispatcher runs thread-safe handlers side by side.
     pub parallel: bool,
     pub lifecycle: Option<Box<dyn Lifecycle>>,
+}
+
+/// The memory that a retired agent's subscriptions took. It is small, and dropping it runs no user code.
+pub struct Storage {
+    _table: Option<Table>,
+    _cold: Option<Box<ColdLocal>>,
 }
 
 impl Agent {
@@ -108,7 +115,7 @@ impl Agent {
     }
 
     /// Lets go of every callback and subscription of an agent that has ended, and so of any cycle through it.
-    pub fn retire(&self) {
+    pub fn retire(&self) -> Storage {
         if let Some(cold) = self.cold.get() {
             self.remove_filters();
             cold.limits.get().into_iter().flat_map(|limits| limits.rules()).for_each(|rule| rule.limit.set(None));
@@ -125,7 +132,9 @@ impl Agent {
             }
         }
         // The lifecycle goes last, because the handlers may use its user data.
-        drop((table, cold, lifecycle));
+        let storage = Storage { _table: table.map(Table::emptied), _cold: cold.map(ColdLocal::emptied) };
+        drop(lifecycle);
+        storage
     }
 
     pub fn stats(&self) -> QueueStats {

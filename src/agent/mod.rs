@@ -45,7 +45,7 @@ pub use data::{Agent, Demand, Owner, Paused, Reaction};
 pub use demand::DemandKind;
 pub use demand::{Executor, ExecutorRef, LocalQueue, Permits, Revocation};
 pub use launch::Launch;
-pub use life::{AgentSpec, MAX_PRIORITY};
+pub use life::{AgentSpec, MAX_PRIORITY, Storage};
 pub use quota::LimitScope;
 #[cfg(test)]
 pub use state_tree::MAX_STATE_DEPTH;

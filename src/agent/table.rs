@@ -101,6 +101,13 @@ impl Table {
         }
     }
 
+    /// Destroys the handlers, and keeps the memory of a small table.
+    pub fn emptied(self) -> Table {
+        let Table::Few(mut entries) = self else { return Table::default() };
+        entries.clear();
+        Table::Few(entries)
+    }
+
     pub fn keys(&self) -> Vec<Key> {
         match self {
             Table::One((only, _)) => vec![*only],

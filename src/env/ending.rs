@@ -120,16 +120,18 @@ impl Coop {
         inner.children.shrink_to_fit();
         drop(inner);
         drop(supervisor);
+        let mut first = None;
         for group in groups.iter() {
             for agent in &group.agents {
                 if was_registered {
                     group.binder.dispatcher.unbind(agent);
                 }
-                agent.retire();
+                let storage = agent.retire();
+                first.get_or_insert((agent, storage));
             }
         }
-        if let Some(group) = groups.first() {
-            self.env.recyclers[shard.into()].keep((Arc::downgrade(self), Arc::downgrade(&group.agents[0])));
+        if let Some((agent, storage)) = first {
+            self.env.recyclers[shard.into()].keep((Arc::downgrade(self), Arc::downgrade(agent), storage));
         }
         drop((groups, default_dispatcher));
         for on_ended in

@@ -8,7 +8,7 @@ use std::sync::Weak;
 use crossbeam_utils::CachePadded;
 
 use super::Coop;
-use crate::agent::Agent;
+use crate::agent::{Agent, Storage};
 use crate::sync::SpinLock;
 use crate::sys::cache;
 
@@ -16,7 +16,7 @@ use crate::sys::cache;
 const MOST_KEPT: usize = 256;
 
 /// A coop and its first agent.
-pub(super) type Remains = (Weak<Coop>, Weak<Agent>);
+pub(super) type Remains = (Weak<Coop>, Weak<Agent>, Storage);
 
 /// Its two ends meet once for each batch. `outgoing` is locked first.
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Recycler {
             std::mem::swap(&mut *outgoing, &mut *self.incoming.lock());
         }
         let remains = outgoing.pop();
-        if let Some((coop, agent)) = outgoing.last() {
+        if let Some((coop, agent, _)) = outgoing.last() {
             cache::prefetch_counted(coop.as_ptr(), size_of::<Coop>());
             cache::prefetch_counted(agent.as_ptr(), size_of::<Agent>());
         }
