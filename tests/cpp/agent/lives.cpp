@@ -80,12 +80,15 @@ TEST_CASE_FIXTURE(Bench, "an agent that drains alone still hears the answer to w
     const shunt::Agent server = coop.agent();
     server.on(
         [](const Number& asked, const shunt::Message& request) { shunt::reply(request, Number{asked.value + 1}); });
+    // The detour makes the answer come after the backlog is done.
+    const shunt::Agent relay = coop.agent();
+    relay.on([server](const Number& /*asked*/, const shunt::Message& request) { shunt::forward(server, request); });
     coop.start();
     for (const bool asks_before_the_stop : {false, true}) {
         const shunt::Coop lone(env);
         const shunt::Agent asker = lone.agent(shunt::AgentOptions().on_finish(log.noting("finish")));
         asker.on([&, asker](const Number& number) {
-            asker.ask(server, shunt::never, Number{number}, noting_numbers(), [&](Status) { log.note("error"); });
+            asker.ask(relay, shunt::never, Number{number}, noting_numbers(), [&](Status) { log.note("error"); });
             if (asks_before_the_stop) {
                 asker.coop().deregister();
             }
