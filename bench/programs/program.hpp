@@ -85,7 +85,7 @@ inline std::vector<runtime::Mbox> mboxes_of(const std::vector<runtime::Agent>& a
 }
 
 /// A number below `range` that looks random, and is the same in every run.
-constexpr Count pick(Count seed, Count range) { return ((seed * 0xD1B54A32D192ED03) >> 32) % range; }
+constexpr Count pick(Count seed, Count range) { return ((seed * 0xD1B54A32D192ED03) >> 32U) % range; }
 
 } // namespace bench
 

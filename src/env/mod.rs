@@ -195,9 +195,9 @@ impl Env {
         }
     }
 
-    /// Runs `chore` on a housekeeping thread.
-    fn defer(self: &Arc<Self>, chore: impl FnOnce() + Send + 'static) {
+    /// Runs `body` on a housekeeping thread.
+    fn defer(self: &Arc<Self>, body: impl FnOnce() + Send + 'static) {
         let env = self.clone();
-        self.dispatchers.defer(task(move || context::enter(&*env.shared, chore)));
+        self.dispatchers.defer(task(move || context::enter(&*env.shared, body)));
     }
 }

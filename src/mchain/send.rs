@@ -70,7 +70,12 @@ impl Chain {
         }
         match self.queue.push(message) {
             Ok(pushed) if pushed.count != 0 => self.after_push(pushed),
-            attempt => return self.send_slowly(message, attempt.ok()),
+            attempt => {
+                if attempt.is_ok() {
+                    self.after_void();
+                }
+                return self.send_slowly(message, attempt.ok());
+            }
         }
         Ok(())
     }
@@ -86,8 +91,11 @@ impl Chain {
             return 0;
         }
         let Ok(pushed) = self.queue.push_many(count as u64, &mut surplus, fill) else { return 0 };
-        // The caller still has its payload, and sends it again.
-        surplus.disown();
+        if !surplus.is_empty() {
+            // The caller still has its payload, and sends it again.
+            surplus.disown();
+            self.after_void();
+        }
         self.after_push(pushed);
         pushed.count as usize
     }
@@ -163,6 +171,13 @@ impl Chain {
         })
     }
 
+    /// A reader has passed this writer's position, which made room and woke nobody. The writer may now queue up behind
+    /// those who wait for that room.
+    #[cold]
+    fn after_void(&self) {
+        self.writers.notify_one();
+    }
+
     /// Waits for room if the limit says so, and then applies its reaction.
     #[cold]
     #[inline(never)]
@@ -223,5 +238,38 @@ impl FullQueue for Chain {
     fn needs_this_thread(&self) -> bool {
         let no_thread_reads = self.feeds.pulled.get() == self.queue.head() && !self.readers.sleepers.has_listeners();
         no_thread_reads && self.feeds.need_this_thread()
+    }
+}
+
+#[cfg(all(test, not(feature = "loom")))]
+mod tests {
+    use super::*;
+    use crate::mbox::Limit;
+    use crate::mchain::ChainOptions;
+    use crate::message::ValueType;
+    use crate::metrics::EnvShared;
+    use crate::sys::clock::SECOND;
+
+    #[test]
+    fn the_room_of_a_void_position_reaches_a_sender_that_waits() {
+        static NUMBER: ValueType<u32> = ValueType::new(c"number");
+        let limit = Limit { capacity: 1, wait: 60 * SECOND, max_age: None, overflow: Overflow::Refuse, key: None };
+        let chain =
+            Chain::new(&EnvShared::new(false), ChainOptions { limit: Some(limit), ..Default::default() }).unwrap();
+        let watchdog = Deadline::after(30 * SECOND);
+        std::thread::scope(|scope| {
+            // It stands for a writer that is preempted between reserving its position and filling it.
+            let mut fill_late = |place: &mut Envelope| {
+                scope.spawn(|| chain.send(&mut NUMBER.wrap(2)).unwrap());
+                while !chain.writers.sleepers.has_listeners() {
+                    std::thread::yield_now();
+                }
+                assert!(!chain.queue.has_item());
+                *place = NUMBER.wrap(1);
+            };
+            assert_eq!(chain.send_many(1, &mut fill_late), 0);
+        });
+        assert!(!watchdog.has_passed());
+        assert_eq!(chain.len(), 1);
     }
 }

@@ -120,6 +120,15 @@ pub fn has_host_tsan() -> bool {
     !cfg!(instrumented_for_threads) && runtime().acquire.is_some()
 }
 
+/// Tells an instrumented build of an acquire fence that follows an access to the atomic at `address`. The sanitizer does
+/// not understand fences.
+#[inline(always)]
+pub fn note_acquire_fence(address: usize) {
+    if cfg!(instrumented_for_threads) {
+        Clock::Of(address).tell(runtime().acquire);
+    }
+}
+
 /// Whether a sanitizer needs to see each block of memory being allocated and freed.
 #[inline(always)]
 pub fn tracks_allocations() -> bool {

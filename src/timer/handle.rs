@@ -11,7 +11,7 @@ use super::Destination;
 use super::shard::Shard;
 use crate::message::{CancelToken, Envelope, Tick};
 use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicU32, Relaxed, SpinLock, context};
-use crate::sys::clock;
+use crate::sys::{clock, sanitizer};
 
 /// Unlike std's `Arc`, it can report that there is no memory.
 pub type TimerRef = triomphe::Arc<Timer>;
@@ -50,6 +50,13 @@ pub struct Timer {
 // A smaller one would land in glibc's fast bins, and the host's next large `malloc` would have to merge a whole burst.
 #[cfg(all(not(feature = "loom"), target_pointer_width = "64"))]
 const _: () = assert!(size_of::<Timer>() == 112);
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        // `TimerRef` orders its last owner by a fence after its count, which lies just before the timer.
+        sanitizer::note_acquire_fence(context::address_of(self) - align_of::<Timer>());
+    }
+}
 
 impl Timer {
     /// A timer with nothing to do yet, and no other owner.
