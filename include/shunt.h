@@ -1004,8 +1004,8 @@ void shunt_timer_detach(struct shunt_timer *timer);
 /// Starts an environment. Returns SHUNT_NO_RESOURCES if its thread cannot start.
 shunt_status shunt_env_create(const struct shunt_env_options *options, struct shunt_env **out);
 
-/// Begins to deregister every coop, once no stop guard is left. `flags` may be SHUNT_STOP_DISCARD, also in a later
-/// call.
+/// Begins to deregister every coop as in shunt_coop_deregister(), once no stop guard is left, and also drains the
+/// mchains that feed agents. `flags` may be SHUNT_STOP_DISCARD, also in a later call.
 shunt_status shunt_env_stop(struct shunt_env *env, uint32_t flags);
 
 /// Blocks until the environment has ended and its threads are joined. Meanwhile it runs this thread's host dispatchers.
@@ -1163,7 +1163,7 @@ shunt_status shunt_mchain_descriptor(struct shunt_mchain *mchain, int *fd);
 /// Takes the next message, and blocks up to `timeout_ns` for one.
 ///
 /// Returns SHUNT_EMPTY if the timeout is 0 and none is ready, SHUNT_TIMEOUT, SHUNT_CLOSED once the chain is closed and
-/// empty, and SHUNT_INTERRUPTED inside a handler whose environment stops.
+/// empty, and SHUNT_INTERRUPTED inside a handler whose coop stops.
 shunt_status shunt_mchain_receive(struct shunt_mchain *mchain, uint64_t timeout_ns, struct shunt_message **out);
 
 /// Blocks and fails like shunt_mchain_receive() for the first message, and moves up to `capacity` payloads of `size`
@@ -1227,7 +1227,7 @@ shunt_status shunt_select_stop_when(struct shunt_select *select,
 /// stop condition holds, or only send cases existed and all are done. `result`, if not NULL, is filled in any case.
 ///
 /// Returns SHUNT_TIMEOUT after `idle_ns` with nothing to do or `total_ns` in all, SHUNT_EMPTY in its place if `idle_ns`
-/// is 0, SHUNT_CLOSED once every chain is closed and empty, SHUNT_INTERRUPTED inside a handler whose environment stops,
+/// is 0, SHUNT_CLOSED once every chain is closed and empty, SHUNT_INTERRUPTED inside a handler whose coop stops,
 /// or the failure of a callback.
 shunt_status shunt_select_run(struct shunt_select *select,
                               uint64_t count,
@@ -1260,8 +1260,10 @@ shunt_status shunt_coop_attach(struct shunt_coop *coop,
 /// its parent is not, or the failure of a dispatcher that refuses an agent.
 shunt_status shunt_coop_register(struct shunt_coop *coop);
 
-/// Begins to end a coop, its children first, or abandons a draft. The agents handle their backlog unless `flags` is
-/// SHUNT_STOP_DISCARD, which a later call may add. The first `reason`, a SHUNT_END_ value, counts.
+/// Begins to end a coop and its descendants, or abandons a draft. Senders that are not stopping get SHUNT_CLOSED from
+/// now on. The agents handle their backlog and what follows from it, and then finish, children first. With
+/// SHUNT_STOP_DISCARD in `flags`, which a later call may add, the backlog becomes dead letters. The first `reason`, a
+/// SHUNT_END_ value, counts.
 shunt_status shunt_coop_deregister(struct shunt_coop *coop, uint32_t reason, uint32_t flags);
 
 /// Blocks until the coop has ended. Then none of its callbacks runs again, and its user data has been destroyed.
@@ -1273,7 +1275,8 @@ shunt_status shunt_coop_wait(struct shunt_coop *coop, uint64_t timeout_ns);
 struct shunt_env *shunt_coop_env(const struct shunt_coop *coop);
 
 /// Registers a supervisor, which is an empty coop, and as its child a coop that `factory` fills. Each time that child
-/// fails, the factory fills a new one, on a housekeeping thread. Deregister the supervisor to end both.
+/// fails, the factory fills a new one, on a housekeeping thread. Deregister the supervisor to end both. Each new agent
+/// takes over the direct mbox and the backlog of the last one with its name, or else with its place in the order.
 ///
 /// The first call of the factory is on this thread. Its failure, or that of a registration, is returned.
 shunt_status shunt_coop_supervise(struct shunt_env *env,

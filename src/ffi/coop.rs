@@ -140,8 +140,10 @@ pub unsafe extern "C" fn shunt_coop_register(coop: *mut shunt_coop) -> shunt_sta
     guard(|| share(coop, "coop")?.register())
 }
 
-/// Begins to end a coop, its children first, or abandons a draft. The agents handle their backlog unless `flags` is
-/// SHUNT_STOP_DISCARD, which a later call may add. The first `reason`, a SHUNT_END_ value, counts.
+/// Begins to end a coop and its descendants, or abandons a draft. Senders that are not stopping get SHUNT_CLOSED from
+/// now on. The agents handle their backlog and what follows from it, and then finish, children first. With
+/// SHUNT_STOP_DISCARD in `flags`, which a later call may add, the backlog becomes dead letters. The first `reason`, a
+/// SHUNT_END_ value, counts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_coop_deregister(coop: *mut shunt_coop, reason: u32, flags: u32) -> shunt_status {
     guard(|| {
@@ -168,7 +170,8 @@ pub unsafe extern "C" fn shunt_coop_env(coop: *const shunt_coop) -> *mut shunt_e
 }
 
 /// Registers a supervisor, which is an empty coop, and as its child a coop that `factory` fills. Each time that child
-/// fails, the factory fills a new one, on a housekeeping thread. Deregister the supervisor to end both.
+/// fails, the factory fills a new one, on a housekeeping thread. Deregister the supervisor to end both. Each new agent
+/// takes over the direct mbox and the backlog of the last one with its name, or else with its place in the order.
 ///
 /// The first call of the factory is on this thread. Its failure, or that of a registration, is returned.
 #[unsafe(no_mangle)]

@@ -85,8 +85,8 @@ pub unsafe extern "C" fn shunt_env_create(options: *const shunt_env_options, out
     })
 }
 
-/// Begins to deregister every coop, once no stop guard is left. `flags` may be SHUNT_STOP_DISCARD, also in a later
-/// call.
+/// Begins to deregister every coop as in shunt_coop_deregister(), once no stop guard is left, and also drains the
+/// mchains that feed agents. `flags` may be SHUNT_STOP_DISCARD, also in a later call.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_env_stop(env: *mut shunt_env, flags: u32) -> shunt_status {
     guard(|| {

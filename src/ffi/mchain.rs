@@ -137,7 +137,7 @@ pub unsafe extern "C" fn shunt_mchain_descriptor(mchain: *mut shunt_mchain, fd: 
 /// Takes the next message, and blocks up to `timeout_ns` for one.
 ///
 /// Returns SHUNT_EMPTY if the timeout is 0 and none is ready, SHUNT_TIMEOUT, SHUNT_CLOSED once the chain is closed and
-/// empty, and SHUNT_INTERRUPTED inside a handler whose environment stops.
+/// empty, and SHUNT_INTERRUPTED inside a handler whose coop stops.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_mchain_receive(
     mchain: *mut shunt_mchain,

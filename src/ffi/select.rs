@@ -128,7 +128,7 @@ pub unsafe extern "C" fn shunt_select_stop_when(
 /// stop condition holds, or only send cases existed and all are done. `result`, if not NULL, is filled in any case.
 ///
 /// Returns SHUNT_TIMEOUT after `idle_ns` with nothing to do or `total_ns` in all, SHUNT_EMPTY in its place if `idle_ns`
-/// is 0, SHUNT_CLOSED once every chain is closed and empty, SHUNT_INTERRUPTED inside a handler whose environment stops,
+/// is 0, SHUNT_CLOSED once every chain is closed and empty, SHUNT_INTERRUPTED inside a handler whose coop stops,
 /// or the failure of a callback.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_select_run(
