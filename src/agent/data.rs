@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use foldhash::HashMap;
 
-use super::behaviour::{Behaviour, Link, LinkKey};
+use super::behaviour::{Link, LinkKey};
 use super::quota::Limits;
 use crate::error::{Error, Result, Status};
 use crate::mbox::{FilterFn, MboxHeader, MboxImpl, ReleaseWatch, SourceId, Subscriber};
@@ -109,6 +109,8 @@ pub struct AgentData {
 #[cfg(all(target_pointer_width = "64", target_os = "linux", not(feature = "loom")))]
 const _: () = {
     use std::mem::offset_of;
+
+    use super::behaviour::Behaviour;
 
     const fn are_apart(end: usize, start: usize) -> bool {
         end.next_multiple_of(align_of::<Agent>()) + crate::sys::cache::LINE - align_of::<Agent>() <= start

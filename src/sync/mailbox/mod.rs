@@ -187,6 +187,10 @@ struct Inflow {
 
 impl<T: Actor> Mailbox<T> {
     /// The offsets of the actor, of the senders' hot fields and their end, and of the state: for asserting a layout.
+    #[cfg_attr(
+        not(target_os = "linux"),
+        allow(dead_code, reason = "layouts are asserted only where they were measured")
+    )]
     pub const OFFSETS: [usize; 4] =
         [offset_of!(Self, actor), offset_of!(Self, inflow), offset_of!(Self, high_water), offset_of!(Self, state)];
 
