@@ -185,15 +185,15 @@ TEST_CASE("the first free agent takes the next message of an mchain") {
 }
 
 TEST_CASE("a message of an mchain does not wait for busy agents while one is free") {
-    for (const int crew : {3, 12}) {
-        CAPTURE(crew);
+    for (const int readers : {3, 12}) {
+        CAPTURE(readers);
         Latch stuck;
         shunt::Environment env;
         shunt::Mchain jobs(env);
         shunt::Mchain news(env);
         shunt::Coop coop(env, shunt::active_object(env));
         std::vector<shunt::Mbox> others;
-        for (int i = 0; i != crew; ++i) {
+        for (int i = 0; i != readers; ++i) {
             const shunt::Agent agent = coop.agent();
             agent.from(jobs).on([&](const Number& job) { shunt::send(news, job.value); });
             others.push_back(agent.on([&](const Go&) {

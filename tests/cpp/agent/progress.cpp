@@ -2,6 +2,8 @@
 
 #include "placements.hpp"
 
+#include <algorithm>
+
 TEST_CASE_FIXTURE(Bench, "agents take from an mchain only in a state that subscribes to it") {
     const shunt::Mchain jobs(env);
     for (const auto pause : {10ms, 25ms}) {
@@ -19,16 +21,44 @@ TEST_CASE_FIXTURE(Bench, "agents take from an mchain only in a state that subscr
     CHECK(run(1s) == "5");
 }
 
-TEST_CASE("a crew that rests after each job loses none, in a drain too") {
+TEST_CASE_FIXTURE(Bench, "a reader that has left its state passes its wake on at once") {
+    const shunt::Mchain jobs(env);
+    std::vector<shunt::Agent> workers;
+    for (int index = 0; index != 8; ++index) {
+        const shunt::Agent& worker = workers.emplace_back(coop.agent());
+        worker.from(jobs).on(noting_numbers());
+        worker.in(shunt::default_state).switch_on<Go>(worker.add_state("away"));
+    }
+    coop.start();
+    run();
+    std::for_each(workers.begin(), workers.end() - 1, [](const shunt::Agent& worker) { shunt::send<Go>(worker); });
+    run();
+    shunt::send<Number>(jobs, 1);
+    CHECK(run() == "1");
+}
+
+TEST_CASE_FIXTURE(Bench, "a long backlog of thread-safe messages is all released before the exclusive one behind it") {
+    int handled = 0;
+    const shunt::Agent agent =
+        coop.agent(shunt::custom_dispatcher(env, "inline", [](shunt::Demand demand) { demand.run(); }));
+    agent.thread_safe().on([&](const Number&) { ++handled; });
+    agent.on([&](const Go&) { log.note(handled); });
+    send_range(agent, 0, 3000);
+    shunt::send<Go>(agent);
+    coop.start();
+    REQUIRE(run() == "3000");
+}
+
+TEST_CASE("workers that rest after each job lose none, in a drain too") {
     for_each_placement([](Placement placement) {
-        for (const int crew : {1, 3, 8}) {
+        for (const int workers : {1, 3, 8}) {
             std::atomic<int> sum{0};
             const Stage stage(placement);
             const shunt::Mchain jobs(stage.env);
             const shunt::Coop coop(stage.env, stage.dispatcher);
             const shunt::Agent helper =
                 coop.agent().on([](const Go&, const shunt::Message& request) { shunt::reply<Go>(request); });
-            for (int index = 0; index != crew; ++index) {
+            for (int index = 0; index != workers; ++index) {
                 const shunt::Agent worker = coop.agent();
                 worker.from(jobs).then(worker.add_state("busy")).on([&, worker](const Number& number) {
                     const auto on_reply = [&sum, worker, number](const Go&) {
