@@ -210,6 +210,11 @@ impl Agent {
 
     #[cold]
     fn overflow(&self, applied: AppliedLimit, refusal: Status, message: &mut Envelope) -> Result {
+        if applied.rule.refuses && refusal == Status::Full {
+            // It needs none of the agent's callbacks, and a flood of these should be cheap.
+            self.header.undo_enqueue(message);
+            return Err(refusal.into());
+        }
         let (ty, keep_alive) = (message.ty(), self.keep_alive_unless_paused());
         let limit = if matches!(keep_alive, Ok(None)) { &applied.rule.in_pause } else { &applied.rule.limit };
         let mut react = |limit: &Limit| limit.overflow(&self.header, message, refusal, |error| self.fail(ty, error));

@@ -36,6 +36,7 @@ pub struct Rule {
     /// A key or a transform.
     pub has_callbacks: bool,
     pub drops_oldest: bool,
+    pub refuses: bool,
     /// The whole limit, with its callbacks. It goes when the agent is retired.
     pub limit: Hook<Limit>,
     /// What applies in its place between two lives.
@@ -185,6 +186,7 @@ impl<P> Limits<P> {
             has_key: limit.key.is_some(),
             has_callbacks: limit.key.is_some()
                 || matches!(limit.overflow, Overflow::Redirect { transform: Some(_), .. }),
+            refuses: matches!(limit.overflow, Overflow::Refuse),
             drops_oldest: matches!(limit.overflow, Overflow::DropOldest),
             limit: Hook::default(),
             in_pause: Hook::default(),
