@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use super::{Envelope, Type, TypeSpec};
+use crate::sys::sanitizer::TsanEdge;
 
 /// A type or none, that any thread may read. Release, Acquire: they pair, so that a reader sees its fields.
 #[derive(Default)]
@@ -48,8 +49,11 @@ impl<T: Send + Sync + 'static> ValueType<T> {
     #[cold]
     fn register(&self) -> &'static Type {
         unsafe extern "C" fn destroy<T>(payload: *mut c_void) {
+            // It is called like a host's destructor, but is the library's own code.
+            TsanEdge::Plain.enter();
             // SAFETY: every payload of this type is a `T`.
             unsafe { payload.cast::<T>().drop_in_place() };
+            TsanEdge::Plain.leave();
         }
         let (name, size, align) = (self.name, size_of::<T>(), align_of::<T>());
         let destructor = std::mem::needs_drop::<T>().then_some(destroy::<T> as _);
