@@ -518,7 +518,7 @@ typedef shunt_status (*shunt_coop_ended_fn)(void *user, uint32_t reason);
 typedef struct shunt_restart_options {
     /// The size of this struct, or 0.
     size_t struct_size;
-    /// After this many restarts the failure goes to the parent. The default is 3.
+    /// After this many restarts the failure goes to the parent. The default is 3, and UINT64_MAX is no limit.
     uint64_t max_restarts;
     /// The first pause, which then doubles. The default is 10 ms.
     uint64_t backoff_ns;
@@ -526,6 +526,9 @@ typedef struct shunt_restart_options {
     uint64_t max_backoff_ns;
     /// Running this long without a failure clears the count. The default is 60 s.
     uint64_t reset_after_ns;
+    /// Up to this share of each pause, from 0 to 1, is left out at random, so that coops that fail together do not
+    /// restart together. In virtual time every run draws the same numbers.
+    double jitter;
 } shunt_restart_options;
 
 /// Adds agents to a borrowed draft, which is then registered.
@@ -684,6 +687,22 @@ typedef struct shunt_dispatcher_table {
     shunt_destroy_fn destroy;
 } shunt_dispatcher_table;
 
+/// The payload of the message that tells a watcher of a coop's end. It owns nothing, and may be copied and sent on.
+typedef struct shunt_coop_end {
+    /// The coop. Only compare it with a handle that you still hold.
+    const struct shunt_coop *coop;
+    /// What was given to shunt_agent_watch().
+    uint64_t tag;
+    /// A SHUNT_END_ value. It is SHUNT_END_FAILURE for any coop that has failed, even if it was ending already.
+    uint32_t reason;
+    /// Is 0.
+    uint32_t reserved;
+    /// The coop's name, or "". A longer one is cut short.
+    char name[128];
+    /// The text of its first failure, or "". A longer one is cut short.
+    char failure[1024];
+} shunt_coop_end;
+
 /// Success.
 #define SHUNT_OK 0
 
@@ -768,10 +787,10 @@ typedef struct shunt_dispatcher_table {
 /// A newer message has its key.
 #define SHUNT_DROP_REPLACED 6
 
-/// It waited longer than its maximum age.
+/// It waited longer than its maximum age, or it is a request that has timed out.
 #define SHUNT_DROP_EXPIRED 7
 
-/// Its timer was cancelled while it waited.
+/// Its timer, its request or its watch was cancelled while it waited.
 #define SHUNT_DROP_CANCELLED 8
 
 /// It was a tick, and the one before it was still waiting.
@@ -892,6 +911,17 @@ void *shunt_message_payload_mut(struct shunt_message *message);
 /// Returns how many more ticks of a periodic timer this message stands for, because its receiver was behind.
 uint64_t shunt_message_missed_ticks(const struct shunt_message *message);
 
+/// Returns whether the message was sent with shunt_ask() or shunt_agent_ask(). Forwarding and keeping it preserve that.
+bool shunt_message_is_request(const struct shunt_message *message);
+
+/// Returns whether the message is a request whose asker still waits: it has no answer, has not timed out, and has not
+/// been cancelled. It is cheap enough for a long handler to poll.
+bool shunt_message_is_awaited(const struct shunt_message *message);
+
+/// Returns when the asker gives up, by the shunt_env_now() of the mbox that it asked. That is SHUNT_NEVER for a request
+/// with no timeout, and for any other message.
+uint64_t shunt_message_deadline(const struct shunt_message *message);
+
 /// Releases a handle of your own, full or empty. The last handle to a payload destroys it.
 void shunt_message_release(struct shunt_message *message);
 
@@ -937,7 +967,7 @@ shunt_status shunt_message_send(struct shunt_mbox *to,
                                 const struct shunt_send_options *options);
 
 /// Sends a request, and blocks until `*reply` has the answer. The handle is emptied once the request is sent; a
-/// broadcast makes it shared, and the first answer counts.
+/// broadcast makes it shared, and the first answer counts. Once this has given up, no handler starts on the request.
 ///
 /// Fails like shunt_send(), or with SHUNT_TIMEOUT, with SHUNT_NO_REPLY as soon as the request is destroyed unanswered,
 /// and with SHUNT_WOULD_DEADLOCK where only the calling thread could answer.
@@ -1394,6 +1424,20 @@ shunt_status shunt_state_listen(struct shunt_agent *agent,
                                 shunt_state_fn listener,
                                 void *user,
                                 shunt_destroy_fn destroy);
+
+/// Returns the type whose payload is a shunt_coop_end. Its name is "shunt.coop_end".
+const struct shunt_type *shunt_coop_end_type(void);
+
+/// Has a shunt_coop_end sent to the agent's direct mbox once `coop` has ended, and at once if it has already. The
+/// message passes filters and limits. If a handler gets it, the coop's failure no longer makes the environment end in
+/// an error, unless its reaction was to stop. Any thread may call this. The watch ends with the agent, or its restart.
+///
+/// Returns SHUNT_EXISTS if the agent watches the coop already, SHUNT_WOULD_DEADLOCK for the agent's own coop or one
+/// above that, and SHUNT_CLOSED if the agent is closed.
+shunt_status shunt_agent_watch(struct shunt_agent *agent, struct shunt_coop *coop, uint64_t tag);
+
+/// Ends a watch, if there is one. Its message becomes a dead letter if it is waiting. Any thread may call this.
+shunt_status shunt_agent_unwatch(struct shunt_agent *agent, struct shunt_coop *coop);
 
 /// Makes a dispatcher with one thread for all its agents. A dispatcher lives as long as a handle or a bound agent does.
 ///

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use crate::error::{Error, Result, Status};
 use crate::mbox::{MboxImpl, Topic};
-use crate::message::{Envelope, Request};
+use crate::message::{Envelope, Request, RequestState};
 use crate::metrics::EnvShared;
 use crate::sync::{Latch, Mutex, OnStop, Wait, context, wait};
 use crate::sys::clock::{self, Deadline, NEVER};
@@ -24,12 +24,12 @@ pub fn ask(
     on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static,
 ) -> Result {
     if timeout >= NEVER {
-        return send(to, request, note, on_outcome).map(drop);
+        return send(to, request, NEVER, note, on_outcome).map(drop);
     }
     let (timers, due) = (&to.header().env.timers, clock::after(to.header().env.now(), timeout));
     let timer = Arc::new(OnceLock::new());
     let unsettled = Arc::downgrade(&timer);
-    let request = send(to, request, note, move |outcome| {
+    let request = send(to, request, due, note, move |outcome| {
         drop(timer);
         on_outcome(outcome);
     })?;
@@ -86,7 +86,9 @@ pub fn ask_blocking(to: &dyn MboxImpl, request: &mut Envelope, timeout: u64) -> 
         *told.outcome.lock() = Some(outcome);
         told.ready.set();
     };
-    let request = context::with_send_deadline(deadline, || send(to, request, drop, tell)).map_err(|error| {
+    let env = &to.header().env;
+    let due = if env.manual_clock.is_some() || timeout == 0 { clock::after(env.now(), timeout) } else { deadline.0 };
+    let request = context::with_send_deadline(deadline, || send(to, request, due, drop, tell)).map_err(|error| {
         let is_late = error.status == Status::Full && timeout != 0 && deadline.has_passed();
         if is_late { Status::Timeout.because("there was no room for the request in time") } else { error }
     })?;
@@ -121,7 +123,7 @@ pub fn reply(request: &Request, reply: &mut Envelope) -> Result {
     if request.generation.is_inherited() {
         return Err(Status::Forked.into());
     }
-    let tell = request.settle().ok_or_else(|| {
+    let tell = request.settle(RequestState::Answered).ok_or_else(|| {
         Status::Closed.because("the asker no longer waits: the request has been answered, or has timed out")
     })?;
     tell(Ok(reply.take()));
@@ -131,18 +133,19 @@ pub fn reply(request: &Request, reply: &mut Envelope) -> Result {
 fn send(
     to: &dyn MboxImpl,
     message: &mut Envelope,
+    deadline: u64,
     note: impl FnOnce(Weak<Request>),
     on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static,
 ) -> Result<Weak<Request>> {
     if message.is_empty() {
         return Err(Status::Invalid.because("the request is empty"));
     }
-    let request = Request::new(on_outcome);
+    let request = Request::new(deadline, on_outcome);
     let weak = Arc::downgrade(&request);
     note(weak.clone());
     let earlier = message.metadata_mut().request.replace(request);
     let Err(error) = to.send(message) else { return Ok(weak) };
-    if weak.upgrade().and_then(|request| request.settle()).is_none() {
+    if weak.upgrade().and_then(|request| request.settle(RequestState::Cancelled)).is_none() {
         // A custom mbox or a hook has answered, so the asker has its outcome.
         message.clear();
         return Ok(weak);
@@ -153,9 +156,14 @@ fn send(
     Err(error)
 }
 
-/// Does nothing if the request is settled.
+/// Tells the asker, and keeps any handler from starting on the request. Does nothing if that is settled.
 pub fn fail(request: &Weak<Request>, error: Error) {
-    if let Some(tell) = request.upgrade().and_then(|request| request.settle()) {
-        tell(Err(error));
+    if let Some(request) = request.upgrade() {
+        request.fail(error);
     }
+}
+
+/// Like `fail`, for an asker that need not be told.
+pub fn cancel(request: &Weak<Request>) {
+    drop(request.upgrade().and_then(|request| request.settle(RequestState::Cancelled)));
 }

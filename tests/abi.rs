@@ -73,7 +73,8 @@ fn c_and_rust_agree_on_layouts() {
         shunt_mchain_options { struct_size, name, limit, flags, reserved, on_not_empty, on_empty, user, destroy, spin_ns }
         shunt_select_result { extracted, handled, sent, closed }
         shunt_coop_options { struct_size, name, parent, dispatcher, reaction, reserved }
-        shunt_restart_options { struct_size, max_restarts, backoff_ns, max_backoff_ns, reset_after_ns }
+        shunt_restart_options { struct_size, max_restarts, backoff_ns, max_backoff_ns, reset_after_ns, jitter }
+        shunt_coop_end { coop, tag, reason, reserved, name, failure }
         shunt_agent_options { struct_size, name, dispatcher, priority, reaction, on_start, on_finish, user, destroy }
         shunt_subscription { struct_size, from, r#type, state, next_state, flags, reserved, handler, user, destroy }
         shunt_state_options { struct_size, name, parent, flags, reserved, on_enter, on_exit, user, destroy }

@@ -110,6 +110,12 @@ public:
         detail::check(detail::with_message<std::decay_t<Request>>(use, std::forward<Request>(request)));
     }
 
+    /// Has a CoopEnded sent to the direct mbox once `coop` has ended, and at once if it has already. If a handler gets
+    /// that, the coop's failure no longer makes the environment end in an error.
+    const Agent& watch(const Coop& coop, std::uint64_t tag = 0) const;
+    /// Ends a watch. No handler gets its message afterwards.
+    void unwatch(const Coop& coop) const;
+
     /// Adds a state: `agent.add_state("idle")`.
     [[nodiscard]] State add_state(const StateOptions& options) const {
         auto raw = detail::defaults<shunt_state_options>();

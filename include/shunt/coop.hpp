@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 namespace shunt {
 
@@ -281,6 +282,34 @@ public:
 
 inline Coop Agent::coop() const noexcept { return {retain, shunt_agent_coop(get())}; }
 
+inline const Agent& Agent::watch(const Coop& coop, std::uint64_t tag) const {
+    detail::check(shunt_agent_watch(get(), coop.get(), tag));
+    return *this;
+}
+
+inline void Agent::unwatch(const Coop& coop) const { detail::check(shunt_agent_unwatch(get(), coop.get())); }
+
+/// The message that tells an agent of the end of a coop that it watches. See Agent::watch().
+class CoopEnded {
+public:
+    /// The name by which C knows the type.
+    static constexpr const char* shunt_name = "shunt.coop_end";
+
+    /// Whether it is about this coop, for a handle that you have held since the watch began.
+    [[nodiscard]] bool is(const Coop& coop) const noexcept { return raw_.coop == coop.get(); }
+    /// What was given to Agent::watch().
+    [[nodiscard]] std::uint64_t tag() const noexcept { return raw_.tag; }
+    /// Why it ended: EndReason::failure for any coop that has failed, even if it was ending already.
+    [[nodiscard]] EndReason reason() const noexcept { return static_cast<EndReason>(raw_.reason); }
+    /// The coop's name, or "".
+    [[nodiscard]] std::string_view name() const noexcept { return raw_.name; }
+    /// The text of its first failure, or "".
+    [[nodiscard]] std::string_view failure() const noexcept { return raw_.failure; }
+
+private:
+    shunt_coop_end raw_{};
+};
+
 /// How often and how soon supervise() restarts: `shunt::RestartOptions().max_restarts(5).backoff(100ms)`.
 class RestartOptions {
 public:
@@ -290,6 +319,18 @@ public:
             detail::raise(Status::invalid, "max_restarts is 0: a coop that is never restarted needs no supervisor");
         }
         raw_.max_restarts = count;
+        return *this;
+    }
+
+    /// Never gives up.
+    RestartOptions& unlimited() noexcept {
+        raw_.max_restarts = UINT64_MAX;
+        return *this;
+    }
+
+    /// Leaves up to this share of each pause out at random, so that coops that fail together do not restart together.
+    RestartOptions& jitter(double share = 0.5) noexcept {
+        raw_.jitter = share;
         return *this;
     }
 

@@ -32,8 +32,8 @@ enum class DropReason : std::uint32_t {
     full = SHUNT_DROP_FULL,                   ///< A limit had no room for it.
     evicted = SHUNT_DROP_EVICTED,             ///< It was the oldest, and a newer one needed the room.
     replaced = SHUNT_DROP_REPLACED,           ///< A newer one has the same key.
-    expired = SHUNT_DROP_EXPIRED,             ///< It waited past its age.
-    cancelled = SHUNT_DROP_CANCELLED,         ///< Its timer was cancelled.
+    expired = SHUNT_DROP_EXPIRED,             ///< It waited past its age, or its asker timed out.
+    cancelled = SHUNT_DROP_CANCELLED,         ///< Its timer, request or watch was cancelled.
     coalesced = SHUNT_DROP_COALESCED,         ///< An earlier tick is still waiting.
     discarded = SHUNT_DROP_DISCARDED,         ///< A stop or a dispatcher threw it away.
     not_mutable = SHUNT_DROP_NOT_MUTABLE,     ///< It is shared, and the handler takes ownership.

@@ -4,9 +4,11 @@
 #ifndef SHUNT_MESSAGE_HPP
 #define SHUNT_MESSAGE_HPP
 
+#include "duration.hpp"
 #include "handle.hpp"
 #include "type.hpp"
 
+#include <chrono>
 #include <cstdint>
 #include <exception>
 #include <new>
@@ -53,6 +55,15 @@ public:
     [[nodiscard]] bool is_shared() const noexcept { return shunt_message_is_shared(get()); }
     /// How many ticks of a periodic timer were merged into this one.
     [[nodiscard]] std::uint64_t missed_ticks() const noexcept { return shunt_message_missed_ticks(get()); }
+    /// Whether it was sent by an ask.
+    [[nodiscard]] bool is_request() const noexcept { return shunt_message_is_request(get()); }
+    /// Whether it is a request whose asker still waits for the answer.
+    [[nodiscard]] bool is_awaited() const noexcept { return shunt_message_is_awaited(get()); }
+    /// When its asker gives up, by the environment's `now()`; or shunt::never.
+    [[nodiscard]] std::chrono::nanoseconds deadline() const noexcept {
+        const std::uint64_t time = shunt_message_deadline(get());
+        return time >= SHUNT_NEVER ? never : std::chrono::nanoseconds(static_cast<std::int64_t>(time));
+    }
 
     /// The payload, which must be a `T`.
     template <class T>

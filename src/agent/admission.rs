@@ -91,6 +91,19 @@ impl Agent {
         self.push(code.0, message).or_else(|refusal| self.admit_refused(refusal, code, message))
     }
 
+    /// For one that the library itself queues, which neither a limit nor a draining stop keeps out.
+    #[cold]
+    pub(super) fn store_past_stop(&self, code: Code, message: &mut Envelope) {
+        let mut locked = self.lock(false);
+        if matches!(locked, Err(Refusal::Restricted)) {
+            message.metadata_mut().claims.drain_hold = self.owner.clone().hold_drain();
+            locked = self.lock(true);
+        }
+        if locked.map(|backlog| backlog.push_message(code.0, message)).is_err() {
+            self.header.drop_message(message, Reason::Closed);
+        }
+    }
+
     #[cold]
     fn admit_refused(&self, refusal: Refusal, code: Code, message: &mut Envelope) -> Result {
         if refusal != Refusal::Restricted {

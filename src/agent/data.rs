@@ -12,7 +12,7 @@ use super::behaviour::{Link, LinkKey};
 use super::quota::Limits;
 use crate::error::{Error, Result, Status};
 use crate::mbox::{FilterFn, MboxHeader, MboxImpl, ReleaseWatch, SourceId, Subscriber};
-use crate::message::{AtomicType, DrainHold, Envelope, Request, Type};
+use crate::message::{AtomicType, CancelToken, DrainHold, Envelope, Request, Type};
 use crate::metrics::{Event, EventKind};
 use crate::sync::mailbox::{self, Mailbox, Permit};
 use crate::sync::{AcqRel, Acquire, AtomicU32, Counter, Mutex, Relaxed, Scope, SpinLock, StopSignal};
@@ -139,6 +139,15 @@ pub struct ColdShared {
     pub supervised: OnceLock<(Arc<dyn Supervised>, u64)>,
     /// Only a leader's is used.
     pub pausing: Mutex<Pausing>,
+    /// By the address of what is watched.
+    #[allow(clippy::box_collection, reason = "the box keeps this small")]
+    pub watches: SpinLock<Option<Box<HashMap<usize, Watch>>>>,
+}
+
+pub struct Watch {
+    pub token: Arc<CancelToken>,
+    /// Dropping it stops the listening.
+    pub listener: Option<Box<dyn Send + Sync>>,
 }
 
 pub struct OpenAsk {

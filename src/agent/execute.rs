@@ -104,6 +104,10 @@ impl Agent {
         let Some(claims) = message.take_claims() else {
             return self.call_handler(header, source, message, access, count_handled);
         };
+        let count_handled = || {
+            count_handled();
+            claims.receipt.iter().for_each(|receipt| receipt.on_handled());
+        };
         let invoke = || self.call_handler(header, source, message, access, count_handled);
         match &claims.cause {
             Some(cause) => context::enter(cause, invoke),
@@ -132,7 +136,7 @@ impl Agent {
             };
             if access.exclusive().is_none() && !found.thread_safe {
                 // It has replaced a message from another mbox, whose handler is thread-safe and whose permit this is.
-                return self.requeue(source, message);
+                return self.store_past_stop(Code(source.0), message);
             }
             count_handled();
             if header.env.is_tracing() {
@@ -156,14 +160,6 @@ impl Agent {
         });
         message.clear();
         access.exclusive().into_iter().for_each(Exclusive::end_callback);
-    }
-
-    #[cold]
-    fn requeue(&self, source: SourceId, message: &mut Envelope) {
-        message.metadata_mut().claims.drain_hold = self.owner.clone().hold_drain();
-        if self.lock(true).map(|backlog| backlog.push_message(source.0, message)).is_err() {
-            self.header.drop_message(message, Reason::Closed);
-        }
     }
 }
 

@@ -120,7 +120,8 @@ impl Agent {
             self.remove_filters();
             cold.limits.get().into_iter().flat_map(|limits| limits.rules()).for_each(|rule| rule.limit.set(None));
             let asks = std::mem::take(&mut *cold.asks.lock());
-            drop(asks);
+            asks.into_iter().for_each(|(_, open)| crate::request::cancel(&open.request));
+            self.remove_watches();
         }
         let taken = self
             .define(|access| (access.with(std::mem::take), access.change_handlers(|table| table.map(std::mem::take))));

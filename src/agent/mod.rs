@@ -9,7 +9,7 @@
 //! | `data` | the agent itself |
 //! | `job`, `execute`, `demand` | its jobs: queueing the library's own, running each kind, and handing them out |
 //! | `intake`, `admission` | the way in: filters and limits |
-//! | `edit`, `subscriptions`, `states`, `feed`, `ask` | what its handlers may do |
+//! | `edit`, `subscriptions`, `states`, `feed`, `ask`, `watches` | what its handlers may do |
 //! | `life`, `launch`, `draining` | its start and its end |
 //! | `address`, `pause` | what outlasts a restart |
 
@@ -37,6 +37,7 @@ mod state_tree;
 mod states;
 mod subscriptions;
 mod table;
+mod watches;
 
 pub use address::{AddressBook, BacklogMark};
 pub use behaviour::Lifecycle;

@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 use super::deregistration::END_PARENT;
 use super::drain::{Drain, Member};
 use super::supervisor::Supervisor;
+use super::watching::Watched;
 use super::{Binder, END_NORMAL, Env, Handles};
 use crate::agent::{AddressBook, Agent, AgentSpec, ExecutorRef, Launch, Lifecycle, MAX_PRIORITY, Paused, Reaction};
 use crate::dispatch::Dispatcher;
@@ -143,6 +144,9 @@ pub(super) struct Inner {
     pub backlog_hold: Option<DrainHold>,
     /// The drains that wait for its end.
     pub awaited_by: Vec<DrainHold>,
+    pub watched: Option<Box<Watched>>,
+    /// Its final stage has come as far as telling its watchers.
+    pub has_outcome: bool,
 }
 
 impl Inner {

@@ -190,11 +190,12 @@ impl Coop {
         }
     }
 
-    /// Adds the agents that have something to do in their finish. Returns whether anybody is to be told of the end.
-    pub(super) fn collect_finish_hooks(&self, finishing: &mut Vec<Arc<Agent>>) -> bool {
+    /// Adds the agents that have something to do in their finish. Returns whether an agent may hear of the end.
+    pub(super) fn collect_finish_hooks(&self, finishing: &mut Vec<Arc<Agent>>, has_agent_above: bool) -> bool {
         let mut inner = self.inner.lock();
         inner.is_finishing = true;
         finishing.extend(inner.agents().filter(|agent| agent.has_finish() && !inner.is_launching).cloned());
-        inner.attachments.iter().any(|attachment| attachment.on_ended.is_some())
+        inner.is_watched()
+            || (has_agent_above && inner.attachments.iter().any(|attachment| attachment.on_ended.is_some()))
     }
 }

@@ -1,17 +1,18 @@
 //! A draining stop: of an environment, or of the coops of one deregistration.
 //!
 //! Whatever is still to be done has a [`DrainHold`]. Each time that none is left and no request is open, the drain
-//! takes its next step. From the deepest coops up, it runs their finish hooks, and then ends those whose end an agent
-//! above may want to hear of. Last, it lets all the others close.
+//! takes its next step. From the deepest coops up, it runs their finish hooks, and then ends those whose end a watcher
+//! or an agent above may want to hear of. Last, it lets all the others close.
 //!
 //! Invariant: steps are taken one at a time, under a hold of their own and with no lock held.
 
 use std::sync::{Arc, Weak};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::supervisor::Supervisor;
+use super::watching::failed_and_watched;
 use super::{Coop, Env};
 use crate::agent::{AddressBook, Agent};
 use crate::error::{Result, Status};
@@ -38,6 +39,8 @@ struct State {
     members: Vec<Member>,
     /// `None` before the first step; then the members that are yet to finish, which are the shallowest.
     unfinished: Option<usize>,
+    /// The addresses of the members that finish before all others.
+    first_to_finish: HashSet<usize>,
     /// Those that the last step has finished, and that this one may end.
     to_end: Vec<Arc<Coop>>,
     /// Agents that may have open requests, by address.
@@ -227,18 +230,22 @@ impl Coop {
 
 impl State {
     fn choose_step(&mut self) -> Step {
+        if self.unfinished.is_none() {
+            self.first_to_finish = failed_and_watched(&self.members);
+        }
+        let level = |member: &Member| (self.first_to_finish.contains(&address_of(&*member.coop)), member.coop.depth);
         let unfinished = self.unfinished.get_or_insert_with(|| {
-            self.members.sort_by_key(|member| member.coop.depth);
+            self.members.sort_by_key(level);
             self.members.len()
         });
         while self.to_end.is_empty() {
             let Some(deepest) = self.members[..*unfinished].last() else {
                 return Step::Close(std::mem::take(&mut self.members));
             };
-            let start = self.members[..*unfinished].partition_point(|member| member.coop.depth < deepest.coop.depth);
+            let start = self.members[..*unfinished].partition_point(|member| level(member) < level(deepest));
             let mut finishing = Vec::new();
             for member in &self.members[start..*unfinished] {
-                if member.coop.collect_finish_hooks(&mut finishing) && member.has_agent_above {
+                if member.coop.collect_finish_hooks(&mut finishing, member.has_agent_above) {
                     self.to_end.push(member.coop.clone());
                 }
             }

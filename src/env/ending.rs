@@ -146,7 +146,7 @@ impl Coop {
         {
             parent.with_supervisor(|supervisor| supervisor.on_ended(self, failure));
         }
-        let mut inner = self.inner.lock();
+        let mut inner = self.tell_listeners(self.inner.lock());
         if was_registered {
             inner.phase = Phase::Ended;
         }
@@ -239,9 +239,15 @@ impl Coop {
             Reaction::Abort => self.env.react(reaction, failure),
             Reaction::Deregister | Reaction::Stop => {
                 // The failure is on record before the coop can end, and the coop has its reason before a stop gives one.
-                self.env.react(Reaction::Deregister, failure);
+                self.note_failure(failure, true);
+                if reaction == Reaction::Stop {
+                    // No watcher can make this one good.
+                    self.env.react(Reaction::Deregister, failure);
+                }
                 self.deregister(END_FAILURE, false);
-                self.env.react(reaction, failure);
+                if reaction == Reaction::Stop {
+                    self.env.stop(false);
+                }
             }
         }
     }

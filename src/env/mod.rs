@@ -13,6 +13,7 @@ mod deregistration;
 mod drafts;
 mod drain;
 mod ending;
+mod failures;
 mod mboxes;
 mod prometheus;
 mod recycling;
@@ -20,6 +21,7 @@ mod shard;
 mod stats;
 mod stop;
 mod supervisor;
+mod watching;
 
 use std::sync::Arc;
 
@@ -32,6 +34,7 @@ pub use shard::Binder;
 pub use stats::{Row, RowKind};
 pub use stop::StopGuard;
 pub use supervisor::RestartPolicy;
+pub use watching::CoopEnd;
 
 pub use crate::agent::Reaction;
 use crate::dispatch::{Dispatchers, task};
@@ -55,9 +58,11 @@ pub struct Env {
     stopping: Mutex<stop::Stopping>,
     /// SeqCst: of `run` and the end of the last coop, one sees the other.
     stops_when_empty: AtomicBool,
-    first_failure: Mutex<Option<String>>,
+    failures: Arc<failures::Failures>,
     ended: Latch,
     is_advancing: AtomicBool,
+    /// For the jitter of restarts. In virtual time its seed is fixed.
+    random: Mutex<fastrand::Rng>,
     handles: Handles,
 }
 
@@ -91,6 +96,11 @@ impl Handles {
     }
 }
 
+/// Processes that start together must not restart in step.
+fn random_seed() -> u64 {
+    clock::now() ^ u64::from(std::process::id()).rotate_left(32)
+}
+
 impl Env {
     /// The result counts as one handle.
     pub fn new(virtual_time: bool, reaction: Option<Reaction>) -> Result<Arc<Env>> {
@@ -108,9 +118,10 @@ impl Env {
             recyclers: Sharded::default(),
             stopping: Mutex::default(),
             stops_when_empty: AtomicBool::new(false),
-            first_failure: Mutex::default(),
+            failures: Arc::default(),
             ended: Latch::default(),
             is_advancing: AtomicBool::new(false),
+            random: Mutex::new(fastrand::Rng::with_seed(if virtual_time { 0 } else { random_seed() })),
             handles: Handles::new(),
         });
         env.root.set(Some(Coop::root(&env, None)));
@@ -189,10 +200,15 @@ impl Env {
             Reaction::Abort => metrics::abort(failure),
             Reaction::Deregister | Reaction::Stop => {}
         }
-        self.first_failure.lock().get_or_insert_with(|| failure.into());
+        drop(self.failures.record(failure));
         if reaction == Reaction::Stop {
             self.stop(false);
         }
+    }
+
+    /// From 0 up to 1.
+    fn random_share(&self) -> f64 {
+        self.random.lock().f64()
     }
 
     /// Runs `body` on a housekeeping thread.

@@ -95,7 +95,7 @@ impl Env {
         }
         self.dispatchers.join();
         self.abandon_drafts();
-        self.first_failure.lock().as_ref().map_or(Ok(()), |text| Err(Status::Failed.because(text)))
+        self.failures.first_unheard().map_or(Ok(()), |text| Err(Status::Failed.because(text)))
     }
 
     fn describe_delay(&self) -> String {

@@ -36,6 +36,8 @@ pub struct RestartPolicy {
     pub max_backoff: u64,
     /// An incarnation that has lived this long clears the count of restarts.
     pub reset_after: u64,
+    /// Up to this share of each pause, from 0 to 1, is left out at random.
+    pub jitter: f64,
 }
 
 impl RestartPolicy {
@@ -44,6 +46,7 @@ impl RestartPolicy {
         backoff: 10 * MILLISECOND,
         max_backoff: 10 * SECOND,
         reset_after: 60 * SECOND,
+        jitter: 0.0,
     };
 }
 
@@ -120,6 +123,8 @@ impl Coop {
     pub(super) fn restart(self: &Arc<Self>, failure: &str) {
         let mut lineage = std::iter::once(self.clone()).chain(self.ancestors());
         let incarnation = lineage.find(|coop| coop.is_incarnation).unwrap_or_else(|| self.clone());
+        self.note_failure(failure, false);
+        incarnation.note_failure(failure, false);
         let paused_in = incarnation.begin_restart(failure);
         self.deregister(END_FAILURE, false);
         incarnation.deregister(END_FAILURE, false);
@@ -239,6 +244,7 @@ impl Supervisor {
             self.give_up();
             let heir = heir.as_ref().unwrap_or(&self.coop);
             // The failure is on record before the supervisor can end, as the caller holds it.
+            self.coop.note_failure(&text, false);
             self.coop.deregister(END_FAILURE, false);
             heir.react(heir.reaction, &text);
         } else if self.coop.drain.get().is_some() {
@@ -261,8 +267,9 @@ impl Supervisor {
         }
         let delay =
             policy.backoff.saturating_mul(1 << progress.restarts.min(62)).min(policy.max_backoff.max(policy.backoff));
+        let left_out = if policy.jitter > 0.0 { (delay as f64 * policy.jitter * env.random_share()) as u64 } else { 0 };
         progress.restarts += 1;
-        progress.backoff_timer = Some(self.restart_after(delay)?);
+        progress.backoff_timer = Some(self.restart_after(delay.saturating_sub(left_out).max(1))?);
         Ok(())
     }
 

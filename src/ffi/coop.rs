@@ -15,7 +15,7 @@ use super::handle::{
 };
 use super::status::shunt_status;
 use crate::env::{Attachment, Binder, Coop, CoopOptions, EndedFn, Env, RestartPolicy};
-use crate::error::Result;
+use crate::error::{Result, Status};
 use crate::metrics::EnvShared;
 
 /// Agents that are registered and deregistered together. It is a draft until it is registered.
@@ -78,7 +78,7 @@ unsafe impl Options for shunt_coop_options {
 pub struct shunt_restart_options {
     /// The size of this struct, or 0.
     pub struct_size: usize,
-    /// After this many restarts the failure goes to the parent. The default is 3.
+    /// After this many restarts the failure goes to the parent. The default is 3, and UINT64_MAX is no limit.
     pub max_restarts: u64,
     /// The first pause, which then doubles. The default is 10 ms.
     pub backoff_ns: u64,
@@ -86,10 +86,15 @@ pub struct shunt_restart_options {
     pub max_backoff_ns: u64,
     /// Running this long without a failure clears the count. The default is 60 s.
     pub reset_after_ns: u64,
+    /// Up to this share of each pause, from 0 to 1, is left out at random, so that coops that fail together do not
+    /// restart together. In virtual time every run draws the same numbers.
+    pub jitter: f64,
 }
 
-// SAFETY: integers.
-unsafe impl Options for shunt_restart_options {}
+// SAFETY: numbers.
+unsafe impl Options for shunt_restart_options {
+    const FIRST_SIZE: usize = std::mem::offset_of!(Self, jitter);
+}
 
 /// Makes a draft. Returns SHUNT_CLOSED once the environment has stopped.
 #[unsafe(no_mangle)]
@@ -187,7 +192,11 @@ pub unsafe extern "C" fn shunt_coop_supervise(
     guard(|| {
         let (user, out) = (User::new(user, destroy), output(out, "out")?);
         let (call, given, default) = (required(factory, "factory")?, checked_options(restart)?, RestartPolicy::DEFAULT);
+        if !(0.0..=1.0).contains(&given.jitter) {
+            return Err(Status::Invalid.because(format_args!("`jitter` is {}, and must be from 0 to 1", given.jitter)));
+        }
         let policy = RestartPolicy {
+            jitter: given.jitter,
             max_restarts: nonzero(given.max_restarts).unwrap_or(default.max_restarts),
             backoff: nonzero(given.backoff_ns).unwrap_or(default.backoff),
             max_backoff: nonzero(given.max_backoff_ns).unwrap_or(default.max_backoff),

@@ -47,9 +47,9 @@ pub const SHUNT_DROP_FULL: shunt_drop_reason = 4;
 pub const SHUNT_DROP_EVICTED: shunt_drop_reason = 5;
 /// A newer message has its key.
 pub const SHUNT_DROP_REPLACED: shunt_drop_reason = 6;
-/// It waited longer than its maximum age.
+/// It waited longer than its maximum age, or it is a request that has timed out.
 pub const SHUNT_DROP_EXPIRED: shunt_drop_reason = 7;
-/// Its timer was cancelled while it waited.
+/// Its timer, its request or its watch was cancelled while it waited.
 pub const SHUNT_DROP_CANCELLED: shunt_drop_reason = 8;
 /// It was a tick, and the one before it was still waiting.
 pub const SHUNT_DROP_COALESCED: shunt_drop_reason = 9;

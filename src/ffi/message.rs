@@ -11,9 +11,10 @@ use super::opaque::{loan_of, shunt_message};
 use super::status::shunt_status;
 use super::types::{lend_type, shunt_type, type_of};
 use crate::error::{Error, Result, Status};
-use crate::message::{Envelope, Type};
+use crate::message::{Envelope, RequestState, Type};
 use crate::sync::context;
 use crate::sys::blocks;
+use crate::sys::clock::NEVER;
 use crate::sys::sanitizer::TsanEdge;
 
 /// Builds a payload at `payload`. If it fails, nothing is there to destroy.
@@ -123,6 +124,29 @@ pub unsafe extern "C" fn shunt_message_payload_mut(message: *mut shunt_message) 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_missed_ticks(message: *const shunt_message) -> u64 {
     guard_message_or(0, || Ok(read(message)?.metadata().map_or(0, |metadata| metadata.missed_ticks)))
+}
+
+/// Returns whether the message was sent with shunt_ask() or shunt_agent_ask(). Forwarding and keeping it preserve that.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_is_request(message: *const shunt_message) -> bool {
+    guard_message_or(false, || Ok(read(message)?.request().is_some()))
+}
+
+/// Returns whether the message is a request whose asker still waits: it has no answer, has not timed out, and has not
+/// been cancelled. It is cheap enough for a long handler to poll.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_is_awaited(message: *const shunt_message) -> bool {
+    guard_message_or(false, || {
+        let request = read(message)?.request();
+        Ok(request.is_some_and(|request| request.state() == RequestState::Open && !request.generation.is_inherited()))
+    })
+}
+
+/// Returns when the asker gives up, by the shunt_env_now() of the mbox that it asked. That is SHUNT_NEVER for a request
+/// with no timeout, and for any other message.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_message_deadline(message: *const shunt_message) -> u64 {
+    guard_message_or(NEVER, || Ok(read(message)?.request().map_or(NEVER, |request| request.deadline)))
 }
 
 /// Releases a handle of your own, full or empty. The last handle to a payload destroys it.

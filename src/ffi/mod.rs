@@ -45,6 +45,8 @@ mod agent;
 
 mod state;
 
+mod watch;
+
 mod dispatcher;
 
 mod demand;
@@ -57,4 +59,5 @@ mod tests;
 pub use self::{
     agent::*, callback::*, coop::*, demand::*, dispatcher::*, env::*, event::*, limit::*, mbox::*, mchain::*,
     message::*, opaque::*, select::*, send::*, state::*, stats::*, status::*, text::*, thread::*, timer::*, types::*,
+    watch::*,
 };

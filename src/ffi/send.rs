@@ -187,7 +187,7 @@ pub unsafe extern "C" fn shunt_message_send(
 }
 
 /// Sends a request, and blocks until `*reply` has the answer. The handle is emptied once the request is sent; a
-/// broadcast makes it shared, and the first answer counts.
+/// broadcast makes it shared, and the first answer counts. Once this has given up, no handler starts on the request.
 ///
 /// Fails like shunt_send(), or with SHUNT_TIMEOUT, with SHUNT_NO_REPLY as soon as the request is destroyed unanswered,
 /// and with SHUNT_WOULD_DEADLOCK where only the calling thread could answer.
@@ -259,7 +259,7 @@ pub unsafe extern "C" fn shunt_message_reply(request: *mut shunt_message, reply:
 }
 
 unsafe fn asker_of(request: *mut shunt_message) -> Result<Option<Arc<Request>>> {
-    Ok(filled(request, "request")?.metadata().and_then(|metadata| metadata.request.clone()))
+    Ok(filled(request, "request")?.request().cloned())
 }
 
 /// A handler cannot choose whether it is asked or only told, so an answer that nobody wants is no mistake.

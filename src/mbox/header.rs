@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 
 use super::{Mbox, MboxImpl, Offer};
 use crate::error::{Error, Result, Status};
-use crate::message::{Envelope, Sample, Type};
+use crate::message::{Envelope, RequestState, Sample, Type};
 use crate::metrics::{EnvShared, Event, EventKind, Metrics, Reason, Timing};
 use crate::sync::{Lease, context};
 use crate::sys::clock;
@@ -244,9 +244,16 @@ impl MboxHeader {
         let ty = message.ty();
         let metadata = message.metadata_mut();
         // A deadline is for one wait. What the handler sends on starts afresh.
-        if metadata.deadline.take().is_some_and(|deadline| self.env.now() > deadline) {
+        let is_stale = metadata.deadline.take().is_some_and(|deadline| self.env.now() > deadline);
+        // A request's timeout settles it, which spares each one a look at the clock.
+        let void = match metadata.request.as_ref().map(|request| request.state()) {
+            Some(RequestState::Cancelled) => Some(Reason::Cancelled),
+            Some(RequestState::TimedOut) => Some(Reason::Expired),
+            _ => is_stale.then_some(Reason::Expired),
+        };
+        if let Some(reason) = void {
             metadata.tick = None;
-            self.drop_message(message, Reason::Expired);
+            self.drop_message(message, reason);
             return false;
         }
         if let Some(tick) = metadata.tick.take() {

@@ -13,16 +13,11 @@ use crate::sync::context::address_of;
 #[derive(Default)]
 pub struct Askers(Mutex<BTreeMap<usize, (Weak<Request>, usize)>>);
 
-#[inline(always)]
-fn request_of(message: &Envelope) -> Option<&Arc<Request>> {
-    message.metadata()?.request.as_ref()
-}
-
 impl Askers {
     /// Before the message is stored, so that whoever closes the chain afterwards finds it here.
     #[inline(always)]
     pub fn enter(&self, message: &Envelope) {
-        if let Some(request) = request_of(message) {
+        if let Some(request) = message.request() {
             self.count(request, 1);
         }
     }
@@ -30,7 +25,7 @@ impl Askers {
     /// The message has been taken, or was not stored after all.
     #[inline(always)]
     pub fn leave(&self, message: &Envelope) {
-        if let Some(request) = request_of(message) {
+        if let Some(request) = message.request() {
             self.count(request, -1);
         }
     }
@@ -47,10 +42,8 @@ impl Askers {
 
     pub fn fail_all(&self) {
         let all = std::mem::take(&mut *self.0.lock());
-        for (request, _) in all.into_values() {
-            if let Some(tell) = request.upgrade().and_then(|request| request.settle()) {
-                tell(Err(Status::Closed.because("the environment has ended with the request still in an mchain")));
-            }
+        for request in all.into_values().filter_map(|(request, _)| request.upgrade()) {
+            request.fail(Status::Closed.because("the environment has ended with the request still in an mchain"));
         }
     }
 }

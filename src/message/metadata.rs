@@ -1,14 +1,14 @@
 //! What only some messages carry: a deadline, a timer's tick, a way to reply, a timing sample.
 //!
-//! Invariant: a request is settled once: by a reply, by its timeout, or by the destruction of its last envelope.
+//! Invariant: a request is settled once: by a reply, by its timeout or a cancel, or by the destruction of its last envelope.
 
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Weak};
 
 use super::{Envelope, Tick};
-use crate::error::{Result, Status};
+use crate::error::{Error, Result, Status};
 use crate::sync::context::HookBudget;
-use crate::sync::{AtomicUsize, Cause, Mutex, Relaxed};
+use crate::sync::{AtomicU8, AtomicUsize, Cause, Mutex, Relaxed};
 use crate::sys::fork::Generation;
 
 #[derive(Default)]
@@ -39,6 +39,13 @@ pub struct Claims {
     pub cause: Option<Cause>,
     pub drain_hold: Option<DrainHold>,
     pub attendance: Option<Attendance>,
+    pub receipt: Option<Box<dyn Receipt>>,
+}
+
+/// For a message of the library's own, whose sender must know whether it is handled.
+pub trait Receipt: Send + Sync {
+    /// An agent's handler is about to get it.
+    fn on_handled(&self);
 }
 
 /// Says that an agent has a request in its mailbox or in its handler.
@@ -69,6 +76,11 @@ impl Metadata {
 
 impl Envelope {
     #[inline]
+    pub fn request(&self) -> Option<&Arc<Request>> {
+        self.metadata()?.request.as_ref()
+    }
+
+    #[inline]
     pub fn tick_mut(&mut self) -> Option<&mut Tick> {
         self.metadata()?;
         self.metadata_mut().tick.as_mut()
@@ -93,21 +105,38 @@ pub struct Sample {
 
 type OnOutcome = Box<dyn FnOnce(Result<Envelope>) + Send>;
 
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
+pub enum RequestState {
+    Open,
+    /// Other receivers of it still handle it.
+    Answered,
+    /// From here on the asker has given up, and no handler starts on it.
+    TimedOut,
+    Cancelled,
+}
+
 /// The way back to an asker.
 pub struct Request {
     /// Only `settle` takes it, so one from before `fork` is leaked.
     on_outcome: Mutex<Option<ManuallyDrop<OnOutcome>>>,
     pub generation: Generation,
+    /// When the asker gives up, on the clock of the environment that it asked in; or `NEVER`.
+    pub deadline: u64,
+    /// Relaxed: it is written before the asker is told, so whatever follows from that sees it.
+    state: AtomicU8,
     /// Relaxed: it only decides how long a stop waits.
     attendances: AtomicUsize,
 }
 
 impl Request {
-    pub fn new(on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static) -> Arc<Request> {
+    pub fn new(deadline: u64, on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static) -> Arc<Request> {
         let on_outcome: OnOutcome = Box::new(on_outcome);
         Arc::new(Request {
             on_outcome: Mutex::new(Some(ManuallyDrop::new(on_outcome))),
             generation: Generation::current(),
+            deadline,
+            state: AtomicU8::new(RequestState::Open as u8),
             attendances: AtomicUsize::new(0),
         })
     }
@@ -116,17 +145,35 @@ impl Request {
         self.attendances.load(Relaxed) != 0
     }
 
+    #[inline]
+    pub fn state(&self) -> RequestState {
+        use RequestState::*;
+        [Open, Answered, TimedOut, Cancelled][usize::from(self.state.load(Relaxed)) % 4]
+    }
+
     /// Takes the sole right to tell the asker the outcome. `None` if the request is settled, or its asker was left
     /// behind by `fork`.
-    pub fn settle(&self) -> Option<OnOutcome> {
-        if self.generation.is_inherited() { None } else { self.on_outcome.lock().take().map(ManuallyDrop::into_inner) }
+    #[inline]
+    pub fn settle(&self, state: RequestState) -> Option<OnOutcome> {
+        if self.state() != RequestState::Open || self.generation.is_inherited() {
+            return None;
+        }
+        let on_outcome = self.on_outcome.lock().take()?;
+        self.state.store(state as u8, Relaxed);
+        Some(ManuallyDrop::into_inner(on_outcome))
+    }
+
+    /// Tells the asker that there will be no reply, unless the request is settled.
+    pub fn fail(&self, error: Error) {
+        let state = if error.status == Status::Timeout { RequestState::TimedOut } else { RequestState::Cancelled };
+        if let Some(tell) = self.settle(state) {
+            tell(Err(error));
+        }
     }
 }
 
 impl Drop for Request {
     fn drop(&mut self) {
-        if let Some(tell) = self.settle() {
-            tell(Err(Status::NoReply.into()));
-        }
+        self.fail(Status::NoReply.into());
     }
 }

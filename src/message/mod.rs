@@ -15,7 +15,7 @@ pub use batch::PayloadArray;
 pub use callback::{RawCallback, RunFn};
 pub use envelope::{Envelope, Tag};
 pub use loan::Loan;
-pub use metadata::{Attendance, DrainHold, Metadata, Request, Sample};
+pub use metadata::{Attendance, DrainHold, Metadata, Receipt, Request, RequestState, Sample};
 pub use tick::{CancelToken, Tick};
 pub use types::{Destructor, Type, TypeSpec};
 #[cfg(test)]

@@ -95,11 +95,13 @@ TEST_CASE("a blocking asker hears at once that there will be no reply") {
 TEST_CASE("a reply after the timeout is refused and stays with the replier") {
     Census census;
     const shunt::Environment env;
-    const Mchain server(env);
+    Message kept;
+    Mchain server;
+    server = Mchain(env, shunt::MchainOptions().on_not_empty([&] { kept = server.receive(0s); }));
     for (const auto timeout : {0ms, 1ms}) {
         CHECK(outcome_of_ask(server, timeout) == Status::timeout);
         const auto answer = shunt::make_message<Tracked>(census);
-        CHECK(try_reply(server.receive(0s), answer) == Status::closed);
+        CHECK(try_reply(kept, answer) == Status::closed);
         CHECK(answer);
     }
 }
@@ -207,8 +209,9 @@ TEST_CASE_FIXTURE(Asker, "an agent hears the timeout, and no reply after it") {
     REQUIRE(ask(server, 1s) == Status::ok);
     rig.env.advance(1s - 1ns);
     CHECK(heard({}, {}));
+    const Message kept = server.receive(0s);
     rig.env.advance(1ns);
-    CHECK(try_reply(server.receive(0s), shunt::make_message(2)) == Status::closed);
+    CHECK(try_reply(kept, shunt::make_message(2)) == Status::closed);
     CHECK(heard({}, {Status::timeout}));
 }
 
@@ -270,9 +273,10 @@ TEST_CASE_FIXTURE(Asker, "a request may be its own reply") {
 
 TEST_CASE_FIXTURE(Asker, "an agent that stops gives up a request that nobody works on, and its reply is destroyed") {
     REQUIRE(ask(server, 1s) == Status::ok);
+    const Message kept = server.receive(0s);
     agent.coop().deregister();
     rig.env.run_until_idle();
-    shunt::reply<Tracked>(server.receive(0s), rig.census);
+    shunt::reply<Tracked>(kept, rig.census);
     CHECK(heard({}, {Status::interrupted}));
     CHECK(rig.census.alive == 0);
 }

@@ -235,6 +235,7 @@ TEST_CASE_FIXTURE(Supervised, "the old life's timers, sends to itself and outcom
     const shunt::Mchain server(env);
     env.on_dead_letter(nullptr);
     std::vector<shunt::Timer> timers;
+    shunt::Message kept;
     supervise([&](const shunt::Coop&) {
         life.on([&](const Go&) {
             shunt::send<Number>(life, -1);
@@ -243,6 +244,7 @@ TEST_CASE_FIXTURE(Supervised, "the old life's timers, sends to itself and outcom
             timers.push_back(shunt::start_periodic<Number>(life, 1ms, 1ms, -4));
             life.ask(server, 30ms, Go{}, noting_numbers(), [this](Status) { log.note("error"); });
             life.ask(server, 30ms, Go{}, noting_numbers(), [this](Status) { log.note("error"); });
+            kept = server.receive(0s);
             throw std::runtime_error("boom");
         });
     });
@@ -250,7 +252,8 @@ TEST_CASE_FIXTURE(Supervised, "the old life's timers, sends to itself and outcom
     shunt::send_delayed<Number>(worker, 5ms, 1);
     shunt::send_delayed<Number>(worker, 15ms, 2);
     CHECK(run(20ms) == "1 2");
-    shunt::reply<Number>(server.receive(0s), -5);
+    shunt::reply<Number>(kept, -5);
+    CHECK(!server.receive(0s));
     CHECK(run(1s).empty());
     CHECK(!timers[0].is_active());
 }

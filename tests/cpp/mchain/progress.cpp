@@ -155,7 +155,7 @@ TEST_CASE("an asker whose request is still in a chain hears of the environment's
     CHECK(answered.get() == Status::ok);
     env.shutdown();
     CHECK(unread.wait_for(watchdog) == std::future_status::ready);
-    CHECK(chain.receive<int>(now) == 1);
+    CHECK(!chain.receive<int>(now));
     CHECK(unread.get() == Status::closed);
 }
 
