@@ -294,6 +294,8 @@ typedef struct shunt_env_options {
     uint32_t flags;
     /// The reaction that its coops inherit.
     shunt_reaction reaction;
+    /// The most threads that run blocking functions, up to 4096. The default is 512.
+    size_t max_blocking_threads;
 } shunt_env_options;
 
 /// Why a message became a dead letter: a SHUNT_DROP_ value.

@@ -9,6 +9,7 @@
 //! | `sync` | the concurrency kernel: locks, waiting, mailboxes, queues, each thread's context |
 //! | `message` | types and envelopes |
 //! | `timer` | delayed and periodic messages and calls, and the clock that they go by |
+//! | `io` | waiting for descriptors |
 //! | `metrics` | the counts, hooks and timers that the parts of one environment share |
 //! | `mbox` | what can be sent to: the trait, limits, topics and bindings |
 //! | `mchain` | queues that threads read, and select |
@@ -30,6 +31,8 @@ mod sync;
 mod message;
 
 mod timer;
+
+mod io;
 
 mod metrics;
 

@@ -10,6 +10,7 @@ use super::job::{TICKET, type_of};
 use super::quota::Stored;
 use super::table::Table;
 use super::{execute, pause};
+use crate::io::Poller;
 use crate::message::{Envelope, Type};
 use crate::metrics::{Metrics, Reason};
 use crate::sync::mailbox::{self, Actor};
@@ -38,6 +39,11 @@ pub trait Executor: Send + Sync {
     /// Whether it must be given a start and a finish even for an agent that does nothing in them.
     fn sees_every_demand(&self) -> bool {
         false
+    }
+
+    /// A poller that its own workers attend to, made at the first call.
+    fn poller(&self) -> Option<&Arc<Poller>> {
+        None
     }
 
     fn has_one_thread(&self) -> bool {

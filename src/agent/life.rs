@@ -8,6 +8,7 @@ use super::data::{Agent, AgentData, DISCARDING, HAS_FINISH, HAS_START, Owner, PA
 use super::execute;
 use super::table::Table;
 use crate::error::{Result, Status};
+use crate::io::Poller;
 use crate::mbox::{EnvLease, MboxHeader};
 use crate::message::{DrainHold, Envelope, ValueType};
 use crate::metrics::QueueStats;
@@ -163,6 +164,15 @@ impl Agent {
     /// Whether the agent's demands can run only on the calling thread.
     pub fn is_bound_to_this_thread(&self) -> bool {
         self.executor_ref().is_some_and(|bound| bound.executor.needs_this_thread())
+    }
+
+    /// Where to wait for a descriptor, so that its readiness gets here soonest.
+    #[allow(dead_code, reason = "tasks and descriptor messages are about to use it")]
+    pub fn poller(&self) -> Result<&Arc<Poller>> {
+        match self.executor_ref().and_then(|bound| bound.executor.poller()) {
+            Some(poller) => Ok(poller),
+            None => self.header.env.io.shared_poller(),
+        }
     }
 
     /// The same for agents that share a mailbox.

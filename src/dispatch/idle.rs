@@ -7,10 +7,15 @@
 //! - `notify` wakes nobody while a worker searches, and a woken worker counts as searching, so one wake is in flight at
 //!   a time. The last searcher passes the wake on if it sees more work.
 //! - The count of sleepers equals the length of `sleepers` whenever its lock is free.
+//! - A worker that starts to sleep does so in the poller, if there is one and nobody polls. It counts as searching before
+//!   it wakes the waits that it has found, so their demands wake no other worker unless there are several.
+
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{AdaptiveSpin, Signal};
+use crate::io::{Poller, Polling, Ready};
+use crate::sync::{AdaptiveSpin, Context, Signal, context};
 use crate::sync::{AtomicUsize, Counter, Mutex, SeqCst, fence};
 use crate::sys::clock::{Deadline, MICROSECOND};
 use crate::sys::thread::processors;
@@ -32,17 +37,31 @@ enum Woken {
     NobodyIsIdle,
 }
 
+#[derive(Clone, Copy)]
+struct Sleeper {
+    worker: usize,
+    is_in_poller: bool,
+}
+
+/// Wakes them as a thread outside the pool would: their demands are no handler's hand-offs, and any worker may take them.
+pub fn wake_waiters(ready: Ready) -> bool {
+    !ready.is_empty() && Context::with(|context| context::with_value(&context.worker, None, || ready.wake()))
+}
+
 pub struct Idle {
     /// Searchers and sleepers. SeqCst: pairs with the write that publishes work.
     state: CachePadded<AtomicUsize>,
-    /// The most recent is last, and is woken first: its caches are warm, and the others get to retire.
-    sleepers: Mutex<Vec<usize>>,
+    /// The most recent is last, and is woken first: its caches are warm, and the others get to retire. The one in the
+    /// poller is first.
+    sleepers: Mutex<Vec<Sleeper>>,
     signals: Box<[Signal]>,
     most_searchers: usize,
     /// How long the user has asked workers to poll before they sleep.
     pub spin: u64,
     /// How often a sleeper has been woken.
     pub wakes: Counter,
+    /// `None` inside if the pool has to do without.
+    pub poller: OnceLock<Option<Arc<Poller>>>,
 }
 
 impl Idle {
@@ -54,7 +73,17 @@ impl Idle {
             most_searchers: if spin == 0 { (workers.min(processors()) / 2).max(1) } else { workers },
             spin,
             wakes: Counter::default(),
+            poller: OnceLock::new(),
         }
+    }
+
+    #[inline]
+    pub fn poller(&self) -> Option<&Arc<Poller>> {
+        self.poller.get()?.as_ref()
+    }
+
+    pub fn has_sleepers(&self) -> bool {
+        self.state.load(SeqCst) >= SLEEPER
     }
 
     pub fn is_anyone_idle(&self) -> bool {
@@ -81,11 +110,14 @@ impl Idle {
         if searchers(self.state.load(SeqCst)) != 0 {
             return Woken::OneIsSearching;
         }
-        let Some(worker) = sleepers.pop() else { return Woken::NobodyIsIdle };
+        let Some(Sleeper { worker, is_in_poller }) = sleepers.pop() else { return Woken::NobodyIsIdle };
         self.state.fetch_sub(SLEEPER - SEARCHER, SeqCst);
         self.wakes.bump();
         drop(sleepers);
         self.signals[worker].raise();
+        if is_in_poller && let Some(poller) = self.poller() {
+            poller.interrupt();
+        }
         Woken::Sleeper
     }
 
@@ -97,7 +129,11 @@ impl Idle {
         mut take: impl FnMut() -> Option<T>,
         pass_on: impl Fn(),
     ) -> Option<T> {
-        let mut spin = |least| AdaptiveSpin::poll(least, Deadline::NEVER, &mut take);
+        let mut take_or_poll = || match take() {
+            None if self.poller().is_some_and(|poller| wake_waiters(poller.poll(Deadline(0)))) => take(),
+            found => found,
+        };
+        let mut spin = |least| AdaptiveSpin::poll(least, Deadline::NEVER, &mut take_or_poll);
         // A lone worker has nobody's wake to save, so it spins without writing to the line that senders read.
         let is_alone = self.signals.len() == 1;
         if is_alone && let Some(found) = spin(self.spin) {
@@ -113,15 +149,11 @@ impl Idle {
                 }
                 return Some(found);
             }
-            self.transition_to_parked(worker, is_searching);
+            let polling = self.transition_to_parked(worker, is_searching);
             Self::look_again(&pass_on);
-            if !self.signals[worker].wait(Deadline::after(timeout)) {
-                if self.transition_from_parked(worker) {
-                    Self::look_again(&pass_on);
-                    return None;
-                }
-                // A waker has chosen this worker, and its wake must not be left over for the next sleep.
-                self.signals[worker].wait(Deadline::NEVER);
+            if !self.sleep(worker, Deadline::after(timeout), polling) {
+                Self::look_again(&pass_on);
+                return None;
             }
             is_searching = true;
             // A model has no clock to end a spin by.
@@ -137,18 +169,42 @@ impl Idle {
         pass_on();
     }
 
-    fn transition_to_parked(&self, worker: usize, was_searching: bool) {
+    /// Returns true if the worker now counts as searching, and false if it has timed out and does not count at all.
+    fn sleep(&self, worker: usize, deadline: Deadline, polling: Option<Polling>) -> bool {
+        let (mut ready, mut searches) = (Ready::default(), false);
+        if let Some(polling) = polling {
+            searches = AdaptiveSpin::time_sleep(|| {
+                ready = polling.wait(deadline);
+                !ready.is_empty() || !deadline.has_passed()
+            });
+        } else if self.signals[worker].wait(deadline) {
+            return true;
+        }
+        if !self.transition_from_parked(worker, searches) {
+            // A waker has chosen this worker, and its wake must not be left over for the next sleep.
+            searches = self.signals[worker].wait(Deadline::NEVER);
+        }
+        wake_waiters(ready);
+        searches
+    }
+
+    fn transition_to_parked(&self, worker: usize, was_searching: bool) -> Option<Polling<'_>> {
         let mut sleepers = self.sleepers.lock();
-        sleepers.push(worker);
         self.state.fetch_add(if was_searching { SLEEPER - SEARCHER } else { SLEEPER }, SeqCst);
+        // Of this worker and whoever makes the poller, one sees the other; pairs with the fence in `WorkerSet::poller`.
+        fence(SeqCst);
+        let polling = self.poller().and_then(|poller| poller.try_begin());
+        let place = if polling.is_some() { 0 } else { sleepers.len() };
+        sleepers.insert(place, Sleeper { worker, is_in_poller: polling.is_some() });
+        polling
     }
 
     /// Returns false if a waker has taken the worker off the list already.
-    fn transition_from_parked(&self, worker: usize) -> bool {
+    fn transition_from_parked(&self, worker: usize, searches: bool) -> bool {
         let mut sleepers = self.sleepers.lock();
-        let Some(index) = sleepers.iter().position(|&sleeper| sleeper == worker) else { return false };
+        let Some(index) = sleepers.iter().position(|sleeper| sleeper.worker == worker) else { return false };
         sleepers.remove(index);
-        self.state.fetch_sub(SLEEPER, SeqCst);
+        self.state.fetch_sub(if searches { SLEEPER - SEARCHER } else { SLEEPER }, SeqCst);
         true
     }
 }

@@ -7,12 +7,14 @@
 //!   `fifo` for several, and `priority` for lanes. The last two keep them in `queues`, which each worker serves as
 //!   `stealing` and `hand_off` say;
 //! - a `worker_set`, whose workers sleep and wake through `idle`, and run on its `threads` or on the `host`'s;
-//! - a `monitor`, if demands can be rescued from a stuck worker, or workers added.
+//! - a `monitor`, if demands can be rescued from a stuck worker, or workers added;
+//! - a poller, once one of its agents waits for a descriptor, which the workers attend to as `polling` says.
 //!
-//! The `registry` knows an environment's dispatchers, and has its `housekeeper`.
+//! The `registry` knows an environment's dispatchers, and has its `housekeeper` and its pool for `blocking` functions.
 
 #![forbid(unsafe_code)]
 
+mod blocking;
 mod consolidation;
 mod custom;
 mod dispatcher;
@@ -33,6 +35,7 @@ mod options;
 mod pace;
 mod placement;
 mod policy;
+mod polling;
 mod pool;
 mod priority;
 mod queues;

@@ -1,8 +1,8 @@
 //! The thread that rescues demands from stuck workers, consolidates work on one, and adds workers to an elastic pool.
 //!
 //! Invariants:
-//! - It samples while a worker keeps a demand, or the pool is consolidated or could use another worker, and otherwise
-//!   sleeps.
+//! - It samples while a worker keeps a demand, or the pool is consolidated, could use another worker or has an
+//!   unattended poller, and otherwise sleeps.
 //! - It sleeps without a timeout only if no worker that could have missed the end of its watch is busy (see `Watch`).
 
 use std::sync::Arc;
@@ -35,6 +35,8 @@ struct Monitor<'a> {
     /// When it last sampled, and each worker's count of demands then.
     sampled_at: u64,
     demands: Vec<u64>,
+    /// The count of polls at the last sample.
+    polls: u64,
 }
 
 /// Starts a monitor, if the pool needs one.
@@ -59,11 +61,13 @@ fn run(pool: &Arc<Pool>) {
         consolidation: Consolidation::new(),
         sampled_at: 0,
         demands: vec![0; pool.workers.metrics.len()],
+        polls: 0,
     };
     loop {
         monitor.sleep_until_needed();
         monitor.spread_or_consolidate();
         monitor.rescue_from_stuck_workers();
+        pool.workers.attend_to_poller(&mut monitor.polls);
         monitor.grow_if_blocked();
         if pool.workers.stopping.wait(Deadline::after(PERIOD)) {
             return;
@@ -92,6 +96,7 @@ impl Monitor<'_> {
                 || workers.is_consolidated()
                 || remotes().any(|(_, remote)| remote.watch.is_on() || remote.keeps_any(&self.queue))
                 || self.is_short_of_workers()
+                || workers.is_poller_unattended()
         };
         let alarms = [&workers.monitor_alarm, &workers.stopping.event];
         let _ = wait(alarms, Wait::until(deadline), || is_needed().then_some(()));

@@ -15,6 +15,7 @@ use super::threads::Threads;
 use super::worker_set::{Activity, WorkerSet};
 use crate::agent::{Agent, Demand, Executor, LocalQueue, Revocation};
 use crate::error::Result;
+use crate::io::Poller;
 use crate::message::Type;
 use crate::metrics::{EnvShared, Metrics};
 use crate::sync::context;
@@ -118,6 +119,9 @@ impl Pool {
         self.notify();
         self.monitor.join();
         self.workers.threads.join();
+        if let Some(poller) = self.workers.idle.poller.get_or_init(|| None) {
+            poller.close();
+        }
     }
 
     pub fn activity(&self) -> Activity {
@@ -143,6 +147,10 @@ impl Executor for Pool {
     fn revoke(&self, revocation: Revocation) {
         let Scheduler::Single(injector, _) = &self.scheduler else { unreachable!("only a single worker has a bias") };
         self.inject(injector, Injected::Revocation(Box::new(revocation)));
+    }
+
+    fn poller(&self) -> Option<&Arc<Poller>> {
+        if self.host.is_some() { None } else { self.workers.poller(&self.env.io) }
     }
 
     fn has_one_thread(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::sync::Arc;
 
+use super::blocking::BlockingPool;
 use super::custom::{Custom, PushFn, Table};
 use super::dispatcher::{Dispatcher, DispatcherList, Engine, Entry, run_until_idle};
 use super::host::Host;
@@ -25,6 +26,7 @@ pub struct Dispatchers {
     /// Locked before the list.
     default: Mutex<Option<Arc<Dispatcher>>>,
     housekeeper: Arc<Housekeeper>,
+    pub blocking: Arc<BlockingPool>,
     /// In virtual time, the one queue of all built-in dispatchers.
     virtual_pool: Option<Arc<Pool>>,
 }
@@ -40,14 +42,22 @@ fn find_group(list: &DispatcherList, name: Option<&CString>) -> Result<Option<Ar
 
 impl Dispatchers {
     /// Starts the housekeeping thread, unless time is virtual.
-    pub fn new(env: &Arc<EnvShared>) -> Result<Dispatchers> {
+    pub fn new(env: &Arc<EnvShared>, max_blocking_threads: usize) -> Result<Dispatchers> {
         let (housekeeper, mut virtual_pool) = (Housekeeper::new(env), None);
+        let blocking = BlockingPool::new(env, &housekeeper, max_blocking_threads)?;
         if env.manual_clock.is_some() {
             virtual_pool = Some(Pool::new(env, Kind::Host, &Arc::new(Options::default().settle(Kind::Host)?))?);
         } else {
             housekeeper.add_thread()?;
         }
-        Ok(Dispatchers { env: env.clone(), list: Arc::default(), default: Mutex::default(), housekeeper, virtual_pool })
+        Ok(Dispatchers {
+            env: env.clone(),
+            list: Arc::default(),
+            default: Mutex::default(),
+            housekeeper,
+            blocking,
+            virtual_pool,
+        })
     }
 
     pub fn create(&self, kind: Kind, options: Options) -> Result<Arc<Dispatcher>> {

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use super::levels::LevelsWorker;
+use super::polling::BusyPolling;
 use super::pool::{Pool, Scheduler};
 use super::queues::RunQueue;
 use super::single::SingleWorker;
@@ -25,6 +26,7 @@ struct Worker<'a, S> {
     index: usize,
     source: S,
     clock: TurnClock<'a>,
+    polling: BusyPolling,
 }
 
 /// The caller has seen that the pool is below its maximum, and nobody else adds to it.
@@ -82,7 +84,8 @@ pub fn poll_host(pool: &Pool, go_on: impl Fn() -> bool) -> Option<usize> {
 
 impl<'a, S: Source> Worker<'a, S> {
     fn new(pool: &'a Pool, index: usize, source: S) -> Self {
-        Worker { pool, index, source, clock: TurnClock::new(&pool.workers.metrics[index].demands) }
+        let clock = TurnClock::new(&pool.workers.metrics[index].demands);
+        Worker { pool, index, source, clock, polling: BusyPolling::default() }
     }
 
     /// Runs `body` as this worker, and starts it again if it panics.
@@ -124,7 +127,10 @@ impl<'a, S: Source> Worker<'a, S> {
                 workers.notify();
             }
         };
-        workers.idle.find(self.index, timeout, demand_or_stop, pass_on)?
+        let found = workers.idle.find(self.index, timeout, demand_or_stop, pass_on);
+        self.polling.resume();
+        workers.watch_poller();
+        found?
     }
 
     /// Takes turns, starting with `first`. Returns true once nothing is left, or false once `go_on` says no after one.
@@ -143,6 +149,7 @@ impl<'a, S: Source> Worker<'a, S> {
                     again.into_iter().for_each(Demand::dispatch);
                     return false;
                 }
+                self.polling.after_turn(&self.pool.workers);
                 next = self.source.next(again, &self.clock);
             }
             true

@@ -103,11 +103,11 @@ fn random_seed() -> u64 {
 
 impl Env {
     /// The result counts as one handle.
-    pub fn new(virtual_time: bool, reaction: Option<Reaction>) -> Result<Arc<Env>> {
+    pub fn new(virtual_time: bool, reaction: Option<Reaction>, max_blocking_threads: usize) -> Result<Arc<Env>> {
         // Before any thread starts, when it is quickest.
         crate::sys::membarrier::register();
         let shared = EnvShared::new(virtual_time);
-        let dispatchers = Dispatchers::new(&shared)?;
+        let dispatchers = Dispatchers::new(&shared, max_blocking_threads)?;
         let env = Arc::new(Env {
             shared,
             dispatchers,

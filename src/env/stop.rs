@@ -125,8 +125,10 @@ impl Env {
         self.root.set(None);
         self.clear_shards();
         self.abandon_drafts();
+        self.shared.io.shut_down();
         self.shared.timers.shut_down();
         self.mboxes.shut_down();
+        self.dispatchers.blocking.close();
         self.dispatchers.shut_down();
         self.shared.close();
         self.ended.set();

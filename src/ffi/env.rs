@@ -69,10 +69,14 @@ pub struct shunt_env_options {
     pub flags: u32,
     /// The reaction that its coops inherit.
     pub reaction: shunt_reaction,
+    /// The most threads that run blocking functions, up to 4096. The default is 512.
+    pub max_blocking_threads: usize,
 }
 
 // SAFETY: integers.
-unsafe impl Options for shunt_env_options {}
+unsafe impl Options for shunt_env_options {
+    const FIRST_SIZE: usize = std::mem::offset_of!(Self, max_blocking_threads);
+}
 
 /// Starts an environment. Returns SHUNT_NO_RESOURCES if its thread cannot start.
 #[unsafe(no_mangle)]
@@ -80,7 +84,7 @@ pub unsafe extern "C" fn shunt_env_create(options: *const shunt_env_options, out
     guard(|| {
         let (out, given) = (output(out, "out")?, checked_options(options)?);
         let virtual_time = Flags::of(given.flags, SHUNT_ENV_VIRTUAL_TIME)?.has(SHUNT_ENV_VIRTUAL_TIME);
-        *out = counted(Env::new(virtual_time, reaction(given.reaction)?)?);
+        *out = counted(Env::new(virtual_time, reaction(given.reaction)?, given.max_blocking_threads)?);
         Ok(())
     })
 }

@@ -20,6 +20,7 @@ pub use hook::{Hook, Loaded};
 pub use timing::{Percentiles, Timing};
 
 use crate::error::{Error, Result, Status};
+use crate::io::{Io, IoOwner};
 use crate::sync::{AtomicU8, Mutex, Relaxed};
 use crate::sync::{Context, Scope, StopSignal, context};
 use crate::sys::fork::Generation;
@@ -64,6 +65,7 @@ pub struct EnvShared {
     /// Applies the environment's reaction to a failure that is no agent's.
     pub on_failure: OnceLock<OnFailure>,
     pub timers: Timers,
+    pub io: Io,
 }
 
 impl EnvShared {
@@ -71,6 +73,7 @@ impl EnvShared {
         let manual_clock = virtual_time.then(Arc::default);
         Arc::new_cyclic(|this: &Weak<EnvShared>| EnvShared {
             timers: Timers::new(this.clone(), manual_clock.clone()),
+            io: Io::new(this.clone(), virtual_time),
             generation: Generation::current(),
             thread_attributes: Attributes::current(),
             observing: AtomicU8::new(0),
@@ -272,6 +275,13 @@ impl TimerOwner for EnvShared {
 
     fn report_panic(&self) {
         self.fail("a timer", &Status::Panic.into());
+    }
+}
+
+impl IoOwner for EnvShared {
+    fn spawn_poller(self: Arc<Self>, serve: Box<dyn Fn() + Send>) -> Result<JoinHandle<()>> {
+        let env = self.clone();
+        self.spawn("shunt-io", 0, Signals::Inherited, move || while env.survive("the poller", &serve).is_none() {})
     }
 }
 

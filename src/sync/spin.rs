@@ -135,7 +135,7 @@ impl AdaptiveSpin {
     }
 
     /// Notes for the next spin how long `sleep` takes. It returns whether it was woken.
-    pub(super) fn time_sleep(sleep: impl FnOnce() -> bool) -> bool {
+    pub fn time_sleep(sleep: impl FnOnce() -> bool) -> bool {
         let started = clock::now();
         let woken = sleep();
         let was_short = woken && clock::now() - started < 2 * LONG_SPIN;

@@ -13,6 +13,6 @@ pub mod thread;
 mod wait_hook;
 mod zeroed;
 
-pub use readiness::ReadinessFd;
+pub use readiness::{ReadinessFd, is_ready};
 pub use wait_hook::WaitHook;
 pub use zeroed::ZeroedSlice;

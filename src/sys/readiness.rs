@@ -1,4 +1,4 @@
-//! A level-triggered descriptor for outside event loops.
+//! Whether descriptors are ready: one of ours for outside event loops, and the user's.
 
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -55,4 +55,12 @@ impl ReadinessFd {
             _ => {}
         }
     }
+}
+
+/// Whether `fd` is ready now, has an error or has been hung up.
+pub fn is_ready(fd: RawFd, for_reading: bool, for_writing: bool) -> bool {
+    let events = if for_reading { libc::POLLIN } else { 0 } | if for_writing { libc::POLLOUT } else { 0 };
+    let mut request = libc::pollfd { fd, events, revents: 0 };
+    // SAFETY: the call writes only to the one request, and takes any number for a descriptor.
+    unsafe { libc::poll(&mut request, 1, 0) == 1 && request.revents & libc::POLLNVAL == 0 }
 }
