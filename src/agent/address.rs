@@ -201,7 +201,7 @@ impl Supervised for Address {
 
     fn cut_inherited_links(&self) {
         let links = std::mem::take(&mut *self.inherited.lock());
-        links.values().for_each(|link| link.cut(self));
+        links.iter().for_each(|(&key, link)| link.cut(key, self));
     }
 }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::small_map::SmallMap;
 use super::state_tree::{ANY, DEFAULT, Index, StateId, StateTree};
 use super::table::{Key, Subscription, Table};
 use crate::error::Result;
@@ -25,7 +26,8 @@ pub trait Lifecycle: Send + Sync {
 
 /// What brings an agent the messages of a topic or an mchain.
 pub trait Link: Send + Sync {
-    fn cut(&self, agent: &dyn Subscriber);
+    /// `key` is the one that the link is kept under.
+    fn cut(&self, key: LinkKey, agent: &dyn Subscriber);
 
     /// Goes on after it has waited for a state that subscribes to it.
     fn resume(&self) {}
@@ -62,7 +64,7 @@ type States = SmallVec<[Index; 4]>;
 #[derive(Default)]
 pub struct ColdLocal {
     /// Each link, with the state of each subscription that needs it.
-    pub links: HashMap<LinkKey, (Arc<dyn Link>, States)>,
+    pub links: SmallMap<LinkKey, (Arc<dyn Link>, States)>,
     /// The links to mchains that the current state does not subscribe to.
     pub waiting_feeds: Vec<Arc<dyn Link>>,
     pub states: StateTree,
@@ -71,11 +73,9 @@ pub struct ColdLocal {
 }
 
 impl ColdLocal {
-    /// Destroys the content, and keeps the memory of a few links.
+    /// Destroys the content, and keeps the memory.
     pub fn emptied(mut self: Box<Self>) -> Box<Self> {
-        self.links.clear();
-        self.links.shrink_to(8);
-        *self = ColdLocal { links: std::mem::take(&mut self.links), ..ColdLocal::default() };
+        *self = ColdLocal::default();
         self
     }
 }

@@ -43,8 +43,10 @@ pub trait Owner: Scope + Send + Sync {
 
     fn on_failure(self: Arc<Self>, reaction: Reaction, text: &str);
 
-    /// The agent has finished, and no callback of it is running.
-    fn on_agent_ended(self: Arc<Self>);
+    /// The agent has finished, and no callback of it is running. Returns whether `on_all_ended` is due.
+    fn on_agent_ended(&self) -> bool;
+
+    fn on_all_ended(self: Arc<Self>);
 
     /// `None` unless the coop is part of a draining stop.
     fn hold_drain(self: Arc<Self>) -> Option<DrainHold>;
@@ -252,8 +254,8 @@ impl AgentData {
     /// Gives up one of the counts in `keep_alives`.
     pub(super) fn let_end(&self) {
         // AcqRel: every callback that was kept alive comes before the end.
-        if self.keep_alives.fetch_sub(1, AcqRel) == 1 {
-            self.owner.clone().on_agent_ended();
+        if self.keep_alives.fetch_sub(1, AcqRel) == 1 && self.owner.on_agent_ended() {
+            self.owner.clone().on_all_ended();
         }
     }
 

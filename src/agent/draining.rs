@@ -16,7 +16,7 @@ impl Agent {
         if self.is(PAUSING) {
             return;
         }
-        if self.restrict() {
+        if self.restrict().is_some() {
             self.after_backlog(Agent::note_asks);
         } else {
             self.note_asks();
@@ -26,9 +26,9 @@ impl Agent {
 
     /// The same for the only agent of a stop. Its marker carries no hold, and tells the coop instead.
     pub fn begin_draining_alone(&self) {
-        let is_busy = self.restrict();
+        let marker = self.restrict().map(|backlog| backlog.push(Code::MARKER.0, &mut Envelope::default()));
         self.wake_waiting_senders();
-        if !is_busy || self.lock(true).map(|backlog| backlog.push(Code::MARKER.0, &mut Envelope::default())).is_err() {
+        if marker.is_none() {
             self.end_backlog_alone();
         }
     }

@@ -9,7 +9,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use super::behaviour::Link;
+use super::behaviour::{Link, LinkKey};
 use super::data::{Agent, DISCARDING, Exclusive};
 use crate::mbox::{Offer, Subscriber};
 use crate::mchain::Chain;
@@ -132,7 +132,7 @@ impl Feed {
 }
 
 impl Link for Feed {
-    fn cut(&self, agent: &dyn Subscriber) {
+    fn cut(&self, _: LinkKey, agent: &dyn Subscriber) {
         self.chain.feeds.remove(agent);
         self.suspend();
     }

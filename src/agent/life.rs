@@ -107,7 +107,7 @@ impl Agent {
     }
 
     /// Ends the agents of a coop that will never be registered.
-    pub fn abandon(agents: &[Arc<Agent>], pauses: Vec<Paused>) {
+    pub fn abandon(agents: &[Arc<Agent>], pauses: impl IntoIterator<Item = Paused>) {
         for agent in agents {
             agent.set(DISCARDING | UNSTARTED);
             agent.finish(None);
@@ -127,16 +127,21 @@ impl Agent {
         let taken = self
             .define(|access| (access.with(std::mem::take), access.change_handlers(|table| table.map(std::mem::take))));
         let (Behaviour { lifecycle, cold, .. }, table) = taken.expect("nobody is in an agent that has ended");
-        for (&key, (link, _)) in cold.iter().flat_map(|cold| &cold.links) {
+        for (&key, (link, _)) in cold.iter().flat_map(|cold| cold.links.iter()) {
             match self.supervised() {
                 Some(address) => address.keep_link(key, link.clone()),
-                None => link.cut(self),
+                None => link.cut(key, self),
             }
         }
         // The lifecycle goes last, because the handlers may use its user data.
         let storage = Storage { _table: table.map(Table::emptied), _cold: cold.map(ColdLocal::emptied) };
         drop(lifecycle);
         storage
+    }
+
+    /// Whether a retired agent holds only memory, besides its coop and its executor, so that it may be dropped late.
+    pub fn is_inert(&self) -> bool {
+        self.cold.get().is_none() && self.is_leader() && self.header.name().is_empty()
     }
 
     pub fn stats(&self) -> QueueStats {

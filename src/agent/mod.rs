@@ -33,6 +33,7 @@ mod launch;
 mod life;
 mod pause;
 mod quota;
+mod small_map;
 mod state_tree;
 mod states;
 mod subscriptions;

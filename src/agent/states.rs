@@ -101,7 +101,7 @@ impl Exclusive<'_> {
 
     /// After finish and at deactivation, so that the exit hooks run.
     pub(super) fn leave_states(&self) {
-        if self.with(|behaviour| behaviour.states().len() > 1) {
+        if self.mailbox().is(HAS_STATES) && self.with(|behaviour| behaviour.states().len() > 1) {
             self.mailbox().check(None, self.switch(DEFAULT));
         }
     }

@@ -46,11 +46,9 @@ impl Source {
     }
 }
 
-struct TopicLink(Arc<Topic>, &'static Type);
-
-impl Link for TopicLink {
-    fn cut(&self, agent: &dyn Subscriber) {
-        self.0.unsubscribe(self.1, agent);
+impl Link for Topic {
+    fn cut(&self, (_, ty): LinkKey, agent: &dyn Subscriber) {
+        self.unsubscribe(ty.expect("a topic is joined for a type"), agent);
     }
 }
 
@@ -112,7 +110,7 @@ impl Exclusive<'_> {
         keys.extend(self.with(|behaviour| Vec::from_iter(behaviour.cold().pending.keys().copied())));
         keys.into_iter().for_each(|key| self.put_off(key, None));
         let links = self.with(|behaviour| std::mem::take(&mut behaviour.cold().links));
-        links.values().for_each(|(link, _)| link.cut(&*self.mailbox().subscriber()));
+        links.iter().for_each(|(&key, (link, _))| link.cut(key, &*self.mailbox().subscriber()));
     }
 
     fn is_subscribed(&self, key: Key) -> bool {
@@ -174,12 +172,12 @@ impl Exclusive<'_> {
         };
         match (source, key.ty) {
             (Source::Topic(topic), Some(ty)) if !is_linked => {
-                add(Arc::new(TopicLink(topic.clone(), ty)));
+                add(topic.clone());
                 let subscriber = self.mailbox().subscriber();
                 let inherited = self.mailbox().supervised().and_then(|address| address.take_link(link_key));
                 if let Some(link) = inherited.filter(|_| topic.retains()) {
                     // Only a new subscriber is given the retained value.
-                    link.cut(&*subscriber);
+                    link.cut(link_key, &*subscriber);
                 }
                 return topic.subscribe(ty, subscriber);
             }
@@ -210,14 +208,15 @@ impl Exclusive<'_> {
             return;
         }
         self.put_off(key, None);
+        let link_key = source.link_key(key.ty);
         let unused = self.with(|behaviour| {
-            let (cold, link_key) = (behaviour.cold(), source.link_key(key.ty));
+            let cold = behaviour.cold();
             let states = &mut cold.links.get_mut(&link_key)?.1;
             states.swap_remove(states.iter().rposition(|&state| state == key.state)?);
             if states.is_empty() { cold.links.remove(&link_key) } else { None }
         });
         if let Some((link, _)) = unused {
-            link.cut(&*self.mailbox().subscriber());
+            link.cut(link_key, &*self.mailbox().subscriber());
         }
     }
 }

@@ -89,10 +89,11 @@ pub struct Local {
     pub hand_offs: HandOffs,
 }
 
+#[derive(Default)]
 #[repr(align(128))]
 pub struct LocalLane {
     pub slot: SlotOwner<Demand>,
-    pub queue: RunQueue,
+    pub queue: OwnQueue,
     /// How many demands in a row it has taken from the slot, and when the turn before those began.
     pub streak: Cell<u32>,
     pub streak_began: Cell<u64>,
@@ -106,6 +107,24 @@ pub struct LocalLane {
     pub batch_left: Cell<usize>,
     /// How many thread-safe demands its handlers have put in the queue, at most.
     pub thread_safe: Cell<usize>,
+}
+
+/// A worker's run queue.
+pub struct OwnQueue(RunQueue);
+
+impl Default for OwnQueue {
+    fn default() -> OwnQueue {
+        OwnQueue(RunQueue::new(QUEUE_CAPACITY))
+    }
+}
+
+impl std::ops::Deref for OwnQueue {
+    type Target = RunQueue;
+
+    #[inline(always)]
+    fn deref(&self) -> &RunQueue {
+        &self.0
+    }
 }
 
 impl LaneQueue {
@@ -156,32 +175,8 @@ impl RemoteLane {
 
 impl Remote {
     fn new(index: usize, lanes: usize) -> Box<Remote> {
-        let local_lane = |_| {
-            let (
-                slot,
-                streak,
-                streak_began,
-                last_was_injected,
-                injector_has_backlog,
-                last_batch,
-                batch_left,
-                thread_safe,
-            ) = Default::default();
-            let queue = RunQueue::new(QUEUE_CAPACITY);
-            LocalLane {
-                slot,
-                queue,
-                streak,
-                streak_began,
-                last_was_injected,
-                injector_has_backlog,
-                last_batch,
-                batch_left,
-                thread_safe,
-            }
-        };
         let local = Local {
-            lanes: (0..lanes).map(local_lane).collect(),
+            lanes: (0..lanes).map(|_| LocalLane::default()).collect(),
             next_victim: Cell::new(index + 1),
             ..Local::default()
         };

@@ -16,6 +16,9 @@ const KEPT_CAPACITY: usize = 1024;
 /// It is shared, so that an object can be its own task with no allocation.
 pub trait Task: Send + Sync {
     fn run(self: Arc<Self>);
+
+    /// It is next, and has itself been fetched into the cache. It must not wait for a lock.
+    fn prefetch_parts(&self) {}
 }
 
 struct Call<F>(Mutex<F>);
@@ -92,8 +95,11 @@ impl Tasks {
                 self.ready.fetch_and(!(1 << index), SeqCst);
             }
         }
+        if let Some(later) = outgoing.get(1) {
+            cache::prefetch_counted(Arc::as_ptr(later), size_of_val(&**later));
+        }
         if let Some(next) = outgoing.front() {
-            cache::prefetch_counted(Arc::as_ptr(next), size_of_val(&**next));
+            next.prefetch_parts();
         }
         queue.taken.set(queue.taken.get() + u64::from(task.is_some()));
         (task, ends_batch)

@@ -9,23 +9,23 @@
 use std::ffi::CString;
 use std::sync::{Arc, OnceLock};
 
-use foldhash::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
 use super::deregistration::END_PARENT;
 use super::drain::{Drain, Member};
+use super::groups::{Agents, Drafting, Group, Groups, Pauses};
 use super::supervisor::Supervisor;
 use super::watching::Watched;
 use super::{Binder, END_NORMAL, Env, Handles};
-use crate::agent::{AddressBook, Agent, AgentSpec, ExecutorRef, Launch, Lifecycle, MAX_PRIORITY, Paused, Reaction};
+use crate::agent::{AddressBook, Agent, AgentSpec, ExecutorRef, Launch, Lifecycle, MAX_PRIORITY, Reaction};
 use crate::dispatch::Dispatcher;
 use crate::error::{Result, Status, at_most};
 use crate::mbox::EnvLease;
 use crate::message::DrainHold;
 use crate::metrics::{Callback, Metrics};
 use crate::sync::context::{self, Scope, address_of};
-use crate::sync::{AtomicUsize, Relaxed, SpinLock};
+use crate::sync::{AtomicBool, AtomicUsize, Relaxed, SpinLock};
 use crate::sync::{Latch, Lease, StopLevel, StopSignal};
 
 #[derive(Clone, Default)]
@@ -47,6 +47,8 @@ pub struct AgentOptions {
     pub reaction: Option<Reaction>,
     pub lifecycle: Option<Box<dyn Lifecycle>>,
 }
+
+type Executors = SmallVec<[Arc<ExecutorRef>; 1]>;
 
 /// Is told the reason.
 pub type EndedFn = dyn Fn(u32) -> Result + Send + Sync;
@@ -76,41 +78,6 @@ pub(super) enum Phase {
     Abandoned,
 }
 
-/// The agents that are bound to one dispatcher.
-pub(super) struct Group {
-    pub binder: Arc<Binder>,
-    pub agents: SmallVec<[Arc<Agent>; 1]>,
-    /// One for each mailbox, until the coop is registered or abandoned.
-    pub pauses: SpinLock<Vec<Paused>>,
-}
-
-impl Group {
-    /// A pass over many agents would otherwise wait for memory at each.
-    pub fn agents_ahead_of_use(&self) -> impl Iterator<Item = &Arc<Agent>> {
-        self.agents.iter().take(4).for_each(Agent::prefetch);
-        self.agents.iter().enumerate().map(|(index, agent)| {
-            self.agents.get(index + 4).into_iter().for_each(Agent::prefetch);
-            agent
-        })
-    }
-
-    pub fn take_pauses(&self) -> Vec<Paused> {
-        std::mem::take(&mut *self.pauses.lock())
-    }
-}
-
-/// Shared only after `Draft`, by whoever launches or closes the agents with no lock held.
-#[derive(Clone, Default)]
-pub(super) struct Groups(Option<Arc<SmallVec<[Group; 1]>>>);
-
-impl std::ops::Deref for Groups {
-    type Target = [Group];
-
-    fn deref(&self) -> &[Group] {
-        self.0.as_deref().map_or(&[], |groups| groups)
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Inner {
     pub phase: Phase,
@@ -124,8 +91,7 @@ pub(super) struct Inner {
     pub shard: u8,
     pub children: Slab<Arc<Coop>>,
     pub groups: Groups,
-    /// For a draft with several groups: a dispatcher's address, and its group's place.
-    group_places: Option<Box<HashMap<usize, usize>>>,
+    drafting: Drafting,
     pub default_dispatcher: Option<Arc<Binder>>,
     pub attachments: Vec<Arc<Attachment>>,
     /// In a coop that a supervisor made: why it is to be restarted.
@@ -151,22 +117,15 @@ pub(super) struct Inner {
 
 impl Inner {
     pub fn agents(&self) -> impl Iterator<Item = &Arc<Agent>> {
-        self.groups.iter().flat_map(|group| &group.agents)
+        self.groups.iter().flat_map(|group| group.agents.iter())
     }
 
-    fn group(&mut self, binder: Arc<Binder>) -> &mut Group {
-        let groups = Arc::get_mut(self.groups.0.get_or_insert_default()).expect("a draft's groups are not shared");
-        let (next, dispatcher) = (groups.len(), &binder.dispatcher);
-        let place = match groups.first() {
-            Some(first) if !Arc::ptr_eq(&first.binder.dispatcher, dispatcher) => {
-                *self.group_places.get_or_insert_default().entry(Arc::as_ptr(dispatcher).addr()).or_insert(next)
-            }
-            _ => 0,
-        };
-        if place == next {
-            groups.push(Group { binder, agents: SmallVec::new(), pauses: SpinLock::default() });
+    /// For a pass over the agents with no lock held.
+    pub fn agent_lists(&self) -> SmallVec<[Agents; 1]> {
+        match &*self.groups {
+            [only] => SmallVec::from_buf([only.agents.clone()]),
+            groups => groups.iter().map(|group| group.agents.clone()).collect(),
         }
-        &mut groups[place]
     }
 
     fn check_is_draft(&self) -> Result {
@@ -197,7 +156,10 @@ pub struct Coop {
     pub(super) unended: AtomicUsize,
     pub(super) stopping: StopSignal,
     pub(super) ended: Latch,
+    /// They are counted only while it `is_draft`.
     handles: Handles,
+    /// Relaxed: whoever still finds it set looks at the phase.
+    is_draft: AtomicBool,
 }
 
 impl Coop {
@@ -209,16 +171,20 @@ impl Coop {
         if !Arc::ptr_eq(&parent.env, env) {
             return Err(Status::Invalid.because("the parent coop belongs to another environment"));
         }
-        Ok(Coop::draft(lease, CoopOptions { parent: Some(parent), ..options }))
+        Ok(Coop::draft(env, lease, CoopOptions { parent: Some(parent), ..options }))
     }
 
-    pub(super) fn draft(env: Lease<Env>, options: CoopOptions) -> Arc<Coop> {
-        env.recyclers[env.recyclers.local()].free_one();
-        let draft = Arc::new(Coop::build(env, options));
-        let mut inner = draft.inner.lock();
-        (inner.shard, inner.key) = draft.env.note_draft(Arc::downgrade(&draft));
-        drop(inner);
-        draft
+    pub(super) fn draft(env: &Env, lease: Lease<Env>, options: CoopOptions) -> Arc<Coop> {
+        env.list_draft(Coop::build(lease, options))
+    }
+
+    /// Returns the reference that the list of drafts had, and the pauses.
+    pub(super) fn leave_draft(&self, inner: &mut Inner, next: Phase) -> (Arc<Coop>, Pauses) {
+        inner.phase = next;
+        self.is_draft.store(false, Relaxed);
+        // Relaxed: the count for closing keeps this above zero.
+        self.unended.fetch_add(inner.groups.iter().map(|group| group.agents.len()).sum(), Relaxed);
+        (self.env.unlist_draft(inner), inner.drafting.take_pauses())
     }
 
     /// The root, or with a `parent` one of its branches.
@@ -261,51 +227,50 @@ impl Coop {
             stopping: StopSignal::default(),
             ended: Latch::default(),
             handles: Handles::new(),
+            is_draft: AtomicBool::new(true),
         }
     }
 
     pub fn add_handle(&self) {
-        self.handles.add();
+        if self.is_draft.load(Relaxed) {
+            self.handles.add();
+        }
     }
 
     /// A draft that nobody can register any more is abandoned.
     pub fn remove_handle(self: &Arc<Self>) {
-        if self.handles.remove() && self.inner.lock().phase == Phase::Draft {
+        if self.is_draft.load(Relaxed) && self.handles.remove() && self.inner.lock().phase == Phase::Draft {
             self.deregister(END_NORMAL, true);
         }
     }
 
     pub fn add_agent(self: &Arc<Self>, options: AgentOptions) -> Result<Arc<Agent>> {
         at_most("an agent's priority", options.priority as usize, MAX_PRIORITY.into())?;
-        let mut binder = options.dispatcher;
-        let mut inner = self.inner.lock();
-        if binder.is_none() {
-            binder = inner.default_dispatcher.clone();
+        let mut given = options.dispatcher;
+        let mut locked = self.inner.lock();
+        if given.is_none() && locked.default_dispatcher.is_none() {
+            drop(locked);
+            given = Some(self.env.default_binder()?);
+            locked = self.inner.lock();
         }
-        if binder.is_none() {
-            drop(inner);
-            binder = Some(self.env.default_binder()?);
-            inner = self.inner.lock();
-        }
-        inner.check_is_draft()?;
-        let group = inner.group(binder.expect("one has been chosen"));
-        let dispatcher = &group.binder.dispatcher;
-        let named = |name| EnvLease::new(self.env.shared.clone(), Metrics::new(name, Some(&dispatcher.metrics)));
-        let spec = AgentSpec {
-            env: options.name.map_or_else(|| group.binder.env.clone(), named),
-            owner: self.clone(),
-            leader: group.agents.first().filter(|_| dispatcher.coop_fifo),
-            priority: options.priority as u8,
-            reaction: options.reaction.unwrap_or(self.reaction),
-            parallel: dispatcher.parallel,
-            lifecycle: options.lifecycle,
-        };
-        let (agent, paused) = Agent::create(spec);
-        group.pauses.get_mut().extend(paused);
-        group.agents.push(agent.clone());
+        locked.check_is_draft()?;
+        let inner = &mut *locked;
+        let binder = given.as_ref().or(inner.default_dispatcher.as_ref()).expect("a draft keeps its default");
+        let agent = inner.drafting.add(&mut inner.groups, binder, |Group { binder, agents }| {
+            let dispatcher = &binder.dispatcher;
+            let named = |name| EnvLease::new(self.env.shared.clone(), Metrics::new(name, Some(&dispatcher.metrics)));
+            binder.recycler.free_one();
+            Agent::create(AgentSpec {
+                env: options.name.map_or_else(|| binder.env.clone(), named),
+                owner: self.clone(),
+                leader: agents.first().filter(|_| dispatcher.coop_fifo),
+                priority: options.priority as u8,
+                reaction: options.reaction.unwrap_or(self.reaction),
+                parallel: dispatcher.parallel,
+                lifecycle: options.lifecycle,
+            })
+        });
         inner.addresses.iter().for_each(|addresses| addresses.attach(&agent));
-        // Relaxed: a draft's own count keeps this above zero.
-        self.unended.fetch_add(1, Relaxed);
         Ok(agent)
     }
 
@@ -320,49 +285,62 @@ impl Coop {
     pub fn register(self: &Arc<Self>) -> Result {
         let mut inner = self.inner.lock();
         inner.check_is_draft()?;
-        inner.phase = Phase::Registering;
-        self.env.forget_draft(inner.shard, inner.key);
-        inner.group_places = None;
-        let hold = self.hold();
+        let (listed, mut pauses) = self.leave_draft(&mut inner, Phase::Registering);
         let (groups, addresses) = (inner.groups.clone(), inner.addresses.clone());
         let parent = inner.parent.clone().expect("only the root has no parent");
         // The groups hold their own, and only a supervisor has any more use for it.
         let default_dispatcher = if inner.supervisor.is_none() { inner.default_dispatcher.take() } else { None };
         drop((inner, default_dispatcher));
-        let outcome = context::enter(&**self, || self.bind_and_launch(&parent, groups, addresses));
-        drop(hold);
-        outcome.inspect_err(|_| self.abandon())
+        let outcome = context::enter(&**self, || {
+            let (executors, joined) = listed.bind_and_link(&parent, &groups)?;
+            let agents = || groups.iter().flat_map(|group| group.agents.iter());
+            if let Some(drain) = &joined {
+                drain.add(vec![Member { coop: self.clone(), has_agent_above: false }]);
+                self.stopping.raise(StopLevel::Draining);
+            }
+            Launch::new(agents().zip(executors), pauses.drain(..)).start(addresses.as_deref());
+            if joined.is_some() {
+                agents().for_each(|agent| agent.begin_draining());
+            }
+            // The final stage must be what lets go of the dispatchers.
+            drop((groups, addresses));
+            self.end_launch();
+            Ok(())
+        });
+        outcome.inspect_err(|_| self.abandon(pauses))
     }
 
-    fn bind_and_launch(self: &Arc<Self>, parent: &Coop, groups: Groups, addresses: Option<Arc<AddressBook>>) -> Result {
-        let members = || groups.iter().flat_map(|group| group.agents.iter().map(|agent| (&group.binder, agent)));
-        members().try_for_each(|(_, agent)| agent.end_definition())?;
-        let mut executors = SmallVec::<[Arc<ExecutorRef>; 1]>::new();
-        executors.reserve_exact(groups.iter().map(|group| group.agents.len()).sum());
-        let bound = members()
-            .try_for_each(|(binder, agent)| binder.bind(agent, executors.last()).map(|bound| executors.push(bound)));
+    /// Returns each agent's executor, and what `link_to` does.
+    fn bind_and_link(self: Arc<Self>, parent: &Coop, groups: &[Group]) -> Result<(Executors, Option<Arc<Drain>>)> {
+        let mut executors = Executors::with_capacity(groups.iter().map(|group| group.agents.len()).sum());
+        groups.iter().try_for_each(|group| group.agents.iter().try_for_each(|agent| agent.end_definition()))?;
+        let bound = groups.iter().try_for_each(|Group { binder, agents }| {
+            agents.iter().try_for_each(|agent| binder.bind(agent, executors.last()).map(|bound| executors.push(bound)))
+        });
         let joined = bound.and_then(|()| self.link_to(parent)).inspect_err(|_| {
-            members().take(executors.len()).for_each(|(binder, agent)| binder.dispatcher.unbind(agent));
+            let members = groups.iter().flat_map(|group| group.agents.iter().map(|agent| (&group.binder, agent)));
+            members.take(executors.len()).for_each(|(binder, agent)| binder.dispatcher.unbind(agent));
         })?;
-        if let Some(drain) = &joined {
-            drain.add(vec![Member { coop: self.clone(), has_agent_above: false }]);
-            self.stopping.raise(StopLevel::Draining);
-        }
-        let pauses = groups.iter().flat_map(Group::take_pauses);
-        Launch::new(members().map(|(_, agent)| agent).zip(executors), pauses).start(addresses.as_deref());
-        members().filter(|_| joined.is_some()).for_each(|(_, agent)| agent.begin_draining());
+        Ok((executors, joined))
+    }
+
+    fn end_launch(self: &Arc<Self>) {
         let mut inner = self.inner.lock();
         inner.is_launching = false;
+        if inner.attachments.is_empty() {
+            return self.close_if_ready(inner);
+        }
+        // The hold goes last, so that the final stage destroys the attachments.
+        let _hold = self.hold();
         let attachments = inner.attachments.clone();
         self.close_if_ready(inner);
         for on_registered in attachments.iter().filter_map(|attachment| attachment.on_registered.as_ref()) {
             self.check("a registration notification", on_registered());
         }
-        Ok(())
     }
 
     /// Returns the drain that the coop joins, if it is a restart during a stop. Its supervisor holds that drain back.
-    fn link_to(self: &Arc<Self>, parent: &Coop) -> Result<Option<Arc<Drain>>> {
+    fn link_to(self: Arc<Self>, parent: &Coop) -> Result<Option<Arc<Drain>>> {
         let mut outer = parent.inner.lock();
         let mut inner = self.inner.lock();
         match outer.phase {
@@ -370,10 +348,14 @@ impl Coop {
                 Err(Status::Closed.because("the coop has been deregistered"))
             }
             phase if phase == Phase::Registered || (phase == Phase::Draining && self.is_incarnation) => {
-                (inner.key, inner.phase, inner.is_launching) = (outer.children.insert(self.clone()), phase, true);
-                let Some(drain) = parent.drain.get() else { return Ok(None) };
-                inner.reason = Some(END_PARENT);
-                Ok(Some(self.drain.get_or_init(|| drain.clone()).clone()))
+                (inner.key, inner.phase, inner.is_launching) = (outer.children.vacant_key(), phase, true);
+                let joined = parent.drain.get().map(|drain| {
+                    inner.reason = Some(END_PARENT);
+                    self.drain.get_or_init(|| drain.clone()).clone()
+                });
+                drop(inner);
+                outer.children.insert(self);
+                Ok(joined)
             }
             Phase::Draft | Phase::Registering => {
                 Err(Status::WrongContext.because("the parent coop is not registered yet"))

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use super::Coop;
 use super::coop::{Inner, Phase};
 use super::drain::{Drain, Member};
+use super::groups::Agents;
 use crate::agent::Agent;
 use crate::mchain::Chain;
 use crate::sync::StopLevel;
@@ -32,10 +33,9 @@ impl Coop {
             Phase::Draft | Phase::Registering => {
                 inner.reason.get_or_insert(reason);
                 if inner.phase == Phase::Draft {
-                    inner.phase = Phase::Abandoned;
-                    self.env.forget_draft(inner.shard, inner.key);
+                    let (listed, pauses) = self.leave_draft(&mut inner, Phase::Abandoned);
                     drop(inner);
-                    self.abandon();
+                    listed.abandon(pauses);
                 }
             }
             Phase::Registered if !discard => {
@@ -113,9 +113,9 @@ impl Coop {
         self.raise_signals(members.iter().map(|member| &member.coop), StopLevel::Draining);
         for Member { coop, .. } in &members {
             let inner = coop.inner.lock();
-            let (groups, supervises) = (inner.groups.clone(), inner.supervisor.is_some());
+            let (lists, supervises) = (inner.agent_lists(), inner.supervisor.is_some());
             drop(inner);
-            groups.iter().flat_map(|group| group.agents_ahead_of_use()).for_each(|agent| agent.begin_draining());
+            lists.iter().flat_map(Agents::ahead_of_use).for_each(|agent| agent.begin_draining());
             if supervises {
                 coop.with_supervisor(|supervisor| supervisor.on_stop());
             }

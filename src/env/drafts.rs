@@ -3,30 +3,36 @@
 //! Whoever builds a draft may still be using the user data that it owns. So a draft that another thread of the host's
 //! made is abandoned only when that thread waits for the end too, or when the environment has no handle left.
 
-use std::sync::Weak;
+use std::sync::Arc;
 
 use slab::Slab;
 
+use super::coop::Inner;
 use super::{Coop, END_SHUTDOWN, Env};
 use crate::sync::context;
 
 /// Each draft with the thread that made it, or `None` if a callback of the environment did.
-pub(super) type Drafts = Slab<(Weak<Coop>, Option<usize>)>;
+pub(super) type Drafts = Slab<(Arc<Coop>, Option<usize>)>;
 
 impl Env {
-    /// Returns the shard and the key for `forget_draft`.
-    pub(super) fn note_draft(&self, draft: Weak<Coop>) -> (u8, usize) {
+    pub(super) fn list_draft(&self, mut draft: Coop) -> Arc<Coop> {
         let maker = (!context::holds_up(&*self.shared)).then(context::thread_number);
-        let shard = self.shards.local();
-        (shard as u8, self.shards[shard].lock().drafts.insert((draft, maker)))
+        let (shard, inner) = (self.shards.local(), draft.inner.get_mut());
+        let drafts = &mut self.shards[shard].lock().drafts;
+        (inner.shard, inner.key) = (shard as u8, drafts.vacant_key());
+        let draft = Arc::new(draft);
+        drafts.insert((draft.clone(), maker));
+        draft
     }
 
-    pub(super) fn forget_draft(&self, shard: u8, key: usize) {
-        let drafts = &mut self.shards[shard.into()].lock().drafts;
-        drafts.remove(key);
+    /// Returns the list's reference to it.
+    pub(super) fn unlist_draft(&self, draft: &Inner) -> Arc<Coop> {
+        let drafts = &mut self.shards[draft.shard.into()].lock().drafts;
+        let (listed, _) = drafts.remove(draft.key);
         if drafts.is_empty() && drafts.capacity() > 64 {
             *drafts = Slab::new();
         }
+        listed
     }
 
     /// Call it once the last coop has ended.
@@ -40,6 +46,6 @@ impl Env {
                 shard.lock().drafts.iter().filter(|(_, draft)| is_left(draft.1)).map(|(_, draft)| draft.0.clone()),
             );
         }
-        left.iter().filter_map(Weak::upgrade).for_each(|draft| draft.deregister(END_SHUTDOWN, true));
+        left.iter().for_each(|draft| draft.deregister(END_SHUTDOWN, true));
     }
 }

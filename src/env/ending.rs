@@ -7,7 +7,8 @@
 use std::ops::DerefMut;
 use std::sync::Arc;
 
-use super::coop::{Group, Inner, Phase};
+use super::coop::{Inner, Phase};
+use super::groups::{Group, Groups, Pauses};
 use super::{Coop, END_FAILURE, END_NORMAL, Reaction};
 use crate::agent::{Agent, Owner};
 use crate::dispatch::Task;
@@ -43,6 +44,12 @@ impl Task for Coop {
     fn run(self: Arc<Self>) {
         context::enter(&*self.env.shared, || context::enter(&FinalStage(&self), || self.end()));
     }
+
+    fn prefetch_parts(&self) {
+        if let Some(inner) = self.inner.try_lock() {
+            inner.agents().take(1).for_each(Agent::prefetch);
+        }
+    }
 }
 
 impl Coop {
@@ -52,25 +59,25 @@ impl Coop {
             return;
         }
         inner.phase = Phase::Closing;
-        let (groups, level) =
-            (inner.groups.clone(), if inner.discard { StopLevel::Discarding } else { StopLevel::Draining });
+        let (lists, level) =
+            (inner.agent_lists(), if inner.discard { StopLevel::Discarding } else { StopLevel::Draining });
         drop(inner);
         // The last child may have ended before the deregistration has got as far as this.
         self.stopping.raise(level);
         if self.is_root {
             self.env.shared.stop.raise(level);
         }
-        groups.iter().flat_map(Group::agents_ahead_of_use).for_each(|agent| agent.finish(None));
-        drop(groups);
+        for list in lists {
+            list.ahead_of_use().for_each(|agent| agent.finish(None));
+        }
         self.count_down();
     }
 
     /// Ends a coop that the caller took out of `Draft`, and that will not be registered.
-    pub(super) fn abandon(self: &Arc<Self>) {
+    pub(super) fn abandon(self: &Arc<Self>, pauses: Pauses) {
         let mut inner = self.inner.lock();
         inner.phase = Phase::Abandoned;
         let agents: Vec<_> = inner.agents().cloned().collect();
-        let pauses = inner.groups.iter().flat_map(Group::take_pauses).collect();
         drop(inner);
         self.stopping.raise(StopLevel::Draining);
         Agent::abandon(&agents, pauses);
@@ -104,7 +111,7 @@ impl Coop {
         let (was_registered, reason) = (inner.phase == Phase::Closing, inner.reason.unwrap_or(END_NORMAL));
         for group in inner.groups.iter() {
             let mut unnamed = QueueStats::default();
-            for agent in group.agents_ahead_of_use() {
+            for agent in group.agents.ahead_of_use() {
                 if agent.header.name().is_empty() {
                     unnamed += agent.stats();
                 } else {
@@ -114,26 +121,14 @@ impl Coop {
             group.binder.dispatcher.metrics.absorb(unnamed);
         }
         let (groups, attachments) = (std::mem::take(&mut inner.groups), std::mem::take(&mut inner.attachments));
-        let (default_dispatcher, shard, key) = (inner.default_dispatcher.take(), inner.shard, inner.key);
+        let (default_dispatcher, key) = (inner.default_dispatcher.take(), inner.key);
         let (supervisor, failure) = (inner.supervisor.take(), inner.failure.take());
         inner.addresses = None;
         inner.children.shrink_to_fit();
         drop(inner);
         drop(supervisor);
-        let mut first = None;
-        for group in groups.iter() {
-            for agent in &group.agents {
-                if was_registered {
-                    group.binder.dispatcher.unbind(agent);
-                }
-                let storage = agent.retire();
-                first.get_or_insert((agent, storage));
-            }
-        }
-        if let Some((agent, storage)) = first {
-            self.env.recyclers[shard.into()].keep((Arc::downgrade(self), Arc::downgrade(agent), storage));
-        }
-        drop((groups, default_dispatcher));
+        retire_agents(groups, was_registered);
+        drop(default_dispatcher);
         for on_ended in
             attachments.iter().filter(|_| was_registered).filter_map(|attachment| attachment.on_ended.as_ref())
         {
@@ -253,6 +248,22 @@ impl Coop {
     }
 }
 
+/// No agent is freed before all have retired, as a destructor may still use a handle that it has only borrowed.
+fn retire_agents(groups: Groups, are_bound: bool) {
+    let mut first_storage = None;
+    for Group { binder, agents } in &groups {
+        for agent in agents.iter() {
+            if are_bound {
+                binder.dispatcher.unbind(agent);
+            }
+            first_storage.get_or_insert(agent.retire());
+        }
+    }
+    for Group { binder, agents } in groups {
+        agents.for_each_owned(|agent| binder.recycle(agent, first_storage.take()));
+    }
+}
+
 impl Owner for Coop {
     fn stop(&self) -> &StopSignal {
         &self.stopping
@@ -263,8 +274,12 @@ impl Owner for Coop {
         self.react(if reaction == Reaction::Ignore { Reaction::Deregister } else { reaction }, text);
     }
 
-    fn on_agent_ended(self: Arc<Self>) {
-        self.count_down();
+    fn on_agent_ended(&self) -> bool {
+        self.count_down_to_zero()
+    }
+
+    fn on_all_ended(self: Arc<Self>) {
+        self.env.dispatchers.defer(self.clone());
     }
 
     fn hold_drain(self: Arc<Self>) -> Option<DrainHold> {

@@ -14,6 +14,7 @@ mod drafts;
 mod drain;
 mod ending;
 mod failures;
+mod groups;
 mod mboxes;
 mod prometheus;
 mod recycling;
@@ -54,7 +55,6 @@ pub struct Env {
     root: Hook<Coop>,
     mboxes: Registry,
     shards: Sharded<SpinLock<shard::Shard>>,
-    recyclers: Sharded<recycling::Recycler>,
     stopping: Mutex<stop::Stopping>,
     /// SeqCst: of `run` and the end of the last coop, one sees the other.
     stops_when_empty: AtomicBool,
@@ -115,7 +115,6 @@ impl Env {
             root: Hook::default(),
             mboxes: Registry::default(),
             shards: Sharded::default(),
-            recyclers: Sharded::default(),
             stopping: Mutex::default(),
             stops_when_empty: AtomicBool::new(false),
             failures: Arc::default(),

@@ -1,9 +1,10 @@
-//! Takes the memory of ended coops back to the threads that made them.
+//! Takes ended agents, and with them their coops, back to the threads that made them.
 //!
-//! The system allocator frees another thread's block under a lock that that thread needs to allocate. A weak reference
-//! puts the freeing off. The maker drops it just before it makes the next coop, and so gets the same blocks again.
+//! The system allocator frees another thread's block under a lock that that thread needs to allocate, and the counts
+//! that an agent gives up are those that its maker keeps raising. So the maker drops one just before it makes the next,
+//! and gets the same blocks again.
 
-use std::sync::Weak;
+use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
@@ -15,8 +16,13 @@ use crate::sys::cache;
 /// Beyond this many, memory is freed where the coop ends.
 const MOST_KEPT: usize = 256;
 
-/// A coop and its first agent.
-pub(super) type Remains = (Weak<Coop>, Weak<Agent>, Storage);
+/// Dropping it runs no user code.
+struct Remains {
+    agent: Arc<Agent>,
+    /// Only to fetch it ahead.
+    coop_address: usize,
+    _storage: Option<Storage>,
+}
 
 /// Its two ends meet once for each batch. `outgoing` is locked first.
 #[derive(Default)]
@@ -26,7 +32,9 @@ pub(super) struct Recycler {
 }
 
 impl Recycler {
-    pub fn keep(&self, remains: Remains) {
+    /// The agent has retired, and has nothing but memory left.
+    pub fn keep(&self, agent: Arc<Agent>, storage: Option<Storage>) {
+        let remains = Remains { coop_address: Arc::as_ptr(agent.owner()).addr(), agent, _storage: storage };
         let mut incoming = self.incoming.lock();
         if incoming.len() < MOST_KEPT {
             incoming.push(remains);
@@ -39,9 +47,9 @@ impl Recycler {
             std::mem::swap(&mut *outgoing, &mut *self.incoming.lock());
         }
         let remains = outgoing.pop();
-        if let Some((coop, agent, _)) = outgoing.last() {
-            cache::prefetch_counted(coop.as_ptr(), size_of::<Coop>());
-            cache::prefetch_counted(agent.as_ptr(), size_of::<Agent>());
+        if let Some(next) = outgoing.last() {
+            cache::prefetch_counted(std::ptr::without_provenance::<Coop>(next.coop_address), size_of::<Coop>());
+            Agent::prefetch(&next.agent);
         }
         drop((outgoing, remains));
     }

@@ -7,8 +7,9 @@
 use std::sync::{Arc, Weak};
 
 use super::drafts::Drafts;
+use super::recycling::Recycler;
 use super::{Coop, Env};
-use crate::agent::{Agent, ExecutorRef};
+use crate::agent::{Agent, ExecutorRef, Storage};
 use crate::dispatch::Dispatcher;
 use crate::error::{Result, Status};
 use crate::mbox::EnvLease;
@@ -34,9 +35,17 @@ pub struct Binder {
     pub(super) env: EnvLease,
     /// If it is the same for all agents.
     executor: Option<Arc<ExecutorRef>>,
+    pub(super) recycler: Recycler,
 }
 
 impl Binder {
+    /// Takes an agent that has retired. One with a thread of its own must not keep that thread's pool.
+    pub(super) fn recycle(&self, agent: Arc<Agent>, storage: Option<Storage>) {
+        if self.executor.is_some() && agent.is_inert() {
+            self.recycler.keep(agent, storage);
+        }
+    }
+
     /// `last` is what the agent before this one got.
     pub(super) fn bind(&self, agent: &Agent, last: Option<&Arc<ExecutorRef>>) -> Result<Arc<ExecutorRef>> {
         if let Some(common) = &self.executor {
@@ -85,6 +94,7 @@ impl Env {
             env: EnvLease::new(self.shared.clone(), dispatcher.metrics.clone()),
             executor: dispatcher.common_executor().map(ExecutorRef::new),
             dispatcher,
+            recycler: Recycler::default(),
         });
         let binders = &mut shard.lock().binders;
         binders.retain(|known| known.0 != key);

@@ -158,9 +158,9 @@ impl Coop {
             if inner.phase <= Phase::Draining && !inner.is_finishing {
                 paused_in = Some(inner.phase);
                 inner.agents().for_each(|agent| agent.begin_pausing());
-                let groups = inner.groups.clone();
+                let lists = inner.agent_lists();
                 drop(inner);
-                groups.iter().flat_map(|group| &group.agents).for_each(|agent| agent.seek_pause());
+                lists.iter().flat_map(|list| list.iter()).for_each(|agent| agent.seek_pause());
             }
         });
         paused_in
@@ -172,7 +172,8 @@ impl Supervisor {
         self.progress.lock().started = self.coop.env.shared.now();
         let (name, dispatcher) = (self.coop.name.clone(), self.coop.inner.lock().default_dispatcher.clone());
         let (parent, reaction) = (Some(self.coop.clone()), Some(Reaction::Restart));
-        let draft = Coop::draft(self.coop.env.clone(), CoopOptions { name, parent, dispatcher, reaction });
+        let draft =
+            Coop::draft(&self.coop.env, self.coop.env.clone(), CoopOptions { name, parent, dispatcher, reaction });
         self.addresses.begin_draft();
         draft.inner.lock().addresses = Some(self.addresses.clone());
         // The draft's scope makes what the factory sends belong to this life. The supervisor's lets a stop interrupt it.

@@ -5,7 +5,8 @@
 //! - Members are ordered by their numbers, which rise and are never reused. Only the root can be empty.
 //! - Members are added only at the right edge, so all leaves stay at one depth with no rebalancing.
 
-use std::sync::Arc;
+// It has no weak count, so finding that a node is not shared takes no atomic write.
+use triomphe::Arc;
 
 const FANOUT: usize = if cfg!(test) { 3 } else { 32 };
 

@@ -94,7 +94,11 @@ impl Owner for State {
         panic!("{text}");
     }
 
-    fn on_agent_ended(self: Arc<Self>) {
+    fn on_agent_ended(&self) -> bool {
+        true
+    }
+
+    fn on_all_ended(self: Arc<Self>) {
         self.orders.edit(|orders| orders.push(ENDED));
         self.endings.add(1);
         self.ended.raise();
@@ -213,7 +217,7 @@ fn a_send_that_races_a_restriction_is_refused_or_seen_as_work() {
     check(3, || {
         let (agent, state) = launch(Arc::new(OnTheSpot), true);
         let join = spawn(&agent, |agent| u64::from(send(&agent, &QUERY, 1)) + u64::from(send(&agent, &ORDER, 2)));
-        let handled_if_at_rest = (!agent.restrict()).then(|| state.handled.get());
+        let handled_if_at_rest = agent.restrict().is_none().then(|| state.handled.get());
         let accepted = join();
         assert_eq!(state.handled.get(), accepted);
         assert!(handled_if_at_rest.is_none_or(|handled| handled == accepted));

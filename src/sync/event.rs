@@ -202,7 +202,9 @@ impl StopSignal {
 
     /// Never lowers the level.
     pub fn raise(&self, level: StopLevel) {
-        self.level.fetch_max(level as u8, SeqCst);
+        if self.level() < level {
+            self.level.fetch_max(level as u8, SeqCst);
+        }
         self.event.notify_all();
     }
 }

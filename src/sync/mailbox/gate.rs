@@ -143,8 +143,11 @@ impl Gate {
         self.state.fetch_update(Release, Relaxed, |state| (state & QUEUED == 0).then_some(state & !HELD)).is_ok()
     }
 
+    /// Under the lock. It is for good.
     pub fn close_fast_path(&self) {
-        self.state.fetch_or(NO_FAST_PATH, Relaxed);
+        if self.state.load(Relaxed) & NO_FAST_PATH == 0 {
+            self.state.fetch_or(NO_FAST_PATH, Relaxed);
+        }
     }
 
     /// By the holder, before it releases a shared permit. Returns how many it has released since the last settling.

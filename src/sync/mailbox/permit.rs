@@ -190,7 +190,7 @@ impl<T: Actor> Permit<T> {
         }
         let target = self.target().retain();
         let (holder, first) = self.into_filled().take();
-        Ok(Paused { holder, first: Some(first), leader: target.leader.clone().unwrap_or(target) })
+        Ok(Paused { holder, first: Some(Box::new(first)), leader: target.leader.clone().unwrap_or(target) })
     }
 
     #[inline(always)]
@@ -252,7 +252,8 @@ impl<T: Actor> Drop for Permit<T> {
 #[must_use = "a mailbox whose pause is dropped never ends"]
 pub struct Paused<T: Actor> {
     holder: Holder<T>,
-    first: Option<Entry<T>>,
+    /// Boxed, because every new mailbox has a pause, and none of those has a job here.
+    first: Option<Box<Entry<T>>>,
     leader: Arc<Mailbox<T>>,
 }
 
@@ -300,7 +301,7 @@ impl<T: Actor> Paused<T> {
     pub fn resume(self) {
         let Paused { holder, first, leader } = self;
         match first {
-            Some(first) => holder.fill(first).into_permit().dispatch_from(&leader),
+            Some(first) => holder.fill(*first).into_permit().dispatch_from(&leader),
             None => holder.schedule(&leader),
         }
     }
@@ -311,7 +312,7 @@ impl<T: Actor> Paused<T> {
         Context::with(|context| {
             loop {
                 let mut entry = match first.take() {
-                    Some(first) => first,
+                    Some(first) => *first,
                     None => {
                         let Some(filled) = holder.fetch(context) else { return };
                         let entry;

@@ -151,13 +151,13 @@ impl<T: Actor> Mailbox<T> {
         self.leader().backlog.lock()
     }
 
-    /// Refuses all pushes from now on but those that ask to pass. Returns whether a job from before may still be waiting
-    /// or running.
-    pub fn restrict(&self) -> bool {
-        let Ok(_backlog) = self.lock(true) else { return false };
+    /// Refuses all pushes from now on but those that ask to pass. Returns the locked backlog if a job from before may
+    /// still be waiting or running.
+    pub fn restrict(&self) -> Option<Backlog<'_, T>> {
+        let backlog = self.lock(true).ok()?;
         self.raise(RESTRICTED);
         self.leader().gate.close_fast_path();
-        self.is_busy()
+        self.is_busy().then_some(backlog)
     }
 
     /// Whether a job may be waiting or running. Without the lock, it may be out of date.
