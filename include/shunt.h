@@ -109,6 +109,9 @@
 /// Event: a callback has failed.
 #define SHUNT_EVENT_FAILED 7
 
+/// Event: a handler has been running for longer than a threshold. Only the hook for that is told.
+#define SHUNT_EVENT_SLOW_HANDLER 8
+
 /// The number of reasons in this version. A later library may report more, so check before indexing by one.
 #define SHUNT_DROP_REASONS 14
 
@@ -220,6 +223,9 @@ typedef struct shunt_demand shunt_demand;
 /// Decides where the demands of its agents wait, and on which thread they run.
 typedef struct shunt_dispatcher shunt_dispatcher;
 
+/// What an environment's agents were doing at one moment. Any number of threads may read it.
+typedef struct shunt_dump shunt_dump;
+
 /// One independent runtime. A process may hold any number.
 typedef struct shunt_env shunt_env;
 
@@ -315,7 +321,7 @@ typedef struct shunt_event {
     const struct shunt_mbox *receiver;
     /// The receiver's name, or "".
     const char *receiver_name;
-    /// The text of a failure, the name of the agent's state, or "".
+    /// The text of a failure, the name of the agent's state, what a slow handler is doing, or "".
     const char *detail;
 } shunt_event;
 
@@ -1124,6 +1130,35 @@ const char *shunt_stats_prometheus(const struct shunt_stats *stats);
 
 /// Frees a snapshot.
 void shunt_stats_release(struct shunt_stats *stats);
+
+/// Takes a dump of the agents that are busy, suspended or have a backlog, and of the cycles in which they wait for each
+/// other. Any thread may call it at any time, also a handler or a hook, but not a signal handler. It waits for no
+/// agent, and its cost grows with the number of agents. Release `*out` with shunt_dump_release().
+shunt_status shunt_env_dump(struct shunt_env *env, struct shunt_dump **out);
+
+/// Returns the dump as lines for people to read. The text lasts as long as the dump.
+const char *shunt_dump_text(const struct shunt_dump *dump);
+
+/// Returns the dump as a JSON object. The text lasts as long as the dump.
+const char *shunt_dump_json(const struct shunt_dump *dump);
+
+/// Returns how many cycles of waiting agents the dump names.
+size_t shunt_dump_cycles(const struct shunt_dump *dump);
+
+/// Frees a dump.
+void shunt_dump_release(struct shunt_dump *dump);
+
+/// Replaces the hook that is told once of each handler, start or finish that has been running for `threshold_ns`, while
+/// it still runs. The event is a SHUNT_EVENT_SLOW_HANDLER. The hook runs on a thread of its own, and may take a dump.
+/// NULL removes it.
+///
+/// Returns SHUNT_INVALID for a threshold of 0, SHUNT_NO_RESOURCES if the thread cannot start, and SHUNT_CLOSED once the
+/// environment has ended.
+shunt_status shunt_env_on_slow_handler(struct shunt_env *env,
+                                       uint64_t threshold_ns,
+                                       shunt_event_fn hook,
+                                       void *user,
+                                       shunt_destroy_fn destroy);
 
 /// Makes an mbox that agents and bindings subscribe to, or finds the one with that name.
 ///

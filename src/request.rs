@@ -11,6 +11,7 @@ use crate::error::{Error, Result, Status};
 use crate::mbox::{MboxImpl, Topic};
 use crate::message::{Envelope, Request, RequestState};
 use crate::metrics::EnvShared;
+use crate::sync::running::{Awaited, waiting_for};
 use crate::sync::{Latch, Mutex, OnStop, Wait, context, wait};
 use crate::sys::clock::{self, Deadline, NEVER};
 
@@ -80,6 +81,7 @@ struct Answer {
 /// send fails.
 pub fn ask_blocking(to: &dyn MboxImpl, request: &mut Envelope, timeout: u64) -> Result<Envelope> {
     check_may_block(to, request)?;
+    let ty = request.ty().map(|ty| &ty.name);
     let (deadline, answer) = (Deadline::after(timeout), Arc::new(Answer::default()));
     let told = answer.clone();
     let tell = move |outcome| {
@@ -97,7 +99,8 @@ pub fn ask_blocking(to: &dyn MboxImpl, request: &mut Envelope, timeout: u64) -> 
     let how = Wait::until(deadline).interruptible(OnStop::InterruptIfStalled(&progress)).spinning(0);
     let closed = &to.header().env.closed;
     let poll = || if answer.ready.is_set() { Some(Ok(())) } else { closed.is_set().then_some(Err(Status::Closed)) };
-    if let Err(status) = wait([&answer.ready.event, &closed.event], how, poll).and_then(|outcome| outcome) {
+    let wait = || wait([&answer.ready.event, &closed.event], how, poll);
+    if let Err(status) = waiting_for(Awaited::Reply, to.header().address(), ty, wait).and_then(|outcome| outcome) {
         fail(&request, status.into());
         // If a reply won the race, it is a few instructions away.
         answer.ready.wait(Deadline::NEVER);

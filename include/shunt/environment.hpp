@@ -5,6 +5,7 @@
 #define SHUNT_ENVIRONMENT_HPP
 
 #include "closure.hpp"
+#include "dump.hpp"
 #include "duration.hpp"
 #include "event.hpp"
 #include "handle.hpp"
@@ -96,6 +97,19 @@ public:
             return filter(event) ? static_cast<Status>(detail::guard([&] { return hook(event); })) : Status::ok;
         });
     }
+
+    /// Tells `hook(const Event&)` once of each handler that has been running for `threshold`, while it still runs.
+    /// `nullptr` removes the hook.
+    template <class F>
+    void on_slow_handler(Duration threshold, F hook) const {
+        const auto set = [ns = threshold.ns()](shunt_env* env, shunt_event_fn call, void* user, shunt_destroy_fn end) {
+            return shunt_env_on_slow_handler(env, ns, call, user, end);
+        };
+        set_hook(set, std::move(hook));
+    }
+
+    /// What the agents are doing now. Any thread may ask at any time.
+    [[nodiscard]] Dump dump() const { return detail::create<Dump>(shunt_env_dump, get()); }
 
     /// Switches the measuring of wait and run times on or off.
     void set_timing(bool on) const { detail::check(shunt_env_set_timing(get(), on)); }

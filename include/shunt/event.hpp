@@ -21,6 +21,7 @@ enum class EventKind : std::uint32_t {
     filtered = SHUNT_EVENT_FILTERED,           ///< A filter kept it out.
     state_changed = SHUNT_EVENT_STATE_CHANGED, ///< An agent switched state.
     failed = SHUNT_EVENT_FAILED,               ///< A callback failed.
+    slow_handler = SHUNT_EVENT_SLOW_HANDLER,   ///< A handler has been running for long.
 };
 
 /// Why a message became a dead letter.
@@ -65,7 +66,7 @@ public:
     }
     /// The name of the receiver, or "".
     [[nodiscard]] std::string_view receiver_name() const noexcept { return raw_->receiver_name; }
-    /// The text of a failure, the name of a state, or "".
+    /// The text of a failure, the name of a state, what a slow handler is doing, or "".
     [[nodiscard]] std::string_view detail() const noexcept { return raw_->detail; }
     /// The C event.
     [[nodiscard]] const shunt_event* get() const noexcept { return raw_; }

@@ -210,6 +210,10 @@ impl MboxImpl for Address {
         &self.header
     }
 
+    fn kind(&self) -> &'static str {
+        "agent"
+    }
+
     fn accept(&self, message: &mut Envelope) -> Result {
         if self.is_stale(message) {
             // A periodic one would go on for ever.

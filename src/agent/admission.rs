@@ -48,6 +48,10 @@ fn evicts(limits: &Both<AppliedLimit>) -> bool {
 struct FullMailbox<'a>(&'a Agent, AppliedLimit<'a>);
 
 impl FullQueue for FullMailbox<'_> {
+    fn address(&self) -> usize {
+        self.0.header.address()
+    }
+
     fn room(&self) -> &Event {
         &self.1.quota.room
     }
@@ -214,7 +218,7 @@ impl Agent {
             } else {
                 limit.rule.wait.saturating_sub(now - *waiting_since.get_or_insert(now))
             };
-            outcome = wait_for_room(&FullMailbox(self, limit), wait, retry).unwrap_or_else(|refusal| {
+            outcome = wait_for_room(&FullMailbox(self, limit), Some(ty), wait, retry).unwrap_or_else(|refusal| {
                 waited[which] = Some(refusal);
                 self.try_store(limits, waited, code, ty, message, &mut aftermath)
             });

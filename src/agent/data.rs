@@ -144,12 +144,21 @@ pub struct ColdShared {
     /// By the address of what is watched.
     #[allow(clippy::box_collection, reason = "the box keeps this small")]
     pub watches: SpinLock<Option<Box<HashMap<usize, Watch>>>>,
+    pub states: OnceLock<Box<VisibleStates>>,
 }
 
 pub struct Watch {
     pub token: Arc<CancelToken>,
     /// Dropping it stops the listening.
     pub listener: Option<Box<dyn Send + Sync>>,
+}
+
+/// A copy of the states' names and of which is current, since only the agent's own jobs may read its tree of states.
+#[derive(Default)]
+pub struct VisibleStates {
+    pub current: Counter,
+    /// Those after the default state, by index.
+    pub names: Mutex<Vec<Box<str>>>,
 }
 
 pub struct OpenAsk {
@@ -178,7 +187,7 @@ pub struct SetAside {
 #[derive(Default)]
 pub struct Progress {
     pub handled: Counter,
-    /// The type of the message in a handler, for the report on a slow shutdown.
+    /// The type of the message in an exclusive handler, for dumps.
     pub running: AtomicType,
 }
 

@@ -14,6 +14,7 @@ use crate::io::Poller;
 use crate::message::{Envelope, Type};
 use crate::metrics::{Metrics, Reason};
 use crate::sync::mailbox::{self, Actor};
+use crate::sync::running::{self, Work};
 use crate::sync::{Context, context};
 
 pub type LocalQueue = mailbox::LocalQueue<AgentData>;
@@ -48,6 +49,11 @@ pub trait Executor: Send + Sync {
 
     fn has_one_thread(&self) -> bool {
         false
+    }
+
+    /// The most threads that can run its demands at once, if that is known.
+    fn most_threads(&self) -> Option<usize> {
+        None
     }
 
     /// Whether the calling thread is the only one that runs these demands.
@@ -173,7 +179,10 @@ impl Demand {
         let next = self.run(
             context,
             #[inline(always)]
-            |job, access| execute::run(job, access),
+            |job, access| {
+                let _job = job.target.begin_job(context, Work::Exclusive, None);
+                execute::run(job, access);
+            },
         )?;
         let is_plain = Code(next.code()).kind() != Kind::Ticket && !next.agent().is(PAUSING);
         if is_plain { Some(next) } else { park(next, context, &mut None) }
@@ -182,7 +191,10 @@ impl Demand {
     #[inline(never)]
     fn run_in_block(self, context: &Context) -> Option<Demand> {
         if self.is_shared() {
-            return park(self.run(context, execute::run)?, context, &mut None);
+            let job = self.agent().begin_job(context, Work::Shared, self.ty().map(|ty| &ty.name));
+            let next = self.run(context, execute::run);
+            drop(job);
+            return park(next?, context, &mut None);
         }
         let (agent, code) = (self.agent(), Code(self.code()));
         if code.kind() == Kind::FinishInPause {
@@ -190,6 +202,8 @@ impl Demand {
         }
         let next = claim(agent, code, self.ty()?).and_then(|(mut stored, permit)| {
             permit.run(context, |ticket, access| {
+                let work = if access.exclusive().is_some() { Work::Exclusive } else { Work::Shared };
+                let _job = agent.begin_job(context, work, stored.message.ty().map(|ty| &ty.name));
                 // If the handler panics, this tells `discard` that the message has been taken.
                 ticket.message.clear();
                 agent.handle(stored.code, &mut stored.message, &access);
@@ -206,7 +220,11 @@ impl Demand {
     /// For custom dispatchers. Demands that are run inside `push` nest only so deep, and then wait for the enclosing one.
     pub fn run_anywhere(self) {
         context::without_deep_recursion(move || {
-            if let Some(next) = context::with_no_hops(|| Context::with(|context| self.run_next(context))) {
+            let run = |context: &Context| {
+                running::resume(context);
+                self.run_next(context)
+            };
+            if let Some(next) = context::with_no_hops(|| Context::with(run)) {
                 next.dispatch();
             }
         });

@@ -10,7 +10,8 @@ use crate::error::{Result, Status};
 use crate::mbox::{MboxHeader, SourceId};
 use crate::message::{Envelope, Type};
 use crate::metrics::{Event, EventKind, Reason};
-use crate::sync::context;
+use crate::sync::running::Work;
+use crate::sync::{Context, context};
 
 #[inline(always)]
 pub fn run(job: Job, access: Access) {
@@ -142,8 +143,7 @@ impl Agent {
             if header.env.is_tracing() {
                 header.env.publish(&Event { detail: &state_name(), ..header.event(EventKind::Handled, Some(message)) });
             }
-            // Thread-safe handlers would fight over this cache line.
-            if self.progress.running.load() != Some(ty) {
+            if access.exclusive().is_some() {
                 self.progress.running.store(Some(ty));
             }
             let mut call = || {
@@ -197,13 +197,13 @@ impl Exclusive<'_> {
     }
 
     pub(super) fn start(&self) {
-        self.call_lifecycle(|lifecycle| lifecycle.start());
+        self.call_lifecycle(Work::Start, |lifecycle| lifecycle.start());
         self.end_callback();
     }
 
     pub(super) fn finish(&self) {
         if !self.mailbox().is(UNSTARTED) {
-            self.call_lifecycle(|lifecycle| lifecycle.finish());
+            self.call_lifecycle(Work::Finish, |lifecycle| lifecycle.finish());
             self.leave_states();
             self.end_callback();
         }
@@ -237,8 +237,9 @@ impl Exclusive<'_> {
         follow().inspect_err(|error| self.mailbox().fail(Some(ty), error))
     }
 
-    fn call_lifecycle(&self, call: impl FnOnce(&dyn Lifecycle) -> Result) {
+    fn call_lifecycle(&self, work: Work, call: impl FnOnce(&dyn Lifecycle) -> Result) {
         if let Some(lifecycle) = self.with(|behaviour| behaviour.lifecycle.take()) {
+            let _job = Context::with(|context| self.mailbox().begin_job(context, work, None));
             self.mailbox().check(None, call(&*lifecycle));
             self.with(|behaviour| behaviour.lifecycle = Some(lifecycle));
         }

@@ -62,6 +62,10 @@ impl MboxImpl for Agent {
         &self.header
     }
 
+    fn kind(&self) -> &'static str {
+        "agent"
+    }
+
     fn accept(&self, message: &mut Envelope) -> Result {
         if self.is(HAS_FILTERS | HAS_LIMITS) || message.has_metadata() || self.header.env.is_watching_sends() {
             return self.accept_with_care(message);

@@ -13,6 +13,7 @@ use crate::mbox::{EnvLease, MboxHeader};
 use crate::message::{DrainHold, Envelope, ValueType};
 use crate::metrics::QueueStats;
 use crate::sync::context::address_of;
+use crate::sync::running::{Awaited, waiting_for};
 use crate::sync::{AtomicU32, OnStop, Relaxed, Wait, wait};
 use crate::sys::cache;
 use crate::sys::clock::{self, Deadline};
@@ -70,7 +71,7 @@ impl Agent {
         let Some(time) = &self.header.env.manual_clock else {
             let how =
                 Wait::until(Deadline::after(duration)).interruptible(OnStop::Interrupt).stopped_by(self.owner.stop());
-            return match wait([], how, || self.is_stopping().then_some(())) {
+            return match waiting_for(Awaited::Time, 0, None, || wait([], how, || self.is_stopping().then_some(()))) {
                 Err(Status::Timeout) => Ok(()),
                 _ => Err(Status::Interrupted.into()),
             };

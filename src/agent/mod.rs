@@ -11,6 +11,7 @@
 //! | `intake`, `admission` | the way in: filters and limits |
 //! | `edit`, `subscriptions`, `states`, `feed`, `ask`, `watches` | what its handlers may do |
 //! | `life`, `launch`, `draining` | its start and its end |
+//! | `visible` | what it shows to a dump |
 //! | `address`, `pause` | what outlasts a restart |
 
 #![forbid(unsafe_code)]
@@ -38,6 +39,7 @@ mod state_tree;
 mod states;
 mod subscriptions;
 mod table;
+mod visible;
 mod watches;
 
 pub use address::{AddressBook, BacklogMark};

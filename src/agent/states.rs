@@ -48,7 +48,7 @@ impl Exclusive<'_> {
         }
         self.mailbox().set(HAS_STATES);
         let spec = Arc::new(spec);
-        self.states(|states| states.add(&spec))
+        self.states(|states| states.add(&spec)).inspect(|_| self.mailbox().show_new_state(&spec.name))
     }
 
     /// From a hook or a listener, the switch follows the one in progress.
@@ -119,6 +119,7 @@ impl Exclusive<'_> {
             self.walk_to(leaf);
         }
         self.states(|states| states.arrive_at(leaf));
+        self.mailbox().show_state(leaf);
         self.announce(leaf);
     }
 
@@ -143,6 +144,7 @@ impl Exclusive<'_> {
             states.at(index).spec.clone()
         });
         if let Some(hook) = choose(&spec) {
+            self.mailbox().show_state(index);
             self.mailbox().check(None, hook());
         }
     }

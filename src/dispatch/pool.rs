@@ -157,6 +157,10 @@ impl Executor for Pool {
         self.workers.metrics.len() == 1
     }
 
+    fn most_threads(&self) -> Option<usize> {
+        Some(self.workers.metrics.len())
+    }
+
     fn needs_this_thread(&self) -> bool {
         self.host.as_ref().is_some_and(Host::is_on_this_thread)
             || (self.workers.metrics.len() == 1 && context::holds_up(self))

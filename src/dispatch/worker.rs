@@ -15,7 +15,7 @@ use super::worker_set::Source;
 use crate::agent::Demand;
 use crate::error::Result;
 use crate::sync::context::{self, Context, Scope, address_of};
-use crate::sync::{Relaxed, Release, SeqCst};
+use crate::sync::{Relaxed, Release, SeqCst, running};
 use crate::sys::clock::NEVER;
 
 /// A poll ends after this many demands, so that agents which keep each other busy cannot hold the host's loop.
@@ -141,6 +141,7 @@ impl<'a, S: Source> Worker<'a, S> {
         metrics.is_busy.store(true, if is_alone { Relaxed } else { SeqCst });
         self.clock.resume(!is_alone);
         let has_run_out = Context::with(|context| {
+            running::resume(context);
             let mut next = Some(first);
             while let Some(demand) = next {
                 metrics.turns.bump();

@@ -21,7 +21,7 @@ use super::{Binder, END_NORMAL, Env, Handles};
 use crate::agent::{AddressBook, Agent, AgentSpec, ExecutorRef, Launch, Lifecycle, MAX_PRIORITY, Reaction};
 use crate::dispatch::Dispatcher;
 use crate::error::{Result, Status, at_most};
-use crate::mbox::EnvLease;
+use crate::mbox::{EnvLease, Subject};
 use crate::message::DrainHold;
 use crate::metrics::{Callback, Metrics};
 use crate::sync::context::{self, Scope, address_of};
@@ -370,16 +370,27 @@ impl Coop {
         self.inner.lock().parent.clone()
     }
 
-    /// Visits the agents of this coop and its descendants, under their coop's lock.
-    pub(super) fn visit_agents(self: &Arc<Self>, mut visit: impl FnMut(&Agent, &Arc<Dispatcher>)) {
+    pub fn subject(&self) -> Subject {
+        Subject::new("coop", address_of(self), self.name.as_deref().unwrap_or_default())
+    }
+
+    /// Visits this coop and its descendants, each under its lock.
+    pub(super) fn visit_coops(self: &Arc<Self>, mut visit: impl FnMut(&Arc<Coop>, &Inner)) {
         let mut pending = vec![self.clone()];
         while let Some(coop) = pending.pop() {
             let inner = coop.inner.lock();
             pending.extend(inner.children.iter().map(|(_, child)| child.clone()));
+            visit(&coop, &inner);
+        }
+    }
+
+    /// Visits the agents of this coop and its descendants, under their coop's lock.
+    pub(super) fn visit_agents(self: &Arc<Self>, mut visit: impl FnMut(&Agent, &Arc<Dispatcher>)) {
+        self.visit_coops(|_, inner| {
             for group in inner.groups.iter() {
                 group.agents.iter().for_each(|agent| visit(agent, &group.binder.dispatcher));
             }
-        }
+        });
     }
 }
 

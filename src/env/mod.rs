@@ -12,6 +12,7 @@ mod coop;
 mod deregistration;
 mod drafts;
 mod drain;
+mod dump;
 mod ending;
 mod failures;
 mod groups;
@@ -22,6 +23,7 @@ mod shard;
 mod stats;
 mod stop;
 mod supervisor;
+mod watchdog;
 mod watching;
 
 use std::sync::Arc;
@@ -30,6 +32,7 @@ pub use coop::{AgentOptions, Attachment, Coop, CoopOptions, EndedFn};
 #[cfg(test)]
 pub use deregistration::END_PARENT;
 pub use deregistration::{END_FAILURE, END_NORMAL, END_SHUTDOWN};
+pub use dump::Dump;
 pub use prometheus::render_prometheus;
 pub use shard::Binder;
 pub use stats::{Row, RowKind};
@@ -64,6 +67,7 @@ pub struct Env {
     /// For the jitter of restarts. In virtual time its seed is fixed.
     random: Mutex<fastrand::Rng>,
     handles: Handles,
+    watchdog: Arc<watchdog::Watchdog>,
 }
 
 /// Counts the user's handles apart from the library's own references. It starts at one.
@@ -122,6 +126,7 @@ impl Env {
             is_advancing: AtomicBool::new(false),
             random: Mutex::new(fastrand::Rng::with_seed(if virtual_time { 0 } else { random_seed() })),
             handles: Handles::new(),
+            watchdog: Arc::default(),
         });
         env.root.set(Some(Coop::root(&env, None)));
         let weak = Arc::downgrade(&env);

@@ -10,6 +10,7 @@ use super::{END_SHUTDOWN, Env};
 use crate::error::{Result, Status};
 use crate::metrics::Callback;
 use crate::sync::SeqCst;
+use crate::sync::running::{Awaited, waiting_for};
 use crate::sys::clock::{Deadline, NEVER};
 
 /// The most agents and guards that a report on a slow shutdown names.
@@ -90,7 +91,8 @@ impl Env {
     /// Waits until every thread of the environment has been joined.
     pub fn wait(&self, timeout: u64) -> Result {
         self.check_is_outside()?;
-        if !self.dispatchers.wait_for(&self.ended, Deadline::after(timeout))? {
+        let wait = || self.dispatchers.wait_for(&self.ended, Deadline::after(timeout));
+        if !waiting_for(Awaited::EnvEnd, 0, None, wait)? {
             return Err(Status::Timeout.because(self.describe_delay()));
         }
         self.dispatchers.join();
@@ -130,6 +132,7 @@ impl Env {
         self.mboxes.shut_down();
         self.dispatchers.blocking.close();
         self.dispatchers.shut_down();
+        self.watchdog.close();
         self.shared.close();
         self.ended.set();
     }

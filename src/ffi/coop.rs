@@ -17,6 +17,7 @@ use super::status::shunt_status;
 use crate::env::{Attachment, Binder, Coop, CoopOptions, EndedFn, Env, RestartPolicy};
 use crate::error::{Result, Status};
 use crate::metrics::EnvShared;
+use crate::sync::running::{Awaited, waiting_for};
 
 /// Agents that are registered and deregistered together. It is a draft until it is registered.
 pub struct shunt_coop;
@@ -165,7 +166,7 @@ pub unsafe extern "C" fn shunt_coop_deregister(coop: *mut shunt_coop, reason: u3
 /// Returns SHUNT_TIMEOUT, or SHUNT_WOULD_DEADLOCK on a thread that the coop needs in order to end.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_coop_wait(coop: *mut shunt_coop, timeout_ns: u64) -> shunt_status {
-    guard(|| borrow_counted(coop, "coop")?.wait(timeout_ns))
+    guard(|| waiting_for(Awaited::CoopEnd, coop.addr(), None, || borrow_counted(coop, "coop")?.wait(timeout_ns)))
 }
 
 /// Returns the coop's environment, which lasts as long as the coop.

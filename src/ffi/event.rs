@@ -29,6 +29,8 @@ pub const SHUNT_EVENT_FILTERED: u32 = 5;
 pub const SHUNT_EVENT_STATE_CHANGED: u32 = 6;
 /// Event: a callback has failed.
 pub const SHUNT_EVENT_FAILED: u32 = 7;
+/// Event: a handler has been running for longer than a threshold. Only the hook for that is told.
+pub const SHUNT_EVENT_SLOW_HANDLER: u32 = 8;
 
 /// Why a message became a dead letter: a SHUNT_DROP_ value.
 pub type shunt_drop_reason = u32;
@@ -79,7 +81,7 @@ pub struct shunt_event {
     pub receiver: *const shunt_mbox,
     /// The receiver's name, or "".
     pub receiver_name: *const c_char,
-    /// The text of a failure, the name of the agent's state, or "".
+    /// The text of a failure, the name of the agent's state, what a slow handler is doing, or "".
     pub detail: *const c_char,
 }
 

@@ -31,6 +31,8 @@ mod event;
 
 mod stats;
 
+mod dump;
+
 mod mbox;
 
 mod limit;
@@ -57,7 +59,7 @@ mod thread;
 mod tests;
 
 pub use self::{
-    agent::*, callback::*, coop::*, demand::*, dispatcher::*, env::*, event::*, limit::*, mbox::*, mchain::*,
+    agent::*, callback::*, coop::*, demand::*, dispatcher::*, dump::*, env::*, event::*, limit::*, mbox::*, mchain::*,
     message::*, opaque::*, select::*, send::*, state::*, stats::*, status::*, text::*, thread::*, timer::*, types::*,
     watch::*,
 };

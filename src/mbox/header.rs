@@ -272,7 +272,7 @@ impl MboxHeader {
     }
 
     /// For an agent, it is that of `Scope::agent_handle`.
-    fn address(&self) -> usize {
+    pub fn address(&self) -> usize {
         self.this.as_ptr().addr()
     }
 

@@ -2,8 +2,9 @@
 
 use super::{Mbox, MboxHeader, MboxImpl};
 use crate::error::{Error, Result, Status, at_most};
-use crate::message::Envelope;
+use crate::message::{Envelope, Type};
 use crate::metrics::{self, Reason};
+use crate::sync::running::{Awaited, waiting_for};
 use crate::sync::{Event, OnStop, Wait, context, wait};
 use crate::sys::clock::Deadline;
 
@@ -88,6 +89,9 @@ impl Limit {
 
 /// A queue under a limit, as a sender that has found it full sees it.
 pub trait FullQueue {
+    /// That of its mbox.
+    fn address(&self) -> usize;
+
     /// Is notified once for each place that is freed, and of a close.
     fn room(&self) -> &Event;
 
@@ -105,6 +109,7 @@ pub trait FullQueue {
 /// `Full` after that, or with `WouldDeadlock` or `Interrupted`; `Limit::overflow` takes any of the three.
 pub fn wait_for_room<T>(
     queue: &impl FullQueue,
+    ty: Option<&'static Type>,
     longest: u64,
     try_store: impl FnMut() -> Option<T>,
 ) -> std::result::Result<T, Status> {
@@ -113,7 +118,13 @@ pub fn wait_for_room<T>(
     let is_futile = !deadline.has_passed() && queue.needs_this_thread();
     let how = Wait::until(if is_futile { Deadline(0) } else { deadline });
     let how = how.interruptible(OnStop::InterruptIfStalled(&departures)).spinning(0).competing(&has_more);
-    wait([queue.room()], how, try_store).map_err(|status| match status {
+    let wait = || wait([queue.room()], how, try_store);
+    let outcome = if deadline == Deadline(0) {
+        wait()
+    } else {
+        waiting_for(Awaited::Room, queue.address(), ty.map(|ty| &ty.name), wait)
+    };
+    outcome.map_err(|status| match status {
         Status::Timeout if is_futile => Status::WouldDeadlock,
         Status::Timeout => Status::Full,
         other => other,

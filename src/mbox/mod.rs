@@ -11,6 +11,7 @@ mod release;
 mod retained;
 mod route;
 mod stopping;
+mod subject;
 #[cfg(all(test, not(feature = "loom")))]
 mod tests;
 mod topic;
@@ -22,5 +23,6 @@ pub use limit::{FilterFn, ForwardFn, FullQueue, KeyFn, Limit, MAX_CAPACITY, Over
 pub use registry::{Registration, Registry};
 pub use release::ReleaseWatch;
 pub use stopping::next_cause;
+pub use subject::Subject;
 pub use topic::{SubscribersFn, Topic, TopicKind};
 pub use traits::{Mbox, MboxImpl, Offer, SourceId, Subscriber};

@@ -198,6 +198,12 @@ impl Topic {
         subscribers.len() != 0 && subscribers.circle_from(0).all(|(_, subscriber)| subscriber.needs_this_thread())
     }
 
+    /// The addresses of those that subscribe to a type.
+    pub fn subscribers_of(&self, ty: &'static Type) -> Vec<usize> {
+        let Some(entry) = self.entry(ty) else { return Vec::new() };
+        entry.route.snapshot().circle_from(0).map(|(_, subscriber)| subscriber.key()).collect()
+    }
+
     /// Hands the message to one subscriber, or shares it among all, whatever the topic's kind. An index past the end
     /// makes a dead letter and no error, because subscribers may leave at any time.
     pub fn deliver(&self, message: &mut Envelope, index: Option<usize>) -> Result {

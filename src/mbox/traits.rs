@@ -14,6 +14,11 @@ use crate::timer::{Destination, TimerRef};
 pub trait MboxImpl: Any + Destination {
     fn header(&self) -> &MboxHeader;
 
+    /// What dumps and errors call it.
+    fn kind(&self) -> &'static str {
+        "mbox"
+    }
+
     /// Takes the message and accounts for it, or returns an error and leaves both to the caller.
     fn accept(&self, message: &mut Envelope) -> Result;
 

@@ -116,6 +116,10 @@ impl Feeds {
         Some(members[place].agent.clone())
     }
 
+    pub fn addresses(&self) -> Vec<usize> {
+        self.members.lock().0.keys().copied().collect()
+    }
+
     /// Whether there are agents, and none of them can run while the calling thread waits.
     pub fn need_this_thread(&self) -> bool {
         self.count() != 0 && self.members.lock().0.values().all(|member| member.agent.needs_this_thread())

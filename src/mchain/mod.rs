@@ -170,6 +170,15 @@ impl Chain {
         QueueStats { handled, waiting: self.queue.len(), high_water: self.queue.high_water() }
     }
 
+    /// The addresses of the agents that it feeds, unless a thread reads it too.
+    pub fn only_readers(&self) -> Vec<usize> {
+        if self.no_thread_reads() { self.feeds.addresses() } else { Vec::new() }
+    }
+
+    fn no_thread_reads(&self) -> bool {
+        self.feeds.pulled.get() == self.queue.head() && !self.readers.sleepers.has_listeners()
+    }
+
     /// Readable while the chain holds a message or is closed. The chain owns it.
     pub fn descriptor(&self) -> Result<RawFd> {
         let descriptor = self.readiness.descriptor()?;
@@ -198,6 +207,10 @@ impl Chain {
 impl MboxImpl for Chain {
     fn header(&self) -> &MboxHeader {
         &self.header
+    }
+
+    fn kind(&self) -> &'static str {
+        "mchain"
     }
 
     fn accept(&self, message: &mut Envelope) -> Result {

@@ -8,6 +8,7 @@ use crate::error::{Result, Status};
 use crate::message::{Envelope, PayloadArray, Tag};
 use crate::metrics::{EventKind, Reason};
 use crate::sync::mpmc::{Exit, Reader};
+use crate::sync::running::{Awaited, waiting_for};
 use crate::sync::{BatchDelay, OnStop, SeqCst, Wait, wait};
 use crate::sys::clock::Deadline;
 
@@ -129,7 +130,8 @@ impl Chain {
         }
         let has_more = |_| self.is_readable();
         let how = Wait::until(deadline).interruptible(OnStop::Interrupt).spinning(self.spin).competing(&has_more);
-        match wait([&self.readers.sleepers], how, || self.poll(&mut take)) {
+        let mut wait = || wait([&self.readers.sleepers], how, || self.poll(&mut take));
+        match if timeout == 0 { wait() } else { waiting_for(Awaited::Message, self.header.address(), None, wait) } {
             Ok(Some(taken)) => Ok(taken),
             Ok(None) => Err(Status::Closed.into()),
             Err(Status::Timeout) if timeout == 0 => Err(Status::Empty.into()),

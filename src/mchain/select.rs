@@ -14,6 +14,7 @@ use super::cases::Cases;
 use crate::error::{Error, Result, Status};
 use crate::message::{Envelope, Type};
 use crate::metrics::Callback;
+use crate::sync::running::{Awaited, waiting_for};
 use crate::sync::{BatchDelay, OnStop, Wait, wait_in_turn};
 use crate::sys::clock::Deadline;
 use crate::sys::fork::Generation;
@@ -268,10 +269,13 @@ impl Plan {
         BatchDelay::before_next_look(self, self.served, self.least_capacity);
         loop {
             let is_last_try = deadline.has_passed();
-            let has_served = match self.wait(deadline, message)? {
-                Some((index, found)) => self.serve(index, found, message, progress)?,
-                None => self.serve_ready_case(!is_last_try, progress)?,
-            };
+            let only_case =
+                self.cases.get_mut(0).map(|case| case.chain.header.address()).filter(|_| self.cases.len() == 1);
+            let has_served =
+                match waiting_for(Awaited::Select, only_case.unwrap_or(0), None, || self.wait(deadline, message))? {
+                    Some((index, found)) => self.serve(index, found, message, progress)?,
+                    None => self.serve_ready_case(!is_last_try, progress)?,
+                };
             if has_served {
                 return Ok(());
             }

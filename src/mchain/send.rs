@@ -153,13 +153,14 @@ impl Chain {
 
     /// A stop may begin during the wait.
     fn store_when_there_is_room(&self, message: &mut Envelope, pushed: &mut Option<Pushed>) -> Stored {
+        let ty = message.ty();
         let mut store = || Some(self.store(message, pushed)).filter(|&stored| stored != Err(Status::Full));
         if self.feeds.count() == 0 {
-            return wait_for_room(self, self.wait, store)?;
+            return wait_for_room(self, ty, self.wait, store)?;
         }
         context::with_send_deadline(Deadline::after(self.wait), || {
             let store_unless_stopping = || if self.feeds_a_stop() { Some(None) } else { store().map(Some) };
-            if let Some(stored) = wait_for_room(self, self.wait, store_unless_stopping)? {
+            if let Some(stored) = wait_for_room(self, ty, self.wait, store_unless_stopping)? {
                 return stored;
             }
             if !context::is_stopping() {
@@ -167,7 +168,7 @@ impl Chain {
             }
             // The readers may be stopping too, and would make no room.
             self.feed_the_stopping();
-            wait_for_room(self, self.wait, store)?.map(|()| self.feed_the_stopping())
+            wait_for_room(self, ty, self.wait, store)?.map(|()| self.feed_the_stopping())
         })
     }
 
@@ -223,6 +224,10 @@ pub(super) fn no_memory() -> Error {
 }
 
 impl FullQueue for Chain {
+    fn address(&self) -> usize {
+        self.header.address()
+    }
+
     fn room(&self) -> &Event {
         &self.writers.sleepers
     }
@@ -236,8 +241,7 @@ impl FullQueue for Chain {
     }
 
     fn needs_this_thread(&self) -> bool {
-        let no_thread_reads = self.feeds.pulled.get() == self.queue.head() && !self.readers.sleepers.has_listeners();
-        no_thread_reads && self.feeds.need_this_thread()
+        self.no_thread_reads() && self.feeds.need_this_thread()
     }
 }
 

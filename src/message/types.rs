@@ -54,6 +54,13 @@ impl Type {
         TYPES.find(hash_of(name), |known| known.is_named(name))
     }
 
+    /// The type whose `name` this very string is. It looks through all types.
+    pub fn owning(name: &CString) -> Option<&'static Type> {
+        let mut owner = None;
+        TYPES.for_each(&mut |known| owner = owner.or(std::ptr::eq(&known.name, name).then_some(known)));
+        owner
+    }
+
     fn is_named(&self, name: &CStr) -> bool {
         !self.private && *self.name == *name
     }

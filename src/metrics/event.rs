@@ -17,12 +17,13 @@ pub enum EventKind {
     Filtered,
     StateChanged,
     Failed,
+    SlowHandler,
 }
 
 impl EventKind {
-    pub const ALL: [EventKind; 8] = {
+    pub const ALL: [EventKind; 9] = {
         use EventKind::*;
-        [Offered, Handled, Dropped, Refused, Forwarded, Filtered, StateChanged, Failed]
+        [Offered, Handled, Dropped, Refused, Forwarded, Filtered, StateChanged, Failed, SlowHandler]
     };
 }
 
@@ -103,8 +104,9 @@ impl fmt::Display for Event<'_> {
             EventKind::Filtered => "filtered out",
             EventKind::StateChanged => "changed state",
             EventKind::Failed => "failed",
+            EventKind::SlowHandler => "slow handler",
         })?;
-        if let Some(ty) = self.ty {
+        if let Some(ty) = self.ty.filter(|_| self.kind != EventKind::SlowHandler) {
             write!(out, "{} {ty}", if self.kind == EventKind::Failed { " on" } else { "" })?;
         }
         if !self.receiver_name.is_empty() {
@@ -112,7 +114,7 @@ impl fmt::Display for Event<'_> {
         } else if !self.receiver.is_null() {
             write!(out, " at {:p}", self.receiver)?;
         }
-        if self.kind == EventKind::Failed {
+        if matches!(self.kind, EventKind::Failed | EventKind::SlowHandler) {
             // Control characters are escaped, so that a user's text cannot forge a line of the log.
             out.write_str(": ")?;
             return self.detail.chars().try_for_each(|c| {

@@ -66,6 +66,8 @@ pub struct EnvShared {
     pub on_failure: OnceLock<OnFailure>,
     pub timers: Timers,
     pub io: Io,
+    /// Is told of each job that begins in virtual time.
+    pub on_virtual_job: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl EnvShared {
@@ -87,6 +89,7 @@ impl EnvShared {
             tracer_change: Mutex::default(),
             is_closed: Mutex::default(),
             on_failure: OnceLock::new(),
+            on_virtual_job: OnceLock::new(),
         })
     }
 
@@ -100,6 +103,11 @@ impl EnvShared {
     #[inline]
     pub fn now(&self) -> u64 {
         self.timers.now()
+    }
+
+    /// The clock that jobs are timed by.
+    pub fn coarse_now(&self) -> u64 {
+        if self.manual_clock.is_some() { self.now() } else { crate::sys::clock::coarse_now() }
     }
 
     /// Whether tracing or timing is on.

@@ -38,6 +38,10 @@ impl<T> UnsafeCell<T> {
 pub struct Counter(std::sync::atomic::AtomicU64);
 
 impl Counter {
+    pub const fn new() -> Counter {
+        Counter(std::sync::atomic::AtomicU64::new(0))
+    }
+
     #[inline]
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::ptr::{self, null};
 
 use super::nesting::Nesting;
+use super::running::{NO_RECORD, Record};
 use super::{AdaptiveSpin, BatchDelay, Cause, StopSignal};
 use crate::error::Status;
 use crate::sys::WaitHook;
@@ -88,6 +89,7 @@ pub struct Context {
     pub hooks: Nesting,
     hook_call: Cell<*const HookCall>,
     pub is_in_tracer: Cell<bool>,
+    pub(super) record: Cell<&'static Record>,
 }
 
 thread_local! {
@@ -105,6 +107,7 @@ thread_local! {
             hooks: Nesting::new(),
             hook_call: Cell::new(null()),
             is_in_tracer: Cell::new(false),
+            record: Cell::new(&NO_RECORD),
         }
     };
 }

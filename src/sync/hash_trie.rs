@@ -49,7 +49,7 @@ impl<T> HashTrie<T> {
         Err(place)
     }
 
-    pub fn for_each(&self, visit: &mut impl FnMut(&T)) {
+    pub fn for_each<'a>(&'a self, visit: &mut impl FnMut(&'a T)) {
         if let Some(node) = self.0.get() {
             visit(&node.item);
             node.children.iter().for_each(|child| child.for_each(visit));

@@ -24,6 +24,7 @@ pub mod loom;
 // After `loom`, whose `thread_local!` it must use.
 pub mod context;
 mod nesting;
+pub mod running;
 
 pub use atomic::*;
 pub use cause::Cause;

@@ -12,14 +12,28 @@ pub const SECOND: u64 = 1_000_000_000;
 
 #[inline]
 pub fn now() -> u64 {
+    read(libc::CLOCK_MONOTONIC)
+}
+
+/// Up to a few milliseconds behind `now`, and several times as cheap.
+#[inline]
+pub fn coarse_now() -> u64 {
+    #[cfg(target_os = "linux")]
+    return read(libc::CLOCK_MONOTONIC_COARSE);
+    #[cfg(not(target_os = "linux"))]
+    now()
+}
+
+#[inline(always)]
+fn read(clock: libc::clockid_t) -> u64 {
     if cfg!(feature = "loom") {
         // A model must do the same each time that it is given the same schedule.
         return 0;
     }
     let mut time = MaybeUninit::uninit();
-    // SAFETY: every system has this clock, so the call fills the time in.
+    // SAFETY: the system has each clock that is named above, so the call fills the time in.
     let time = unsafe {
-        libc::clock_gettime(libc::CLOCK_MONOTONIC, time.as_mut_ptr());
+        libc::clock_gettime(clock, time.as_mut_ptr());
         time.assume_init()
     };
     time.tv_sec as u64 * SECOND + time.tv_nsec as u64

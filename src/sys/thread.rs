@@ -113,7 +113,7 @@ fn all_but_faults() -> libc::sigset_t {
     }
 }
 
-pub use platform::{Probe, pin, sharpen_timers};
+pub use platform::{Probe, name_of, pin, sharpen_timers, system_id};
 
 #[cfg(target_os = "linux")]
 mod platform {
@@ -123,6 +123,18 @@ mod platform {
     use super::{JoinHandle, Result, Status};
     use crate::error::at_most;
     use crate::sys::clock::SECOND;
+
+    /// The calling thread's id, as debuggers and profilers show it.
+    pub fn system_id() -> u32 {
+        // SAFETY: gettid has no preconditions.
+        unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+    }
+
+    /// Empty if the thread has ended, or the system does not tell.
+    pub fn name_of(system_id: u32) -> String {
+        let name = std::fs::read(format!("/proc/self/task/{system_id}/comm")).unwrap_or_default();
+        String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into()
+    }
 
     /// Linux delays a timed sleep by 50 µs unless the thread asks otherwise.
     pub fn sharpen_timers() {
@@ -234,6 +246,15 @@ mod platform {
     use super::{JoinHandle, Result, Status};
 
     pub fn sharpen_timers() {}
+
+    /// Only a number that tells threads apart.
+    pub fn system_id() -> u32 {
+        (super::current_id() >> 12) as u32
+    }
+
+    pub fn name_of(_: u32) -> String {
+        String::new()
+    }
 
     #[derive(Clone, Copy)]
     pub struct Scheduling;

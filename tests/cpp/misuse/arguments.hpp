@@ -58,6 +58,7 @@ struct Scene {
     shunt_binding* binding = nullptr;
     shunt_stop_guard* guard = nullptr;
     shunt_stats* stats = nullptr;
+    shunt_dump* dump = nullptr;
     shunt_demand* demand = nullptr;
     Word structs[2][64] = {};
     std::size_t structs_used = 0;

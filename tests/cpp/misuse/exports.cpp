@@ -36,6 +36,7 @@ const Parameter host = required(member(&Scene::host));
 const Parameter timer = required(member(&Scene::timer));
 const Parameter selection = required(member(&Scene::select));
 const Parameter stats = required(member(&Scene::stats, false));
+const Parameter dump = required(member(&Scene::dump, false));
 const Parameter demand = required(member(&Scene::demand));
 
 const Parameter name = optional(name_like("name"));
@@ -273,6 +274,12 @@ const std::vector<Export> exports = {
     ROW(shunt_stats_rescues, stats, value(std::size_t{0}).or_else(huge, invalid)),
     ROW(shunt_stats_dropped, stats, value(std::size_t{0}).or_else(huge, invalid), value(0U).or_else(unknown, invalid)),
     RELEASE(stats, stats),
+    ROW(shunt_env_dump, env, out_handle(shunt_dump_release)),
+    ROW(shunt_dump_text, dump),
+    ROW(shunt_dump_json, dump),
+    ROW(shunt_dump_cycles, dump),
+    RELEASE(dump, dump),
+    ROW(shunt_env_on_slow_handler, env, value(std::uint64_t{1000000000}), hook, user, destroy).closes(),
 
     ROW(shunt_mbox_create, env, mbox_options, out_mbox).closes(),
     ROW(shunt_mbox_create_custom, env, name, mbox_table, user, out_mbox).closes(),
@@ -444,6 +451,7 @@ Scene::Scene(int& counter) : destructions(counter) {
     must(shunt_select_create(0, &select));
     must(shunt_select_on(select, mchain, nullptr, 0, succeed, nullptr, nullptr));
     must(shunt_env_stats(env, &stats));
+    must(shunt_env_dump(env, &dump));
     must(shunt_stop_guard_create(held_env, "", nullptr, nullptr, nullptr, &guard));
 
     shunt_dispatcher_table table{};
@@ -493,6 +501,7 @@ Scene::~Scene() {
     shunt_select_release(select);
     shunt_binding_release(binding);
     shunt_stats_release(stats);
+    shunt_dump_release(dump);
 }
 
 TEST_CASE("every function in the header is in the table") {

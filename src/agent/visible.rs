@@ -1,0 +1,52 @@
+//! What an agent shows of itself to a dump, which reads it from any thread.
+
+use super::data::Agent;
+use super::state_tree::{DEFAULT, Index};
+use crate::sync::Context;
+use crate::sync::context::address_of;
+use crate::sync::running::{self, InProgress, Start, TypeName, Work};
+use crate::sys::clock;
+
+impl Agent {
+    /// Shows the calling thread as running a job of this agent.
+    #[inline(always)]
+    pub(super) fn begin_job(&self, context: &Context, work: Work, ty: TypeName) -> InProgress {
+        running::begin(context, address_of(self), work, ty, || self.start_of_job())
+    }
+
+    #[inline(never)]
+    fn start_of_job(&self) -> Start {
+        let env = &self.header.env;
+        if env.manual_clock.is_none() {
+            return Start::Coarse(clock::coarse_now());
+        }
+        if let Some(tell) = env.on_virtual_job.get() {
+            tell();
+        }
+        Start::Exact(env.now())
+    }
+
+    pub(super) fn show_new_state(&self, name: &std::ffi::CStr) {
+        self.cold().states.get_or_init(Box::default).names.lock().push(name.to_string_lossy().into());
+    }
+
+    #[inline]
+    pub(super) fn show_state(&self, index: Index) {
+        if let Some(states) = self.cold.get().and_then(|cold| cold.states.get()) {
+            states.current.set(index.into());
+        }
+    }
+
+    /// `None` for an agent that uses no states.
+    pub fn state_name(&self) -> Option<String> {
+        let states = self.cold.get()?.states.get()?;
+        let index = states.current.get() as usize;
+        Some(if index == DEFAULT as usize { "default".into() } else { states.names.lock()[index - 1].to_string() })
+    }
+
+    /// The address of the agent's executor and the most threads that it can have, if that is known.
+    pub fn threads(&self) -> Option<(usize, usize)> {
+        let executor = &*self.executor_ref()?.executor;
+        Some((address_of(executor), executor.most_threads()?))
+    }
+}

@@ -1,0 +1,228 @@
+//! Takes a dump: what an environment's agents are doing, and which of them wait for each other.
+//!
+//! Invariant: it takes only locks under which no user code runs, and waits for no agent. So it works in a stuck program.
+
+mod cycles;
+mod json;
+mod model;
+mod text;
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use self::cycles::WaitGraph;
+pub use self::model::{AgentEntry, Call, Dump, Wait};
+use super::{Coop, Env};
+use crate::agent::Agent;
+use crate::mbox::{Mbox, Subject, Topic};
+use crate::mchain::Chain;
+use crate::message::Type;
+use crate::sync::context::address_of;
+use crate::sync::running::{self, Awaited, Running, Waiting, Work};
+use crate::sys::thread;
+
+/// An agent, with what only a walk over the coops can tell.
+pub(super) struct Found {
+    pub agent: Arc<Agent>,
+    coop: Arc<Coop>,
+    dispatcher: String,
+    pub jobs: Vec<Running>,
+}
+
+impl Found {
+    /// The address by which waits name the agent.
+    fn key(&self) -> usize {
+        self.agent.direct_mbox().address()
+    }
+}
+
+/// The things that are waited for, by address.
+#[derive(Default)]
+pub(super) struct Targets {
+    subjects: HashMap<usize, Subject>,
+    agents: Vec<Arc<Agent>>,
+    coops: Vec<Arc<Coop>>,
+    /// For an mchain or a topic, the agents that take its messages.
+    readers: Vec<(usize, Vec<usize>)>,
+}
+
+impl Env {
+    pub fn dump(&self) -> Dump {
+        let (agent_count, found) = self.find_agents(running::all(), |agent| agent.depth().0 != 0);
+        let mboxes = self.mboxes.live();
+        let targets = self.find_targets(&found, &mboxes);
+        let mut cycles = find_cycles(&found, &targets);
+        let in_cycle: HashSet<_> = cycles.iter().flatten().map(|agent| agent.id).collect();
+        let mut agents: Vec<_> = found.iter().map(|found| self.describe(found, &targets)).collect();
+        agents.iter_mut().for_each(|entry| entry.is_in_cycle = in_cycle.contains(&entry.agent.id));
+        agents.sort_by_key(|entry| {
+            Reverse((entry.is_in_cycle, entry.running.iter().map(|call| call.duration).max(), entry.waiting))
+        });
+        for cycle in &mut cycles {
+            let first = (0..cycle.len()).min_by_key(|&at| &cycle[at].name).unwrap_or(0);
+            cycle.rotate_left(first);
+        }
+        let chains = mboxes.iter().filter_map(|mbox| mbox.downcast::<Chain>());
+        let mut chains: Vec<_> = chains
+            .filter(|chain| !chain.is_empty())
+            .map(|chain| (chain.header.subject(), chain.len() as u64))
+            .collect();
+        chains.sort_by_key(|chain| Reverse(chain.1));
+        Dump { agent_count, agents, chains, cycles }
+    }
+
+    fn visit_coops(&self, visit: impl FnMut(&Arc<Coop>, &super::coop::Inner)) {
+        if let Some(root) = self.root.get() {
+            root.visit_coops(visit);
+        }
+    }
+
+    /// Counts the agents, and lists those that have one of `jobs` or that `is_wanted` picks.
+    pub(super) fn find_agents(&self, jobs: Vec<Running>, is_wanted: impl Fn(&Agent) -> bool) -> (usize, Vec<Found>) {
+        let mut by_owner = HashMap::<_, Vec<_>>::default();
+        jobs.into_iter().for_each(|job| by_owner.entry(job.owner).or_default().push(job));
+        let (mut count, mut found) = (0, Vec::new());
+        self.visit_coops(|coop, inner| {
+            for group in inner.groups.iter() {
+                count += group.agents.len();
+                for agent in group.agents.ahead_of_use() {
+                    let mut jobs = by_owner.remove(&address_of(&**agent)).unwrap_or_default();
+                    // A start or a finish is run by a job of the library's own, perhaps another agent's.
+                    let is_in_handler = agent.progress.running.load().is_some();
+                    jobs.retain(|job| !job.has_inner || job.work != Work::Exclusive || is_in_handler);
+                    if !jobs.is_empty() || is_wanted(agent) {
+                        let dispatcher = group.binder.dispatcher.name.to_string_lossy().into();
+                        found.push(Found { agent: agent.clone(), coop: coop.clone(), dispatcher, jobs });
+                    }
+                }
+            }
+        });
+        (count, found)
+    }
+
+    pub(super) fn find_targets(&self, found: &[Found], mboxes: &[Mbox]) -> Targets {
+        let waits: Vec<_> = found.iter().flat_map(|found| &found.jobs).filter_map(|job| job.waiting).collect();
+        let mut wanted: HashSet<_> = waits.iter().map(|wait| wait.target).filter(|&target| target != 0).collect();
+        let mut targets = Targets::default();
+        if wanted.is_empty() {
+            return targets;
+        }
+        for mbox in mboxes {
+            let address = mbox.header().address();
+            if wanted.contains(&address) {
+                let readers = readers_of(mbox, &waits);
+                wanted.extend(&readers);
+                targets.subjects.insert(address, mbox.header().subject());
+                targets.readers.push((address, readers));
+            }
+        }
+        self.visit_coops(|coop, inner| {
+            if wanted.contains(&address_of(&**coop)) {
+                targets.coops.push(coop.clone());
+            }
+            let is_wanted = |agent: &&Arc<Agent>| {
+                wanted.contains(&agent.direct_mbox().address()) || wanted.contains(&agent.header.address())
+            };
+            targets.agents.extend(inner.agents().filter(is_wanted).cloned());
+        });
+        targets.subjects.extend(targets.coops.iter().map(|coop| (address_of(&**coop), coop.subject())));
+        for agent in &targets.agents {
+            let subject = agent.direct_mbox().subject();
+            targets.subjects.insert(agent.header.address(), subject.clone());
+            targets.subjects.insert(agent.direct_mbox().address(), subject);
+        }
+        targets
+    }
+
+    pub(super) fn describe(&self, found: &Found, targets: &Targets) -> AgentEntry {
+        let (agent, now) = (&found.agent, self.shared.coarse_now());
+        let call = |job: &Running| Call {
+            work: job.work,
+            ty: if job.work == Work::Exclusive { agent.progress.running.load().map(|ty| &ty.name) } else { job.ty },
+            duration: now.saturating_sub(job.since),
+            thread_id: job.thread,
+            thread_name: thread::name_of(job.thread),
+            wait: job.waiting.map(|Waiting { what, target, ty }| Wait {
+                what,
+                ty,
+                target: targets.subjects.get(&target).cloned(),
+            }),
+        };
+        AgentEntry {
+            agent: agent.direct_mbox().subject(),
+            coop: found.coop.subject(),
+            dispatcher: found.dispatcher.clone(),
+            state: agent.state_name(),
+            is_stopping: agent.is_stopping(),
+            is_in_cycle: false,
+            waiting: agent.depth().0,
+            running: found.jobs.iter().map(call).collect(),
+        }
+    }
+}
+
+/// Empty if anything but those agents may take a message.
+fn readers_of(mbox: &Mbox, waits: &[Waiting]) -> Vec<usize> {
+    if let Some(chain) = mbox.downcast::<Chain>() {
+        return chain.only_readers();
+    }
+    let Some(topic) = mbox.downcast::<Topic>() else { return Vec::new() };
+    let asked: HashSet<_> = waits
+        .iter()
+        .filter(|wait| wait.target == topic.header.address())
+        .filter_map(|wait| Type::owning(wait.ty?))
+        .collect();
+    asked.into_iter().flat_map(|ty| topic.subscribers_of(ty)).collect()
+}
+
+/// Besides agents, the graph has nodes for what leads from one to the next: mboxes, coops and dispatchers.
+fn find_cycles(found: &[Found], targets: &Targets) -> Vec<Vec<Subject>> {
+    // The jobs were read one by one. Only waits that are still the same were all under way at one moment.
+    let still: HashMap<_, _> = running::all().into_iter().map(|job| (job.id, job.waiting)).collect();
+    let holds_up = |job: &Running| {
+        let wait = job.waiting.filter(|_| still.get(&job.id) == Some(&job.waiting))?;
+        matches!(wait.what, Awaited::Reply | Awaited::Room | Awaited::CoopEnd).then_some(wait.target)
+    };
+    let mut graph = WaitGraph::default();
+    let (mut gate_holders, mut on_threads) = (HashMap::default(), HashMap::<_, Vec<_>>::default());
+    let mut busy = HashSet::default();
+    for found in found.iter().filter(|found| !found.jobs.is_empty()) {
+        busy.insert(found.key());
+        graph.wait_for_any(found.key(), found.jobs.iter().map(holds_up).collect::<Option<_>>().unwrap_or_default());
+        if found.jobs.iter().any(|job| job.work != Work::Shared) {
+            gate_holders.insert(found.agent.mailbox_address(), found.key());
+        }
+        if let Some(threads) = found.agent.threads() {
+            on_threads.entry(threads).or_default().extend(found.jobs.iter().map(|_| found.key()));
+        }
+    }
+    for ((executor, most_threads), agents) in on_threads {
+        if agents.len() >= most_threads {
+            graph.wait_for_any(executor, agents);
+        }
+    }
+    let mut agents: HashMap<_, _> = found.iter().map(|found| (found.key(), &found.agent)).collect();
+    for agent in &targets.agents {
+        let key = agent.direct_mbox().address();
+        agents.insert(key, agent);
+        if key != agent.header.address() {
+            graph.wait_for_any(agent.header.address(), vec![key]);
+        }
+    }
+    for (&key, agent) in agents.iter().filter(|(key, _)| !busy.contains(key)) {
+        let ahead = gate_holders.get(&agent.mailbox_address()).copied();
+        graph.wait_for_any(key, Vec::from_iter(ahead.or(agent.threads().map(|(executor, _)| executor))));
+    }
+    targets.readers.iter().for_each(|(mbox, readers)| graph.wait_for_any(*mbox, readers.clone()));
+    for coop in &targets.coops {
+        let mut members = Vec::new();
+        coop.visit_agents(|agent, _| members.push(agent.direct_mbox().address()));
+        graph.wait_for_all(address_of(&**coop), members);
+    }
+    let subjects = |cycle: Vec<usize>| {
+        cycle.iter().filter_map(|key| agents.get(key)).map(|agent| agent.direct_mbox().subject()).collect()
+    };
+    graph.cycles().into_iter().map(subjects).collect()
+}

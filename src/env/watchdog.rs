@@ -1,0 +1,147 @@
+//! Tells a hook of each callback that has been running for longer than a threshold, while it still runs.
+//!
+//! It looks at the threads' records from time to time, and times a job from the first look that saw it. So the hook is
+//! never early, and a message pays nothing. In real time it has a thread of its own, as any other may be the stuck one.
+
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+
+use foldhash::HashMap;
+
+use super::Env;
+use crate::error::{Result, Status};
+use crate::message::Type;
+use crate::metrics::{Event, EventFn, EventKind};
+use crate::sync::running::{self, Running};
+use crate::sync::{Mutex, Signal};
+use crate::sys::clock::{Deadline, MILLISECOND, NEVER};
+use crate::sys::thread::Signals;
+use crate::timer::TimerHandle;
+
+const LOOKS_PER_THRESHOLD: u64 = 8;
+
+#[derive(Default)]
+pub(super) struct Watchdog {
+    state: Mutex<State>,
+    changed: Signal,
+}
+
+#[derive(Default)]
+struct State {
+    hook: Option<(Arc<EventFn>, u64)>,
+    /// When each running job began at the latest, or `NEVER` once it has been reported.
+    seen: HashMap<(usize, u64), u64>,
+    thread: Option<JoinHandle<()>>,
+    /// In virtual time: a timer will look.
+    is_armed: bool,
+    is_closed: bool,
+}
+
+impl Env {
+    /// `None` removes the hook.
+    pub fn set_slow_handler_hook(self: &Arc<Self>, threshold: u64, hook: Option<Arc<EventFn>>) -> Result {
+        if hook.is_some() && threshold == 0 {
+            return Err(Status::Invalid.because("the threshold for slow handlers is 0"));
+        }
+        let (watchdog, env) = (&self.watchdog, Arc::downgrade(self));
+        let mut state = watchdog.state.lock();
+        if state.is_closed {
+            return Err(Status::Closed.because("the environment has ended"));
+        }
+        if self.shared.manual_clock.is_some() {
+            self.shared.on_virtual_job.get_or_init(|| Box::new(move || env.upgrade().iter().for_each(Env::arm)));
+            state.is_armed = false;
+        } else if hook.is_some() && state.thread.is_none() {
+            let watchdog = watchdog.clone();
+            let watch = move || watchdog.watch(&env);
+            state.thread = Some(self.shared.spawn("shunt-watchdog", 0, Signals::Inherited, watch)?);
+        }
+        let replaced = std::mem::replace(&mut state.hook, hook.map(|hook| (hook, threshold.min(NEVER))));
+        drop(state);
+        watchdog.changed.raise();
+        drop(replaced);
+        Ok(())
+    }
+
+    /// In virtual time a periodic look would be something that can always happen. So each job sees to one look.
+    fn arm(self: &Arc<Self>) {
+        let mut state = self.watchdog.state.lock();
+        let Some(threshold) = state.hook.as_ref().map(|hook| hook.1).filter(|_| !state.is_armed) else { return };
+        state.is_armed = true;
+        drop(state);
+        self.look_after(threshold);
+    }
+
+    fn look_after(self: &Arc<Self>, delay: u64) {
+        let env = Arc::downgrade(self);
+        let look = move || {
+            let Some(env) = env.upgrade() else { return };
+            let next = env.report_slow_jobs();
+            env.watchdog.state.lock().is_armed = next.is_some();
+            next.into_iter().for_each(|delay| env.look_after(delay));
+        };
+        // It fails only once the environment has ended.
+        let _ = self.shared.timers.call_later(delay, Box::new(look)).map(TimerHandle::detach);
+    }
+
+    /// Returns how long it is until the next of the running jobs is due.
+    fn report_slow_jobs(&self) -> Option<u64> {
+        let (mut jobs, is_virtual) = (running::all(), self.shared.manual_clock.is_some());
+        let now = self.shared.now();
+        if is_virtual {
+            // The times of other environments' jobs are on other clocks.
+            jobs = self.find_agents(jobs, |_| false).1.into_iter().flat_map(|found| found.jobs).collect();
+        }
+        let mut state = self.watchdog.state.lock();
+        let (hook, threshold) = state.hook.clone()?;
+        let began =
+            |job: &Running| state.seen.get(&job.id).copied().unwrap_or(if is_virtual { job.since } else { now });
+        let mut seen: HashMap<_, _> = jobs.iter().map(|job| (job.id, began(job))).collect();
+        jobs.retain(|job| seen[&job.id] + threshold <= now);
+        seen.extend(jobs.iter().map(|job| (job.id, NEVER)));
+        let next = seen.values().filter(|&&began| began != NEVER).map(|began| began + threshold - now).min();
+        state.seen = seen;
+        drop(state);
+        if !jobs.is_empty() {
+            self.tell(&*hook, jobs);
+        }
+        next
+    }
+
+    fn tell(&self, hook: &EventFn, jobs: Vec<Running>) {
+        let found = self.find_agents(jobs, |_| false).1;
+        let targets = self.find_targets(&found, &self.mboxes.live());
+        for found in &found {
+            for call in self.describe(found, &targets).running {
+                let (ty, detail) = (call.ty.and_then(Type::owning), &call.to_string());
+                let event = Event { ty, detail, ..found.agent.header.event(EventKind::SlowHandler, None) };
+                self.shared.check("the slow-handler hook", hook(&event));
+            }
+        }
+    }
+}
+
+impl Watchdog {
+    fn watch(&self, env: &Weak<Env>) {
+        while !self.state.lock().is_closed {
+            let due = env.upgrade().and_then(|env| env.shared.survive("the watchdog", || env.report_slow_jobs())?);
+            let threshold = self.state.lock().hook.as_ref().map_or(NEVER, |hook| hook.1);
+            let period = if threshold == NEVER { NEVER } else { (threshold / LOOKS_PER_THRESHOLD).max(MILLISECOND) };
+            self.changed.wait(Deadline::after(period.min(due.unwrap_or(NEVER))));
+        }
+    }
+
+    /// Joins the thread, and lets go of the hook.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        let (hook, thread) = (state.hook.take(), state.thread.take());
+        drop(state);
+        self.changed.raise();
+        if let Some(thread) = thread {
+            // Its panics have been reported.
+            let _ = thread.join();
+        }
+        drop(hook);
+    }
+}
