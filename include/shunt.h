@@ -145,6 +145,12 @@
 /// The index for shunt_mbox_deliver() that stands for every subscriber.
 #define SHUNT_ALL_SUBSCRIBERS 4294967295
 
+/// A descriptor can be read from, has an error or has been hung up.
+#define SHUNT_FD_READABLE 1
+
+/// A descriptor can be written to, has an error or has been hung up.
+#define SHUNT_FD_WRITABLE 2
+
 /// Mchain flag: allocate room for the limit's whole capacity at once.
 #define SHUNT_MCHAIN_PREALLOCATE 1
 
@@ -228,6 +234,9 @@ typedef struct shunt_dump shunt_dump;
 
 /// One independent runtime. A process may hold any number.
 typedef struct shunt_env shunt_env;
+
+/// Sends a message while a descriptor is ready. Releasing its last handle cancels it.
+typedef struct shunt_fd_watch shunt_fd_watch;
 
 /// Anything that can be sent to: an agent, an mchain, or an mbox with subscribers.
 typedef struct shunt_mbox shunt_mbox;
@@ -1204,6 +1213,33 @@ shunt_status shunt_binding_create(struct shunt_mbox *from,
 
 /// Unbinds. A delivery that is under way on another thread may still finish.
 void shunt_binding_release(struct shunt_binding *binding);
+
+/// Sends the message whenever `fd` is ready for one of `events`, which are SHUNT_FD_ flags. The next is sent only once
+/// the last has been handled, or otherwise destroyed, and if `fd` is ready then. It never waits for room; after a dead
+/// letter it pauses for up to 64 ms. Empties the handle on success. Cancel the watch before you close `fd`.
+///
+/// Returns SHUNT_INVALID for a descriptor that is not open, and for a mutable message unless `flags` is
+/// SHUNT_SEND_MAY_SHARE; SHUNT_CLOSED once the environment has ended; and SHUNT_NO_RESOURCES if the system refuses a
+/// poller or its thread.
+shunt_status shunt_fd_watch_start(struct shunt_mbox *to,
+                                  struct shunt_message *message,
+                                  int fd,
+                                  uint32_t events,
+                                  uint32_t flags,
+                                  struct shunt_fd_watch **out);
+
+/// Cancels a watch as shunt_timer_cancel() does a timer: no handler or reader begins on its message afterwards, even a
+/// queued one. Once this has returned, the descriptor may be closed.
+void shunt_fd_watch_cancel(struct shunt_fd_watch *watch);
+
+/// Returns whether the watch may send again, or has a queued message that a cancel would void.
+bool shunt_fd_watch_is_active(const struct shunt_fd_watch *watch);
+
+/// Returns `watch`, as one more handle for you to release.
+struct shunt_fd_watch *shunt_fd_watch_retain(struct shunt_fd_watch *watch);
+
+/// Releases a handle. The last one cancels the watch.
+void shunt_fd_watch_release(struct shunt_fd_watch *watch);
 
 /// Makes an mchain. Returns SHUNT_NO_RESOURCES if it cannot be preallocated, and SHUNT_CLOSED once the environment has
 /// ended.

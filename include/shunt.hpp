@@ -21,6 +21,7 @@
 #include "shunt/demand.hpp"
 #include "shunt/dispatcher.hpp"
 #include "shunt/environment.hpp"
+#include "shunt/fd_watch.hpp"
 #include "shunt/mbox.hpp"
 #include "shunt/mchain.hpp"
 #include "shunt/select.hpp"

@@ -14,6 +14,7 @@ use foldhash::HashMap;
 use super::behaviour::{Link, LinkKey};
 use super::data::{Agent, PAUSING, Supervised};
 use crate::error::{Result, Status};
+use crate::io::Poller;
 use crate::mbox::{MboxHeader, MboxImpl, Offer, SourceId, Subscriber};
 use crate::message::Envelope;
 use crate::metrics::{Hook, Reason};
@@ -227,6 +228,10 @@ impl MboxImpl for Address {
 
     fn on_timer_start(&self, message: &mut Envelope) {
         self.mark_if_own(message);
+    }
+
+    fn poller(&self) -> Option<Arc<Poller>> {
+        MboxImpl::poller(&**self.current.get()?)
     }
 
     fn is_closed(&self) -> bool {

@@ -7,6 +7,7 @@ use super::data::{Agent, Exclusive, HAS_FILTERS, HAS_LIMITS, KeepAlive, PAUSING}
 use super::quota::{AppliedLimit, Both, LimitScope};
 use super::subscriptions::Source;
 use crate::error::{Result, Status};
+use crate::io::Poller;
 use crate::mbox::{FilterFn, Limit, MboxHeader, MboxImpl, Offer, SourceId, Subscriber};
 use crate::message::{Attendance, Envelope, Type};
 use crate::metrics::{EventKind, Metrics, Reason};
@@ -83,6 +84,10 @@ impl MboxImpl for Agent {
 
     fn address(&self) -> Option<&MboxHeader> {
         Some(self.direct_mbox())
+    }
+
+    fn poller(&self) -> Option<Arc<Poller>> {
+        self.executor_ref()?.executor.poller().cloned()
     }
 
     fn lane(&self, ty: &Type) -> Option<&Metrics> {

@@ -181,7 +181,7 @@ pub(super) fn run_until_idle(pool: &Pool, housekeeper: &Arc<Housekeeper>) -> usi
     loop {
         let ran = poll_host(pool, || true).unwrap_or(0);
         total += ran;
-        if !(may_run_tasks && housekeeper.poll()) && ran == 0 {
+        if !(may_run_tasks && housekeeper.poll()) && ran == 0 && !pool.env.io.poll_now() {
             return total;
         }
     }

@@ -16,7 +16,7 @@ use crossbeam_utils::CachePadded;
 
 use crate::io::{Poller, Polling, Ready};
 use crate::sync::{AdaptiveSpin, Context, Signal, context};
-use crate::sync::{AtomicUsize, Counter, Mutex, SeqCst, fence};
+use crate::sync::{AtomicBool, AtomicUsize, Counter, Mutex, SeqCst, fence};
 use crate::sys::clock::{Deadline, MICROSECOND};
 use crate::sys::thread::processors;
 
@@ -61,7 +61,9 @@ pub struct Idle {
     /// How often a sleeper has been woken.
     pub wakes: Counter,
     /// `None` inside if the pool has to do without.
-    pub poller: OnceLock<Option<Arc<Poller>>>,
+    poller: OnceLock<Option<Arc<Poller>>>,
+    /// Set after `poller`. SeqCst: pairs with `state`, so a worker that parks sees it or is woken to.
+    has_poller: AtomicBool,
 }
 
 impl Idle {
@@ -74,12 +76,23 @@ impl Idle {
             spin,
             wakes: Counter::default(),
             poller: OnceLock::new(),
+            has_poller: AtomicBool::new(false),
         }
     }
 
     #[inline]
     pub fn poller(&self) -> Option<&Arc<Poller>> {
-        self.poller.get()?.as_ref()
+        if self.has_poller.load(SeqCst) { self.poller.get()?.as_ref() } else { None }
+    }
+
+    /// The poller, which the first call makes.
+    pub fn poller_or(&self, make: impl FnOnce() -> Option<Arc<Poller>>) -> Option<&Arc<Poller>> {
+        let poller = self.poller.get_or_init(make).as_ref()?;
+        if !self.has_poller.load(SeqCst) {
+            self.has_poller.store(true, SeqCst);
+            self.notify();
+        }
+        Some(poller)
     }
 
     pub fn has_sleepers(&self) -> bool {
@@ -191,8 +204,6 @@ impl Idle {
     fn transition_to_parked(&self, worker: usize, was_searching: bool) -> Option<Polling<'_>> {
         let mut sleepers = self.sleepers.lock();
         self.state.fetch_add(if was_searching { SLEEPER - SEARCHER } else { SLEEPER }, SeqCst);
-        // Of this worker and whoever makes the poller, one sees the other; pairs with the fence in `WorkerSet::poller`.
-        fence(SeqCst);
         let polling = self.poller().and_then(|poller| poller.try_begin());
         let place = if polling.is_some() { 0 } else { sleepers.len() };
         sleepers.insert(place, Sleeper { worker, is_in_poller: polling.is_some() });

@@ -36,6 +36,8 @@ mod pace;
 mod placement;
 mod policy;
 mod polling;
+#[cfg(all(test, feature = "loom"))]
+mod polling_models;
 mod pool;
 mod priority;
 mod queues;

@@ -11,7 +11,6 @@ use std::sync::Arc;
 use super::idle::wake_waiters;
 use super::worker_set::WorkerSet;
 use crate::io::{Io, Poller};
-use crate::sync::{SeqCst, fence};
 use crate::sys::clock::{self, Deadline, MICROSECOND};
 
 /// How often a busy worker polls, if its turns are shorter than that.
@@ -21,17 +20,13 @@ const LONGEST_STRIDE: u32 = 16;
 
 impl WorkerSet {
     /// The pool's poller, which the first call makes. `None` if the environment has none to spare.
-    #[inline]
     pub fn poller(&self, io: &Io) -> Option<&Arc<Poller>> {
-        self.idle.poller.get_or_init(|| io.pool_poller());
-        let poller = self.idle.poller();
-        if !self.knows_poller.load(SeqCst) {
-            // A worker that went to sleep without seeing the poller is seen here; pairs with the fence in `Idle::transition_to_parked`.
-            fence(SeqCst);
-            self.notify();
-            self.knows_poller.store(true, SeqCst);
-        }
-        poller
+        let make = || {
+            let poller = self.idle.poller_or(|| io.pool_poller());
+            self.watch_poller();
+            poller
+        };
+        self.idle.poller().or_else(make)
     }
 
     /// Whether nobody polls, although a worker is asleep or could be added.
@@ -67,27 +62,21 @@ pub struct BusyPolling {
     stride: Cell<u32>,
     stride_left: Cell<u32>,
     last_reading: Cell<u64>,
-    next_poll: Cell<u64>,
+    next_check: Cell<u64>,
+    /// The count of polls at the last check. If that has changed since, there is no need for another.
+    polls: Cell<u64>,
 }
 
 impl BusyPolling {
     #[inline(always)]
     pub fn after_turn(&self, workers: &WorkerSet) {
-        if workers.idle.poller.get().is_some() {
-            self.poll_if_due(workers);
+        if let Some(poller) = workers.idle.poller() {
+            self.poll_if_due(workers, poller);
         }
     }
 
-    /// The worker has been idle, and so has just polled, or found that another does.
-    #[inline]
-    pub fn resume(&self) {
-        self.next_poll.set(0);
-        self.stride_left.set(0);
-    }
-
     #[inline(never)]
-    fn poll_if_due(&self, workers: &WorkerSet) {
-        let Some(poller) = workers.idle.poller() else { return };
+    fn poll_if_due(&self, workers: &WorkerSet, poller: &Poller) {
         if self.stride_left.get() > 0 {
             return self.stride_left.set(self.stride_left.get() - 1);
         }
@@ -95,12 +84,14 @@ impl BusyPolling {
         let is_quick = now - self.last_reading.replace(now) < BUSY_INTERVAL;
         self.stride.set(if is_quick { LONGEST_STRIDE.min(self.stride.get() + 1) } else { 0 });
         self.stride_left.set(self.stride.get());
-        if self.next_poll.get() == 0 {
-            self.next_poll.set(now + BUSY_INTERVAL);
-        } else if now >= self.next_poll.get() {
-            self.next_poll.set(now + BUSY_INTERVAL);
+        if now < self.next_check.get() {
+            return;
+        }
+        self.next_check.set(now + BUSY_INTERVAL);
+        if self.polls.get() == poller.polls.get() {
             wake_waiters(poller.poll(Deadline(0)));
             workers.watch_poller();
         }
+        self.polls.set(poller.polls.get());
     }
 }

@@ -119,7 +119,7 @@ impl Pool {
         self.notify();
         self.monitor.join();
         self.workers.threads.join();
-        if let Some(poller) = self.workers.idle.poller.get_or_init(|| None) {
+        if let Some(poller) = self.workers.idle.poller_or(|| None) {
             poller.close();
         }
     }

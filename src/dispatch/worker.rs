@@ -128,7 +128,6 @@ impl<'a, S: Source> Worker<'a, S> {
             }
         };
         let found = workers.idle.find(self.index, timeout, demand_or_stop, pass_on);
-        self.polling.resume();
         workers.watch_poller();
         found?
     }

@@ -97,8 +97,6 @@ pub struct WorkerSet {
     is_spread_again: Event,
     /// How often the monitor has taken demands from a stuck worker.
     pub rescues: Counter,
-    /// Whether the workers have been told that there is a poller. SeqCst: it only spares later callers that.
-    pub knows_poller: AtomicBool,
 }
 
 impl WorkerSet {
@@ -113,7 +111,6 @@ impl WorkerSet {
             changing: Mutex::default(),
             is_spread_again: Event::default(),
             rescues: Counter::default(),
-            knows_poller: AtomicBool::new(false),
         }
     }
 

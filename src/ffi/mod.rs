@@ -35,6 +35,8 @@ mod dump;
 
 mod mbox;
 
+mod fd_watch;
+
 mod limit;
 
 mod mchain;
@@ -59,7 +61,7 @@ mod thread;
 mod tests;
 
 pub use self::{
-    agent::*, callback::*, coop::*, demand::*, dispatcher::*, dump::*, env::*, event::*, limit::*, mbox::*, mchain::*,
-    message::*, opaque::*, select::*, send::*, state::*, stats::*, status::*, text::*, thread::*, timer::*, types::*,
-    watch::*,
+    agent::*, callback::*, coop::*, demand::*, dispatcher::*, dump::*, env::*, event::*, fd_watch::*, limit::*,
+    mbox::*, mchain::*, message::*, opaque::*, select::*, send::*, state::*, stats::*, status::*, text::*, thread::*,
+    timer::*, types::*, watch::*,
 };

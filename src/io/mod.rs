@@ -6,7 +6,9 @@
 #![forbid(unsafe_code)]
 #![allow(dead_code, unused_imports, reason = "tasks and descriptor messages are about to use it")]
 
+mod interest;
 mod poller;
+#[cfg_attr(feature = "loom", path = "selector_model.rs")]
 mod selector;
 #[cfg(all(test, not(feature = "loom")))]
 mod tests;
@@ -14,8 +16,8 @@ mod tests;
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
 
+pub use interest::Interest;
 pub use poller::{FdWait, Poller, Polling, Ready};
-pub use selector::Interest;
 
 use crate::error::{Result, Status};
 use crate::sync::Mutex;

@@ -1,4 +1,4 @@
-//! One-shot waits for descriptors. Starting one takes one system call, and ending or cancelling it takes none.
+//! Waits for descriptors. Starting one takes one system call, and ending or cancelling it takes none.
 //!
 //! Invariants:
 //! - A descriptor is armed under its shard's lock, for all of its waiters and with a new token. An event with an older
@@ -14,7 +14,8 @@ use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::selector::{self, Armed, Interest, Queue, Selector};
+use super::interest::{Armed, Interest};
+use super::selector::{self, Queue, Selector};
 use crate::error::{Error, Result, Status};
 use crate::sync::{AtomicBool, Counter, Mutex, SeqCst};
 use crate::sys;
@@ -27,10 +28,20 @@ const FD_BITS: u32 = if usize::BITS == 64 { 31 } else { 20 };
 /// A descriptor stays registered between waits, until it has caused this many events in a row that nobody wanted.
 const MOST_UNWANTED: u8 = 4;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Armed,
+    /// It repeats, and has not been renewed yet.
+    Fired,
+    Orphaned,
+}
+
 struct Waiter {
     id: u64,
-    /// `None` for an orphan.
-    interest: Option<Interest>,
+    interest: Interest,
+    phase: Phase,
+    /// It stays after it has fired, and so notices if the number comes to mean another file.
+    repeats: bool,
     waker: Waker,
 }
 
@@ -113,6 +124,25 @@ impl Poller {
     /// Wakes `waker` once, when `fd` is ready, has an error or has been hung up, and also when the poller is closed.
     /// For a file that is always ready, it does so before it returns.
     pub fn wait(self: &Arc<Self>, fd: RawFd, interest: Interest, waker: Waker) -> Result<FdWait> {
+        let (wait, always_ready) = self.add(fd, interest, false, waker)?;
+        always_ready.into_iter().for_each(Waker::wake);
+        Ok(wait)
+    }
+
+    /// Like `wait`, and again after each `FdWait::renew`. For a file that is always ready, it only returns `None`.
+    pub fn wait_repeatedly(self: &Arc<Self>, fd: RawFd, interest: Interest, waker: Waker) -> Result<Option<FdWait>> {
+        let (wait, always_ready) = self.add(fd, interest, true, waker)?;
+        Ok(always_ready.is_none().then_some(wait))
+    }
+
+    /// Gives the waker back if the file is always ready.
+    fn add(
+        self: &Arc<Self>,
+        fd: RawFd,
+        interest: Interest,
+        repeats: bool,
+        waker: Waker,
+    ) -> Result<(FdWait, Option<Waker>)> {
         if fd < 0 || fd as usize >> FD_BITS != 0 {
             return Err(Status::Invalid.because(format_args!("{fd} is not a descriptor")));
         }
@@ -122,14 +152,14 @@ impl Poller {
         }
         shard.last_id += 1;
         let id = shard.last_id;
-        if self.arm(&mut shard, fd, interest)? == Armed::AlwaysReady {
-            drop(shard);
-            waker.wake();
-        } else {
-            let descriptor = shard.descriptors.get_mut(&fd).expect("it is armed");
-            descriptor.waiters.push(Waiter { id, interest: Some(interest), waker });
+        let armed = self.arm(&mut shard, fd, interest)?;
+        let wait = FdWait { poller: self.clone(), fd, id };
+        if armed == Armed::AlwaysReady {
+            return Ok((wait, Some(waker)));
         }
-        Ok(FdWait { poller: self.clone(), fd, id })
+        let descriptor = shard.descriptors.get_mut(&fd).expect("it is armed");
+        descriptor.waiters.push(Waiter { id, interest, phase: Phase::Armed, repeats, waker });
+        Ok((wait, None))
     }
 
     /// Arms `fd` for its waiters and for `interest`.
@@ -138,10 +168,11 @@ impl Poller {
         // The top bit is left clear, so that no token is the selector's own.
         let token = ((shard.last_id as usize) << FD_BITS | fd as usize) & (usize::MAX >> 1);
         let descriptor = shard.descriptors.entry(fd).or_default();
-        let all = descriptor.waiters.iter().filter_map(|waiter| waiter.interest).fold(interest, Interest::union);
+        let others = descriptor.waiters.iter().filter(|waiter| waiter.phase == Phase::Armed);
+        let all = others.fold(interest, |all, waiter| all.union(waiter.interest));
         let armed = self.selector.arm(fd, token, all, descriptor.is_registered);
         if !matches!(armed, Ok(Armed::Again)) {
-            descriptor.waiters.iter_mut().for_each(|waiter| waiter.interest = None);
+            descriptor.waiters.iter_mut().for_each(|waiter| waiter.phase = Phase::Orphaned);
         }
         (descriptor.token, descriptor.unwanted) = (token, 0);
         descriptor.is_registered = matches!(armed, Ok(Armed::Again | Armed::New));
@@ -182,8 +213,20 @@ impl Poller {
             }
             return;
         }
-        let is_met = |waiter: &mut Waiter| waiter.interest.is_some_and(|interest| interest.overlaps(ready_for));
-        ready.0.extend(descriptor.waiters.drain_filter(is_met).map(|waiter| waiter.waker));
+        let mut fire = |waiter: &mut Waiter| {
+            if waiter.phase != Phase::Armed || !waiter.interest.overlaps(ready_for) {
+                return false;
+            }
+            waiter.phase = Phase::Fired;
+            let waker = if waiter.repeats {
+                waiter.waker.clone()
+            } else {
+                std::mem::replace(&mut waiter.waker, Waker::noop().clone())
+            };
+            ready.0.push(waker);
+            !waiter.repeats
+        };
+        descriptor.waiters.retain(|waiter| !fire(waiter));
     }
 
     pub fn is_closed(&self) -> bool {
@@ -222,23 +265,43 @@ impl Drop for Polling<'_> {
 impl FdWait {
     /// Whether the waker has been woken, or is about to be.
     pub fn has_fired(&self) -> bool {
-        self.find(&self.poller.shard(self.fd).lock()).is_none()
+        self.find(&mut self.poller.shard(self.fd).lock()).is_none_or(|waiter| waiter.phase == Phase::Fired)
     }
 
     /// Like `has_fired`, but also asks the system. Call it before reporting a timeout, since a pool whose workers are
     /// all in handlers does not poll.
     pub fn is_ready_now(&self) -> bool {
         let mut shard = self.poller.shard(self.fd).lock();
-        let Some(waiter) = self.find(&shard) else { return true };
-        let Some(interest) = waiter.interest else { return false };
+        let Some(&mut Waiter { interest, phase, .. }) = self.find(&mut shard) else { return true };
+        if phase != Phase::Armed {
+            return phase == Phase::Fired;
+        }
         let (reads, writes) = (interest.overlaps(Interest::Readable), interest.overlaps(Interest::Writable));
         // Arming tells whether the answer was about the same file.
         sys::is_ready(self.fd, reads, writes)
             && matches!(self.poller.arm(&mut shard, self.fd, interest), Ok(Armed::Again))
     }
 
-    fn find<'a>(&self, shard: &'a Shard) -> Option<&'a Waiter> {
-        shard.descriptors.get(&self.fd)?.waiters.iter().find(|waiter| waiter.id == self.id)
+    /// Arms a repeating wait again. It fails if the descriptor has been closed, and does nothing if the poller has.
+    pub fn renew(&self) -> Result {
+        let mut shard = self.poller.shard(self.fd).lock();
+        let Some(waiter) = self.find(&mut shard) else { return Ok(()) };
+        if waiter.phase != Phase::Orphaned {
+            waiter.phase = Phase::Armed;
+            let interest = waiter.interest;
+            if self.poller.arm(&mut shard, self.fd, interest)? == Armed::Again {
+                return Ok(());
+            }
+        }
+        Err(Status::Closed.because("the descriptor has been closed"))
+    }
+
+    pub fn poller(&self) -> &Arc<Poller> {
+        &self.poller
+    }
+
+    fn find<'a>(&self, shard: &'a mut Shard) -> Option<&'a mut Waiter> {
+        shard.descriptors.get_mut(&self.fd)?.waiters.iter_mut().find(|waiter| waiter.id == self.id)
     }
 }
 

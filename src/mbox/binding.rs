@@ -90,6 +90,7 @@ impl Forwarder {
         let mut refused = Envelope::default();
         let pass = |message: &mut Envelope| {
             if let Some(transform) = &self.transform {
+                message.note_unhandled();
                 return transform(message, &*self.to);
             }
             match self.to.accept(message) {

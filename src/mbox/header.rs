@@ -115,6 +115,7 @@ impl MboxHeader {
 
     #[cold]
     pub fn count_dropped(&self, message: &Envelope, reason: Reason, state: &str) {
+        message.note_unhandled();
         self.count(message, EventKind::Dropped, reason, state, |metrics| metrics.dropped[reason as usize].add(1));
     }
 
@@ -262,6 +263,9 @@ impl MboxHeader {
                 return false;
             };
             metadata.missed_ticks = missed;
+            if let Some(firing) = &metadata.firing {
+                firing.dequeued.add(1);
+            }
         }
         if let Some(sample) = &mut metadata.sample {
             let now = self.env.now();

@@ -74,6 +74,9 @@ impl Limit {
             Overflow::Abort if refusal == Status::Interrupted => return Err(refusal.into()),
             Overflow::DropNewest | Overflow::DropOldest => header.drop_message(message, Reason::Full),
             Overflow::Redirect { to, transform } => {
+                if transform.is_some() {
+                    message.note_unhandled();
+                }
                 context::without_waiting(|| {
                     header.forward(self, message, |message| to.relay(message, transform.as_deref()), on_failure)
                 });

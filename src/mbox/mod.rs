@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod binding;
+mod fd_watch;
 mod header;
 mod limit;
 mod members;
@@ -18,6 +19,7 @@ mod topic;
 mod traits;
 
 pub use binding::Binding;
+pub use fd_watch::FdWatch;
 pub use header::{EnvLease, MboxHeader};
 pub use limit::{FilterFn, ForwardFn, FullQueue, KeyFn, Limit, MAX_CAPACITY, Overflow, wait_for_room};
 pub use registry::{Registration, Registry};

@@ -322,8 +322,10 @@ impl Topic {
             message.share();
             let mut kept = message.duplicate();
             if kept.metadata().is_some() {
-                // A kept request would keep its asker waiting. This is not its last envelope, so no user code runs.
+                // A kept request would keep its asker waiting, and a kept firing its source. This is not their last
+                // envelope, so no user code runs.
                 kept.metadata_mut().request = None;
+                kept.metadata_mut().firing = None;
                 // Keeping a tick is beginning on it, or a cancel would leave the subscribers on the value before.
                 if let Some(tick) = kept.metadata_mut().tick.take() {
                     tick.begin(0);

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::{MboxHeader, Registration};
 use crate::error::{Result, Status};
+use crate::io::Poller;
 use crate::message::{Envelope, Type};
 use crate::metrics::Metrics;
 use crate::timer::{Destination, TimerRef};
@@ -50,6 +51,11 @@ pub trait MboxImpl: Any + Destination {
 
     /// A timer is about to be started with this message.
     fn on_timer_start(&self, _message: &mut Envelope) {}
+
+    /// The poller of the workers that would handle a message, if they have one.
+    fn poller(&self) -> Option<Arc<Poller>> {
+        None
+    }
 
     /// The counts of the lane in which messages of a type wait, if any.
     fn lane(&self, _ty: &Type) -> Option<&Metrics> {

@@ -5,7 +5,7 @@
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Weak};
 
-use super::{Envelope, Tick};
+use super::{Envelope, Firing, Tick};
 use crate::error::{Error, Result, Status};
 use crate::sync::context::HookBudget;
 use crate::sync::{AtomicU8, AtomicUsize, Cause, Mutex, Relaxed};
@@ -19,6 +19,7 @@ pub struct Metadata {
     pub tick: Option<Tick>,
     /// The ticks that were merged into this one while it waited.
     pub missed_ticks: u64,
+    pub firing: Option<Arc<Firing>>,
     pub request: Option<Arc<Request>>,
     pub sample: Option<Sample>,
     /// Set if a dead-letter hook sent the message.
@@ -70,7 +71,15 @@ impl Metadata {
     /// The metadata for another receiver of the same message.
     pub(super) fn duplicate(&self) -> Metadata {
         let (tick, hook_budget) = (self.tick.as_ref().map(Tick::duplicate), self.hook_budget.clone());
-        Metadata { tick, hook_budget, request: self.request.clone(), sample: None, claims: Claims::default(), ..*self }
+        Metadata {
+            tick,
+            firing: self.firing.clone(),
+            hook_budget,
+            request: self.request.clone(),
+            sample: None,
+            claims: Claims::default(),
+            ..*self
+        }
     }
 }
 

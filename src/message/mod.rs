@@ -3,6 +3,7 @@
 mod batch;
 mod callback;
 mod envelope;
+mod firing;
 mod loan;
 mod metadata;
 #[cfg(all(test, not(feature = "loom")))]
@@ -14,6 +15,7 @@ mod value;
 pub use batch::PayloadArray;
 pub use callback::{RawCallback, RunFn};
 pub use envelope::{Envelope, Tag};
+pub use firing::{Firing, Repeat};
 pub use loan::Loan;
 pub use metadata::{Attendance, DrainHold, Metadata, Receipt, Request, RequestState, Sample};
 pub use tick::{CancelToken, Tick};

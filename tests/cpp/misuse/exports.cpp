@@ -19,6 +19,12 @@ constexpr shunt_status too_large = SHUNT_TOO_LARGE;
 
 void must(shunt_status status) { REQUIRE(status == SHUNT_OK); }
 
+/// It stays open, and is never readable.
+int silent_descriptor() {
+    static int ends[2] = {-1, -1};
+    return ends[0] != -1 || pipe(ends) == 0 ? ends[0] : -1;
+}
+
 // NOLINTBEGIN(bugprone-throwing-static-initialization): a table that cannot be built fails the test either way.
 const Parameter env = required(member(&Scene::env));
 const Parameter empty_env = required(member(&Scene::empty_env));
@@ -34,6 +40,9 @@ const Parameter agent = required(member(&Scene::agent));
 const Parameter state = member(&Scene::state, false).or_else(1000, invalid).or_else(huge - 2, invalid);
 const Parameter host = required(member(&Scene::host));
 const Parameter timer = required(member(&Scene::timer));
+const Parameter fd_watch = required(member(&Scene::fd_watch));
+const Parameter fd = value(silent_descriptor()).or_else(to_word(-1), invalid).or_else(INT32_MAX, invalid);
+const Parameter fd_events = value(SHUNT_FD_READABLE).or_else(0, invalid).or_else(unknown, invalid);
 const Parameter selection = required(member(&Scene::select));
 const Parameter stats = required(member(&Scene::stats, false));
 const Parameter dump = required(member(&Scene::dump, false));
@@ -57,9 +66,11 @@ const Parameter callback = value<shunt_callback_fn>(succeed);
 const Parameter handler = required(value<shunt_handler_fn>(succeed));
 const Parameter hook = optional(value<shunt_event_fn>(succeed));
 
-const Parameter env_options = options<shunt_env_options>(leave_zeroed, false)
-                                  .or_field(FIELD(shunt_env_options, flags), unknown, invalid)
-                                  .or_field(FIELD(shunt_env_options, reaction), SHUNT_REACTION_ABORT + 1, invalid);
+const Parameter env_options =
+    options<shunt_env_options>(leave_zeroed, false)
+        .or_field(FIELD(shunt_env_options, flags), unknown, invalid)
+        .or_field(FIELD(shunt_env_options, max_blocking_threads), SHUNT_MAX_THREADS + 1, too_large)
+        .or_field(FIELD(shunt_env_options, reaction), SHUNT_REACTION_ABORT + 1, invalid);
 
 const Parameter send_options = options<shunt_send_options>(leave_zeroed, false)
                                    .or_field(FIELD(shunt_send_options, max_age_ns), huge, harmless)
@@ -251,6 +262,12 @@ const std::vector<Export> exports = {
     ROW(shunt_timer_is_active, timer),
     ROW(shunt_timer_detach, optional(consumed(&Scene::timer))),
     COUNTED(timer, timer, timer),
+    ROW(shunt_fd_watch_start, to, message, fd, fd_events,
+        value(SHUNT_SEND_MAY_SHARE).or_else(0, invalid).or_else(unknown, invalid), out_handle(shunt_fd_watch_release))
+        .closes(),
+    ROW(shunt_fd_watch_cancel, fd_watch),
+    ROW(shunt_fd_watch_is_active, fd_watch),
+    COUNTED(fd_watch, fd_watch, fd_watch),
 
     ROW(shunt_env_create, env_options, out_handle(shunt_env_release)),
     ROW(shunt_env_stop, env, flags),
@@ -424,7 +441,7 @@ void check_call(const Export& row, bool is_stopped, std::size_t changed = 0, con
 } // namespace
 
 Scene::Scene(int& counter) : destructions(counter) {
-    const shunt_env_options options{0, SHUNT_ENV_VIRTUAL_TIME, 0};
+    const shunt_env_options options{0, SHUNT_ENV_VIRTUAL_TIME, 0, 0};
     for (shunt_env** each : {&env, &empty_env, &held_env}) {
         must(shunt_env_create(&options, each));
         must(shunt_env_on_failure(*each, succeed, nullptr, nullptr));
@@ -446,6 +463,10 @@ Scene::Scene(int& counter) : destructions(counter) {
     with_message([&] { return shunt_agent_ask(agent, queue, message, SHUNT_NEVER, succeed, nullptr, nullptr); });
     must(shunt_mchain_receive(mchain, 0, &request));
     with_message([&] { return shunt_timer_start(queue, message, 1000, 0, 0, &timer); });
+    with_message([&] {
+        return shunt_fd_watch_start(queue, message, silent_descriptor(), SHUNT_FD_READABLE, SHUNT_SEND_MAY_SHARE,
+                                    &fd_watch);
+    });
     with_message([&] { return shunt_message_send(queue, message, nullptr); });
     must(shunt_message_create(type, payload, sizeof(Word), &message));
     must(shunt_select_create(0, &select));
@@ -498,6 +519,7 @@ Scene::~Scene() {
     shunt_agent_release(agent);
     shunt_dispatcher_release(host);
     shunt_timer_release(timer);
+    shunt_fd_watch_release(fd_watch);
     shunt_select_release(select);
     shunt_binding_release(binding);
     shunt_stats_release(stats);
