@@ -130,6 +130,34 @@ private:
     }
 };
 
+/// How to make an environment.
+class EnvironmentOptions {
+public:
+    /// The clock that it runs on.
+    EnvironmentOptions& clock(Clock value) noexcept {
+        raw_.flags = static_cast<std::uint32_t>(value);
+        return *this;
+    }
+
+    /// The reaction to a failing handler that its coops inherit.
+    EnvironmentOptions& reaction(Reaction value) noexcept {
+        raw_.reaction = static_cast<shunt_reaction>(value);
+        return *this;
+    }
+
+    /// The most threads that run blocking functions. The default is 512.
+    EnvironmentOptions& max_blocking_threads(std::size_t count) noexcept {
+        raw_.max_blocking_threads = count;
+        return *this;
+    }
+
+    /// The options as C takes them.
+    [[nodiscard]] const shunt_env_options* get() const noexcept { return &raw_; }
+
+private:
+    shunt_env_options raw_ = detail::defaults<shunt_env_options>();
+};
+
 /// Owns one independent runtime. Its destructor stops it and waits, so declare what handlers refer to before it.
 class Environment : public EnvironmentRef {
 public:
@@ -138,7 +166,11 @@ public:
     /// An environment with another reaction to a failing handler.
     explicit Environment(Reaction reaction) : Environment(Clock::real, reaction) {}
     /// An environment with a choice of clock.
-    explicit Environment(Clock clock, Reaction reaction = Reaction::inherit) : EnvironmentRef(open(clock, reaction)) {}
+    explicit Environment(Clock clock, Reaction reaction = Reaction::inherit)
+        : Environment(EnvironmentOptions().clock(clock).reaction(reaction)) {}
+    /// An environment with any options.
+    explicit Environment(const EnvironmentOptions& options)
+        : EnvironmentRef(detail::create<EnvironmentRef>(shunt_env_create, options.get())) {}
     /// Leaves `other` empty.
     Environment(Environment&& other) noexcept = default;
 
@@ -155,14 +187,6 @@ public:
             shunt_env_stop(get(), 0);
             shunt_env_wait(get(), SHUNT_NEVER);
         }
-    }
-
-private:
-    static EnvironmentRef open(Clock clock, Reaction reaction) {
-        auto options = detail::defaults<shunt_env_options>();
-        options.flags = static_cast<std::uint32_t>(clock);
-        options.reaction = static_cast<shunt_reaction>(reaction);
-        return detail::create<EnvironmentRef>(shunt_env_create, &options);
     }
 };
 
