@@ -9,7 +9,7 @@ use crate::sys::clock::MILLISECOND;
 /// A pool that takes less for each demand than this is quicker than one worker can be.
 const LEAST_TIME_ALONE: f64 = 38.0;
 /// Cache misses cannot be most of what a worker takes for a demand, if that is more than this.
-const MOST_TIME_EACH: f64 = 500.0;
+const MOST_TIME_EACH: f64 = 800.0;
 /// One worker must be this many times as quick.
 const LEAST_GAIN: f64 = 1.1;
 /// The time from a failed trial to the next. It doubles with each.

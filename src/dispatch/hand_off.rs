@@ -30,6 +30,12 @@ const MOST_WAKES: u64 = 1024;
 const TRIAL_INTERVALS: std::ops::Range<u64> = MILLISECOND..16 * MILLISECOND;
 const WAKES_PER_TRIAL: u16 = 2;
 
+/// Hashes an address to one of `buckets`, which is a power of two.
+#[inline(always)]
+pub fn bucket_of(address: usize, buckets: usize) -> usize {
+    ((address as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - buckets.ilog2())) as usize
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Advice {
     Keep,
@@ -85,7 +91,7 @@ impl HandOffs {
 
     #[inline(always)]
     fn index(&self) -> u8 {
-        ((self.handling.get() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - ENTRIES.ilog2())) as u8
+        bucket_of(self.handling.get(), ENTRIES) as u8
     }
 
     #[inline(always)]

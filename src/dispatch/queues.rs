@@ -16,12 +16,13 @@ use crossbeam_utils::CachePadded;
 use st3::StealError;
 use st3::fifo::Stealer;
 
-use super::hand_off::HandOffs;
+use super::hand_off::{HandOffs, bucket_of};
 use super::injector::Injector;
 use super::lane_state::{Cap, Mark};
 use super::policy::LaneSet;
 use super::worker_set::WorkerSet;
 use crate::agent::Demand;
+use crate::sync::context::address_of;
 use crate::sync::{BatchDelay, Context, Counter, LifoSlot, SlotOwner, ThreadBound, Watch};
 
 pub type RunQueue = st3::fifo::Worker<Demand>;
@@ -105,8 +106,7 @@ pub struct LocalLane {
     pub last_batch: Cell<(u64, usize)>,
     /// How many of those are still in the queue, at most.
     pub batch_left: Cell<usize>,
-    /// How many thread-safe demands its handlers have put in the queue, at most.
-    pub thread_safe: Cell<usize>,
+    pub thread_safe: ThreadSafeCounts,
 }
 
 /// A worker's run queue.
@@ -124,6 +124,28 @@ impl std::ops::Deref for OwnQueue {
     #[inline(always)]
     fn deref(&self) -> &RunQueue {
         &self.0
+    }
+}
+
+/// For each agent, how many of its thread-safe demands a worker's handlers have put in a run queue, at most. Agents
+/// share counts by their hash.
+pub struct ThreadSafeCounts([Cell<u8>; 64]);
+
+impl Default for ThreadSafeCounts {
+    fn default() -> ThreadSafeCounts {
+        ThreadSafeCounts([const { Cell::new(0) }; 64])
+    }
+}
+
+impl ThreadSafeCounts {
+    #[inline(always)]
+    pub fn of(&self, demand: &Demand) -> &Cell<u8> {
+        &self.0[bucket_of(address_of(demand.agent()), self.0.len())]
+    }
+
+    #[inline(always)]
+    pub fn clear(&self) {
+        self.0.iter().for_each(|count| count.set(0));
     }
 }
 

@@ -15,8 +15,8 @@ const MAX_STREAK: u32 = 16;
 const MAX_BATCH: usize = 64;
 /// and more than one from the injector only while it gets through each in this time.
 const QUICK_TURN: u64 = MICROSECOND;
-/// More thread-safe demands than this go from a run queue to the injector, where agents take turns.
-const MAX_THREAD_SAFE: usize = 32;
+/// With more thread-safe demands of one agent than this, a run queue goes to the injector, where agents take turns.
+const MAX_THREAD_SAFE: u8 = 32;
 /// An idle worker takes a demand that is in another's slot at two looks, this far apart. Each look costs the owner a
 /// cache miss.
 const LOOK_INTERVAL: u64 = MICROSECOND;
@@ -57,7 +57,7 @@ impl<'a> StealingWorker<'a> {
     /// Takes a demand that the running handler has released. For one of several workers.
     #[inline(always)]
     pub fn hand_off(self, demand: Demand) {
-        if demand.is_exclusive() && !self.has_handed() && self.local.hand_offs.try_keep() {
+        if !self.has_handed() && self.local.hand_offs.try_keep() {
             drop(self.own.slot.put(demand, self.shared.mark.is_some()));
             return self.announce_kept();
         }
@@ -75,12 +75,12 @@ impl<'a> StealingWorker<'a> {
         demand: Demand,
     ) {
         let worker = StealingWorker::new(queues, workers, remote, local, lane);
-        if demand.is_thread_safe() {
+        if demand.is_thread_safe() && worker.has_handed() {
             return worker.enqueue_thread_safe(demand);
         }
         let advice = local.hand_offs.advise();
         if advice == Advice::Share {
-            return worker.enqueue(demand);
+            return if demand.is_thread_safe() { worker.enqueue_thread_safe(demand) } else { worker.enqueue(demand) };
         }
         let expects_thief = advice == Advice::KeepAndWake || worker.shared.mark.is_some();
         if let Some(displaced) = worker.own.slot.put(demand, expects_thief) {
@@ -94,9 +94,9 @@ impl<'a> StealingWorker<'a> {
 
     #[inline(never)]
     fn enqueue_thread_safe(&self, demand: Demand) {
-        let count = self.own.thread_safe.get() + 1;
-        self.own.thread_safe.set(count);
-        if count > MAX_THREAD_SAFE { self.spill(Some(demand)) } else { self.enqueue(demand) }
+        let count = self.own.thread_safe.of(&demand);
+        count.set(count.get() + 1);
+        if count.get() > MAX_THREAD_SAFE { self.spill(Some(demand)) } else { self.enqueue(demand) }
     }
 
     /// Puts a demand behind those that the worker keeps, and gets an idle worker to help.
@@ -126,7 +126,7 @@ impl<'a> StealingWorker<'a> {
         let mut batch = self.local.batch.take();
         self.shared.spill(self.workers, &self.own.queue, last, &mut batch);
         self.local.batch.set(batch);
-        self.own.thread_safe.set(0);
+        self.own.thread_safe.clear();
     }
 
     /// Gives away all that the worker keeps in this lane.
@@ -217,11 +217,14 @@ impl<'a> StealingWorker<'a> {
         let own = self.own;
         let Some(queued) = own.queue.pop() else {
             own.batch_left.set(0);
-            own.thread_safe.set(0);
+            own.thread_safe.clear();
             return None;
         };
         own.batch_left.set(own.batch_left.get().saturating_sub(1));
-        own.thread_safe.set(own.thread_safe.get().saturating_sub(queued.is_thread_safe().into()));
+        if queued.is_thread_safe() {
+            let count = own.thread_safe.of(&queued);
+            count.set(count.get().saturating_sub(1));
+        }
         Some(queued)
     }
 
