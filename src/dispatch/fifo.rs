@@ -45,7 +45,7 @@ impl Source for FifoWorker<'_> {
 
     #[inline(always)]
     fn next(&self, again: Option<Demand>, clock: &TurnClock) -> Option<Demand> {
-        self.0.local.hand_offs.learn(clock, !self.0.is_handed_undisturbed(), || !self.0.has_queued());
+        self.0.local.hand_offs.learn(clock, || !self.0.is_handed_undisturbed(), || !self.0.has_queued());
         let next = self.0.next(again, clock, true);
         if next.is_none() {
             self.0.pace_stealing(clock);

@@ -142,10 +142,10 @@ impl HandOffs {
 
     /// Call it after each turn, with whether another worker has come for the demand in the slot, if there was one.
     #[inline(always)]
-    pub fn learn(&self, clock: &TurnClock, was_wanted: bool, queue_is_empty: impl FnOnce() -> bool) {
+    pub fn learn(&self, clock: &TurnClock, was_wanted: impl FnOnce() -> bool, queue_is_empty: impl FnOnce() -> bool) {
         match self.pending.take() {
             Pending::Nothing => {}
-            Pending::Kept(_) if !was_wanted => {
+            Pending::Kept(_) if !was_wanted() => {
                 if clock.slow_time.get() >= self.trial_interval.get() {
                     self.begin_trial(clock);
                 }
@@ -211,7 +211,7 @@ mod tests {
         for _ in 0..1000 {
             clock.slow_time.set(clock.slow_time.get() + MILLISECOND);
             wakes += wakes_until_calm(&hand_offs);
-            hand_offs.learn(&clock, false, || true);
+            hand_offs.learn(&clock, || false, || true);
         }
         assert_eq!(wakes, u64::from(WAKES_PER_TRIAL) * (4 + (1000 - 15) / 16));
     }

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::options::Lane;
+use super::policy::LaneSet;
 use crate::agent::Demand;
 use crate::error::{Result, Status, at_most};
 use crate::message::Type;
 use crate::metrics::{MAX_NAME, Metrics};
 
 const NO_CAP: u32 = u32::MAX;
+/// Up to this many types are searched one by one.
+const FEW: usize = 8;
 
 pub struct Lanes {
     /// Higher goes first.
@@ -19,7 +22,14 @@ pub struct Lanes {
     pub caps: Vec<u32>,
     /// One for each lane, of which the last is for what no lane lists.
     pub metrics: Vec<Arc<Metrics>>,
-    by_type: HashMap<&'static Type, usize>,
+    /// For each lane, those of a lower priority.
+    pub lower: Vec<LaneSet>,
+    by_type: ByType,
+}
+
+enum ByType {
+    Few(Vec<(&'static Type, usize)>),
+    Many(HashMap<&'static Type, usize>),
 }
 
 impl Lanes {
@@ -41,11 +51,14 @@ impl Lanes {
                 }
             }
         }
+        let lower_than =
+            |lane: &&Lane| (0..lanes.len()).filter(|&other| lanes[other].priority < lane.priority).collect();
         Ok(Lanes {
+            lower: lanes.iter().map(lower_than).collect(),
             priorities: lanes.iter().map(|lane| lane.priority).collect(),
             caps: lanes.iter().map(|lane| if lane.max_workers == 0 { NO_CAP } else { lane.max_workers }).collect(),
             metrics: lanes.iter().map(|lane| Metrics::new(lane.name.clone(), None)).collect(),
-            by_type,
+            by_type: if by_type.len() <= FEW { ByType::Few(Vec::from_iter(by_type)) } else { ByType::Many(by_type) },
         })
     }
 
@@ -56,6 +69,10 @@ impl Lanes {
 
     #[inline]
     pub fn of_type(&self, ty: Option<&Type>) -> usize {
-        ty.and_then(|ty| self.by_type.get(ty).copied()).unwrap_or(self.caps.len() - 1)
+        let listed = ty.and_then(|ty| match &self.by_type {
+            ByType::Few(types) => types.iter().find(|listed| listed.0 == ty).map(|listed| listed.1),
+            ByType::Many(types) => types.get(ty).copied(),
+        });
+        listed.unwrap_or(self.caps.len() - 1)
     }
 }

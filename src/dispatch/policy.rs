@@ -1,47 +1,66 @@
 //! Which lane a worker serves next. The levels of a priority dispatcher are lanes too, from priority 0 up.
 
-use std::cmp::Reverse;
-
 /// A lane that has been passed over this often goes next, whatever its priority.
 const MAX_PASSES: u32 = 32;
 
+/// A pool's last lane may not fit in a word, and a `u128` would make every other one slower.
 #[derive(Clone, Copy, Default)]
-pub struct LaneSet(u128);
+pub struct LaneSet {
+    bits: u64,
+    has_extra: bool,
+}
+
+const EXTRA: usize = u64::BITS as usize;
 
 // One more lane may be added, the default one.
-const _: () = assert!(super::options::MAX_LANES < u128::BITS as usize);
+const _: () = assert!(super::options::MAX_LANES <= EXTRA);
 
 impl LaneSet {
-    pub const EMPTY: LaneSet = LaneSet(0);
+    pub const EMPTY: LaneSet = LaneSet { bits: 0, has_extra: false };
 
     pub fn is_empty(self) -> bool {
-        self.0 == 0
+        self.bits == 0 && !self.has_extra
     }
 
     pub fn has_several(self) -> bool {
-        self.0 & self.0.wrapping_sub(1) != 0
+        self.bits & self.bits.wrapping_sub(u64::from(!self.has_extra)) != 0
+    }
+
+    pub fn overlaps(self, other: LaneSet) -> bool {
+        self.bits & other.bits != 0 || (self.has_extra && other.has_extra)
     }
 
     pub fn insert(&mut self, lane: usize) {
-        self.0 |= 1 << lane;
+        if lane < EXTRA { self.bits |= 1 << lane } else { self.has_extra = true }
     }
 
     pub fn remove(&mut self, lane: usize) {
-        self.0 &= !(1 << lane);
+        if lane < EXTRA { self.bits &= !(1 << lane) } else { self.has_extra = false }
     }
 
     pub fn last(self) -> Option<usize> {
-        self.0.checked_ilog2().map(|lane| lane as usize)
+        if self.has_extra { Some(EXTRA) } else { self.bits.checked_ilog2().map(|lane| lane as usize) }
     }
 
     /// In ascending order.
     #[inline]
     pub fn iter(mut self) -> impl Iterator<Item = usize> {
         std::iter::from_fn(move || {
-            let lowest = (self.0 != 0).then_some(self.0.trailing_zeros() as usize);
-            self.0 &= self.0.wrapping_sub(1);
-            lowest
+            if self.bits == 0 {
+                return std::mem::take(&mut self.has_extra).then_some(EXTRA);
+            }
+            let lowest = self.bits.trailing_zeros() as usize;
+            self.bits &= self.bits - 1;
+            Some(lowest)
         })
+    }
+}
+
+impl FromIterator<usize> for LaneSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(lanes: I) -> LaneSet {
+        let mut set = LaneSet::EMPTY;
+        lanes.into_iter().for_each(|lane| set.insert(lane));
+        set
     }
 }
 
@@ -79,11 +98,14 @@ impl Policy {
             }
             Policy::Lanes { passes, .. } if !ready.has_several() => ready.last().inspect(|&lane| passes[lane] = 0),
             Policy::Lanes { priorities, passes } => {
-                ready.iter().for_each(|lane| passes[lane] += 1);
-                let overdue_by = |lane: usize| passes[lane].saturating_sub(MAX_PASSES);
-                let chosen = ready
-                    .iter()
-                    .max_by_key(|&lane| (overdue_by(lane), priorities[lane], passes[lane], Reverse(lane)))?;
+                let (mut chosen, mut best) = (0, (0, i32::MIN, 0));
+                for lane in ready.iter() {
+                    passes[lane] += 1;
+                    let rank = (passes[lane].saturating_sub(MAX_PASSES), priorities[lane], passes[lane]);
+                    if rank > best {
+                        (chosen, best) = (lane, rank);
+                    }
+                }
                 passes[chosen] = 0;
                 Some(chosen)
             }
@@ -98,7 +120,20 @@ mod tests {
     use super::{LaneSet, MAX_PASSES, Policy};
 
     fn set(lanes: &[usize]) -> LaneSet {
-        LaneSet(lanes.iter().map(|lane| 1 << lane).sum())
+        lanes.iter().copied().collect()
+    }
+
+    #[test]
+    fn a_set_agrees_with_a_list_up_to_the_extra_lane() {
+        let all = [0, 1, 63, 64];
+        let subset = |mask: usize| Vec::from_iter((0..4).filter(|bit| mask >> bit & 1 != 0).map(|bit| all[bit]));
+        for (mask, other) in (0..256).map(|both| (both / 16, both % 16)) {
+            let (list, mut lanes) = (subset(mask), set(&subset(mask)));
+            assert_eq!((lanes.is_empty(), lanes.has_several()), (list.is_empty(), list.len() > 1));
+            assert_eq!((lanes.last(), lanes.overlaps(set(&subset(other)))), (list.last().copied(), mask & other != 0));
+            subset(other).into_iter().for_each(|lane| lanes.remove(lane));
+            assert_eq!(Vec::from_iter(lanes.iter()), subset(mask & !other));
+        }
     }
 
     /// Lanes come and go slowly, so that some stay ready for long.

@@ -142,7 +142,7 @@ impl<'a> PriorityWorker<'a> {
     fn kept(&self) -> LaneSet {
         let mut kept = self.worker.local.kept.get();
         for lane in kept.iter() {
-            if !self.worker.in_lane(lane).keeps_any() {
+            if !self.worker.local.lanes[lane].keeps_any() {
                 kept.remove(lane);
             }
         }
@@ -153,9 +153,9 @@ impl<'a> PriorityWorker<'a> {
     /// The lanes of `near`, and those of `marked` that go before one of them.
     #[inline(always)]
     fn ready(&self, near: LaneSet, marked: LaneSet) -> LaneSet {
-        let (mut ready, priorities) = (near, &self.lanes.priorities);
+        let mut ready = near;
         for lane in marked.iter() {
-            if near.iter().any(|other| priorities[other] < priorities[lane]) {
+            if near.overlaps(self.lanes.lower[lane]) {
                 ready.insert(lane);
             }
         }
@@ -279,15 +279,18 @@ impl Source for PriorityWorker<'_> {
 
     /// Only while no other lane could be chosen.
     fn may_continue(&self, next: &Demand) -> bool {
+        if self.lanes.of(next) != self.lane.get() {
+            return false;
+        }
         let (mut near, marked) = self.survey();
         near.insert(self.lane.get());
-        self.lanes.of(next) == self.lane.get() && !self.ready(near, marked).has_several()
+        !self.ready(near, marked).has_several()
     }
 
     fn next(&self, mut again: Option<Demand>, clock: &TurnClock) -> Option<Demand> {
-        let kept = || self.worker.local.kept.get().iter().map(|lane| self.worker.in_lane(lane));
-        let was_wanted = !kept().any(|lane| lane.is_handed_undisturbed());
-        self.worker.local.hand_offs.learn(clock, was_wanted, || !kept().any(|lane| lane.has_queued()));
+        let kept = || self.worker.local.kept.get().iter().map(|lane| &self.worker.local.lanes[lane]);
+        let was_wanted = || !kept().any(|lane| lane.slot.is_undisturbed());
+        self.worker.local.hand_offs.learn(clock, was_wanted, || kept().all(|lane| lane.queue.is_empty()));
         let lane = again.as_ref().map_or(0, |again| self.lanes.of(again));
         if let Some(again) = again.take_if(|_| lane != self.lane.get() || self.worker.queues.has_one_worker()) {
             self.requeue(again, lane);

@@ -109,6 +109,13 @@ pub struct LocalLane {
     pub thread_safe: ThreadSafeCounts,
 }
 
+impl LocalLane {
+    #[inline(always)]
+    pub fn keeps_any(&self) -> bool {
+        !self.slot.slot().is_empty() || !self.queue.is_empty()
+    }
+}
+
 /// A worker's run queue.
 pub struct OwnQueue(RunQueue);
 

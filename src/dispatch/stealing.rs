@@ -139,7 +139,7 @@ impl<'a> StealingWorker<'a> {
 
     #[inline(always)]
     pub fn keeps_any(&self) -> bool {
-        self.has_handed() || self.has_queued()
+        self.own.keeps_any()
     }
 
     #[inline(always)]
