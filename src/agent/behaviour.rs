@@ -85,8 +85,14 @@ impl Behaviour {
         Behaviour { lifecycle, ..Behaviour::default() }
     }
 
+    #[inline(always)]
     pub fn cold(&mut self) -> &mut ColdLocal {
-        self.cold.get_or_insert_default()
+        #[cold]
+        #[inline(never)]
+        fn new() -> Box<ColdLocal> {
+            Box::default()
+        }
+        self.cold.get_or_insert_with(new)
     }
 
     #[inline(always)]

@@ -90,6 +90,8 @@ pub const TAKING_OVER: u32 = 512;
 pub const HAS_STATES: u32 = 1024;
 /// It has put a change to its subscriptions off at some time.
 pub const HAS_PUT_OFF: u32 = 2048;
+/// It has had a subscription that transfers to another state.
+pub const HAS_TRANSFERS: u32 = 1 << 20;
 
 /// The fields that every send reads come first.
 #[repr(C)]

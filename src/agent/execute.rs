@@ -2,7 +2,7 @@
 
 use super::behaviour::Lifecycle;
 use super::code::{Code, Kind};
-use super::data::{Access, Agent, DISCARDING, Exclusive, HAS_STATES, Job, PAUSING, UNSTARTED};
+use super::data::{Access, Agent, DISCARDING, Exclusive, HAS_STATES, HAS_TRANSFERS, Job, PAUSING, UNSTARTED};
 use super::job::{run_system_job, take_message};
 use super::state_tree::{ANY, DEFAULT};
 use super::table::{Key, Transition};
@@ -125,7 +125,9 @@ impl Agent {
         count_handled: impl FnOnce(),
     ) {
         let Some(ty) = message.ty() else { return };
-        if access.exclusive().is_some_and(|exclusive| exclusive.follow_transfers(source, ty).is_err()) {
+        if self.is(HAS_TRANSFERS)
+            && access.exclusive().is_some_and(|exclusive| exclusive.follow_transfers(source, ty).is_err())
+        {
             return header.drop_message(message, Reason::NoHandler);
         }
         let state_name = || access.read(|behaviour| behaviour.states().current_name());

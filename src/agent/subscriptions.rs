@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use super::behaviour::{Link, LinkKey};
-use super::data::{Agent, Exclusive, HAS_PUT_OFF};
+use super::data::{Agent, Exclusive, HAS_PUT_OFF, HAS_TRANSFERS};
 use super::feed::Feed;
 use super::state_tree::{ANY, Index, StateId};
 use super::table::{Key, Subscription, Table, Transition};
@@ -82,6 +82,9 @@ impl Exclusive<'_> {
         }
         if action.thread_safe && self.mailbox().parallel {
             self.allow_sharing();
+        }
+        if action.transition == Transition::Transfer {
+            self.mailbox().set(HAS_TRANSFERS);
         }
         let Action { handler, transition, mutable, .. } = action;
         let thread_safe = action.thread_safe || (handler.is_none() && transition == Transition::Stay);

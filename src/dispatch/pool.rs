@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::io::Poller;
 use crate::message::Type;
 use crate::metrics::{EnvShared, Metrics};
-use crate::sync::context;
+use crate::sync::{Relaxed, context};
 use crate::sys::thread::Signals;
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each pool, and a box would cost every push a load")]
@@ -50,6 +50,7 @@ impl Pool {
     pub fn new(env: &Arc<EnvShared>, kind: Kind, options: &Arc<Options>) -> Result<Arc<Pool>> {
         let max_workers = options.max_threads as usize;
         let scheduler = if !options.lanes.is_empty() {
+            env.has_lanes.store(true, Relaxed);
             Scheduler::Priority(PriorityScheduler::new(Lanes::new(&options.lanes)?, max_workers))
         } else if max_workers > 1 {
             Scheduler::Fifo(FifoScheduler::new(max_workers))

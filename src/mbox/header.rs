@@ -9,7 +9,7 @@ use super::{Mbox, MboxImpl, Offer};
 use crate::error::{Error, Result, Status};
 use crate::message::{Envelope, RequestState, Sample, Type};
 use crate::metrics::{EnvShared, Event, EventKind, Metrics, Reason, Timing};
-use crate::sync::{Lease, context};
+use crate::sync::{Lease, Relaxed, context};
 use crate::sys::clock;
 
 /// An environment, and the counts of an mbox: its own if it has a name, and otherwise perhaps ones that several share.
@@ -157,7 +157,8 @@ impl MboxHeader {
     /// Visits the counts that a message of this type goes into.
     fn each_metrics(&self, ty: Option<&Type>, visit: impl Fn(&Metrics)) {
         self.metrics().lineage().for_each(&visit);
-        if let Some(ty) = ty
+        if self.env.has_lanes.load(Relaxed)
+            && let Some(ty) = ty
             && let Some(mbox) = self.this.upgrade()
             && let Some(lane) = mbox.lane(ty)
         {

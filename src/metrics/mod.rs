@@ -46,6 +46,8 @@ pub struct EnvShared {
     thread_attributes: Attributes,
     /// Relaxed: a switch need not take effect at once.
     observing: AtomicU8,
+    /// Whether any pool has had lanes. Relaxed: it is set before an agent can be bound to that pool.
+    pub has_lanes: std::sync::atomic::AtomicBool,
     /// The time, if it is virtual.
     pub manual_clock: Option<Arc<VirtualClock>>,
     /// Set when the coops are told to stop.
@@ -79,6 +81,7 @@ impl EnvShared {
             generation: Generation::current(),
             thread_attributes: Attributes::current(),
             observing: AtomicU8::new(0),
+            has_lanes: false.into(),
             manual_clock,
             stop: StopSignal::default(),
             closed: Default::default(),

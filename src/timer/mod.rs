@@ -13,6 +13,7 @@ mod handle;
 mod schedule;
 mod shard;
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
@@ -31,6 +32,9 @@ use crate::sys::thread;
 const MOST_SHARDS: usize = 32;
 /// With this long to its alarm, the timer thread has time for other work.
 const TIME_TO_SPARE: u64 = clock::MILLISECOND;
+
+/// Timers that are due are taken this many at a time, so that those who add to a shard keep its cache lines for longer.
+const BATCH: usize = 64;
 
 /// An mbox, as a timer sees it.
 pub trait Destination: Send + Sync {
@@ -224,20 +228,30 @@ impl Timers {
     /// Fires, in order, every timer whose time has come. In virtual time the environment calls it.
     pub fn fire_due(&self) {
         let Some(owner) = self.owner.upgrade() else { return };
-        let fire_all = || context::without_waiting(|| context::with_no_hops(|| while self.fire_next() {}));
-        while catch_unwind(AssertUnwindSafe(|| context::enter(&*owner, fire_all))).is_err() {
+        // It outlasts a panic, so that the rest of a batch still fires.
+        let mut batch = VecDeque::new();
+        let mut fire_all =
+            || context::without_waiting(|| context::with_no_hops(|| while self.fire_batch(&mut batch) {}));
+        while catch_unwind(AssertUnwindSafe(|| context::enter(&*owner, &mut fire_all))).is_err() {
             owner.report_panic();
         }
     }
 
     /// Returns whether any timer was due.
-    fn fire_next(&self) -> bool {
+    fn fire_batch<'a>(&'a self, batch: &mut VecDeque<(u64, TimerRef, &'a Shard)>) -> bool {
         let now = self.now().min(NEVER - 1);
-        let (earliest, shard) = self.earliest();
-        if earliest > now {
-            return false;
+        if batch.is_empty() {
+            let (earliest, shard) = self.earliest();
+            if earliest > now {
+                return false;
+            }
+            let others = self.shards.iter().filter(|other| !std::ptr::eq(&***other, shard));
+            let latest = others.map(|other| other.earliest()).fold(now, u64::min).max(earliest);
+            // In virtual time, what a timer leads to may look at the schedule.
+            let most = if self.virtual_clock.is_some() { 1 } else { BATCH };
+            shard.take_due(latest, most, |due, timer| batch.push_back((due, timer, shard)));
         }
-        if let Some((due, timer)) = shard.take_due(earliest) {
+        while let Some((due, timer, shard)) = batch.pop_front() {
             timer.fire(due, now, |next| {
                 if !shard.repeat(next, timer.clone()) {
                     timer.end();

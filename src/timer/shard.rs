@@ -56,6 +56,11 @@ pub struct Shard {
     earliest: CachePadded<AtomicU64>,
 }
 
+#[inline(always)]
+fn prefetch(timer: &TimerRef) {
+    (0..3).for_each(|line| cache::prefetch_for_write(timer.heap_ptr().cast::<u8>().wrapping_add(line * cache::LINE)));
+}
+
 impl Shard {
     pub fn new(timer_thread: Arc<Signal>) -> Arc<Shard> {
         Arc::new(Shard {
@@ -87,9 +92,7 @@ impl Shard {
             }
             let mut timer = spares.pop().or_else(|| Timer::blank(self))?;
             if let Some(later) = spares.iter().nth_back(LOOK_AHEAD) {
-                (0..3).for_each(|line| {
-                    cache::prefetch_for_write(later.heap_ptr().cast::<u8>().wrapping_add(line * cache::LINE))
-                });
+                prefetch(later);
             }
             arm(TimerRef::get_mut(&mut timer).expect("it has no other owner"));
             schedule.add(due, timer.clone());
@@ -130,9 +133,14 @@ impl Shard {
         self.earliest.load(Relaxed)
     }
 
-    /// Takes the first timer, with its time, if that is `latest` or earlier.
-    pub fn take_due(&self, latest: u64) -> Option<(u64, TimerRef)> {
-        self.edit(|state| state.schedule.take_due(latest))?
+    /// Takes the first timers that are due at `latest` or earlier, with their times. `take` is called under the lock.
+    pub fn take_due(&self, latest: u64, most: usize, mut take: impl FnMut(u64, TimerRef)) {
+        self.edit(|state| {
+            for (due, timer) in std::iter::from_fn(|| state.schedule.take_due(latest)).take(most) {
+                prefetch(&timer);
+                take(due, timer);
+            }
+        });
     }
 
     /// Removes some cancelled timers, and returns whether there may be more. With `also_first`, it goes on until the
