@@ -31,6 +31,8 @@ const RESTOCK: usize = 256;
 const LOOK_AHEAD: usize = 4;
 const BACKLOG: usize = 1024;
 const LATENESS_PER_HOLD: u64 = 512;
+/// A timer thread that is this late may be waiting for the very processor on which the spin would be.
+const LATENESS_TO_YIELD: u64 = 200 * MICROSECOND;
 const LONGEST_HOLD: u64 = 50 * MICROSECOND;
 
 #[derive(Default)]
@@ -109,6 +111,9 @@ impl Shard {
     #[cold]
     pub fn hold_back(&self, now: u64, lateness: u64) {
         if self.len.load(Relaxed) >= BACKLOG && context::may_wait() {
+            if lateness >= LATENESS_TO_YIELD {
+                std::thread::yield_now();
+            }
             while clock::now() < now + LONGEST_HOLD.min(lateness / LATENESS_PER_HOLD) {
                 std::hint::spin_loop();
             }
