@@ -90,6 +90,15 @@ struct Thread {
     closed: bool,
 }
 
+/// Timers of one shard that are being fired.
+#[derive(Default)]
+struct Batch<'a> {
+    shard: Option<&'a Shard>,
+    due: VecDeque<(u64, TimerRef)>,
+    /// Those that can be started again.
+    spent: Vec<TimerRef>,
+}
+
 impl Timers {
     /// Starts no thread until a timer needs it, and none in virtual time.
     pub fn new(owner: Weak<dyn TimerOwner>, virtual_clock: Option<Arc<VirtualClock>>) -> Timers {
@@ -229,7 +238,7 @@ impl Timers {
     pub fn fire_due(&self) {
         let Some(owner) = self.owner.upgrade() else { return };
         // It outlasts a panic, so that the rest of a batch still fires.
-        let mut batch = VecDeque::new();
+        let mut batch = Batch::default();
         let mut fire_all =
             || context::without_waiting(|| context::with_no_hops(|| while self.fire_batch(&mut batch) {}));
         while catch_unwind(AssertUnwindSafe(|| context::enter(&*owner, &mut fire_all))).is_err() {
@@ -238,9 +247,9 @@ impl Timers {
     }
 
     /// Returns whether any timer was due.
-    fn fire_batch<'a>(&'a self, batch: &mut VecDeque<(u64, TimerRef, &'a Shard)>) -> bool {
+    fn fire_batch<'a>(&'a self, batch: &mut Batch<'a>) -> bool {
         let now = self.now().min(NEVER - 1);
-        if batch.is_empty() {
+        if batch.due.is_empty() {
             let (earliest, shard) = self.earliest();
             if earliest > now {
                 return false;
@@ -249,14 +258,21 @@ impl Timers {
             let latest = others.map(|other| other.earliest()).fold(now, u64::min).max(earliest);
             // In virtual time, what a timer leads to may look at the schedule.
             let most = if self.virtual_clock.is_some() { 1 } else { BATCH };
-            shard.take_due(latest, most, |due, timer| batch.push_back((due, timer, shard)));
+            if batch.shard.replace(shard).is_some_and(|last| !std::ptr::eq(last, shard)) {
+                batch.spent.clear();
+            }
+            shard.take_due(latest, most, &mut batch.spent, |due, timer| batch.due.push_back((due, timer)));
+            batch.spent.clear();
         }
-        while let Some((due, timer, shard)) = batch.pop_front() {
+        while let Some(((due, timer), shard)) = batch.due.pop_front().zip(batch.shard) {
             timer.fire(due, now, |next| {
                 if !shard.repeat(next, timer.clone()) {
                     timer.end();
                 }
             });
+            if timer.is_unique() && !timer.is_pending() {
+                batch.spent.push(timer);
+            }
         }
         true
     }

@@ -139,8 +139,12 @@ impl Shard {
     }
 
     /// Takes the first timers that are due at `latest` or earlier, with their times. `take` is called under the lock.
-    pub fn take_due(&self, latest: u64, most: usize, mut take: impl FnMut(u64, TimerRef)) {
+    /// It keeps some of the `spent` ones, which have ended and have no other owner, as spares.
+    pub fn take_due(&self, latest: u64, most: usize, spent: &mut Vec<TimerRef>, mut take: impl FnMut(u64, TimerRef)) {
         self.edit(|state| {
+            if state.spares.len() + spent.len() <= MOST_SPARES {
+                state.spares.append(spent);
+            }
             for (due, timer) in std::iter::from_fn(|| state.schedule.take_due(latest)).take(most) {
                 prefetch(&timer);
                 take(due, timer);

@@ -149,10 +149,12 @@ impl<T: Actor> Holder<T> {
     }
 
     /// Like `fetch` with an empty batch, but releases the shared jobs on the way. Senders can refill the backlog as fast
-    /// as those are dispatched, which would keep this thread for as long as they go on. So they are shut out meanwhile.
+    /// as those are dispatched, which would keep this thread for as long as they go on. So they are shut out for
+    /// most of the time, in stretches that grow only while the backlog does not shrink.
     #[cold]
     fn fetch_past_shared(self) -> Option<Filled<T>> {
         let (mut permits, mut queued) = (Fifo::default(), self.mailbox().backlog.lock());
+        let (mut stretch, mut left_of_stretch, mut backlog_before) = (LONGEST_RUN, LONGEST_RUN, queued.arrivals);
         let exclusive = loop {
             let Some(entry) = queued.jobs.pop() else { break None };
             queued.arrivals = queued.arrivals.saturating_sub(1);
@@ -160,6 +162,16 @@ impl<T: Actor> Holder<T> {
                 break Some(entry);
             }
             permits.push_with(|| self.share(entry));
+            left_of_stretch -= 1;
+            if left_of_stretch == 0 {
+                drop(queued);
+                std::iter::from_fn(|| permits.pop()).take(LONGEST_RUN / 8).for_each(Permit::dispatch);
+                queued = self.mailbox().backlog.lock();
+                if queued.arrivals >= backlog_before {
+                    stretch *= 2;
+                }
+                (left_of_stretch, backlog_before) = (stretch, queued.arrivals);
+            }
         };
         if exclusive.is_none() {
             self.mailbox().gate.clear_queued();
