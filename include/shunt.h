@@ -130,6 +130,12 @@
 /// Row kind: an agent that has a name.
 #define SHUNT_STATS_AGENT 4
 
+/// The events that a timeline keeps by default.
+#define SHUNT_TIMELINE_DEFAULT_EVENTS 131072
+
+/// The most events that a timeline can keep.
+#define SHUNT_TIMELINE_MAX_EVENTS 1073741824
+
 /// Mbox kind: every subscriber gets the message, which is shared.
 #define SHUNT_MBOX_BROADCAST 0
 
@@ -1134,8 +1140,13 @@ uint64_t shunt_stats_wakes(const struct shunt_stats *stats, size_t index);
 /// for an unknown row.
 uint64_t shunt_stats_rescues(const struct shunt_stats *stats, size_t index);
 
-/// Returns the snapshot in Prometheus's text format. The text lasts as long as the snapshot.
+/// Returns the snapshot in Prometheus's text format, where rows with the same kind and names are one series. The text
+/// lasts as long as the snapshot.
 const char *shunt_stats_prometheus(const struct shunt_stats *stats);
+
+/// Like shunt_stats_prometheus(), for some kinds of row: `1 << SHUNT_STATS_ENV | 1 << SHUNT_STATS_DISPATCHER`. Returns
+/// NULL for an unknown kind.
+const char *shunt_stats_prometheus_of(const struct shunt_stats *stats, uint32_t kinds);
 
 /// Frees a snapshot.
 void shunt_stats_release(struct shunt_stats *stats);
@@ -1168,6 +1179,22 @@ shunt_status shunt_env_on_slow_handler(struct shunt_env *env,
                                        shunt_event_fn hook,
                                        void *user,
                                        shunt_destroy_fn destroy);
+
+/// Starts to record sends, handlers, drops and changes of state, and forgets any earlier recording. It keeps the last
+/// `events` of them, or with 0 the default number. A message takes two, and each takes 48 bytes once it is recorded.
+///
+/// Returns SHUNT_TOO_LARGE above SHUNT_TIMELINE_MAX_EVENTS.
+shunt_status shunt_env_start_timeline(struct shunt_env *env, size_t events);
+
+/// Stops recording, and keeps what has been recorded.
+shunt_status shunt_env_stop_timeline(struct shunt_env *env);
+
+/// Replaces the file at `path` with the timeline, as JSON that Perfetto and Chromium's trace viewer open. Any thread may
+/// call it, while recording goes on or after the environment has ended. It blocks only on the file.
+///
+/// Returns SHUNT_WRONG_CONTEXT if the timeline was never started, and SHUNT_NO_RESOURCES if the file cannot be written.
+shunt_status shunt_env_write_timeline(struct shunt_env *env,
+                                      const char *path);
 
 /// Makes an mbox that agents and bindings subscribe to, or finds the one with that name.
 ///

@@ -111,6 +111,15 @@ public:
     /// What the agents are doing now. Any thread may ask at any time.
     [[nodiscard]] Dump dump() const { return detail::create<Dump>(shunt_env_dump, get()); }
 
+    /// Starts to record the last `events` sends, handlers, drops and changes of state, and forgets any earlier ones.
+    void start_timeline(std::size_t events = SHUNT_TIMELINE_DEFAULT_EVENTS) const {
+        detail::check(shunt_env_start_timeline(get(), events));
+    }
+    /// Stops recording, and keeps what has been recorded.
+    void stop_timeline() const { detail::check(shunt_env_stop_timeline(get())); }
+    /// Writes the timeline for Perfetto or Chromium's trace viewer, at any time, also after the end.
+    void write_timeline(const std::string& path) const { detail::check(shunt_env_write_timeline(get(), path.c_str())); }
+
     /// Switches the measuring of wait and run times on or off.
     void set_timing(bool on) const { detail::check(shunt_env_set_timing(get(), on)); }
     /// A snapshot of the counters.

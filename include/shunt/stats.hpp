@@ -81,6 +81,19 @@ public:
     /// The snapshot in Prometheus's text format.
     [[nodiscard]] std::string prometheus() const { return shunt_stats_prometheus(handle_.get()); }
 
+    /// Like prometheus(), for some kinds of row.
+    [[nodiscard]] std::string prometheus(const std::vector<StatsKind>& kinds) const {
+        std::uint32_t set = 0;
+        for (const StatsKind kind : kinds) {
+            set |= 1U << static_cast<std::uint32_t>(kind);
+        }
+        const char* const text = shunt_stats_prometheus_of(handle_.get(), set);
+        if (text == nullptr) {
+            detail::raise(SHUNT_INVALID);
+        }
+        return text;
+    }
+
 private:
     Handle<shunt_stats, shunt_stats_release> handle_;
     std::vector<StatsRow> rows_;

@@ -9,6 +9,7 @@ use super::table::{Key, Transition};
 use crate::error::{Result, Status};
 use crate::mbox::{MboxHeader, SourceId};
 use crate::message::{Envelope, Type};
+use crate::metrics::timeline::Mark;
 use crate::metrics::{Event, EventKind, Reason};
 use crate::sync::running::Work;
 use crate::sync::{Context, context};
@@ -148,8 +149,11 @@ impl Agent {
             if access.exclusive().is_some() {
                 self.progress.running.store(Some(ty));
             }
+            let _slice = self.header.begin_slice(Mark::Handler, Some(message));
             let mut call = || {
-                header.timed(message, |message| found.handler.as_ref().map_or(Ok(()), |handler| handler.call(message)))
+                header.timed(&self.header, message, |message| {
+                    found.handler.as_ref().map_or(Ok(()), |handler| handler.call(message))
+                })
             };
             let outcome = match access.exclusive() {
                 Some(exclusive) if found.thread_safe => exclusive.as_shared(call),
@@ -170,7 +174,7 @@ impl Exclusive<'_> {
     #[inline(always)]
     fn try_handle_plain(&self, source: SourceId, message: &mut Envelope, before_call: impl FnOnce()) -> bool {
         let agent = self.mailbox();
-        if agent.is(DISCARDING) || message.has_metadata() || agent.header.env.is_tracing() {
+        if agent.is(DISCARDING) || message.has_metadata() || agent.header.env.follows_each_message() {
             return false;
         }
         let Some(ty) = message.ty() else { return false };
@@ -242,6 +246,11 @@ impl Exclusive<'_> {
     fn call_lifecycle(&self, work: Work, call: impl FnOnce(&dyn Lifecycle) -> Result) {
         if let Some(lifecycle) = self.with(|behaviour| behaviour.lifecycle.take()) {
             let _job = Context::with(|context| self.mailbox().begin_job(context, work, None));
+            let (has_hook, mark) = match work {
+                Work::Start => (lifecycle.has_start(), Mark::Start),
+                _ => (lifecycle.has_finish(), Mark::Finish),
+            };
+            let _slice = has_hook.then(|| self.mailbox().header.begin_slice(mark, None));
             self.mailbox().check(None, call(&*lifecycle));
             self.with(|behaviour| behaviour.lifecycle = Some(lifecycle));
         }

@@ -108,7 +108,11 @@ impl Feed {
             };
             return chain.header.forward(self, &mut message, pass, |_| {});
         }
-        self.agent.invoke(&chain.header, chain.id, &mut message, &access.to_access(), || chain.count_handled());
+        let count_handled = || {
+            chain.count_handled_by_agent();
+            self.agent.progress.handled.bump();
+        };
+        self.agent.invoke(&chain.header, chain.id, &mut message, &access.to_access(), count_handled);
     }
 
     /// `None` if the agent subscribes to the type itself, in another state.

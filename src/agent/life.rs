@@ -146,8 +146,8 @@ impl Agent {
     }
 
     pub fn stats(&self) -> QueueStats {
-        let (waiting, high_water) = self.depth();
-        QueueStats { handled: self.progress.handled.get(), waiting, high_water }
+        let (handled, (waiting, high_water)) = (self.progress.handled.get(), self.depth());
+        QueueStats { handled, waiting, high_water }
     }
 
     /// Says what keeps a stopping agent from ending, or `None` if nothing does.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use crate::error::{Result, Status, at_most};
 use crate::mbox::SourceId;
 use crate::metrics::Callback;
+use crate::metrics::timeline::NameNumber;
 use crate::timer::TimerHandle;
 
 pub const MAX_STATE_DEPTH: usize = 16;
@@ -53,6 +54,7 @@ pub struct StateSpec {
 pub struct State {
     id: u64,
     pub spec: Arc<StateSpec>,
+    pub name_number: NameNumber,
     parent: Option<Index>,
     /// The number of its ancestors.
     level: usize,

@@ -151,6 +151,12 @@ impl Exclusive<'_> {
 
     fn announce(&self, leaf: Index) {
         let header = &self.mailbox().header;
+        if header.env.active_timeline().is_some() {
+            self.states(|states| {
+                let state = states.at(leaf);
+                header.record_state(&state.name_number, &state.spec.name);
+            });
+        }
         if header.env.is_tracing() {
             let name = self.states(|states| states.current_name());
             header.env.publish(&Event { detail: &name, ..header.event(EventKind::StateChanged, None) });

@@ -15,7 +15,7 @@ use super::pool::Pool;
 use super::tasks::Task;
 use super::worker::poll_host;
 use crate::error::{Result, Status, at_most};
-use crate::metrics::{EnvShared, MAX_NAME, Metrics};
+use crate::metrics::{EnvShared, MAX_NAME, Metrics, Owner};
 use crate::sync::context::{self, Context, address_of};
 use crate::sync::{Latch, Mutex, OnStop, Wait, wait};
 use crate::sys::clock::Deadline;
@@ -90,7 +90,7 @@ impl Dispatchers {
     fn unlisted(&self, name: CString, engine: Engine) -> Dispatcher {
         Dispatcher {
             env: self.env.clone(),
-            metrics: Metrics::new(CString::default(), Some(&self.env.metrics)),
+            metrics: Metrics::of(Owner::Dispatcher(name.clone()), CString::default(), Some(&self.env.metrics)),
             name,
             coop_fifo: false,
             parallel: true,

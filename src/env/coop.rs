@@ -23,7 +23,7 @@ use crate::dispatch::Dispatcher;
 use crate::error::{Result, Status, at_most};
 use crate::mbox::{EnvLease, Subject};
 use crate::message::DrainHold;
-use crate::metrics::{Callback, Metrics};
+use crate::metrics::{self, Callback, Metrics};
 use crate::sync::context::{self, Scope, address_of};
 use crate::sync::{AtomicBool, AtomicUsize, Relaxed, SpinLock};
 use crate::sync::{Latch, Lease, StopLevel, StopSignal};
@@ -258,7 +258,12 @@ impl Coop {
         let binder = given.as_ref().or(inner.default_dispatcher.as_ref()).expect("a draft keeps its default");
         let agent = inner.drafting.add(&mut inner.groups, binder, |Group { binder, agents }| {
             let dispatcher = &binder.dispatcher;
-            let named = |name| EnvLease::new(self.env.shared.clone(), Metrics::new(name, Some(&dispatcher.metrics)));
+            let named = |name| {
+                EnvLease::new(
+                    self.env.shared.clone(),
+                    Metrics::of(metrics::Owner::Agent, name, Some(&dispatcher.metrics)),
+                )
+            };
             binder.recycler.free_one();
             Agent::create(AgentSpec {
                 env: options.name.map_or_else(|| binder.env.clone(), named),

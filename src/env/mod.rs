@@ -23,6 +23,7 @@ mod shard;
 mod stats;
 mod stop;
 mod supervisor;
+mod timeline;
 mod watchdog;
 mod watching;
 
@@ -33,9 +34,8 @@ pub use coop::{AgentOptions, Attachment, Coop, CoopOptions, EndedFn};
 pub use deregistration::END_PARENT;
 pub use deregistration::{END_FAILURE, END_NORMAL, END_SHUTDOWN};
 pub use dump::Dump;
-pub use prometheus::render_prometheus;
 pub use shard::Binder;
-pub use stats::{Row, RowKind};
+pub use stats::{Row, Snapshot};
 pub use stop::StopGuard;
 pub use supervisor::RestartPolicy;
 pub use watching::CoopEnd;

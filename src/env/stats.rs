@@ -1,7 +1,9 @@
 //! A snapshot of an environment's counts. They are read one by one, so they add up exactly only at rest.
+//!
+//! Invariant: each count is read before those that a delivery passes on its way there. So a delivery that moves
+//! meanwhile may be missed, but is not counted twice.
 
-use std::any::Any;
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -9,95 +11,91 @@ use foldhash::HashMap;
 use super::Env;
 use crate::dispatch::Activity;
 use crate::mchain::Chain;
-use crate::metrics::{Metrics, Percentiles, QueueStats, Reason};
+use crate::metrics::{Metrics, Percentiles, QueueStats, RowKind, SeriesKey, Totals};
 
-/// The numbers are part of the ABI.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[repr(u32)]
-pub enum RowKind {
-    Env,
-    Dispatcher,
-    Lane,
-    Chain,
-    Agent,
+pub struct Snapshot {
+    /// The environment's row, then those of dispatchers with their lanes, of mchains, and of named agents.
+    pub rows: Vec<Row>,
+    pub(super) taken_at: u64,
 }
 
 pub struct Row {
-    pub kind: RowKind,
-    pub name: CString,
-    /// For a lane or an agent.
-    pub dispatcher: CString,
-    pub stats: QueueStats,
-    pub dropped: [u64; Reason::COUNT],
-    pub refused: u64,
-    pub forwarded: u64,
+    pub key: SeriesKey,
+    pub totals: Totals,
+    pub waiting: u64,
+    pub high_water: u64,
     pub activity: Activity,
-    pub wait: Percentiles,
-    pub run: Percentiles,
+    pub(super) metrics: Arc<Metrics>,
 }
 
 impl Row {
-    /// `live` has the counts of the queues that have not ended.
-    fn new(kind: RowKind, name: &CStr, dispatcher: &CStr, metrics: &Metrics, mut live: QueueStats) -> Row {
-        live += QueueStats { handled: metrics.handled.get(), waiting: 0, high_water: metrics.high_water.get() };
+    fn new(kind: RowKind, name: &CStr, dispatcher: &CStr, metrics: &Arc<Metrics>) -> Row {
         Row {
-            kind,
-            name: name.into(),
-            dispatcher: dispatcher.into(),
-            stats: live,
-            dropped: std::array::from_fn(|reason| metrics.dropped[reason].get()),
-            refused: metrics.refused.get(),
-            forwarded: metrics.forwarded.get(),
+            key: SeriesKey::new(kind, name, dispatcher),
+            totals: metrics.totals(),
+            waiting: 0,
+            high_water: metrics.high_water.get(),
             activity: Activity::default(),
-            wait: metrics.timing.wait.percentiles(),
-            run: metrics.timing.run.percentiles(),
+            metrics: metrics.clone(),
         }
     }
 
-    pub fn dropped_in_all(&self) -> u64 {
-        self.dropped.iter().sum()
+    /// Adds the counts of a queue that has not ended.
+    fn add(&mut self, live: QueueStats) {
+        self.totals.handled += live.handled;
+        self.waiting += live.waiting;
+        self.high_water = self.high_water.max(live.high_water);
     }
 
-    pub fn offered(&self) -> u64 {
-        self.stats.handled + self.dropped_in_all() + self.refused + self.forwarded + self.stats.waiting
+    /// Those of the waits and of the handlers, for all the time that timing has been on.
+    pub fn percentiles(&self) -> [Percentiles; 2] {
+        [&self.metrics.timing.wait, &self.metrics.timing.run].map(|times| times.percentiles())
     }
 }
 
 impl Env {
-    /// The environment's row, then those of dispatchers with their lanes, of mchains, and of named agents.
-    pub fn stats(&self) -> Vec<Row> {
-        let (mut total, mut by_dispatcher, mut agents) =
-            (QueueStats::default(), HashMap::<_, QueueStats>::default(), Vec::new());
+    pub fn stats(&self) -> Snapshot {
+        let mut rows = vec![Row::new(RowKind::Env, c"", c"", &self.shared.metrics)];
+        let (dispatchers, mut places) = (self.dispatchers.live(), HashMap::default());
+        for dispatcher in &dispatchers {
+            let activity = dispatcher.activity();
+            rows[0].activity += activity;
+            places.insert(Arc::as_ptr(dispatcher), rows.len());
+            rows.push(Row { activity, ..Row::new(RowKind::Dispatcher, &dispatcher.name, c"", &dispatcher.metrics) });
+            let lane_metrics = dispatcher.lanes().into_iter().map(|lane| lane.0);
+            let lanes: Vec<_> = lane_metrics
+                .map(|metrics| Row::new(RowKind::Lane, &metrics.name, &dispatcher.name, &metrics))
+                .collect();
+            for (mut row, (_, stats, busy_workers)) in lanes.into_iter().zip(dispatcher.lanes()) {
+                row.add(stats);
+                row.activity.busy_workers = busy_workers;
+                rows.push(row);
+            }
+        }
+        let mut agents = Vec::new();
         if let Some(root) = self.root.get() {
             root.visit_agents(|agent, dispatcher| {
-                let (header, stats) = (&agent.header, agent.stats());
-                total += stats;
-                *by_dispatcher.entry(Arc::as_ptr(dispatcher)).or_default() += stats;
-                if !header.name().is_empty() {
-                    agents.push(Row::new(RowKind::Agent, header.name(), &dispatcher.name, header.metrics(), stats));
+                let (name, metrics) = (agent.header.name(), agent.header.metrics());
+                let mut row = (!name.is_empty()).then(|| Row::new(RowKind::Agent, name, &dispatcher.name, metrics));
+                let stats = agent.stats();
+                row.iter_mut().for_each(|row| row.add(stats));
+                agents.extend(row);
+                rows[0].add(stats);
+                if let Some(&place) = places.get(&Arc::as_ptr(dispatcher)) {
+                    rows[place].add(stats);
                 }
             });
         }
-        let (mut rows, mut activity) = (Vec::new(), Activity::default());
-        for dispatcher in self.dispatchers.live() {
-            let stats = by_dispatcher.get(&Arc::as_ptr(&dispatcher)).copied().unwrap_or_default();
-            let row = Row::new(RowKind::Dispatcher, &dispatcher.name, c"", &dispatcher.metrics, stats);
-            let own = dispatcher.activity();
-            activity += own;
-            rows.push(Row { activity: own, ..row });
-            rows.extend(dispatcher.lanes().into_iter().map(|(metrics, stats, busy_workers)| Row {
-                activity: Activity { busy_workers, ..Activity::default() },
-                ..Row::new(RowKind::Lane, &metrics.name, &dispatcher.name, &metrics, stats)
-            }));
+        for chain in self.mboxes.live().iter().filter_map(|mbox| mbox.downcast::<Chain>()) {
+            let mut row = Row::new(RowKind::Chain, chain.header.name(), c"", chain.header.metrics());
+            // The environment has these from the agents.
+            row.totals.handled += chain.handled_by_agents();
+            let stats = chain.stats();
+            row.add(stats);
+            rows[0].add(stats);
+            rows.push(row);
         }
-        for sink in self.mboxes.live() {
-            if let Some(chain) = (&*sink as &dyn Any).downcast_ref::<Chain>() {
-                let stats = chain.stats();
-                total += stats;
-                rows.push(Row::new(RowKind::Chain, chain.header.name(), c"", chain.header.metrics(), stats));
-            }
-        }
-        let whole = Row { activity, ..Row::new(RowKind::Env, c"", c"", &self.shared.metrics, total) };
-        [whole].into_iter().chain(rows).chain(agents).collect()
+        rows.append(&mut agents);
+        Snapshot { rows, taken_at: self.shared.now() }
     }
 }

@@ -33,6 +33,8 @@ mod stats;
 
 mod dump;
 
+mod timeline;
+
 mod mbox;
 
 mod fd_watch;
@@ -63,5 +65,5 @@ mod tests;
 pub use self::{
     agent::*, callback::*, coop::*, demand::*, dispatcher::*, dump::*, env::*, event::*, fd_watch::*, limit::*,
     mbox::*, mchain::*, message::*, opaque::*, select::*, send::*, state::*, stats::*, status::*, text::*, thread::*,
-    timer::*, types::*, watch::*,
+    timeline::*, timer::*, types::*, watch::*,
 };

@@ -4,27 +4,29 @@ use std::ffi::{CString, c_char};
 use std::ptr::null;
 use std::sync::OnceLock;
 
-use super::arguments::output;
+use super::arguments::{output, unknown};
 use super::boundary::{guard, guard_or};
 use super::env::shunt_env;
 use super::event::shunt_drop_reason;
 use super::handle::{Boxed, Handle, borrow, boxed, release_boxed};
 use super::status::shunt_status;
-use crate::env::{Row, render_prometheus};
+use crate::env::{Row, Snapshot};
+use crate::metrics::RowKind;
 
 /// A snapshot of the counters, which add up exactly at rest. Any number of threads may read it.
 pub struct shunt_stats;
 
 impl Handle for shunt_stats {
-    type Core = Snapshot;
+    type Core = Rendered;
     type Kind = Boxed;
 }
 
-pub(super) struct Snapshot {
-    /// These point into `rows`.
+pub(super) struct Rendered {
+    /// These point into the snapshot.
     shown: Vec<shunt_stats_row>,
-    rows: Vec<Row>,
-    prometheus: OnceLock<CString>,
+    snapshot: Snapshot,
+    /// For each set of kinds.
+    prometheus: [OnceLock<CString>; 1 << RowKind::COUNT],
 }
 
 /// Row kind: the whole environment. This is the first row.
@@ -94,8 +96,12 @@ pub unsafe extern "C" fn shunt_env_set_timing(env: *mut shunt_env, on: bool) -> 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_env_stats(env: *mut shunt_env, out: *mut *mut shunt_stats) -> shunt_status {
     guard(|| {
-        let (out, rows) = (output(out, "out")?, borrow(env, "env")?.stats());
-        *out = boxed(Snapshot { shown: rows.iter().map(show).collect(), rows, prometheus: OnceLock::new() });
+        let (out, snapshot) = (output(out, "out")?, borrow(env, "env")?.stats());
+        *out = boxed(Rendered {
+            shown: snapshot.rows.iter().map(show).collect(),
+            snapshot,
+            prometheus: Default::default(),
+        });
         Ok(())
     })
 }
@@ -103,7 +109,7 @@ pub unsafe extern "C" fn shunt_env_stats(env: *mut shunt_env, out: *mut *mut shu
 /// Returns the number of rows.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_stats_count(stats: *const shunt_stats) -> usize {
-    guard_or(0, || Ok(borrow(stats, "stats")?.rows.len()))
+    guard_or(0, || Ok(borrow(stats, "stats")?.snapshot.rows.len()))
 }
 
 /// Returns a row, which lasts as long as the snapshot, or NULL past the last.
@@ -120,30 +126,39 @@ pub unsafe extern "C" fn shunt_stats_dropped(
     reason: shunt_drop_reason,
 ) -> u64 {
     guard_or(0, || {
-        let row = borrow(stats, "stats")?.rows.get(index);
-        Ok(row.and_then(|row| row.dropped.get(reason as usize).copied()).unwrap_or(0))
+        let row = borrow(stats, "stats")?.snapshot.rows.get(index);
+        Ok(row.and_then(|row| row.totals.dropped.get(reason as usize).copied()).unwrap_or(0))
     })
 }
 
 /// Returns how often the dispatchers of a row have woken a sleeping thread, or 0 for an unknown row.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_stats_wakes(stats: *const shunt_stats, index: usize) -> u64 {
-    guard_or(0, || Ok(borrow(stats, "stats")?.rows.get(index).map_or(0, |row| row.activity.wakes)))
+    guard_or(0, || Ok(borrow(stats, "stats")?.snapshot.rows.get(index).map_or(0, |row| row.activity.wakes)))
 }
 
 /// Returns how often the pools of a row have had to move demands away from a worker that was stuck in a handler, or 0
 /// for an unknown row.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_stats_rescues(stats: *const shunt_stats, index: usize) -> u64 {
-    guard_or(0, || Ok(borrow(stats, "stats")?.rows.get(index).map_or(0, |row| row.activity.rescues)))
+    guard_or(0, || Ok(borrow(stats, "stats")?.snapshot.rows.get(index).map_or(0, |row| row.activity.rescues)))
 }
 
-/// Returns the snapshot in Prometheus's text format. The text lasts as long as the snapshot.
+/// Returns the snapshot in Prometheus's text format, where rows with the same kind and names are one series. The text
+/// lasts as long as the snapshot.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_stats_prometheus(stats: *const shunt_stats) -> *const c_char {
+    shunt_stats_prometheus_of(stats, (1 << RowKind::COUNT) - 1)
+}
+
+/// Like shunt_stats_prometheus(), for some kinds of row: `1 << SHUNT_STATS_ENV | 1 << SHUNT_STATS_DISPATCHER`. Returns
+/// NULL for an unknown kind.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_stats_prometheus_of(stats: *const shunt_stats, kinds: u32) -> *const c_char {
     guard_or(null(), || {
-        let Snapshot { rows, prometheus, .. } = borrow(stats, "stats")?;
-        Ok(prometheus.get_or_init(|| CString::new(render_prometheus(rows)).expect("names hold no NUL")).as_ptr())
+        let Rendered { snapshot, prometheus, .. } = borrow(stats, "stats")?;
+        let text = prometheus.get(kinds as usize).ok_or_else(|| unknown("set of kinds", kinds))?;
+        Ok(text.get_or_init(|| CString::new(snapshot.to_prometheus(kinds)).expect("names hold no NUL")).as_ptr())
     })
 }
 
@@ -154,26 +169,27 @@ pub unsafe extern "C" fn shunt_stats_release(stats: *mut shunt_stats) {
 }
 
 fn show(row: &Row) -> shunt_stats_row {
+    let [wait, run] = row.percentiles();
     shunt_stats_row {
-        kind: row.kind as u32,
+        kind: row.key.kind as u32,
         reserved: 0,
-        name: row.name.as_ptr(),
-        dispatcher: row.dispatcher.as_ptr(),
-        offered: row.offered(),
-        handled: row.stats.handled,
-        dropped: row.dropped_in_all(),
-        refused: row.refused,
-        forwarded: row.forwarded,
-        waiting: row.stats.waiting,
-        high_water: row.stats.high_water,
+        name: row.key.name.as_ptr(),
+        dispatcher: row.key.dispatcher.as_ptr(),
+        offered: row.totals.ended() + row.waiting,
+        handled: row.totals.handled,
+        dropped: row.totals.dropped.iter().sum(),
+        refused: row.totals.refused,
+        forwarded: row.totals.forwarded,
+        waiting: row.waiting,
+        high_water: row.high_water,
         workers: row.activity.workers,
         busy_workers: row.activity.busy_workers,
         peak_workers: row.activity.peak_workers,
-        wait_p50_ns: row.wait.p50,
-        wait_p99_ns: row.wait.p99,
-        wait_max_ns: row.wait.max,
-        run_p50_ns: row.run.p50,
-        run_p99_ns: row.run.p99,
-        run_max_ns: row.run.max,
+        wait_p50_ns: wait.p50,
+        wait_p99_ns: wait.p99,
+        wait_max_ns: wait.max,
+        run_p50_ns: run.p50,
+        run_p99_ns: run.p99,
+        run_max_ns: run.max,
     }
 }

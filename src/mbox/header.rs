@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use super::{Mbox, MboxImpl, Offer};
 use crate::error::{Error, Result, Status};
 use crate::message::{Envelope, RequestState, Sample, Type};
+use crate::metrics::timeline::Mark;
 use crate::metrics::{EnvShared, Event, EventKind, Metrics, Reason, Timing};
 use crate::sync::{Lease, Relaxed, context};
 use crate::sys::clock;
@@ -44,7 +45,7 @@ impl MboxHeader {
         MboxHeader { this: this.clone(), env }
     }
 
-    pub fn metrics(&self) -> &Metrics {
+    pub fn metrics(&self) -> &Arc<Metrics> {
         self.env.extra()
     }
 
@@ -149,6 +150,12 @@ impl MboxHeader {
 
     fn count(&self, message: &Envelope, kind: EventKind, reason: Reason, state: &str, add: impl Fn(&Metrics)) {
         self.each_metrics(message.ty(), add);
+        let mark = match kind {
+            EventKind::Dropped => Mark::Dropped,
+            EventKind::Refused => Mark::Refused,
+            _ => Mark::Forwarded,
+        };
+        self.record_end(mark, reason, message);
         if kind == EventKind::Dropped || self.env.is_tracing() {
             self.env.publish(&Event { reason, detail: state, ..self.event(kind, Some(message)) });
         }
@@ -182,6 +189,12 @@ impl MboxHeader {
         }
     }
 
+    /// A thread has read the message.
+    pub fn on_read(&self, message: &Envelope) {
+        self.record_end(Mark::Received, Reason::None, message);
+        self.trace(EventKind::Handled, message);
+    }
+
     /// A queue calls this, with no lock held, before it tries to store a message. Returns false if the message has been
     /// merged into a waiting tick, and is gone.
     #[inline(always)]
@@ -207,6 +220,7 @@ impl MboxHeader {
 
     fn observe(&self, message: &mut Envelope) {
         self.trace(EventKind::Offered, message);
+        self.record_send(message);
         if self.env.is_timing()
             && let Some(weight) = Timing::next_weight()
         {
@@ -268,10 +282,9 @@ impl MboxHeader {
                 firing.dequeued.add(1);
             }
         }
-        if let Some(sample) = &mut metadata.sample {
+        if let Some(sample) = metadata.sample {
             let now = self.env.now();
-            self.each_metrics(ty, |metrics| metrics.timing.wait.record(*sample, now));
-            sample.entered = now;
+            self.each_metrics(ty, |metrics| metrics.record_wait(sample, now));
         }
         true
     }
@@ -281,20 +294,32 @@ impl MboxHeader {
         self.this.as_ptr().addr()
     }
 
-    /// Runs the handler of a message that has passed `on_dequeue`, and times it if it is a sample.
+    /// Runs the handler of a message that has passed `on_dequeue`, and times it if it is a sample. `taker` is the mbox
+    /// of the handler's agent, or else this one.
     #[inline(always)]
-    pub fn timed<R>(&self, message: &mut Envelope, handle: impl FnOnce(&mut Envelope) -> R) -> R {
-        let sample = message.metadata().is_some().then(|| (message.ty(), message.metadata_mut().sample.take()));
+    pub fn timed<R>(&self, taker: &MboxHeader, message: &mut Envelope, handle: impl FnOnce(&mut Envelope) -> R) -> R {
+        let sample = if message.has_metadata() { self.take_sample(message) } else { None };
         let outcome = handle(message);
-        if let Some((ty, Some(sample))) = sample {
-            self.record_run(ty, sample);
+        if let Some((ty, sample, began)) = sample {
+            self.record_run(taker, ty, sample, began);
         }
         outcome
     }
 
+    fn take_sample(&self, message: &mut Envelope) -> Option<(Option<&'static Type>, Sample, u64)> {
+        Some((message.ty(), message.metadata_mut().sample.take()?, self.env.now()))
+    }
+
     #[cold]
-    fn record_run(&self, ty: Option<&Type>, sample: Sample) {
-        let now = self.env.now();
-        self.each_metrics(ty, |metrics| metrics.timing.run.record(sample, now));
+    fn record_run(&self, taker: &MboxHeader, ty: Option<&Type>, wait: Sample, began: u64) {
+        let (run, now) = (Sample { entered: began, ..wait }, self.env.now());
+        self.each_metrics(ty, |metrics| metrics.record_run(run, now));
+        if !std::ptr::eq(self, taker) {
+            // It has waited in an mchain, through which the environment has both times already.
+            for metrics in taker.metrics().lineage().filter(|metrics| !std::ptr::eq(*metrics, &*taker.env.metrics)) {
+                metrics.record_wait(wait, began);
+                metrics.record_run(run, now);
+            }
+        }
     }
 }

@@ -7,6 +7,7 @@ mod fd_watch;
 mod header;
 mod limit;
 mod members;
+mod recording;
 mod registry;
 mod release;
 mod retained;

@@ -10,6 +10,7 @@ use super::{Chain, Progress, Side};
 use crate::error::{Result, Status};
 use crate::mbox::FullQueue;
 use crate::message::{Envelope, Tag, Type};
+use crate::metrics::timeline::Mark;
 use crate::metrics::{Callback, Reason};
 use crate::sync::mpmc::Exit;
 
@@ -153,7 +154,10 @@ impl Case {
             Ok(index) if chain.hand_out(message, taken.exit) => {
                 progress.extracted += 1;
                 progress.handled += 1;
-                chain.header.timed(message, &self.handlers[index as usize].call)?;
+                // Its message has been recorded as received, so it is the end of no arrow.
+                let _slice =
+                    (taken.exit == Exit::SetAside).then(|| chain.header.begin_slice(Mark::Handler, Some(message)));
+                chain.header.timed(&chain.header, message, &self.handlers[index as usize].call)?;
             }
             Err(reason) if chain.on_dequeue(message) => {
                 progress.extracted += 1;

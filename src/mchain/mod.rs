@@ -29,7 +29,7 @@ pub use self::select::{Progress, Select, Until};
 use crate::error::{Result, Status};
 use crate::mbox::{Limit, MboxHeader, MboxImpl, Registration, SourceId};
 use crate::message::Envelope;
-use crate::metrics::{Callback, EnvShared, Hook, Metrics, QueueStats, Reason};
+use crate::metrics::{Callback, EnvShared, Hook, Metrics, Owner, QueueStats, Reason};
 use crate::sync::mpmc::{Queue, UNBOUNDED};
 use crate::sync::{AtomicBool, Counter, Event, SeqCst, context};
 use crate::sys::ReadinessFd;
@@ -68,6 +68,12 @@ impl Side {
     }
 }
 
+#[derive(Default)]
+struct HandledLater {
+    by_threads: Counter,
+    by_agents: Counter,
+}
+
 pub struct Chain {
     pub header: MboxHeader,
     pub id: SourceId,
@@ -77,7 +83,7 @@ pub struct Chain {
     readers: CachePadded<Side>,
     writers: CachePadded<Side>,
     /// Messages that were set aside and then handled after all.
-    handled_later: CachePadded<Counter>,
+    handled_later: CachePadded<HandledLater>,
     limit: CachePadded<Hook<Limit>>,
     /// These two repeat the limit's, so that senders need not lock it.
     max_age: Option<u64>,
@@ -106,7 +112,7 @@ impl Chain {
         let no_memory = || Status::NoResources.because(format_args!("no memory to preallocate {capacity} messages"));
         let queue = Queue::new(capacity, preallocate).ok_or_else(no_memory)?;
         let chain = Arc::new_cyclic(|this| Chain {
-            header: MboxHeader::new(this, env, Metrics::new(name, Some(&env.metrics))),
+            header: MboxHeader::new(this, env, Metrics::of(Owner::Chain, name, Some(&env.metrics))),
             id: SourceId::unique(),
             registration: OnceLock::new(),
             feeds: Feeds::default(),
@@ -165,8 +171,13 @@ impl Chain {
         !self.is_empty() || self.is_closed()
     }
 
+    pub fn handled_by_agents(&self) -> u64 {
+        self.handled_later.by_agents.get()
+    }
+
+    /// They leave out what agents have handled.
     pub fn stats(&self) -> QueueStats {
-        let handled = self.queue.handled() + self.handled_later.get();
+        let handled = self.queue.handled() + self.handled_later.by_threads.get();
         QueueStats { handled, waiting: self.queue.len(), high_water: self.queue.high_water() }
     }
 
@@ -242,6 +253,7 @@ impl Drop for Chain {
     fn drop(&mut self) {
         self.queue.close();
         self.drop_content(Reason::Closed);
+        self.header.metrics().handled.add(self.handled_by_agents());
         self.header.metrics().absorb(self.stats());
         // A redirect may hold the last handle to a chain that redirects in turn, and so on.
         context::drop_without_recursion(std::mem::take(&mut *self.limit));

@@ -6,7 +6,7 @@
 use super::Chain;
 use crate::error::{Result, Status};
 use crate::message::{Envelope, PayloadArray, Tag};
-use crate::metrics::{EventKind, Reason};
+use crate::metrics::Reason;
 use crate::sync::mpmc::{Exit, Reader};
 use crate::sync::running::{Awaited, waiting_for};
 use crate::sync::{BatchDelay, OnStop, SeqCst, Wait, wait};
@@ -64,7 +64,7 @@ impl Chain {
     #[cold]
     fn add_with_care(&self, batch: &mut PayloadArray, message: &mut Envelope, other: Option<&mut Envelope>) -> bool {
         if message.ty() == Some(batch.ty()) || other.is_some() {
-            self.header.trace(EventKind::Handled, message);
+            self.header.on_read(message);
         }
         let is_added = batch.push(message);
         if !is_added {
@@ -105,8 +105,13 @@ impl Chain {
     }
 
     /// Counts a message that was set aside.
-    pub fn count_handled(&self) {
-        self.handled_later.add(1);
+    fn count_handled(&self) {
+        self.handled_later.by_threads.add(1);
+    }
+
+    /// Counts a message that an agent has pulled, and counts as its own too.
+    pub fn count_handled_by_agent(&self) {
+        self.handled_later.by_agents.add(1);
     }
 
     /// A reader that may wait queues up behind one that has been passed over for too long.
@@ -162,7 +167,11 @@ impl Chain {
 
     #[inline(always)]
     fn exit_for(&self, tag: Tag, has_handler: bool) -> Exit {
-        if has_handler && !tag.has_metadata() && !self.header.env.is_tracing() { Exit::Handled } else { Exit::SetAside }
+        if has_handler && !tag.has_metadata() && !self.header.env.follows_each_message() {
+            Exit::Handled
+        } else {
+            Exit::SetAside
+        }
     }
 
     #[inline(always)]
@@ -184,7 +193,7 @@ impl Chain {
     pub(super) fn hand_out(&self, message: &mut Envelope, exit: Exit) -> bool {
         if exit == Exit::SetAside && self.on_dequeue(message) {
             self.count_handled();
-            self.header.trace(EventKind::Handled, message);
+            self.header.on_read(message);
         }
         !message.is_empty()
     }

@@ -26,8 +26,9 @@ const SHARED: usize = 1;
 const HEAP: usize = 2;
 const DESTRUCTOR: usize = 4;
 const METADATA: usize = 8;
+const STAMPED: usize = 16;
 const COSTLY: usize = HEAP | DESTRUCTOR | METADATA;
-const FLAGS: usize = SHARED | COSTLY;
+const FLAGS: usize = SHARED | STAMPED | COSTLY;
 
 /// In a block's count: what the payload owned has been moved out, so the holds that remain must not destroy it.
 const MOVED_OUT: usize = 1 << (usize::BITS - 1);
@@ -36,7 +37,7 @@ const MOVED_OUT: usize = 1 << (usize::BITS - 1);
 pub struct Envelope {
     /// The type's address with the flags in its low bits, or null if the envelope is empty.
     tag: *const Type,
-    /// A block that the envelope owns, if `METADATA` is set.
+    /// A block that the envelope owns, if `METADATA` is set. Otherwise its stamp, if `STAMPED` is.
     metadata: MaybeUninit<NonNull<Metadata>>,
     inline: MaybeUninit<[*mut u8; INLINE_SIZE / size_of::<usize>()]>,
 }
@@ -278,7 +279,11 @@ impl Envelope {
         self.make_countable();
         // Relaxed: this envelope keeps the block alive.
         self.holders().expect("the payload is on the heap").fetch_add(1, Relaxed);
-        Envelope { tag: self.tag.map_addr(|tag| tag & !METADATA), metadata: MaybeUninit::uninit(), inline: self.inline }
+        Envelope {
+            tag: self.tag.map_addr(|tag| tag & !(METADATA | STAMPED)),
+            metadata: MaybeUninit::uninit(),
+            inline: self.inline,
+        }
     }
 
     /// Undoes `hold_payload` for a mutable message, and moves a payload that was inline back there.
@@ -324,9 +329,8 @@ impl Envelope {
 
     #[inline(always)]
     fn counted_copy(&self) -> Envelope {
-        let metadata = self
-            .metadata()
-            .map_or(MaybeUninit::uninit(), |metadata| MaybeUninit::new(blocks::boxed(metadata.duplicate())));
+        let metadata =
+            self.metadata().map_or(self.metadata, |metadata| MaybeUninit::new(blocks::boxed(metadata.duplicate())));
         Envelope { tag: self.tag, metadata, inline: self.inline }
     }
 
@@ -345,11 +349,37 @@ impl Envelope {
     pub fn metadata_mut(&mut self) -> &mut Metadata {
         assert!(!self.is_empty());
         if !self.has(METADATA) {
-            self.metadata.write(blocks::boxed(Metadata::default()));
+            let stamp = self.stamp() as usize;
+            self.metadata.write(blocks::boxed(Metadata { stamp, ..Metadata::default() }));
             self.set(METADATA);
         }
         // SAFETY: they are there now.
         unsafe { self.metadata.assume_init_mut().as_mut() }
+    }
+
+    /// What a timeline has marked the message with, or 0.
+    #[inline]
+    pub fn stamp(&self) -> u64 {
+        let stamp = match self.metadata() {
+            Some(metadata) => metadata.stamp,
+            // SAFETY: the flag says that `set_stamp` has written the word.
+            None if self.has(STAMPED) => unsafe { self.metadata.assume_init() }.addr().get(),
+            None => 0,
+        };
+        stamp as u64
+    }
+
+    /// It needs no metadata, which would cost more than recording the message does.
+    #[inline]
+    pub fn set_stamp(&mut self, stamp: u64) {
+        if self.has(METADATA) {
+            self.metadata_mut().stamp = stamp as usize;
+        } else if let Some(word) =
+            NonNull::new(ptr::without_provenance_mut(stamp as usize)).filter(|_| !self.is_empty())
+        {
+            self.metadata.write(word);
+            self.set(STAMPED);
+        }
     }
 
     #[inline]

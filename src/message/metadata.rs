@@ -22,6 +22,8 @@ pub struct Metadata {
     pub firing: Option<Arc<Firing>>,
     pub request: Option<Arc<Request>>,
     pub sample: Option<Sample>,
+    /// The envelope's stamp, whose place the metadata have taken.
+    pub(super) stamp: usize,
     /// Set if a dead-letter hook sent the message.
     pub hook_budget: Option<HookBudget>,
     /// The one life of a supervised agent that the message is for, if it is not for whichever is current.

@@ -31,7 +31,7 @@ pub struct TypeSpec<'a> {
 }
 
 /// Aligned so that an envelope can keep its flags in the low bits of the address.
-#[repr(align(16))]
+#[repr(align(32))]
 pub struct Type {
     pub size: usize,
     pub destructor: Option<Destructor>,

@@ -6,18 +6,24 @@
 
 mod counts;
 mod event;
+mod histogram;
 mod hook;
+mod series;
 mod striped;
+pub mod timeline;
 mod timing;
 
 use std::io::Write;
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
 
-pub use counts::{Metrics, QueueStats};
+pub use counts::{Metrics, Owner, QueueStats};
 pub use event::{Event, EventKind, Reason};
+pub use histogram::{Histogram, Percentiles};
 pub use hook::{Hook, Loaded};
-pub use timing::{Percentiles, Timing};
+pub use series::{Member, RowKind, Series, SeriesKey, TimeTotal, Totals};
+use timeline::{Mark, Timeline};
+pub use timing::Timing;
 
 use crate::error::{Error, Result, Status};
 use crate::io::{Io, IoOwner};
@@ -38,6 +44,7 @@ const TRACING: u8 = 1;
 const TIMING: u8 = 2;
 /// Until then no send needs to ask whether it comes from the dead-letter hook.
 const HOOK_HAS_RUN: u8 = 4;
+const RECORDING: u8 = 8;
 
 #[repr(align(64))]
 pub struct EnvShared {
@@ -46,6 +53,8 @@ pub struct EnvShared {
     thread_attributes: Attributes,
     /// Relaxed: a switch need not take effect at once.
     observing: AtomicU8,
+    /// Set before `RECORDING` first is.
+    pub timeline: OnceLock<Arc<Timeline>>,
     /// Whether any pool has had lanes. Relaxed: it is set before an agent can be bound to that pool.
     pub has_lanes: std::sync::atomic::AtomicBool,
     /// The time, if it is virtual.
@@ -81,6 +90,7 @@ impl EnvShared {
             generation: Generation::current(),
             thread_attributes: Attributes::current(),
             observing: AtomicU8::new(0),
+            timeline: OnceLock::new(),
             has_lanes: false.into(),
             manual_clock,
             stop: StopSignal::default(),
@@ -113,10 +123,10 @@ impl EnvShared {
         if self.manual_clock.is_some() { self.now() } else { crate::sys::clock::coarse_now() }
     }
 
-    /// Whether tracing or timing is on.
+    /// Whether tracing, timing or the timeline is on.
     #[inline]
     pub fn is_observing(&self) -> bool {
-        self.observing.load(Relaxed) & (TRACING | TIMING) != 0
+        self.observing.load(Relaxed) & (TRACING | TIMING | RECORDING) != 0
     }
 
     /// Whether any message might be traced, timed or a hook's.
@@ -125,7 +135,7 @@ impl EnvShared {
         self.observing.load(Relaxed) != 0
     }
 
-    /// Whether the message that this thread is sending is not traced, not timed, and not a hook's.
+    /// Whether the message that this thread is sending is not traced, recorded or timed, and not a hook's.
     #[inline(always)]
     pub fn overlooks_next(&self) -> bool {
         let observing = self.observing.load(Relaxed);
@@ -135,6 +145,27 @@ impl EnvShared {
     #[inline]
     pub fn is_tracing(&self) -> bool {
         self.observing.load(Relaxed) & TRACING != 0
+    }
+
+    /// Whether tracing or the timeline wants to hear of each message.
+    #[inline(always)]
+    pub fn follows_each_message(&self) -> bool {
+        self.observing.load(Relaxed) & (TRACING | RECORDING) != 0
+    }
+
+    /// The timeline, while it is recording.
+    #[inline(always)]
+    pub fn active_timeline(&self) -> Option<&Arc<Timeline>> {
+        if self.observing.load(Relaxed) & RECORDING == 0 { None } else { self.timeline.get() }
+    }
+
+    pub fn start_timeline(&self, capacity: usize) {
+        self.timeline.get_or_init(|| Timeline::new(self.manual_clock.clone())).restart(capacity);
+        self.switch(RECORDING, true);
+    }
+
+    pub fn stop_timeline(&self) {
+        self.switch(RECORDING, false);
     }
 
     #[inline]
@@ -167,6 +198,21 @@ impl EnvShared {
     pub fn publish(&self, event: &Event) {
         if self.is_tracing() {
             self.trace(event);
+        }
+        if let Some(timeline) = self.active_timeline().filter(|_| event.kind == EventKind::Failed) {
+            let [name, link] =
+                [&event.receiver_name.to_string_lossy(), event.detail].map(|text| timeline.add_text(text));
+            let (mark, subject) = (Mark::Failed, event.receiver.addr());
+            timeline.record(timeline::Event {
+                mark,
+                reason: event.reason,
+                time: 0,
+                end: 0,
+                subject,
+                name,
+                ty: event.ty,
+                link,
+            });
         }
         match event.kind {
             EventKind::Dropped => self.report_dead_letter(event),
@@ -298,7 +344,7 @@ impl IoOwner for EnvShared {
 
 #[inline(never)]
 fn overlooks_beside_hook(observing: u8) -> bool {
-    observing & (HOOK_HAS_RUN | TRACING) == HOOK_HAS_RUN
+    observing & (HOOK_HAS_RUN | TRACING | RECORDING) == HOOK_HAS_RUN
         && context::hook_budget().is_none()
         && (observing & TIMING == 0 || Timing::skips_next())
 }

@@ -5,14 +5,15 @@
 
 use std::cell::Cell;
 
-use hdrhistogram::Histogram;
-
-use crate::message::Sample;
+use super::histogram::{Histogram, Percentiles};
+use super::series::TimeTotal;
 use crate::sync::Mutex;
-use crate::sys::clock::{self, MICROSECOND};
+use crate::sys::clock::{self, MICROSECOND, SECOND};
 
 const SAMPLE_INTERVAL: u64 = 50 * MICROSECOND;
 const MAX_STRIDE: u64 = 2048;
+/// Recent times are those of the current window and of the one before it.
+const WINDOW: u64 = 60 * SECOND;
 
 struct Sampler {
     countdown: Cell<u64>,
@@ -22,13 +23,6 @@ struct Sampler {
 
 thread_local! {
     static SAMPLER: Sampler = const { Sampler { countdown: Cell::new(0), stride: Cell::new(1), last: Cell::new(0) } };
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Percentiles {
-    pub p50: u64,
-    pub p99: u64,
-    pub max: u64,
 }
 
 #[derive(Default)]
@@ -65,22 +59,51 @@ impl Sampler {
 }
 
 #[derive(Default)]
-pub struct Times(Mutex<Option<Box<Histogram<u64>>>>);
+pub struct Times(Mutex<Option<Box<Windows>>>);
+
+#[derive(Default)]
+struct Windows {
+    total: TimeTotal,
+    /// The number of the window that `current` is for.
+    number: u64,
+    current: Histogram,
+    previous: Histogram,
+    older: Histogram,
+}
 
 impl Times {
-    /// Records the time from the sample's start until `now`.
-    pub fn record(&self, sample: Sample, now: u64) {
-        let mut histogram = self.0.lock();
-        let histogram = histogram.get_or_insert_with(|| Box::new(Histogram::new(2).expect("two digits are allowed")));
-        let elapsed = now.saturating_sub(sample.entered).min(clock::NEVER / 2);
-        histogram.record_n(elapsed, sample.weight).expect("the histogram grows to fit");
+    /// Records a time that has ended `now`, and stands for `weight` messages.
+    pub(super) fn record(&self, elapsed: u64, weight: u64, now: u64, most_buckets: usize) {
+        let mut windows = self.0.lock();
+        let Windows { total, number, current, previous, older } = &mut **windows.get_or_insert_default();
+        for _ in 0..(now / WINDOW).saturating_sub(*number).min(2) {
+            older.merge(previous, most_buckets);
+            *previous = std::mem::take(current);
+        }
+        *number = (now / WINDOW).max(*number);
+        current.record(elapsed, weight, most_buckets);
+        total.count += weight;
+        total.sum += u128::from(elapsed) * u128::from(weight);
     }
 
+    pub fn total(&self) -> TimeTotal {
+        self.0.lock().as_ref().map_or_else(TimeTotal::default, |windows| windows.total)
+    }
+
+    /// Of all that have been recorded.
     pub fn percentiles(&self) -> Percentiles {
-        self.0.lock().as_ref().map_or_else(Percentiles::default, |times| Percentiles {
-            p50: times.value_at_quantile(0.5),
-            p99: times.value_at_quantile(0.99),
-            max: times.max(),
-        })
+        let Some(windows) = &*self.0.lock() else { return Percentiles::default() };
+        let mut all = windows.current.clone();
+        all.merge(&windows.previous, Histogram::FINE);
+        all.merge(&windows.older, Histogram::FINE);
+        all.percentiles().unwrap_or_default()
+    }
+
+    pub fn add_recent_to(&self, recent: &mut Histogram, now: u64) {
+        let Some(windows) = &*self.0.lock() else { return };
+        let age = (now / WINDOW).saturating_sub(windows.number);
+        for window in [&windows.current, &windows.previous].into_iter().take(2u64.saturating_sub(age) as usize) {
+            recent.merge(window, Histogram::FINE);
+        }
     }
 }

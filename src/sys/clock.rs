@@ -67,3 +67,28 @@ impl Deadline {
         (self.0 < NEVER).then(|| Duration::from_nanos(self.0.saturating_sub(now())))
     }
 }
+
+/// The cheapest fine clock that all processors agree on. Its unit is unknown, so readings are scaled by two of `now`.
+#[derive(Clone, Copy)]
+pub struct Ticks {
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    has_time_stamp_counter: bool,
+}
+
+impl Ticks {
+    pub fn best() -> Ticks {
+        // Linux uses the counter only after checking that it is steady, and in step on all processors.
+        let source = std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
+        Ticks { has_time_stamp_counter: source.is_ok_and(|name| name == b"tsc\n") }
+    }
+
+    #[inline(always)]
+    pub fn now(self) -> u64 {
+        #[cfg(target_arch = "x86_64")]
+        if self.has_time_stamp_counter {
+            // SAFETY: every x86-64 processor has the instruction, which only reads the counter.
+            return unsafe { std::arch::x86_64::_rdtsc() };
+        }
+        now()
+    }
+}

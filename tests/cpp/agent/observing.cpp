@@ -51,17 +51,6 @@ TEST_CASE_FIXTURE(Bench, "timing gives wait and run times once it is on") {
     CHECK(static_cast<double>(row.wait_max_ns) == doctest::Approx(1e9).epsilon(0.01));
 }
 
-TEST_CASE_FIXTURE(Bench, "Prometheus text escapes names and keeps equal ones apart") {
-    const char* const name = "a\"} 1\n\\";
-    coop.agent({name});
-    coop.agent({name});
-    coop.start();
-    const std::string text = env.stats().prometheus();
-    const std::string series = R"(shunt_waiting{kind="agent",name="a\"} 1\n\\",dispatcher="default")";
-    CHECK(text.find(series + "} 0\n") != std::string::npos);
-    CHECK(text.find(series + ",number=\"2\"} 0\n") != std::string::npos);
-}
-
 TEST_CASE_FIXTURE(Bench, "a trace says in one line why a handler did not run") {
     auto agent = coop.agent({"door"});
     agent.on(noting_numbers()).switch_to(agent.add_state("locked"));

@@ -287,6 +287,10 @@ const std::vector<Export> exports = {
     ROW(shunt_stats_count, stats),
     ROW(shunt_stats_at, stats, value(std::size_t{0}).or_else(huge, invalid)),
     ROW(shunt_stats_prometheus, stats),
+    ROW(shunt_stats_prometheus_of, stats, value(1U).or_else(unknown, invalid)),
+    ROW(shunt_env_start_timeline, env, value(std::size_t{0}).or_else(huge, SHUNT_TOO_LARGE)),
+    ROW(shunt_env_stop_timeline, env),
+    ROW(shunt_env_write_timeline, env, required(value("/dev/null"))),
     ROW(shunt_stats_wakes, stats, value(std::size_t{0}).or_else(huge, invalid)),
     ROW(shunt_stats_rescues, stats, value(std::size_t{0}).or_else(huge, invalid)),
     ROW(shunt_stats_dropped, stats, value(std::size_t{0}).or_else(huge, invalid), value(0U).or_else(unknown, invalid)),
@@ -472,6 +476,7 @@ Scene::Scene(int& counter) : destructions(counter) {
     must(shunt_select_create(0, &select));
     must(shunt_select_on(select, mchain, nullptr, 0, succeed, nullptr, nullptr));
     must(shunt_env_stats(env, &stats));
+    must(shunt_env_start_timeline(env, 0));
     must(shunt_env_dump(env, &dump));
     must(shunt_stop_guard_create(held_env, "", nullptr, nullptr, nullptr, &guard));
 
