@@ -607,6 +607,12 @@ typedef struct shunt_subscription {
     shunt_destroy_fn destroy;
 } shunt_subscription;
 
+/// Handles `count` messages of one type, at least one, in order. It borrows each as a shunt_handler_fn does.
+typedef shunt_status (*shunt_batch_fn)(void *user,
+                                       const void *const *payloads,
+                                       struct shunt_message *const *messages,
+                                       size_t count);
+
 /// How to make a state.
 typedef struct shunt_state_options {
     /// The size of this struct, or 0.
@@ -1464,7 +1470,8 @@ shunt_status shunt_agent_on(struct shunt_agent *agent,
 shunt_status shunt_agent_subscribe(struct shunt_agent *agent, const struct shunt_subscription *subscription);
 
 /// Removes a handler, if there is one; `from` and `type` may be NULL as in a subscription, and `state` may be
-/// SHUNT_STATE_ALL. A handler may remove itself: it is destroyed after it returns.
+/// SHUNT_STATE_ALL. A handler may remove itself: it is destroyed after it returns. With no `from`, the state also
+/// stops deferring the type.
 shunt_status shunt_agent_unsubscribe(struct shunt_agent *agent,
                                      struct shunt_mbox *from,
                                      const struct shunt_type *type,
@@ -1493,11 +1500,41 @@ shunt_status shunt_agent_limit(struct shunt_agent *agent,
 /// Like shunt_agent_limit(), for each type that has no limit of its own, counted apart.
 shunt_status shunt_agent_default_limit(struct shunt_agent *agent, const struct shunt_limit *limit);
 
+/// Replaces the limit that shunt_agent_limit() has set for `type`. Any thread may call it, at any time. The messages that
+/// wait stay, even beyond a lower capacity, and senders that wait for room get what a higher one makes. It lasts for
+/// this life of a supervised agent.
+///
+/// Returns SHUNT_INVALID if there is no such limit, and SHUNT_CLOSED once the agent is closed.
+shunt_status shunt_agent_change_limit(struct shunt_agent *agent,
+                                      const struct shunt_type *type,
+                                      const struct shunt_limit *limit);
+
+/// Like shunt_agent_change_limit(), for the limit that shunt_agent_default_limit() has set.
+shunt_status shunt_agent_change_default_limit(struct shunt_agent *agent, const struct shunt_limit *limit);
+
+/// Declares a type urgent. Such a message passes every other that has not begun, except start and earlier urgent ones.
+/// Only a limit on its own type applies to it. A message that the agent takes from an mchain passes nothing.
+///
+/// Returns SHUNT_WRONG_CONTEXT once the coop is registered.
+shunt_status shunt_agent_urgent(struct shunt_agent *agent, const struct shunt_type *type);
+
 /// Returns `agent`, as one more handle for you to release.
 struct shunt_agent *shunt_agent_retain(struct shunt_agent *agent);
 
 /// Releases a handle. The agent runs until its coop ends.
 void shunt_agent_release(struct shunt_agent *agent);
+
+/// Like shunt_agent_subscribe(), for an exclusive handler that takes several messages at once. `subscription` has a
+/// type and no handler, and its user data is for `handler`.
+///
+/// A batch ends when it has `max_count` messages, or `max_age_ns` after the first joined it; with 0 it takes those that
+/// wait at that time. It also ends before any other callback of the agent, and when a draining stop begins. A restart
+/// carries it over. A message gives its place under a limit up as it joins.
+shunt_status shunt_agent_subscribe_batch(struct shunt_agent *agent,
+                                         const struct shunt_subscription *subscription,
+                                         size_t max_count,
+                                         uint64_t max_age_ns,
+                                         shunt_batch_fn handler);
 
 /// Adds a state, which lasts as long as the agent. Returns SHUNT_EXISTS for a second initial substate.
 shunt_status shunt_state_create(struct shunt_agent *agent, const struct shunt_state_options *options, shunt_state *out);
@@ -1515,6 +1552,13 @@ shunt_status shunt_state_is_active(struct shunt_agent *agent, shunt_state state,
 /// Makes the agent switch to `next` after `limit_ns` in `state`; SHUNT_NEVER removes the limit. If the state is active,
 /// its time starts anew.
 shunt_status shunt_state_time_limit(struct shunt_agent *agent, shunt_state state, uint64_t limit_ns, shunt_state next);
+
+/// Makes a state, or SHUNT_STATE_ANY, defer a type from every mbox, unless an active state within it subscribes to that.
+/// Such messages go on waiting, under the agent's limits. Once they are no longer deferred they come first, in order.
+/// Those that are left when the agent ends are dead letters. Returns SHUNT_EXISTS if the state defers the type already.
+shunt_status shunt_state_defer(struct shunt_agent *agent,
+                               shunt_state state,
+                               const struct shunt_type *type);
 
 /// Makes a state forget which of its substates was last active.
 shunt_status shunt_state_clear_history(struct shunt_agent *agent, shunt_state state);

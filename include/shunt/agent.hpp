@@ -18,7 +18,7 @@ class Coop;
 /// A handle to an agent, from Coop::agent() or Coop::make().
 ///
 /// Subscriptions and states may be changed while its coop is a draft, and later from its own start, finish and
-/// exclusive handlers. Limits are set in the draft.
+/// exclusive handlers. Limits are set in the draft, and any thread may change one later.
 class Agent : public detail::AgentHandle {
 public:
     using Handle::Handle;
@@ -65,6 +65,16 @@ public:
         return on(method<Member>(object));
     }
 
+    /// Subscribes an exclusive handler of `(const Batch<T>&)`, or of `(std::vector<T>)` to own the payloads.
+    ///
+    /// A batch ends when it has `max_count` messages, `max_age` after the first joined it, before any other callback of
+    /// the agent, or when a stop begins to drain. With a `max_age` of 0 it takes what is waiting.
+    template <class F>
+    const Agent& on_batch(std::size_t max_count, Duration max_age, F handler) const {
+        Subscriber(*this).on_batch(max_count, max_age, std::move(handler));
+        return *this;
+    }
+
     /// Begins a subscription to another mbox, or to an mchain.
     [[nodiscard]] Subscriber from(Mbox source) const noexcept { return Subscriber(*this).from(std::move(source)); }
     /// Begins a subscription in a state.
@@ -93,6 +103,28 @@ public:
     const Agent& default_limit(const Limit& bound) const {
         const shunt_limit raw = bound.to_c();
         detail::check(shunt_agent_default_limit(get(), &raw));
+        return *this;
+    }
+
+    /// Replaces the limit on `T`, from any thread and at any time. The messages that wait stay.
+    template <class T>
+    const Agent& change_limit(const Limit& bound) const {
+        return set_limit(type_of<T>(), bound, shunt_agent_change_limit);
+    }
+    /// The same for the limit on the whole mailbox.
+    const Agent& change_limit(const Limit& bound) const { return set_limit(Type(), bound, shunt_agent_change_limit); }
+
+    /// The same for the default limit.
+    const Agent& change_default_limit(const Limit& bound) const {
+        const shunt_limit raw = bound.to_c();
+        detail::check(shunt_agent_change_default_limit(get(), &raw));
+        return *this;
+    }
+
+    /// Lets a `T` pass the backlog, and every limit but one on `T` itself. Call it in the draft.
+    template <class T>
+    const Agent& urgent() const {
+        detail::check(shunt_agent_urgent(get(), type_of<T>().get()));
         return *this;
     }
 
@@ -167,9 +199,9 @@ public:
     }
 
 private:
-    const Agent& set_limit(Type type, const Limit& bound) const {
+    const Agent& set_limit(Type type, const Limit& bound, decltype(&shunt_agent_limit) set = shunt_agent_limit) const {
         const shunt_limit raw = bound.to_c(type);
-        detail::check(shunt_agent_limit(get(), type.get(), &raw));
+        detail::check(set(get(), type.get(), &raw));
         return *this;
     }
 };

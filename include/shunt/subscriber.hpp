@@ -4,6 +4,7 @@
 #ifndef SHUNT_SUBSCRIBER_HPP
 #define SHUNT_SUBSCRIBER_HPP
 
+#include "batch.hpp"
 #include "handler.hpp"
 #include "mbox.hpp"
 #include "state.hpp"
@@ -74,6 +75,23 @@ public:
         return on(method<Member>(object));
     }
 
+    /// Subscribes a handler of batches, as Agent::on_batch() takes it.
+    template <class F>
+    const Subscriber& on_batch(std::size_t max_count, Duration max_age, F handler) const {
+        detail::subscribe_batch(agent_.get(), raw_, max_count, max_age, std::move(handler));
+        return *this;
+    }
+
+    /// Keeps a `T` from any mbox waiting until the state is left, unless a substate subscribes to it.
+    template <class T>
+    const Subscriber& defer() const {
+        if (raw_.from != nullptr || raw_.flags != 0) {
+            detail::raise(Status::invalid, "a state defers a type from every mbox: write in(state).defer<T>()");
+        }
+        detail::check(shunt_state_defer(agent_.get(), raw_.state, type_of<T>().get()));
+        return *this;
+    }
+
     /// Makes a `T` switch to `next` and do nothing else.
     template <class T>
     const Subscriber& switch_on(State next) const {
@@ -95,7 +113,7 @@ public:
         return *this;
     }
 
-    /// Removes the subscription to `T`.
+    /// Removes the subscription to `T`, and with no from() the deferral of it.
     template <class T>
     const Subscriber& unsubscribe() const {
         detail::check(shunt_agent_unsubscribe(agent_.get(), raw_.from, type_of<T>().get(), raw_.state));

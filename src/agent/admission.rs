@@ -5,6 +5,7 @@
 
 use super::code::{Code, Kind};
 use super::data::{Agent, AgentData, Demand, HAS_LIMITS, PAUSING, TAKING_OVER};
+use super::deferral::take_deferred_place;
 use super::job::TICKET;
 use super::quota::{AppliedLimit, Both, Stored};
 use crate::error::{Error, Result, Status};
@@ -42,7 +43,7 @@ impl From<Refusal> for Obstacle {
 }
 
 fn evicts(limits: &Both<AppliedLimit>) -> bool {
-    limits.iter().flatten().any(|limit| limit.rule.has_key || limit.rule.drops_oldest)
+    limits.iter().flatten().any(|limit| limit.rule.evicts())
 }
 
 struct FullMailbox<'a>(&'a Agent, AppliedLimit<'a>);
@@ -98,14 +99,23 @@ impl Agent {
     /// For one that the library itself queues, which neither a limit nor a draining stop keeps out.
     #[cold]
     pub(super) fn store_past_stop(&self, code: Code, message: &mut Envelope) {
-        let mut locked = self.lock(false);
-        if matches!(locked, Err(Refusal::Restricted)) {
-            message.metadata_mut().claims.drain_hold = self.owner.clone().hold_drain();
-            locked = self.lock(true);
-        }
-        if locked.map(|backlog| backlog.push_message(code.0, message)).is_err() {
+        let code = message.ty().map_or(code, |ty| self.rules_for(code, ty).0);
+        if self.lock_past_stop(message).map(|backlog| self.enqueue(backlog, code, message)).is_err() {
             self.header.drop_message(message, Reason::Closed);
         }
+    }
+
+    /// Locks the backlog for such a job, which during a drain gets a hold on that.
+    pub(super) fn lock_past_stop(
+        &self,
+        carried: &mut Envelope,
+    ) -> std::result::Result<Backlog<'_, AgentData>, Refusal> {
+        let locked = self.lock(false);
+        if !matches!(locked, Err(Refusal::Restricted)) {
+            return locked;
+        }
+        carried.metadata_mut().claims.drain_hold = self.owner.clone().hold_drain();
+        self.lock(true)
     }
 
     #[cold]
@@ -131,8 +141,8 @@ impl Agent {
         let Some(ty) = message.ty().filter(|_| self.is(HAS_LIMITS)) else {
             return Some((Code::carried(source), message.take()));
         };
-        let mut limits = self.limits().applied_to(ty);
-        if limits.iter().flatten().any(|limit| limit.rule.has_key)
+        let (code, mut limits) = self.rules_for(Code::carried(source), ty);
+        if limits.iter().flatten().any(|limit| limit.rule.has_key())
             && let Ok(keep_alive) = self.keep_alive()
         {
             // If a callback says no or fails, the message only has no key. The filter decides when its turn comes.
@@ -145,7 +155,7 @@ impl Agent {
             self.header.drop_message(message, Reason::Replaced);
             return None;
         }
-        let code = Code::carried(source).with_slots(limits.map(|limit| limit.is_some()));
+        let code = code.with_slots(limits.map(|limit| limit.is_some()));
         limits.iter().flatten().for_each(|limit| limit.quota.take());
         let Some(store) = store else { return Some((code, message.take())) };
         let number = store.push_front(keys, Stored { message: message.take(), code, arrival: place });
@@ -169,13 +179,13 @@ impl Agent {
         ty: &'static Type,
         message: &mut Envelope,
     ) -> Result {
-        let max_age = limits.iter().flatten().filter_map(|limit| limit.rule.max_age).min();
+        let max_age = limits.iter().flatten().filter_map(|limit| limit.rule.max_age()).min();
         if !self.header.on_enqueue(message, max_age) {
             return Ok(());
         }
         let code = code.with_slots(limits.map(|limit| limit.is_some()));
         // For each limit, how the wait for room ended. Its reaction applies only after that.
-        let mut waited = limits.map(|limit| limit.is_none_or(|limit| limit.rule.wait == 0).then_some(Status::Full));
+        let mut waited = limits.map(|limit| limit.is_none_or(|limit| limit.rule.wait() == 0).then_some(Status::Full));
         let has_overdue = |which: &usize| {
             waited[*which].is_none() && limits[*which].is_some_and(|limit| limit.quota.room.has_overdue())
         };
@@ -213,10 +223,10 @@ impl Agent {
                 outcome => Some(outcome),
             };
             let now = clock::now();
-            let wait = if limit.rule.wait >= NEVER {
+            let wait = if limit.rule.wait() >= NEVER {
                 NEVER
             } else {
-                limit.rule.wait.saturating_sub(now - *waiting_since.get_or_insert(now))
+                limit.rule.wait().saturating_sub(now - *waiting_since.get_or_insert(now))
             };
             outcome = wait_for_room(&FullMailbox(self, limit), Some(ty), wait, retry).unwrap_or_else(|refusal| {
                 waited[which] = Some(refusal);
@@ -227,7 +237,7 @@ impl Agent {
 
     #[cold]
     fn overflow(&self, applied: AppliedLimit, refusal: Status, message: &mut Envelope) -> Result {
-        if applied.rule.refuses && refusal == Status::Full {
+        if applied.rule.refuses() && refusal == Status::Full {
             // It needs none of the agent's callbacks, and a flood of these should be cheap.
             self.header.undo_enqueue(message);
             return Err(refusal.into());
@@ -260,14 +270,18 @@ impl Agent {
             }
             backlog.reserve()?;
             limits.iter().flatten().for_each(|limit| limit.quota.take());
-            aftermath.pushed = Some(backlog.push_message(code.0, message));
+            aftermath.pushed = self.enqueue(backlog, code, message);
             return Ok(());
         }
         let (store, keys) = (self.limits().of_type(ty).evictable(), limits.map(|limit| limit?.key));
         let replace = |old: &mut Stored| {
             // It keeps the old message's slots, which are not the same ones if a limit was set in between.
             let code = Code(code.source().0).with_slots(old.code.slots());
-            std::mem::replace(old, Stored { message: message.take(), code, arrival: old.arrival })
+            let mut new = Stored { message: message.take(), code, arrival: old.arrival };
+            if old.code.was_deferred() {
+                take_deferred_place(&mut new, old);
+            }
+            std::mem::replace(old, new)
         };
         if let Some(replaced) = store.find(keys, replace) {
             aftermath.victims[0] = Some((replaced, None, Reason::Replaced));
@@ -282,7 +296,7 @@ impl Agent {
             .push(keys, || Stored { message: message.take_by_words(), code, arrival: FIRST_ARRIVAL + arrival })
             .ok_or(Refusal::NoMemory)?;
         limits.iter().flatten().for_each(|limit| limit.quota.take());
-        aftermath.pushed = Some(backlog.push_message(code.with_kind(Kind::Ticket).0, &mut TICKET.wrap((ty, number))));
+        aftermath.pushed = self.enqueue(backlog, code.with_kind(Kind::Ticket), &mut TICKET.wrap((ty, number)));
         Ok(())
     }
 
@@ -298,11 +312,11 @@ impl Agent {
     ) -> std::result::Result<(), Obstacle> {
         for (which, limit) in limits.iter().enumerate() {
             let Some(limit) = limit.filter(AppliedLimit::is_full) else { continue };
-            if limit.rule.drops_oldest && self.is(TAKING_OVER) {
+            if limit.rule.drops_oldest() && self.is(TAKING_OVER) {
                 // The oldest are yet to be put in.
                 continue;
             }
-            if limit.rule.drops_oldest && waited[which].is_some() {
+            if limit.rule.drops_oldest() && waited[which].is_some() {
                 let store =
                     if which == 0 { Some(self.limits().of_type(ty).evictable()) } else { self.limits().oldest() };
                 if let Some((oldest, permit)) = store.and_then(|store| store.evict(|| limit.is_full())) {
@@ -331,9 +345,8 @@ impl Agent {
         let purges = since_purge > 32 + backlog.len() as u64 / 2;
         limits.counts.since_purge.store(if purges { 0 } else { since_purge }, Relaxed);
         if purges {
-            backlog.purge(|_, carried| {
-                TICKET.get(carried).is_some_and(|&(ty, number)| limits.of_type(ty).evictable().cancel_if_void(number))
-            });
+            backlog.purge(|_, carried| self.cancel_if_void(carried));
+            self.purge_urgent(|carried| self.cancel_if_void(carried));
         }
     }
 

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::small_map::SmallMap;
 use super::state_tree::{ANY, DEFAULT, Index, StateId, StateTree};
-use super::table::{Key, Subscription, Table};
+use super::table::{BatchRule, Key, Subscription, Table};
 use crate::error::Result;
 use crate::mbox::{SourceId, Subscriber};
 use crate::message::Type;
@@ -70,6 +70,10 @@ pub struct ColdLocal {
     pub states: StateTree,
     /// The changes to the table that wait for the running callback to return. `None` unsubscribes.
     pub pending: HashMap<Key, Option<Subscription>>,
+    /// Each state with a type that it defers.
+    pub deferrals: Vec<(Index, &'static Type)>,
+    /// For the subscriptions whose handlers take batches.
+    pub batch_rules: Vec<(Key, BatchRule)>,
 }
 
 impl ColdLocal {

@@ -3,6 +3,8 @@
 use crate::mbox::SourceId;
 
 /// No source id gets this high.
+const DEFERRED: u64 = 1 << 54;
+const FIRST: u64 = 1 << 55;
 const SLOTS: [u64; 2] = [1 << 56, 1 << 57];
 const CARRIED: u64 = 1 << 58;
 const MARKER: u64 = 1 << 59;
@@ -32,6 +34,11 @@ impl Code {
     /// A system job that only tells when those before it are done, and so needs no dispatcher.
     pub const MARKER: Code = Code(MARKER | (Kind::System as u64) << KIND_SHIFT);
 
+    /// A system job that takes from an mchain.
+    pub const PULL: Code = Code(1 | (Kind::System as u64) << KIND_SHIFT);
+    /// A system job that gives the open batch to its handler.
+    pub const END_OF_BATCH: Code = Code(2 | (Kind::System as u64) << KIND_SHIFT);
+
     #[inline]
     pub fn of(kind: Kind) -> Code {
         Code(0).with_kind(kind)
@@ -57,10 +64,41 @@ impl Code {
         self.0 & CARRIED != 0
     }
 
+    /// For an urgent message, and for a job that another has given way to.
+    pub fn going_first(self) -> Code {
+        Code(self.0 | FIRST)
+    }
+
+    #[inline]
+    pub fn goes_first(self) -> bool {
+        self.0 & FIRST != 0
+    }
+
+    /// Nothing passes a start, or a ticket that marks a turn as held.
+    pub fn may_be_passed(self) -> bool {
+        let is_held = self.kind() == Kind::Ticket && self.0 & MARKER != 0;
+        !self.goes_first() && self.kind() != Kind::Start && !is_held
+    }
+
+    /// Whether it is a system job that runs no callback, or that sees to an open batch itself.
+    pub fn leaves_batch_open(self) -> bool {
+        [Code::MARKER.0, Code::PULL.0, Code::END_OF_BATCH.0].contains(&self.0)
+    }
+
+    /// For a message that can be evicted, and that has given its claims up.
+    pub fn deferred(self) -> Code {
+        Code(self.0 | DEFERRED)
+    }
+
+    #[inline]
+    pub fn was_deferred(self) -> bool {
+        self.0 & DEFERRED != 0
+    }
+
     /// A message that needs nothing but its handler.
     #[inline(always)]
     pub fn is_plain(self) -> bool {
-        self.0 < SLOTS[0]
+        self.0 < DEFERRED
     }
 
     #[inline(always)]
@@ -76,6 +114,6 @@ impl Code {
 
     #[inline(always)]
     pub fn source(self) -> SourceId {
-        SourceId(self.0 & (SLOTS[0] - 1))
+        SourceId(self.0 & (DEFERRED - 1))
     }
 }

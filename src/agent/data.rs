@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use foldhash::HashMap;
 
 use super::behaviour::{Link, LinkKey};
+use super::kept::{Kept, KeptJob};
 use super::quota::Limits;
 use crate::error::{Error, Result, Status};
 use crate::mbox::{FilterFn, MboxHeader, MboxImpl, ReleaseWatch, SourceId, Subscriber};
@@ -91,7 +92,19 @@ pub const HAS_STATES: u32 = 1024;
 /// It has put a change to its subscriptions off at some time.
 pub const HAS_PUT_OFF: u32 = 2048;
 /// It has had a subscription that transfers to another state.
-pub const HAS_TRANSFERS: u32 = 1 << 20;
+pub const HAS_TRANSFERS: u32 = 1 << 18;
+/// Jobs that wait beside its mailbox may go ahead of its own.
+pub const REORDERS: u32 = 1 << 12;
+/// On a leader: an agent of its mailbox has urgent types.
+pub const HAS_URGENT_TYPES: u32 = 1 << 13;
+/// On a leader: an urgent message waits.
+pub const HAS_URGENT: u32 = 1 << 14;
+/// It has deferred a type at some time.
+pub const HAS_DEFERRALS: u32 = 1 << 15;
+/// It has had a handler of batches.
+pub const HAS_BATCHES: u32 = 1 << 16;
+/// A job is queued whose only purpose is to give way.
+pub const HAS_WAKE: u32 = 1 << 17;
 
 /// The fields that every send reads come first.
 #[repr(C)]
@@ -143,10 +156,25 @@ pub struct ColdShared {
     pub supervised: OnceLock<(Arc<dyn Supervised>, u64)>,
     /// Only a leader's is used.
     pub pausing: Mutex<Pausing>,
+    pub reordering: OnceLock<Box<Reordering>>,
     /// By the address of what is watched.
     #[allow(clippy::box_collection, reason = "the box keeps this small")]
     pub watches: SpinLock<Option<Box<HashMap<usize, Watch>>>>,
     pub states: OnceLock<Box<VisibleStates>>,
+}
+
+#[derive(Default)]
+pub struct Reordering {
+    pub kept: SpinLock<Kept>,
+    /// Only a leader's is used.
+    pub urgent: SpinLock<Urgent>,
+}
+
+#[derive(Default)]
+pub struct Urgent {
+    pub jobs: VecDeque<KeptJob<Arc<Agent>>>,
+    /// The jobs whose shared permits have stepped aside for those, each with its permit's place.
+    pub passed: Vec<(u32, KeptJob<Arc<Agent>>)>,
 }
 
 pub struct Watch {
@@ -279,6 +307,11 @@ impl AgentData {
         self.cold().limits.get_or_init(Box::default)
     }
 
+    #[inline]
+    pub(super) fn reordering(&self) -> &Reordering {
+        self.cold().reordering.get_or_init(Box::default)
+    }
+
     #[inline(always)]
     pub(super) fn is(&self, flags: u32) -> bool {
         // Acquire: pairs with `set`.
@@ -287,6 +320,12 @@ impl AgentData {
 
     pub(super) fn set(&self, flags: u32) {
         self.flags.fetch_or(flags, AcqRel);
+    }
+
+    /// Returns whether it was set already.
+    pub(super) fn test_and_set(&self, flag: u32) -> bool {
+        // AcqRel: pairs with `unset`, so whoever clears it sees what the caller did before.
+        self.flags.fetch_or(flag, AcqRel) & flag != 0
     }
 
     pub(super) fn unset(&self, flags: u32) {

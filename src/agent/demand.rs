@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::behaviour::Behaviour;
 use super::code::{Code, Kind};
-use super::data::{Agent, AgentData, Demand, FINISHED_IN_PAUSE, Job, PAUSING, Progress};
+use super::data::{Agent, AgentData, Demand, FINISHED_IN_PAUSE, Job, PAUSING, Progress, REORDERS};
 use super::evictable::Parked;
 use super::job::{TICKET, type_of};
 use super::quota::Stored;
@@ -90,30 +90,18 @@ impl Actor for AgentData {
     type Progress = Progress;
     type State = Behaviour;
 
-    fn is_shared(behaviour: &Behaviour, table: &Table, code: u64, carried: &Envelope) -> bool {
+    fn is_shared(agent: &Agent, behaviour: &Behaviour, table: &Table, code: u64, carried: &Envelope) -> bool {
         let found = type_of(Code(code), carried).and_then(|ty| behaviour.find(table, Code(code).source(), ty));
         found.is_some_and(|subscription| subscription.thread_safe)
+            && !(agent.is(REORDERS) && agent.needs_gate_for(Code(code), carried))
     }
 
     #[inline(always)]
-    fn dispatch(agent: &Agent, mut demand: Demand) {
-        if agent.is(PAUSING) {
-            let Some(kept) = pause::try_pause(demand) else { return };
-            demand = kept;
+    fn dispatch(agent: &Agent, demand: Demand) {
+        if agent.is(PAUSING | REORDERS) || Code(demand.code()).kind() == Kind::Ticket {
+            return dispatch_with_care(agent, demand);
         }
-        if Code(demand.code()).kind() == Kind::Ticket {
-            return dispatch_ticket(demand);
-        }
-        if demand.code() == Code::MARKER.0 {
-            return drop(demand);
-        }
-        // Only an abandoned agent has no executor, and what it drops is discarded.
-        let Some(ExecutorRef { executor, local }) = agent.executor_ref() else { return };
-        let Some(local) = local else { return executor.push(agent, demand) };
-        local.with(|queue| match queue {
-            Some(queue) => queue.push(demand),
-            None => executor.push(agent, demand),
-        });
+        push_to_executor(agent, demand);
     }
 
     fn revoke(executor: &dyn Executor, revocation: Revocation) {
@@ -125,6 +113,10 @@ impl Actor for AgentData {
         match code.kind() {
             Kind::Proxy | Kind::SharedProxy => {}
             Kind::FinishInPause => return pause::end_finish(job, false),
+            // Its message is the newest of its type, and only the oldest can leave.
+            Kind::Ticket if type_of(code, job.message).is_some_and(|ty| agent.defers(ty)) => {
+                return agent.defer(code, job.message);
+            }
             _ => return execute::discard(job),
         }
         let Some(ty) = type_of(code, job.message) else { return };
@@ -136,6 +128,9 @@ impl Actor for AgentData {
     }
 
     fn on_ended(agent: Arc<Agent>) {
+        if agent.is(REORDERS) && !agent.is(PAUSING) {
+            agent.discard_all_kept();
+        }
         if !agent.is(FINISHED_IN_PAUSE) {
             agent.let_end();
         }
@@ -163,6 +158,12 @@ impl Demand {
         type_of(Code(self.code()), self.message())
     }
 
+    /// The same, or the type of the batch that it gives to a handler.
+    #[inline]
+    pub fn handled_type(&self) -> Option<&'static Type> {
+        self.ty().or_else(|| TICKET.get(self.message()).map(|&(ty, _)| ty))
+    }
+
     #[inline]
     pub fn agent(&self) -> &Agent {
         self.target()
@@ -175,6 +176,9 @@ impl Demand {
         if !self.is_exclusive() {
             return self.run_in_block(context);
         }
+        if self.agent().is(REORDERS) && self.is_diverted() {
+            return self.divert(context);
+        }
         #[allow(clippy::redundant_closure, reason = "only a closure can be told to inline")]
         let next = self.run(
             context,
@@ -184,12 +188,31 @@ impl Demand {
                 execute::run(job, access);
             },
         )?;
-        let is_plain = Code(next.code()).kind() != Kind::Ticket && !next.agent().is(PAUSING);
+        let is_plain = Code(next.code()).kind() != Kind::Ticket && !next.agent().is(PAUSING | REORDERS);
         if is_plain { Some(next) } else { park(next, context, &mut None) }
+    }
+
+    /// Whether an exclusive permit that has reached a worker is not to run after all.
+    #[inline(never)]
+    fn is_diverted(&self) -> bool {
+        let code = Code(self.code());
+        code.may_be_passed()
+            && (code.kind() == Kind::Ticket || self.agent().is(PAUSING) || self.must_give_way() || self.is_deferred())
+    }
+
+    #[inline(never)]
+    fn divert(mut self, context: &Context) -> Option<Demand> {
+        if self.is_deferred() && !self.must_give_way() {
+            self = self.end_with(context, |job| job.target.defer(Code(job.code), job.message))?;
+        }
+        park(self, context, &mut None)
     }
 
     #[inline(never)]
     fn run_in_block(self, context: &Context) -> Option<Demand> {
+        if self.is_shared() && self.is_in_way_of_urgent() {
+            return park(self.step_aside(context)?, context, &mut None);
+        }
         if self.is_shared() {
             let job = self.agent().begin_job(context, Work::Shared, self.ty().map(|ty| &ty.name));
             let next = self.run(context, execute::run);
@@ -200,7 +223,8 @@ impl Demand {
         if code.kind() == Kind::FinishInPause {
             return self.end_with(context, |job| pause::end_finish(job, true));
         }
-        let next = claim(agent, code, self.ty()?).and_then(|(mut stored, permit)| {
+        let ty = self.ty()?;
+        let run = |(mut stored, permit): (Stored, Demand)| {
             permit.run(context, |ticket, access| {
                 let work = if access.exclusive().is_some() { Work::Exclusive } else { Work::Shared };
                 let _job = agent.begin_job(context, work, stored.message.ty().map(|ty| &ty.name));
@@ -208,7 +232,11 @@ impl Demand {
                 ticket.message.clear();
                 agent.handle(stored.code, &mut stored.message, &access);
             })
-        });
+        };
+        let next = match unpark_for_urgent(agent, code, ty) {
+            Some(permit) => permit.step_aside(context),
+            None => claim(agent, code, ty).and_then(run),
+        };
         let mut spare = Some(self);
         let next = next.and_then(|next| park(next, context, &mut spare));
         if let Some(proxy) = spare {
@@ -238,21 +266,43 @@ impl Demand {
     }
 }
 
+#[inline(always)]
+fn push_to_executor(agent: &Agent, demand: Demand) {
+    if demand.code() == Code::MARKER.0 {
+        return drop(demand);
+    }
+    // Only an abandoned agent has no executor, and what it drops is discarded.
+    let Some(ExecutorRef { executor, local }) = agent.executor_ref() else { return };
+    let Some(local) = local else { return executor.push(agent, demand) };
+    local.with(|queue| match queue {
+        Some(queue) => queue.push(demand),
+        None => executor.push(agent, demand),
+    });
+}
+
 #[inline(never)]
-fn dispatch_ticket(ticket: Demand) {
-    if let Some(demand) = Context::with(|context| park(ticket, context, &mut None)) {
-        demand.dispatch();
+fn dispatch_with_care(agent: &Agent, permit: Demand) {
+    let Some(demand) = Context::with(|context| park(permit, context, &mut None)) else { return };
+    if std::ptr::eq(demand.agent(), agent) {
+        push_to_executor(agent, demand);
+    } else {
+        push_to_executor(&demand.agent().retain(), demand);
     }
 }
 
-/// Returns what the dispatcher gets for a permit that the gate has released: the permit itself, or for a ticket a proxy
-/// or nothing, or for an agent that is pausing nothing. It may use the `spare` proxy up.
+/// Returns what the dispatcher gets for a permit that the gate has released: the permit itself or one that it gives way
+/// to, or for a ticket a proxy or nothing, or for an agent that is pausing nothing. It may use the `spare` proxy up.
 #[inline(never)]
 fn park(mut permit: Demand, context: &Context, spare: &mut Option<Demand>) -> Option<Demand> {
-    if permit.agent().is(PAUSING) {
-        permit = pause::try_pause(permit)?;
-    }
-    while Code(permit.code()).kind() == Kind::Ticket {
+    loop {
+        if permit.agent().is(PAUSING) {
+            permit = pause::try_pause(permit)?;
+        } else if permit.agent().is(REORDERS) {
+            permit = permit.give_way(context)?;
+        }
+        if Code(permit.code()).kind() != Kind::Ticket || permit.is_deferred() {
+            return Some(permit);
+        }
         let (ty, is_shared) = (permit.ty()?, permit.is_shared());
         let code = Code::of(if is_shared { Kind::SharedProxy } else { Kind::Proxy });
         let fits = |spare: &&Demand| {
@@ -281,7 +331,15 @@ fn park(mut permit: Demand, context: &Context, spare: &mut Option<Demand>) -> Op
             }
         };
     }
-    Some(permit)
+}
+
+/// Uses a proxy up for a permit that is in the way of an urgent message, if there is one.
+#[inline]
+fn unpark_for_urgent(agent: &Agent, proxy: Code, ty: &'static Type) -> Option<Demand> {
+    if !agent.is(REORDERS) {
+        return None;
+    }
+    agent.limits().of_type(ty).evictable().unpark(proxy.kind() == Kind::SharedProxy, Demand::is_in_way_of_urgent)
 }
 
 /// Uses a proxy up for the oldest message of its type, and gives that message's permit.

@@ -17,9 +17,9 @@ impl Agent {
             return;
         }
         if self.restrict().is_some() {
-            self.after_backlog(Agent::note_asks);
+            self.after_backlog(Agent::note_open_work);
         } else {
-            self.note_asks();
+            self.note_open_work();
         }
         self.wake_waiting_senders();
     }
@@ -34,11 +34,13 @@ impl Agent {
     }
 
     pub(super) fn end_backlog_alone(&self) {
-        self.note_asks();
+        self.note_open_work();
         self.owner.clone().on_backlog_done();
     }
 
-    fn note_asks(&self) {
+    /// What was begun before the stop, and has no job in the mailbox.
+    fn note_open_work(&self) {
+        self.end_batch_soon();
         if self.has_open_asks() {
             self.owner.clone().await_asks(self.retain());
         }

@@ -46,6 +46,7 @@ impl Exclusive<'_> {
         self.leave_states();
         self.mailbox().set(INACTIVE);
         self.unsubscribe_from_all();
+        self.update_deferred_types();
         self.mailbox().remove_filters();
     }
 

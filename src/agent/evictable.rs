@@ -117,6 +117,12 @@ impl<M, P> Evictable<M, P> {
         ready.messages.front().map(look)
     }
 
+    /// Goes on for as long as `visit` returns true.
+    pub fn visit_newest_first(&self, visit: impl FnMut(&mut M) -> bool) {
+        let (ready, incoming) = (&mut *self.ready.lock(), &mut *self.incoming.lock());
+        ready.messages.iter_mut().chain(&mut incoming.messages).rev().all(visit);
+    }
+
     /// Takes the oldest message if `is_needed`, with the permit to end if it had been released.
     pub fn evict(&self, is_needed: impl FnOnce() -> bool) -> Option<(M, Option<P>)> {
         let ready = &mut *self.ready.lock();
@@ -161,6 +167,17 @@ impl<M, P> Evictable<M, P> {
         let message = self.pop(ready).expect("a parked permit has its message");
         on_claim(&message);
         Some((message, permit))
+    }
+
+    /// Uses a proxy up to take the newest parked permit back, if that `is_wanted`. Its ticket counts as yet to be
+    /// released again.
+    pub fn unpark(&self, is_shared: bool, is_wanted: impl FnOnce(&P) -> bool) -> Option<P> {
+        let ready = &mut *self.ready.lock();
+        if ready.are_shared != is_shared || !is_wanted(ready.parked.back()?) {
+            return None;
+        }
+        ready.proxies[usize::from(is_shared)] -= 1;
+        ready.parked.pop_back()
     }
 
     /// Takes the message of a ticket that is never released, while no permit is parked.

@@ -2,7 +2,9 @@
 
 use super::behaviour::Lifecycle;
 use super::code::{Code, Kind};
-use super::data::{Access, Agent, DISCARDING, Exclusive, HAS_STATES, HAS_TRANSFERS, Job, PAUSING, UNSTARTED};
+use super::data::{
+    Access, Agent, DISCARDING, Exclusive, HAS_BATCHES, HAS_STATES, HAS_TRANSFERS, Job, PAUSING, UNSTARTED,
+};
 use super::job::{run_system_job, take_message};
 use super::state_tree::{ANY, DEFAULT};
 use super::table::{Key, Transition};
@@ -87,6 +89,9 @@ impl Agent {
             self.header.drop_message(message, Reason::Discarded);
         } else if code.is_carried() && !self.passes_filter(code.source(), message) {
             self.header.drop_message(message, Reason::NoSubscriber);
+        } else if self.is(HAS_BATCHES) && access.exclusive().is_some_and(|own| own.try_collect(code.source(), message))
+        {
+            // It is handled with the others of its batch.
         } else if self.header.on_dequeue(message) {
             let count_handled = || self.progress.handled.add_one(access.exclusive().is_some());
             self.invoke(&self.header, code.source(), message, access, count_handled);
@@ -174,12 +179,15 @@ impl Exclusive<'_> {
     #[inline(always)]
     fn try_handle_plain(&self, source: SourceId, message: &mut Envelope, before_call: impl FnOnce()) -> bool {
         let agent = self.mailbox();
-        if agent.is(DISCARDING) || message.has_metadata() || agent.header.env.follows_each_message() {
+        if message.has_metadata() || agent.header.env.follows_each_message() {
             return false;
         }
         let Some(ty) = message.ty() else { return false };
         let mut key = Key { ty: Some(ty), source, state: DEFAULT };
-        if agent.is(HAS_STATES) {
+        if agent.is(DISCARDING | HAS_BATCHES | HAS_STATES) {
+            if agent.is(DISCARDING | HAS_BATCHES) {
+                return false;
+            }
             key = self.with(|behaviour| behaviour.key_in_current_state(source, ty));
         }
         let is_handled = self.handlers(

@@ -10,7 +10,9 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use super::behaviour::{Link, LinkKey};
-use super::data::{Agent, DISCARDING, Exclusive};
+use super::code::Code;
+use super::data::{Agent, DISCARDING, Exclusive, HAS_DEFERRALS, REORDERS};
+use super::job::system_job;
 use crate::mbox::{Offer, Subscriber};
 use crate::mchain::Chain;
 use crate::message::{Envelope, Type};
@@ -58,6 +60,43 @@ impl Feed {
 
     fn is_subscribed(&self, access: &Exclusive) -> bool {
         access.with(|behaviour| behaviour.subscribes_now(self.chain.id))
+            && !(self.agent.is(HAS_DEFERRALS) && self.is_held_up_by_deferral(access))
+    }
+
+    /// A deferred message stays in the chain, unless the agent can keep it and may want one that comes behind it.
+    fn is_held_up_by_deferral(&self, access: &Exclusive) -> bool {
+        let mut next = None;
+        self.chain.try_pull_if(&mut Envelope::default(), |tag| {
+            next = tag.ty();
+            false
+        });
+        let has_no_room = |ty| self.agent.defers(ty) && self.agent.has_deferred_enough(ty);
+        next.is_some_and(has_no_room) || access.defers_all_from(self.chain.id)
+    }
+
+    /// Adds the messages that wait to the open batch, and ends that if another comes next.
+    fn fill_batch(&self, access: &Exclusive) {
+        while self.agent.has_open_batch() && self.has_message() {
+            let (mut message, mut joins) = (Envelope::default(), true);
+            let takes = self.agent.batch_filter(self.chain.id);
+            let is_wanted = |tag| {
+                joins = takes(tag);
+                joins
+            };
+            if self.chain.try_pull_if(&mut message, is_wanted) {
+                self.chain.feeds.pulled.add_one(false);
+                self.keep(access, &mut message);
+            } else if !joins {
+                access.end_batch();
+            }
+        }
+    }
+
+    /// Moves a message from the chain to the agent's deferred ones or to its batch.
+    fn keep(&self, access: &Exclusive, message: &mut Envelope) {
+        self.chain.header.count_forwarded(message);
+        self.agent.attend_to(message);
+        access.try_collect(self.chain.id, message);
     }
 
     fn pull(self: Arc<Self>, access: Option<&Exclusive>) {
@@ -89,6 +128,9 @@ impl Feed {
     }
 
     fn take_one(&self, access: Option<&Exclusive>) {
+        if let Some(access) = access.filter(|_| self.agent.has_open_batch()) {
+            return self.fill_batch(access);
+        }
         let (chain, mut message) = (&self.chain, Envelope::default());
         if !chain.try_pull(&mut message) {
             return;
@@ -107,6 +149,12 @@ impl Feed {
                 Ok(())
             };
             return chain.header.forward(self, &mut message, pass, |_| {});
+        }
+        if self.agent.is(REORDERS)
+            && (message.ty().is_some_and(|ty| self.agent.defers(ty)) || access.opens_batch(chain.id, &message))
+        {
+            self.keep(access, &mut message);
+            return self.fill_batch(access);
         }
         let count_handled = || {
             chain.count_handled_by_agent();
@@ -151,7 +199,7 @@ impl Link for Feed {
 
     fn resume(&self) {
         if let Some(feed) = self.this.upgrade() {
-            self.agent.post(move |_, access| feed.pull(access));
+            self.agent.push_system_job(Code::PULL, system_job(move |_, access| feed.pull(access)));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::code::Code;
-use super::data::{Agent, Exclusive, HAS_FILTERS, HAS_LIMITS, KeepAlive, PAUSING};
+use super::data::{Agent, Exclusive, HAS_FILTERS, HAS_LIMITS, KeepAlive, PAUSING, REORDERS};
 use super::quota::{AppliedLimit, Both, LimitScope};
 use super::subscriptions::Source;
 use crate::error::{Result, Status};
@@ -49,7 +49,8 @@ impl Exclusive<'_> {
     pub fn set_limit(&self, scope: LimitScope, limit: Limit) -> Result {
         limit.validate()?;
         if self.mailbox().is_sealed() {
-            return Err(Status::WrongContext.because("limits are set before the coop is registered"));
+            return Err(Status::WrongContext
+                .because("limits are set before the coop is registered; after that one can only be changed"));
         }
         self.mailbox().limits().set(scope, limit)?;
         self.mailbox().set(HAS_LIMITS);
@@ -110,6 +111,26 @@ impl Subscriber for Agent {
 }
 
 impl Agent {
+    /// For any thread. The messages that wait stay, even beyond a lower capacity.
+    pub fn change_limit(&self, scope: LimitScope, limit: Limit) -> Result {
+        limit.validate()?;
+        let closed = || Status::Closed.because("the agent is closed");
+        let _keep_alive = self.keep_alive().map_err(|_| closed())?;
+        let rule = if self.is(HAS_LIMITS) { self.limits().rule(scope) } else { None };
+        let rule =
+            rule.ok_or_else(|| Status::Invalid.because("the agent has no such limit to change: set one in its draft"))?;
+        let had_wait = self.limits().has_wait();
+        let backlog = self.lock(true).map_err(|_| closed())?;
+        let replaced = self.limits().change(rule, limit);
+        drop((backlog, replaced));
+        self.wake_waiting_senders();
+        if !had_wait && self.limits().has_wait() {
+            // The worker may just be freeing a slot in the way that wakes nobody.
+            self.after_backlog(Agent::wake_waiting_senders);
+        }
+        Ok(())
+    }
+
     #[inline(never)]
     fn accept_with_care(&self, message: &mut Envelope) -> Result {
         if !self.take_in(SourceId::DIRECT, message)? {
@@ -145,11 +166,11 @@ impl Agent {
     #[inline(never)]
     fn take_in_by_rules(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
         let ty = message.ty().ok_or(Status::Invalid)?;
-        let mut limits = if self.is(HAS_LIMITS) { self.limits().applied_to(ty) } else { [None, None] };
+        let (code, mut limits) = self.rules_for(Code(source.0), ty);
         if self.is(PAUSING) {
             self.lift_limits_with_callbacks(&mut limits);
         }
-        let has_callbacks = self.is(HAS_FILTERS) || limits.iter().flatten().any(|limit| limit.rule.has_key);
+        let has_callbacks = self.is(HAS_FILTERS) || limits.iter().flatten().any(|limit| limit.rule.has_key());
         let keep_alive = if has_callbacks { self.keep_alive_unless_paused()? } else { None };
         if let Some(keep_alive) = keep_alive {
             let judge = || self.judge(source, ty, message, &mut limits).inspect_err(|error| self.fail(Some(ty), error));
@@ -166,16 +187,32 @@ impl Agent {
                 }
             }
         }
-        if let Some(request) =
-            message.metadata().and_then(|metadata| metadata.request.as_ref()).filter(|_| self.is_sealed())
-        {
-            message.metadata_mut().claims.attendance = Some(Attendance::new(request));
-        }
+        self.attend_to(message);
         match limits {
-            [None, None] => self.admit(Code(source.0), message)?,
-            _ => self.admit_within(&limits, Code(source.0), ty, message)?,
+            [None, None] if !code.goes_first() => self.admit(code, message)?,
+            _ => self.admit_within(&limits, code, ty, message)?,
         }
         Ok(true)
+    }
+
+    /// The limits that a message is under, and its code, which goes first if its type is urgent.
+    #[inline(always)]
+    pub(super) fn rules_for(&self, code: Code, ty: &'static Type) -> (Code, Both<AppliedLimit<'_>>) {
+        if !self.is(HAS_LIMITS) {
+            return (code, [None, None]);
+        }
+        if self.is(REORDERS) && self.limits().is_urgent(ty) {
+            return (code.going_first(), self.limits().applied_to_urgent(ty));
+        }
+        (code, self.limits().applied_to(ty))
+    }
+
+    /// Notes that a request is with an agent that will get to it.
+    #[inline(always)]
+    pub(super) fn attend_to(&self, message: &mut Envelope) {
+        if let Some(request) = message.request().filter(|_| self.is_sealed()) {
+            message.metadata_mut().claims.attendance = Some(Attendance::new(request));
+        }
     }
 
     /// `None` for a life that has ended and keeps its mailbox for the next one. It has no callbacks any more.
@@ -208,7 +245,7 @@ impl Agent {
         if !self.filter(source, ty, message)? {
             return Ok(false);
         }
-        for applied in limits.iter_mut().flatten().filter(|applied| applied.rule.has_key) {
+        for applied in limits.iter_mut().flatten().filter(|applied| applied.rule.has_key()) {
             if let Some(limit) = applied.rule.limit.get()
                 && let Some(key) = &limit.key
             {

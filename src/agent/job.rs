@@ -5,7 +5,6 @@ use super::data::{Agent, Exclusive, Job};
 use super::quota::Stored;
 use crate::message::{Envelope, Type, ValueType};
 use crate::sync::Mutex;
-use crate::sync::mailbox::Refusal;
 
 /// It gets no access if it is discarded.
 type SystemFn = dyn FnOnce(&Agent, Option<&Exclusive>) + Send;
@@ -13,7 +12,8 @@ type SystemFn = dyn FnOnce(&Agent, Option<&Exclusive>) + Send;
 /// The lock is never taken. It only lets the closure lie in an envelope without being `Sync`.
 static SYSTEM_JOB: ValueType<Mutex<Box<SystemFn>>> = ValueType::new(c"shunt.system_job");
 
-/// The type and the number of a message that can be evicted. A proxy carries one too, for the type.
+/// The type and the number of a message that can be evicted. A proxy carries one too, for the type, and the end of
+/// a batch has that batch's type and number.
 pub static TICKET: ValueType<(&'static Type, u64)> = ValueType::new(c"shunt.ticket");
 
 /// The type of the message that a job is for.
@@ -37,6 +37,8 @@ pub fn run_system_job(job: Job, access: Option<&Exclusive>) {
     let _claims = job.message.take_claims();
     if let Some(body) = SYSTEM_JOB.unwrap(job.message) {
         body.into_inner()(job.target, access);
+    } else if let Some(&(_, number)) = TICKET.get(job.message) {
+        job.target.on_end_of_batch(number, access);
     }
 }
 
@@ -65,13 +67,8 @@ impl Agent {
         self.push_system_job(Code::MARKER, system_job(move |agent, _| body(agent)));
     }
 
-    fn push_system_job(&self, Code(code): Code, mut carried: Envelope) {
-        let mut locked = self.lock(false);
-        if matches!(locked, Err(Refusal::Restricted)) {
-            carried.metadata_mut().claims.drain_hold = self.owner.clone().hold_drain();
-            locked = self.lock(true);
-        }
-        if locked.map(|backlog| backlog.push(code, &mut carried)).is_err() {
+    pub(super) fn push_system_job(&self, Code(code): Code, mut carried: Envelope) {
+        if self.lock_past_stop(&mut carried).map(|backlog| backlog.push(code, &mut carried)).is_err() {
             run_system_job(Job { target: self, code, message: &mut carried }, None);
         }
     }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::address::{Address, AddressBook};
 use super::code::{Code, Kind};
-use super::data::{Agent, HAS_START, Job, PAUSING, Paused, Supervised, TAKING_OVER};
+use super::data::{Agent, HAS_START, Job, PAUSING, Paused, REORDERS, Supervised, TAKING_OVER};
 use super::demand::ExecutorRef;
 use super::execute;
 use super::job::{system_job, take_message};
@@ -40,6 +40,7 @@ impl<'a> Launch<'a> {
         let mut leaders = 0;
         for (agent, executor) in bound {
             agent.bind(executor);
+            agent.heed_urgent_types_of_mailbox();
             leaders += usize::from(agent.is_leader());
             launch.agents.push((agent, leaders - 1));
         }
@@ -101,7 +102,14 @@ impl<'a> Launch<'a> {
             .iter_mut()
             .enumerate()
             .rev()
-            .map(|(place, (life, source, message))| life.admit_carried(*source, place as u64, message))
+            .map(|(place, (life, source, message))| {
+                let (code, carried) = life.admit_carried(*source, place as u64, message)?;
+                if code.goes_first() {
+                    life.carry_urgent(code, carried);
+                    return None;
+                }
+                Some((code, carried))
+            })
             .collect();
         let mut push_ahead = |life: &Agent, code: Code, carried: &mut Envelope, is_message| {
             let paused = self.pauses[places[&address_of(life)]].as_mut().expect("none has been resumed");
@@ -161,18 +169,30 @@ fn end_last_lives(
     }
     ended.iter().for_each(|last| last.close_after_pause());
     let mut backlog = Vec::new();
+    let reordering = || ended.iter().filter(|last| last.is(REORDERS));
+    let of = |last: &Arc<Agent>| {
+        let last = last.clone();
+        move |(source, message)| (last.clone(), source, message)
+    };
+    reordering().for_each(|last| backlog.extend(last.take_batched_messages().map(of(last))));
+    let mut pauses = Vec::new();
     for last in &ended {
         let mut pausing = std::mem::take(&mut *last.cold().pausing.lock());
+        if last.is(REORDERS) {
+            last.set_passed_aside(&mut pausing.set_aside);
+        }
         restore_order(&mut pausing.set_aside);
         backlog.extend(pausing.set_aside.into_iter().map(|kept| (kept.life, kept.source, kept.message)));
-        pausing.paused.into_iter().for_each(|paused| {
-            paused.drain(|job: Job| match Code(job.code).kind() {
-                Kind::Message | Kind::Ticket => {
-                    let last = job.target.retain();
-                    backlog.extend(take_message(job).map(|(code, message)| (last, code.source(), message)));
-                }
-                _ => execute::discard(job),
-            });
+        pauses.extend(pausing.paused);
+    }
+    reordering().for_each(|last| backlog.extend(last.take_kept_messages().into_iter().map(of(last))));
+    for paused in pauses {
+        paused.drain(|job: Job| match Code(job.code).kind() {
+            Kind::Message | Kind::Ticket => {
+                let last = job.target.retain();
+                backlog.extend(take_message(job).map(|(code, message)| (last, code.source(), message)));
+            }
+            _ => execute::discard(job),
         });
     }
     let carry = |(last, source, mut message): (Arc<Agent>, SourceId, Envelope)| {

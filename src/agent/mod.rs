@@ -5,10 +5,11 @@
 //!
 //! | files | job |
 //! |---|---|
-//! | `code`, `table`, `state_tree`, `behaviour`, `evictable`, `quota` | plain data, which knows no agent |
+//! | `code`, `table`, `state_tree`, `behaviour`, `evictable`, `quota`, `kept` | plain data, which knows no agent |
 //! | `data` | the agent itself |
 //! | `job`, `execute`, `demand` | its jobs: queueing the library's own, running each kind, and handing them out |
 //! | `intake`, `admission` | the way in: filters and limits |
+//! | `reorder`, `urgent`, `deferral`, `batching` | messages that wait beside the mailbox |
 //! | `edit`, `subscriptions`, `states`, `feed`, `ask`, `watches` | what its handlers may do |
 //! | `life`, `launch`, `draining` | its start and its end |
 //! | `visible` | what it shows to a dump |
@@ -19,9 +20,11 @@
 mod address;
 mod admission;
 mod ask;
+mod batching;
 mod behaviour;
 mod code;
 mod data;
+mod deferral;
 mod demand;
 mod draining;
 mod edit;
@@ -30,19 +33,23 @@ mod execute;
 mod feed;
 mod intake;
 mod job;
+mod kept;
 mod launch;
 mod life;
 mod pause;
 mod quota;
+mod reorder;
 mod small_map;
 mod state_tree;
 mod states;
 mod subscriptions;
 mod table;
+mod urgent;
 mod visible;
 mod watches;
 
 pub use address::{AddressBook, BacklogMark};
+pub use batching::BatchSpec;
 pub use behaviour::Lifecycle;
 pub use data::{Agent, Demand, Owner, Paused, Reaction};
 #[cfg(test)]

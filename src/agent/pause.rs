@@ -39,7 +39,7 @@ impl Agent {
     pub(super) fn lift_limits_with_callbacks(&self, limits: &mut Both<AppliedLimit>) {
         for limit in limits {
             limit.take_if(|limit| {
-                limit.rule.has_callbacks && self.depth().0 < limit.rule.capacity + MAX_EXCESS_IN_PAUSE
+                limit.rule.has_callbacks() && self.depth().0 < limit.rule.capacity() + MAX_EXCESS_IN_PAUSE
             });
         }
     }
@@ -78,18 +78,23 @@ impl Agent {
 
 /// Shared permits run in any order, but the next life may give their messages to exclusive handlers.
 pub fn restore_order(set_aside: &mut [SetAside]) {
-    const HALF_OF_ALL_PLACES: u32 = 1 << 30;
     for run in set_aside.chunk_by_mut(|one, next| one.place.is_some() && next.place.is_some()) {
-        // Places wrap round, so they are counted from well before any of this run.
-        let origin = run[0].place.unwrap_or(0).wrapping_sub(HALF_OF_ALL_PLACES);
-        run.sort_by_key(|kept| kept.place.map(|place| place.wrapping_sub(origin) % (2 * HALF_OF_ALL_PLACES)));
+        let near = run[0].place.unwrap_or(0);
+        run.sort_by_key(|kept| kept.place.map(|place| rank_of_place(place, near)));
     }
 }
 
-/// Makes a pause of a permit of a pausing agent, or gives it back. A start still runs.
+/// Places wrap round, so they are counted from well before one that is `near` them all.
+pub fn rank_of_place(place: u32, near: u32) -> u32 {
+    const HALF_OF_ALL_PLACES: u32 = 1 << 30;
+    place.wrapping_sub(near.wrapping_sub(HALF_OF_ALL_PLACES)) % (2 * HALF_OF_ALL_PLACES)
+}
+
+/// Makes a pause of a permit of a pausing agent, or gives it back. A start still runs, and a job that goes first is
+/// set aside, ahead of those that it was chosen from.
 #[cold]
 pub fn try_pause(permit: Demand) -> Option<Demand> {
-    if Code(permit.code()).kind() == Kind::Start {
+    if Code(permit.code()).kind() == Kind::Start || Code(permit.code()).goes_first() {
         return Some(permit);
     }
     let paused = match permit.pause() {

@@ -14,7 +14,7 @@ use crate::error::{Result, Status};
 use crate::mbox::{Limit, Overflow};
 use crate::message::{Envelope, Type};
 use crate::metrics::Hook;
-use crate::sync::{Acquire, AtomicBool, AtomicU64, Event, Relaxed, Release, SeqCst};
+use crate::sync::{Acquire, AtomicBool, AtomicU8, AtomicU64, Event, Relaxed, Release, SeqCst};
 
 /// A message is under at most two limits: its type's and its whole mailbox's, in that order.
 pub type Both<T> = [Option<T>; 2];
@@ -27,20 +27,85 @@ pub enum LimitScope {
     Mailbox,
 }
 
-/// What a sender needs of a limit for every message.
+const HAS_KEY: u8 = 1;
+const HAS_TRANSFORM: u8 = 2;
+const DROPS_OLDEST: u8 = 4;
+const REFUSES: u8 = 8;
+
+/// What a sender needs of a limit for every message. Relaxed: a send that races with a change may go by any mix of the
+/// two limits, and the capacity is written and applied under the mailbox's lock.
+#[derive(Default)]
 pub struct Rule {
-    pub capacity: u64,
-    pub wait: u64,
-    pub max_age: Option<u64>,
-    pub has_key: bool,
-    /// A key or a transform.
-    pub has_callbacks: bool,
-    pub drops_oldest: bool,
-    pub refuses: bool,
+    capacity: AtomicU64,
+    wait: AtomicU64,
+    /// 0 for none.
+    max_age: AtomicU64,
+    flags: AtomicU8,
     /// The whole limit, with its callbacks. It goes when the agent is retired.
     pub limit: Hook<Limit>,
     /// What applies in its place between two lives.
     pub in_pause: Hook<Limit>,
+}
+
+impl Rule {
+    /// Returns the limit that it had, to be dropped with no lock held.
+    fn replace(&self, limit: Limit) -> Option<Arc<Limit>> {
+        let reaction = match limit.overflow {
+            Overflow::Refuse => REFUSES,
+            Overflow::DropOldest => DROPS_OLDEST,
+            Overflow::Redirect { transform: Some(_), .. } => HAS_TRANSFORM,
+            _ => 0,
+        };
+        self.capacity.store(limit.capacity as u64, Relaxed);
+        self.wait.store(limit.wait, Relaxed);
+        self.max_age.store(limit.max_age.unwrap_or(0), Relaxed);
+        self.flags.store(reaction | (u8::from(limit.key.is_some()) * HAS_KEY), Relaxed);
+        self.limit.replace(Some(Arc::new(limit)))
+    }
+
+    #[inline]
+    pub fn capacity(&self) -> u64 {
+        self.capacity.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn wait(&self) -> u64 {
+        self.wait.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn max_age(&self) -> Option<u64> {
+        Some(self.max_age.load(Relaxed)).filter(|&age| age != 0)
+    }
+
+    #[inline]
+    pub fn has_key(&self) -> bool {
+        self.has(HAS_KEY)
+    }
+
+    pub fn has_callbacks(&self) -> bool {
+        self.has(HAS_KEY | HAS_TRANSFORM)
+    }
+
+    #[inline]
+    pub fn drops_oldest(&self) -> bool {
+        self.has(DROPS_OLDEST)
+    }
+
+    /// Whether a message under it may be evicted or replaced.
+    #[inline]
+    pub fn evicts(&self) -> bool {
+        self.has(HAS_KEY | DROPS_OLDEST)
+    }
+
+    pub fn refuses(&self) -> bool {
+        self.has(REFUSES)
+    }
+
+    #[inline]
+    fn has(&self, flags: u8) -> bool {
+        self.flags.load(Relaxed) & flags != 0
+    }
 }
 
 /// Relaxed: they are written only under the mailbox's lock.
@@ -99,14 +164,14 @@ impl AppliedLimit<'_> {
     #[inline]
     fn freed(&self) -> u64 {
         // Both pair with `free`. Only a sender that may wait needs the stronger one, to lose no wake.
-        self.quota.freed.load(if self.rule.wait == 0 { Acquire } else { SeqCst })
+        self.quota.freed.load(if self.rule.wait() == 0 { Acquire } else { SeqCst })
     }
 
     /// Under the mailbox's lock.
     #[inline]
     pub fn is_full(&self) -> bool {
         let SendersLine { taken, freed_seen } = &*self.quota.senders;
-        if taken.load(Relaxed) - freed_seen.load(Relaxed) < self.rule.capacity {
+        if taken.load(Relaxed) - freed_seen.load(Relaxed) < self.rule.capacity() {
             return false;
         }
         freed_seen.store(self.freed(), Relaxed);
@@ -115,7 +180,7 @@ impl AppliedLimit<'_> {
 
     /// Without the lock, it may be out of date.
     pub fn seems_full(&self) -> bool {
-        self.quota.senders.taken.load(Relaxed).saturating_sub(self.freed()) >= self.rule.capacity
+        self.quota.senders.taken.load(Relaxed).saturating_sub(self.freed()) >= self.rule.capacity()
     }
 }
 
@@ -131,6 +196,8 @@ pub struct Stored {
 pub struct PerType<P> {
     ty: &'static Type,
     children: [OnceLock<Box<PerType<P>>>; 4],
+    /// Relaxed: it is set before the agent is sealed.
+    is_urgent: AtomicBool,
     quota: Quota,
     evictable: OnceLock<Box<Evictable<Stored, P>>>,
 }
@@ -155,7 +222,7 @@ pub struct Limits<P> {
     types: OnceLock<Box<PerType<P>>>,
     each_type: OnceLock<Rule>,
     mailbox: OnceLock<Box<Quota>>,
-    /// Whether any limit lets a sender wait. Relaxed: it is set before the agent is sealed.
+    /// Whether any limit lets a sender wait. Relaxed: whoever sets it later wakes the senders after the backlog.
     has_wait: AtomicBool,
     pub counts: CachePadded<EvictionCounts>,
 }
@@ -179,21 +246,38 @@ impl<P> Limits<P> {
             LimitScope::EachType => &self.each_type,
             LimitScope::Mailbox => &self.mailbox.get_or_init(Box::default).rule,
         };
-        let rule = Rule {
-            capacity: limit.capacity as u64,
-            wait: limit.wait,
-            max_age: limit.max_age,
-            has_key: limit.key.is_some(),
-            has_callbacks: limit.key.is_some()
-                || matches!(limit.overflow, Overflow::Redirect { transform: Some(_), .. }),
-            refuses: matches!(limit.overflow, Overflow::Refuse),
-            drops_oldest: matches!(limit.overflow, Overflow::DropOldest),
-            limit: Hook::default(),
-            in_pause: Hook::default(),
-        };
-        self.has_wait.fetch_or(rule.wait != 0, Relaxed);
-        rule.limit.set(Some(Arc::new(limit)));
+        let rule = Rule::default();
+        self.has_wait.fetch_or(limit.wait != 0, Relaxed);
+        rule.replace(limit);
         place.set(rule).map_err(|_| Status::Exists.because("the agent has such a limit already"))
+    }
+
+    pub fn rule(&self, scope: LimitScope) -> Option<&Rule> {
+        match scope {
+            LimitScope::Type(ty) => self.find(ty, |link| link.get())?.quota.rule.get(),
+            LimitScope::EachType => self.each_type.get(),
+            LimitScope::Mailbox => self.mailbox.get()?.rule.get(),
+        }
+    }
+
+    /// Under the mailbox's lock. Returns the limit that the rule had, to be dropped after that.
+    pub fn change(&self, rule: &Rule, limit: Limit) -> Option<Arc<Limit>> {
+        self.has_wait.fetch_or(limit.wait != 0, Relaxed);
+        rule.replace(limit)
+    }
+
+    pub fn declare_urgent(&self, ty: &'static Type) {
+        self.of_type(ty).is_urgent.store(true, Relaxed);
+    }
+
+    pub fn is_urgent(&self, ty: &'static Type) -> bool {
+        self.find(ty, |link| link.get()).is_some_and(|node| node.is_urgent.load(Relaxed))
+    }
+
+    /// Only a limit on its own type applies to an urgent message.
+    pub fn applied_to_urgent(&self, ty: &'static Type) -> Both<AppliedLimit<'_>> {
+        let quota = &self.of_type(ty).quota;
+        [quota.rule.get().map(|rule| AppliedLimit { rule, quota, key: None }), None]
     }
 
     #[inline]
@@ -224,7 +308,13 @@ impl<P> Limits<P> {
     #[inline]
     pub fn of_type(&self, ty: &'static Type) -> &PerType<P> {
         let make = || {
-            Box::new(PerType { ty, children: Default::default(), quota: Quota::default(), evictable: OnceLock::new() })
+            Box::new(PerType {
+                ty,
+                children: Default::default(),
+                is_urgent: AtomicBool::new(false),
+                quota: Quota::default(),
+                evictable: OnceLock::new(),
+            })
         };
         self.find(ty, |link| Some(link.get_or_init(make))).expect("every link leads to a node")
     }
@@ -255,7 +345,8 @@ impl<P> Limits<P> {
 
     /// Where the oldest message of the whole mailbox lies, among those that can be evicted.
     pub fn oldest(&self) -> Option<&Evictable<Stored, P>> {
-        let stores = self.all_types().filter_map(|node| node.evictable.get());
+        let stores =
+            self.all_types().filter(|node| !node.is_urgent.load(Relaxed)).filter_map(|node| node.evictable.get());
         let fronts = stores.filter_map(|store| Some((store.look_at_oldest(|oldest| oldest.arrival)?, &**store)));
         fronts.min_by_key(|&(arrival, _)| arrival).map(|(_, store)| store)
     }

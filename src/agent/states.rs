@@ -95,6 +95,7 @@ impl Exclusive<'_> {
             self.mailbox().check(None, leaf.map(|leaf| self.move_to(target, leaf)));
         }
         self.states(|states| states.is_switching = false);
+        self.update_deferred_types();
         self.resume_feeds();
         Ok(())
     }

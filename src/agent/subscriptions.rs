@@ -94,6 +94,7 @@ impl Exclusive<'_> {
             Some(table) if !self.with(|behaviour| behaviour.has_pending()) => table.insert(key, subscription),
             _ => self.put_off(key, Some(subscription)),
         });
+        self.update_deferred_types();
         self.link(&source, key).inspect_err(|_| self.remove(&source, key))
     }
 
@@ -104,7 +105,12 @@ impl Exclusive<'_> {
             Some(state) => behaviour.index_or_any(state).map(|index| vec![index]),
             None => Ok(behaviour.all_states().chain([ANY]).collect()),
         })?;
-        states.into_iter().for_each(|state| self.remove(&source, Key { ty, source: source.id(), state }));
+        for state in states {
+            self.remove(&source, Key { ty, source: source.id(), state });
+            if let (Source::Direct, Some(ty)) = (&source, ty) {
+                self.remove_deferral(state, ty);
+            }
+        }
         Ok(())
     }
 
@@ -147,6 +153,7 @@ impl Exclusive<'_> {
                 added.into_iter().for_each(|added| table.insert(key, added));
             }
         });
+        self.update_deferred_types();
         if !removed.is_empty() {
             drop(removed);
             // A destructor may have changed more.
@@ -211,6 +218,7 @@ impl Exclusive<'_> {
             return;
         }
         self.put_off(key, None);
+        self.forget_batch_rule(key);
         let link_key = source.link_key(key.ty);
         let unused = self.with(|behaviour| {
             let cold = behaviour.cold();

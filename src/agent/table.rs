@@ -1,10 +1,13 @@
 //! An agent's subscriptions, by mbox, type and state.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 
 use super::state_tree::Index;
 use crate::mbox::SourceId;
-use crate::message::{RawCallback, Type};
+use crate::message::{Envelope, RawCallback, Type};
+use crate::sync::SpinLock;
 
 /// What a subscription does with its next state.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,6 +44,15 @@ impl Subscription {
         let is_plain = self.transition == Transition::Stay && !self.thread_safe && !(self.mutable && is_shared);
         if is_plain { self.handler.as_ref() } else { None }
     }
+}
+
+/// What a subscription has besides, if its handler takes batches.
+#[derive(Clone)]
+pub struct BatchRule {
+    pub max_count: usize,
+    pub max_age: u64,
+    /// Where the handler finds the messages that come before the one that it is called with.
+    pub earlier: Arc<SpinLock<Vec<Envelope>>>,
 }
 
 /// Up to this many are searched one by one.
@@ -106,6 +118,14 @@ impl Table {
         let Table::Few(mut entries) = self else { return Table::default() };
         entries.clear();
         Table::Few(entries)
+    }
+
+    pub fn any(&self, mut matches: impl FnMut(Key) -> bool) -> bool {
+        match self {
+            Table::One((only, _)) => matches(*only),
+            Table::Few(entries) => entries.iter().any(|entry| matches(entry.0)),
+            Table::Many(entries) => entries.keys().any(|&key| matches(key)),
+        }
     }
 
     pub fn keys(&self) -> Vec<Key> {

@@ -64,7 +64,7 @@ impl Lanes {
 
     #[inline]
     pub fn of(&self, demand: &Demand) -> usize {
-        self.of_type(demand.ty())
+        self.of_type(demand.handled_type())
     }
 
     #[inline]

@@ -227,28 +227,16 @@ pub unsafe extern "C" fn shunt_agent_subscribe(
         let (given, acceptable) = copy_options(subscription);
         let user = User::new(given.user, given.destroy);
         subscription.as_ref().map_or_else(|| Err(arguments::null("subscription")), |_| acceptable)?;
-        let known = SHUNT_HANDLER_THREAD_SAFE | SHUNT_HANDLER_MUTABLE | SHUNT_HANDLER_SWITCH | SHUNT_HANDLER_TRANSFER;
-        let (flags, next) = (Flags::of(given.flags, known)?, StateId(given.next_state));
-        let transition = match (flags.has(SHUNT_HANDLER_SWITCH), flags.has(SHUNT_HANDLER_TRANSFER)) {
-            (false, false) if next == StateId::DEFAULT => Transition::Stay,
-            (true, false) => Transition::Switch,
-            (false, true) => Transition::Transfer,
-            _ => {
-                let cause = "`next_state` needs one of SHUNT_HANDLER_SWITCH and SHUNT_HANDLER_TRANSFER";
-                return Err(Status::Invalid.because(cause));
-            }
-        };
-        let (thread_safe, mutable) = (flags.has(SHUNT_HANDLER_THREAD_SAFE), flags.has(SHUNT_HANDLER_MUTABLE));
-        let agent = borrow(agent, "agent")?;
-        let handler = callback::agent_handler(given.handler, user, agent, thread_safe);
-        let action = Action { handler, transition, next_state: next, thread_safe, mutable };
+        let (mut action, agent) = (read_action(&given)?, borrow(agent, "agent")?);
+        action.handler = callback::agent_handler(given.handler, user, agent, action.thread_safe);
         let (from, ty) = (borrow_optional(given.from)?, borrow_optional(given.r#type)?);
         agent.edit(|access| access.subscribe(from, ty, StateId(given.state), action))
     })
 }
 
 /// Removes a handler, if there is one; `from` and `type` may be NULL as in a subscription, and `state` may be
-/// SHUNT_STATE_ALL. A handler may remove itself: it is destroyed after it returns.
+/// SHUNT_STATE_ALL. A handler may remove itself: it is destroyed after it returns. With no `from`, the state also
+/// stops deferring the type.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_unsubscribe(
     agent: *mut shunt_agent,
@@ -311,6 +299,41 @@ pub unsafe extern "C" fn shunt_agent_default_limit(agent: *mut shunt_agent, limi
     guard(|| set_limit(agent, LimitScope::EachType, limit))
 }
 
+/// Replaces the limit that shunt_agent_limit() has set for `type`. Any thread may call it, at any time. The messages that
+/// wait stay, even beyond a lower capacity, and senders that wait for room get what a higher one makes. It lasts for
+/// this life of a supervised agent.
+///
+/// Returns SHUNT_INVALID if there is no such limit, and SHUNT_CLOSED once the agent is closed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_change_limit(
+    agent: *mut shunt_agent,
+    r#type: *const shunt_type,
+    limit: *const shunt_limit,
+) -> shunt_status {
+    guard(|| change_limit(agent, borrow_optional(r#type)?.map_or(LimitScope::Mailbox, LimitScope::Type), limit))
+}
+
+/// Like shunt_agent_change_limit(), for the limit that shunt_agent_default_limit() has set.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_change_default_limit(
+    agent: *mut shunt_agent,
+    limit: *const shunt_limit,
+) -> shunt_status {
+    guard(|| change_limit(agent, LimitScope::EachType, limit))
+}
+
+/// Declares a type urgent. Such a message passes every other that has not begun, except start and earlier urgent ones.
+/// Only a limit on its own type applies to it. A message that the agent takes from an mchain passes nothing.
+///
+/// Returns SHUNT_WRONG_CONTEXT once the coop is registered.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_urgent(agent: *mut shunt_agent, r#type: *const shunt_type) -> shunt_status {
+    guard(|| {
+        let ty = borrow(r#type, "type")?;
+        borrow(agent, "agent")?.edit(|access| access.declare_urgent(ty))
+    })
+}
+
 /// Returns `agent`, as one more handle for you to release.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_retain(agent: *mut shunt_agent) -> *mut shunt_agent {
@@ -326,4 +349,27 @@ pub unsafe extern "C" fn shunt_agent_release(agent: *mut shunt_agent) {
 unsafe fn set_limit(agent: *mut shunt_agent, scope: LimitScope, limit: *const shunt_limit) -> Result {
     let limit = required(take_limit(limit)?, "limit")?;
     borrow(agent, "agent")?.edit(|access| access.set_limit(scope, limit))
+}
+
+/// All but the handler.
+#[inline]
+pub(super) fn read_action(given: &shunt_subscription) -> Result<Action> {
+    let known = SHUNT_HANDLER_THREAD_SAFE | SHUNT_HANDLER_MUTABLE | SHUNT_HANDLER_SWITCH | SHUNT_HANDLER_TRANSFER;
+    let (flags, next) = (Flags::of(given.flags, known)?, StateId(given.next_state));
+    let transition = match (flags.has(SHUNT_HANDLER_SWITCH), flags.has(SHUNT_HANDLER_TRANSFER)) {
+        (false, false) if next == StateId::DEFAULT => Transition::Stay,
+        (true, false) => Transition::Switch,
+        (false, true) => Transition::Transfer,
+        _ => {
+            let cause = "`next_state` needs one of SHUNT_HANDLER_SWITCH and SHUNT_HANDLER_TRANSFER";
+            return Err(Status::Invalid.because(cause));
+        }
+    };
+    let (thread_safe, mutable) = (flags.has(SHUNT_HANDLER_THREAD_SAFE), flags.has(SHUNT_HANDLER_MUTABLE));
+    Ok(Action { handler: None, transition, next_state: next, thread_safe, mutable })
+}
+
+unsafe fn change_limit(agent: *mut shunt_agent, scope: LimitScope, limit: *const shunt_limit) -> Result {
+    let limit = required(take_limit(limit)?, "limit")?;
+    borrow(agent, "agent")?.change_limit(scope, limit)
 }

@@ -16,7 +16,7 @@ use crate::agent::Agent;
 use crate::error::Result;
 use crate::mbox::{FilterFn, ForwardFn, KeyFn};
 use crate::mchain::HandlerFn;
-use crate::message::{Envelope, RawCallback, RunFn};
+use crate::message::{Envelope, RawCallback, RunFn, Type};
 use crate::metrics::Callback;
 use crate::sync::context;
 use crate::sys::sanitizer::{self, Clock, TsanEdge};
@@ -117,7 +117,30 @@ unsafe fn call_handler(callback: shunt_handler_fn, user: *mut c_void, message: &
     lend_message(message, |payload, message| outcome_unless_closed(callback.unwrap_unchecked()(user, payload, message)))
 }
 
-/// To a sanitizer, it follows only the senders of its message's type, and what the agent's gate puts before it.
+/// To a sanitizer, a handler follows only the senders of its message's type, and what the agent's gate puts before it.
+#[derive(Clone, Copy)]
+pub(super) struct GateClocks {
+    exclusive: Clock,
+    shared: Clock,
+}
+
+impl GateClocks {
+    pub(super) fn of(agent: &Agent) -> GateClocks {
+        GateClocks { exclusive: Clock::Of(agent.mailbox_address()), shared: Clock::Of(agent.mailbox_address() + 1) }
+    }
+
+    pub(super) fn call_out<R>(self, ty: Option<&'static Type>, thread_safe: bool, handler: impl FnOnce() -> R) -> R {
+        ty.inspect(|&ty| Clock::of(ty).acquire());
+        self.exclusive.acquire();
+        if !thread_safe {
+            self.shared.acquire();
+        }
+        let result = TsanEdge::Message.call_out(handler);
+        if thread_safe { self.shared } else { self.exclusive }.release();
+        result
+    }
+}
+
 pub(super) unsafe fn agent_handler(
     callback: shunt_handler_fn,
     user: User,
@@ -130,19 +153,12 @@ pub(super) unsafe fn agent_handler(
             |code, user, message| call_handler(std::mem::transmute::<*const (), shunt_handler_fn>(code), user, message);
         return Some(RawCallback::new(run, code, user.data, user.destroy));
     }
-    let call = callback?;
-    let (exclusive, shared) = (Clock::Of(agent.mailbox_address()), Clock::Of(agent.mailbox_address() + 1));
+    let (call, clocks) = (callback?, GateClocks::of(agent));
     Some(RawCallback::boxed(move |message: &mut Envelope| {
-        message.ty().inspect(|&ty| Clock::of(ty).acquire());
-        exclusive.acquire();
-        if !thread_safe {
-            shared.acquire();
-        }
-        let status = lend_message(message, |payload, message| {
-            TsanEdge::Message.call_out(|| call(user.data(), payload, message))
-        });
-        if thread_safe { shared } else { exclusive }.release();
-        outcome_unless_closed(status)
+        let ty = message.ty();
+        outcome_unless_closed(lend_message(message, |payload, message| {
+            clocks.call_out(ty, thread_safe, || call(user.data(), payload, message))
+        }))
     }))
 }
 

@@ -49,6 +49,8 @@ mod coop;
 
 mod agent;
 
+mod batch;
+
 mod state;
 
 mod watch;
@@ -63,7 +65,7 @@ mod thread;
 mod tests;
 
 pub use self::{
-    agent::*, callback::*, coop::*, demand::*, dispatcher::*, dump::*, env::*, event::*, fd_watch::*, limit::*,
-    mbox::*, mchain::*, message::*, opaque::*, select::*, send::*, state::*, stats::*, status::*, text::*, thread::*,
-    timeline::*, timer::*, types::*, watch::*,
+    agent::*, batch::*, callback::*, coop::*, demand::*, dispatcher::*, dump::*, env::*, event::*, fd_watch::*,
+    limit::*, mbox::*, mchain::*, message::*, opaque::*, select::*, send::*, state::*, stats::*, status::*, text::*,
+    thread::*, timeline::*, timer::*, types::*, watch::*,
 };

@@ -61,8 +61,13 @@ pub(super) fn lend_message<R>(
     callback: impl FnOnce(*const c_void, *mut shunt_message) -> R,
 ) -> R {
     let payload = message.payload().cast();
-    let mut loan = Loan::new(message);
-    callback(payload, ptr::from_mut(&mut loan).map_addr(|address| address | ON_LOAN).cast())
+    callback(payload, lend_loan(&mut Loan::new(message)))
+}
+
+/// The handle lasts for as long as the loan stays where it is.
+#[inline(always)]
+pub(super) fn lend_loan(loan: &mut Loan) -> *mut shunt_message {
+    ptr::from_mut(loan).map_addr(|address| address | ON_LOAN).cast()
 }
 
 /// The loan behind a handle that a callback has borrowed.

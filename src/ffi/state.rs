@@ -9,6 +9,7 @@ use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::handle::borrow;
 use super::opaque::shunt_agent;
 use super::status::shunt_status;
+use super::types::shunt_type;
 use crate::agent::{History, ListenerFn, StateId, StateSpec};
 use crate::error::Status;
 
@@ -133,6 +134,21 @@ pub unsafe extern "C" fn shunt_state_time_limit(
     next: shunt_state,
 ) -> shunt_status {
     guard(|| borrow(agent, "agent")?.edit(|access| access.set_time_limit(StateId(state), limit_ns, StateId(next))))
+}
+
+/// Makes a state, or SHUNT_STATE_ANY, defer a type from every mbox, unless an active state within it subscribes to that.
+/// Such messages go on waiting, under the agent's limits. Once they are no longer deferred they come first, in order.
+/// Those that are left when the agent ends are dead letters. Returns SHUNT_EXISTS if the state defers the type already.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_state_defer(
+    agent: *mut shunt_agent,
+    state: shunt_state,
+    r#type: *const shunt_type,
+) -> shunt_status {
+    guard(|| {
+        let ty = borrow(r#type, "type")?;
+        borrow(agent, "agent")?.edit(|access| access.defer_in(StateId(state), ty))
+    })
 }
 
 /// Makes a state forget which of its substates was last active.

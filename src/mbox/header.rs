@@ -130,7 +130,7 @@ impl MboxHeader {
         on_failure: impl FnOnce(&Error),
     ) {
         let passed = context::hop(step, || {
-            self.count(message, EventKind::Forwarded, Reason::None, "", |metrics| metrics.forwarded.add(1));
+            self.count_forwarded(message);
             pass(message)
         });
         match passed {
@@ -146,6 +146,10 @@ impl MboxHeader {
             }
         }
         message.clear();
+    }
+
+    pub fn count_forwarded(&self, message: &Envelope) {
+        self.count(message, EventKind::Forwarded, Reason::None, "", |metrics| metrics.forwarded.add(1));
     }
 
     fn count(&self, message: &Envelope, kind: EventKind, reason: Reason, state: &str, add: impl Fn(&Metrics)) {

@@ -460,6 +460,10 @@ pub struct Tag(*const Type);
 unsafe impl Send for Tag {}
 
 impl Tag {
+    pub fn of(message: &Envelope) -> Tag {
+        Tag(message.tag)
+    }
+
     #[inline(always)]
     pub fn ty(self) -> Option<&'static Type> {
         // SAFETY: without its flags a tag is null or a registered type.

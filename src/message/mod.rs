@@ -17,7 +17,7 @@ pub use callback::{RawCallback, RunFn};
 pub use envelope::{Envelope, Tag};
 pub use firing::{Firing, Repeat};
 pub use loan::Loan;
-pub use metadata::{Attendance, DrainHold, Metadata, Receipt, Request, RequestState, Sample};
+pub use metadata::{Attendance, Claims, DrainHold, Metadata, Receipt, Request, RequestState, Sample};
 pub use tick::{CancelToken, Tick};
 pub use types::{Destructor, Type, TypeSpec};
 #[cfg(test)]

@@ -62,7 +62,7 @@ impl<F: ?Sized> Hook<F> {
     }
 
     /// For a caller that holds a lock, and must drop the result after it.
-    pub(super) fn replace(&self, value: Option<Arc<F>>) -> Option<Arc<F>> {
+    pub fn replace(&self, value: Option<Arc<F>>) -> Option<Arc<F>> {
         let mut current = self.current.lock();
         self.is_set.store(value.is_some(), Relaxed);
         let (replaced, reads) = std::mem::replace(&mut *current, (value, 0));

@@ -106,6 +106,21 @@ impl<T> Fifo<T> {
         }
     }
 
+    pub fn push_front(&mut self, item: T) {
+        let Some(first) = self.first else { return self.push_with(|| item) };
+        // SAFETY: a linked chunk is valid, and its slots below `read` are free. A new one has room for one item.
+        unsafe {
+            let mut chunk = first;
+            if first.as_ref().read == 0 {
+                chunk = blocks::allocate(Self::layout(1)).cast();
+                chunk.write(Chunk { next: Some(first), read: 1, write: 1, capacity: 1, number: 0 });
+                self.first = Some(chunk);
+            }
+            chunk.as_mut().read -= 1;
+            Self::slot(chunk, chunk.as_ref().read).write(item);
+        }
+    }
+
     #[inline(never)]
     fn add_cached_chunk(&mut self) {
         // SAFETY: `last` is valid while there is a first chunk, and the block has room for `capacity` items.
@@ -223,6 +238,9 @@ mod tests {
                     assert!(random.bool() || fifo.try_reserve());
                     fifo.push_with(|| step.to_string());
                     model.push_back(step.to_string());
+                } else if seed % 2 == 0 && random.u8(..4) == 0 {
+                    fifo.push_front(step.to_string());
+                    model.push_front(step.to_string());
                 } else {
                     assert_eq!(fifo.pop(), model.pop_front());
                 }

@@ -59,7 +59,13 @@ pub trait Actor: Scope + Sized + Send + Sync + 'static {
     type Executor: ?Sized + Send + Sync;
 
     /// Whether the job may run beside others. It is asked only after `Exclusive::allow_sharing`.
-    fn is_shared(state: &Self::State, handlers: &Self::Handlers, code: u64, message: &Self::Message) -> bool;
+    fn is_shared(
+        target: &Mailbox<Self>,
+        state: &Self::State,
+        handlers: &Self::Handlers,
+        code: u64,
+        message: &Self::Message,
+    ) -> bool;
 
     /// Takes a permit that the gate has released for `target`.
     fn dispatch(target: &Mailbox<Self>, permit: Permit<Self>);
@@ -266,6 +272,11 @@ impl<T: Actor> Mailbox<T> {
     #[inline(always)]
     pub fn count_taken(&self, is_alone: bool) {
         self.taken.add_one(is_alone);
+    }
+
+    /// For the gate's holder: counts a message that waits beside the queue, and will be taken like the others.
+    pub fn count_kept(&self) {
+        self.inflow.handed.bump();
     }
 
     pub fn taken(&self) -> u64 {

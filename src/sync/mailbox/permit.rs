@@ -286,6 +286,20 @@ impl<T: Actor> Paused<T> {
         true
     }
 
+    /// Queues a job ahead of all others, and counts nothing. Returns false unless `member` is sealed.
+    pub fn push_first(&mut self, member: &Mailbox<T>, code: u64, message: &mut T::Message) -> bool {
+        self.check_holds(member);
+        // A sealed member's last job has yet to end, and with the gate held it can only come behind this one.
+        if !member.has(SEALED) {
+            return false;
+        }
+        if let Some(first) = self.first.take() {
+            self.holder.batch().push_front(*first);
+        }
+        self.holder.batch().push_front(Entry::new(member, code, message));
+        true
+    }
+
     /// Opens the state of a sealed member, as its exclusive job would.
     pub fn open<R>(&mut self, member: &Mailbox<T>, body: impl FnOnce(&Exclusive<T>) -> R) -> Option<R> {
         self.check_holds(member);
@@ -303,6 +317,15 @@ impl<T: Actor> Paused<T> {
         match first {
             Some(first) => holder.fill(*first).into_permit().dispatch_from(&leader),
             None => holder.schedule(&leader),
+        }
+    }
+
+    /// Like `resume`, but returns the exclusive permit that the mailbox releases, if it does.
+    pub fn resume_here(self, context: &Context) -> Option<Permit<T>> {
+        let Paused { holder, first, leader: _leader } = self;
+        match first {
+            Some(first) => Some(holder.fill(*first).into_permit()),
+            None => holder.advance(context),
         }
     }
 

@@ -224,6 +224,12 @@ impl<'a, T: Actor> Backlog<'a, T> {
         self.unlock()
     }
 
+    /// For a message that waits beside the queue, and will be taken like the others.
+    pub fn count_added(&self) {
+        self.target.inflow.queued.bump();
+        self.target.note_depth();
+    }
+
     /// For a message that has left without being taken.
     pub fn count_removed(&self) {
         self.target.inflow.queued.set(self.target.inflow.queued.get().wrapping_sub(1));

@@ -88,7 +88,13 @@ impl<T: Actor> Holder<T> {
         entry.code & LAST == 0
             && target.has(SEALED)
             && unsafe {
-                T::is_shared(&*target.state.for_read(), &*target.handlers.for_read(), entry.code, &entry.message)
+                T::is_shared(
+                    target,
+                    &*target.state.for_read(),
+                    &*target.handlers.for_read(),
+                    entry.code,
+                    &entry.message,
+                )
             }
     }
 

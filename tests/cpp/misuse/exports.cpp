@@ -128,7 +128,17 @@ const Parameter coop_options = options<shunt_coop_options>(leave_zeroed, false)
 
 const Parameter restart_options = options<shunt_restart_options>(leave_zeroed, false)
                                       .or_field(FIELD(shunt_restart_options, max_restarts), huge, harmless)
-                                      .or_field(FIELD(shunt_restart_options, backoff_ns), huge, harmless);
+                                      .or_field(FIELD(shunt_restart_options, backoff_ns), huge, harmless)
+                                      .or_field(FIELD(shunt_restart_options, jitter), huge, invalid);
+
+void fill_batch_subscription(shunt_subscription& subscription, Scene& scene) {
+    subscription.type = scene.type;
+    give_user_data(subscription, scene);
+}
+
+const Parameter batch_subscription = options<shunt_subscription>(fill_batch_subscription, true, invalid)
+                                         .or_field(FIELD(shunt_subscription, type), 0, invalid)
+                                         .or_field(FIELD(shunt_subscription, handler), 1, invalid);
 
 const Parameter agent_options = options<shunt_agent_options>(give_user_data, true)
                                     .or_name_at(offsetof(shunt_agent_options, name))
@@ -251,10 +261,10 @@ const std::vector<Export> exports = {
     ROW(shunt_message_missed_ticks, message),
     ROW(shunt_message_is_request, message),
     ROW(shunt_message_is_awaited, message),
-    ROW(shunt_message_deadline, message),
+    ROW(shunt_message_deadline, message).falls_back_to(SHUNT_NEVER),
     ROW(shunt_message_send, to, message, send_options).closes(),
-    ROW(shunt_reply, required(member(&Scene::request)), type, payload, size),
-    ROW(shunt_message_reply, required(member(&Scene::request)), message),
+    ROW(shunt_reply, required(member(&Scene::request)), type, payload, size).closes(),
+    ROW(shunt_message_reply, required(member(&Scene::request)), message).closes(),
     ROW(shunt_ask, to, message, no_time, out_message).gives(SHUNT_TIMEOUT, SHUNT_CLOSED),
     RELEASE(message, message),
     ROW(shunt_timer_start, to, message, time_span, no_time, flags, out_handle(shunt_timer_release)).closes(),
@@ -355,6 +365,16 @@ const std::vector<Export> exports = {
     ROW(shunt_agent_filter, agent, from, type, optional(value<shunt_filter_fn>(succeed)), user, destroy).closes(),
     ROW(shunt_agent_limit, agent, optional(any_type), limit).closes(),
     ROW(shunt_agent_default_limit, agent, limit).closes(),
+    ROW(shunt_agent_change_limit, agent, optional(any_type), limit).gives(invalid, SHUNT_CLOSED),
+    ROW(shunt_agent_change_default_limit, agent, limit).gives(invalid, SHUNT_CLOSED),
+    ROW(shunt_agent_urgent, agent, type).closes(),
+    ROW(shunt_state_defer, agent, state, type).closes(),
+    ROW(shunt_agent_subscribe_batch, agent, batch_subscription, count.or_else(0, invalid), time_span,
+        required(value<shunt_batch_fn>(succeed)))
+        .closes(),
+    ROW(shunt_agent_watch, agent, draft, time_span).gives(SHUNT_WOULD_DEADLOCK, SHUNT_WOULD_DEADLOCK),
+    ROW(shunt_agent_unwatch, agent, draft),
+    Export("shunt_coop_end_type", shunt_coop_end_type, {}),
     ROW(shunt_agent_ask, agent, to, message, time_span, required(value<shunt_reply_fn>(succeed)), user, destroy)
         .closes(),
     COUNTED(agent, agent, agent),
