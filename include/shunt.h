@@ -199,6 +199,9 @@
 /// State flag: entering it again returns to the innermost substate that was last active.
 #define SHUNT_STATE_DEEP_HISTORY 4
 
+/// The most child tasks inside one another.
+#define SHUNT_MAX_TASK_DEPTH 200
+
 /// Dispatcher flag: the agents of a coop share one mailbox, so that they run one at a time and in order. Active
 /// objects and a thread per priority refuse it.
 #define SHUNT_DISPATCHER_COOP_FIFO 1
@@ -267,6 +270,11 @@ typedef struct shunt_stats shunt_stats;
 
 /// Holds a stop back until it is released.
 typedef struct shunt_stop_guard shunt_stop_guard;
+
+/// What an agent does across waits that hold no thread. It is a series of steps, each of which runs as an exclusive
+/// handler. It ends when it has no wait and no child left. A cancel, a failure, a restart or a stop unwinds it: its
+/// waits end with no step, and their user data and then its own is destroyed.
+typedef struct shunt_task shunt_task;
 
 /// A timer. Releasing its last handle cancels it.
 typedef struct shunt_timer shunt_timer;
@@ -638,6 +646,45 @@ typedef struct shunt_state_options {
 /// Is told the state that an agent has switched to.
 typedef shunt_status (*shunt_state_fn)(void *user, shunt_state state, const char *name);
 
+/// How a task relates to its agent's other work: one of the SHUNT_TASK_ values.
+typedef uint32_t shunt_task_kind;
+
+/// How to make a task.
+typedef struct shunt_task_options {
+    /// The size of this struct, or 0.
+    size_t struct_size;
+    /// The default is SHUNT_TASK_FREE.
+    shunt_task_kind kind;
+    /// Must be 0.
+    uint32_t reserved;
+    /// For SHUNT_TASK_IN_STATE: a state that is active.
+    shunt_state state;
+    /// A message for the task to keep, such as its handler's, or NULL. It is taken as by shunt_message_take().
+    struct shunt_message *message;
+    /// The first step. It gets the kept message, or NULL twice, and may use both pointers until `user` is destroyed.
+    shunt_handler_fn start;
+    /// For `start`. It is destroyed when the task ends, however that comes about.
+    void *user;
+    /// Destroys `user`.
+    shunt_destroy_fn destroy;
+} shunt_task_options;
+
+/// The step that follows a wait, which each shunt_await_ function takes.
+///
+/// Those functions never block, and are for the agent's own exclusive code and its draft; elsewhere they return
+/// SHUNT_WRONG_CONTEXT, and SHUNT_CLOSED once the agent is finishing. In a step of a task the wait is that task's.
+/// Otherwise it makes a SHUNT_TASK_FREE task of its own. They take `user` over even if they fail.
+typedef struct shunt_continuation {
+    /// Runs once, as an exclusive handler and never during the call that began the wait, unless the task is unwound
+    /// first. It returns as a handler does. `outcome` is SHUNT_TIMEOUT if the time has run out, and shunt_last_error()
+    /// has the cause of any failure. It borrows `message`, which is NULL unless the wait says otherwise.
+    shunt_status (*resume)(void *user, shunt_status outcome, const void *payload, struct shunt_message *message);
+    /// For `resume`.
+    void *user;
+    /// Destroys `user`, after `resume` or in its place.
+    shunt_destroy_fn destroy;
+} shunt_continuation;
+
 /// Message types that share a priority and a cap on workers in a pool.
 typedef struct shunt_lane {
     /// The size of this struct, or 0.
@@ -860,6 +907,18 @@ typedef struct shunt_coop_end {
 
 /// For shunt_agent_unsubscribe(): every state at once.
 #define SHUNT_STATE_ALL 18446744073709551614ull
+
+/// It runs between handlers, and begins once the running one has ended.
+#define SHUNT_TASK_FREE 0
+
+/// Like SHUNT_TASK_FREE, and leaving `state` cancels it.
+#define SHUNT_TASK_IN_STATE 1
+
+/// It begins during the call, and keeps the agent's turn: no handler and no other task runs until it has ended.
+#define SHUNT_TASK_KEEP_TURN 2
+
+/// It begins during the call, as a part of the running task, which does not end before it and is unwound with it.
+#define SHUNT_TASK_CHILD 3
 
 #ifdef __cplusplus
 extern "C" {
@@ -1582,6 +1641,123 @@ shunt_status shunt_agent_watch(struct shunt_agent *agent, struct shunt_coop *coo
 
 /// Ends a watch, if there is one. Its message becomes a dead letter if it is waiting. Any thread may call this.
 shunt_status shunt_agent_unwatch(struct shunt_agent *agent, struct shunt_coop *coop);
+
+/// Makes a task. `*out` gets a handle for you to release, unless `out` is NULL. It never blocks. A step that fails is
+/// the agent's failure, and is not reported here.
+///
+/// Any thread may spawn a SHUNT_TASK_FREE task. The other kinds are for the agent's own exclusive code, and
+/// SHUNT_TASK_IN_STATE also for its draft; elsewhere they are SHUNT_WRONG_CONTEXT. Returns SHUNT_CLOSED once the agent
+/// is finishing, or from outside once it is stopping, and SHUNT_TOO_LARGE past SHUNT_MAX_TASK_DEPTH.
+shunt_status shunt_task_spawn(struct shunt_agent *agent,
+                              const struct shunt_task_options *options,
+                              struct shunt_task **out);
+
+/// Unwinds a task, with its children. No step of theirs begins after this. Any thread may call it, and it never blocks.
+///
+/// In the agent's own exclusive code that is done during the call, and otherwise soon. It is put off while the task is
+/// in a step, or a blocking function of its is running.
+shunt_status shunt_task_cancel(struct shunt_task *task);
+
+/// From a step of a SHUNT_TASK_CHILD task: cancels its parent's other children. That makes a wait for any of several.
+///
+/// Returns SHUNT_WRONG_CONTEXT anywhere else.
+shunt_status shunt_task_cancel_siblings(struct shunt_agent *agent);
+
+/// Returns whether the task has ended, and its user data is destroyed. Any thread may call it.
+bool shunt_task_has_ended(const struct shunt_task *task);
+
+/// Returns `task`, as one more handle for you to release.
+struct shunt_task *shunt_task_retain(struct shunt_task *task);
+
+/// Releases a handle. The task goes on.
+void shunt_task_release(struct shunt_task *task);
+
+/// Resumes with SHUNT_OK after a time, and never early. A time of 0 lets the agent's other work go first. See
+/// shunt_continuation for the rules of every such wait.
+shunt_status shunt_await_time(struct shunt_agent *agent, uint64_t duration_ns, const struct shunt_continuation *then);
+
+/// Sends the message in a handle, which it empties and a broadcast makes shared, and resumes once every queue that it leads to has taken
+/// it. A limit that would refuse or abort is waited for until the timeout, and any other for its own wait.
+///
+/// The outcome is one of shunt_send()'s, or SHUNT_TIMEOUT. A single receiver that does not take the message gives it
+/// back to `resume`. If the task is unwound first, the message is a dead letter.
+shunt_status shunt_await_send(struct shunt_agent *agent,
+                              struct shunt_mbox *to,
+                              struct shunt_message *message,
+                              uint64_t timeout_ns,
+                              const struct shunt_continuation *then);
+
+/// Sends a request, waits for room like shunt_await_send(), and resumes with the reply, or with why there is none, as
+/// shunt_ask() would say it. Unwinding the task cancels the request.
+///
+/// Returns SHUNT_WOULD_DEADLOCK if the task keeps the turn of every agent that could answer.
+shunt_status shunt_await_reply(struct shunt_agent *agent,
+                               struct shunt_mbox *to,
+                               struct shunt_message *request,
+                               uint64_t timeout_ns,
+                               const struct shunt_continuation *then);
+
+/// Resumes with the next message of a type from an mbox; NULL is the direct one. The wait gets it in place of any
+/// handler. From now until the task ends, the agent is subscribed there, and such a message that finds neither a wait
+/// nor a handler is deferred for the next wait.
+///
+/// Returns SHUNT_WOULD_DEADLOCK if the task keeps the turn, and SHUNT_INVALID for an mchain or another agent's mbox.
+shunt_status shunt_await_message(struct shunt_agent *agent,
+                                 struct shunt_mbox *from,
+                                 const struct shunt_type *type,
+                                 uint64_t timeout_ns,
+                                 const struct shunt_continuation *then);
+
+/// Resumes with the next message of an mchain, or with SHUNT_CLOSED once that is closed and empty.
+shunt_status shunt_await_mchain(struct shunt_agent *agent,
+                                struct shunt_mchain *mchain,
+                                uint64_t timeout_ns,
+                                const struct shunt_continuation *then);
+
+/// Resumes once a descriptor is ready for `events`, which is of SHUNT_FD_ flags, or has an error or
+/// a hang-up. The descriptor stays yours: close it only once the wait has ended or its task is being unwound.
+///
+/// The outcome is SHUNT_INVALID for a descriptor that is not open.
+shunt_status shunt_await_fd(struct shunt_agent *agent,
+                            int fd,
+                            uint32_t events,
+                            uint64_t timeout_ns,
+                            const struct shunt_continuation *then);
+
+/// Calls `function` with the continuation's `user` on the environment's pool for blocking calls, and resumes with what
+/// it returned. It runs beside the agent's handlers, unless the task keeps the turn.
+///
+/// A function that has not begun by the timeout, or when the task is unwound, never does. Unwinding waits for one that
+/// has. A timeout does not: then only `user` lasts until the function has returned, and is destroyed on its thread.
+shunt_status shunt_await_blocking(struct shunt_agent *agent,
+                                  shunt_callback_fn function,
+                                  uint64_t timeout_ns,
+                                  const struct shunt_continuation *then);
+
+/// Resumes with a shunt_coop_end once a coop has ended. That counts as hearing of its failure, as for a watcher.
+///
+/// Returns SHUNT_WOULD_DEADLOCK for the agent's own coop or one above that.
+shunt_status shunt_await_coop(struct shunt_agent *agent,
+                              struct shunt_coop *coop,
+                              uint64_t timeout_ns,
+                              const struct shunt_continuation *then);
+
+/// Resumes once a task of any agent has ended: with SHUNT_OK, with SHUNT_FAILED, or with SHUNT_INTERRUPTED if it was
+/// unwound.
+///
+/// Returns SHUNT_WOULD_DEADLOCK for a task of the same agent that cannot end before the caller's.
+shunt_status shunt_await_task(struct shunt_agent *agent,
+                              struct shunt_task *task,
+                              uint64_t timeout_ns,
+                              const struct shunt_continuation *then);
+
+/// Resumes once the running task has no SHUNT_TASK_CHILD task left. A timeout cancels them, and is told once they have
+/// been unwound.
+///
+/// Returns SHUNT_WRONG_CONTEXT outside a step of a task.
+shunt_status shunt_await_children(struct shunt_agent *agent,
+                                  uint64_t timeout_ns,
+                                  const struct shunt_continuation *then);
 
 /// Makes a dispatcher with one thread for all its agents. A dispatcher lives as long as a handle or a bound agent does.
 ///

@@ -17,6 +17,7 @@
 //! | `agent` | what agents do with their mailboxes: demands, limits, subscriptions, states, restarts |
 //! | `dispatch` | where demands wait and on which thread they run |
 //! | `env` | coops, supervision, shutdown, statistics |
+//! | `awaiting` | what a task can wait for |
 //! | [`ffi`] | the C ABI |
 
 #![cfg_attr(feature = "loom", allow(dead_code, unused_imports, reason = "the models leave out the C ABI"))]
@@ -47,6 +48,8 @@ mod agent;
 mod dispatch;
 
 mod env;
+
+mod awaiting;
 
 #[cfg(not(feature = "loom"))]
 pub mod ffi;

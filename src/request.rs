@@ -109,9 +109,14 @@ pub fn ask_blocking(to: &dyn MboxImpl, request: &mut Envelope, timeout: u64) -> 
     outcome.inspect(|_| to.header().env.metrics.handled.add(1))
 }
 
-fn check_may_block(to: &dyn MboxImpl, request: &Envelope) -> Result {
+/// Whether no receiver could answer while the calling thread waits.
+pub fn needs_this_thread(to: &dyn MboxImpl, request: &Envelope) -> bool {
     let subscribers_are_stuck = |(topic, ty)| Topic::subscribers_need_this_thread(topic, ty);
-    if to.needs_this_thread() || to.downcast().zip(request.ty()).is_some_and(subscribers_are_stuck) {
+    to.needs_this_thread() || to.downcast().zip(request.ty()).is_some_and(subscribers_are_stuck)
+}
+
+fn check_may_block(to: &dyn MboxImpl, request: &Envelope) -> Result {
+    if needs_this_thread(to, request) {
         let cause = "only the asking thread could handle the request: let an agent ask, which does not block";
         return Err(Status::WouldDeadlock.because(cause));
     }
@@ -133,7 +138,9 @@ pub fn reply(request: &Request, reply: &mut Envelope) -> Result {
     Ok(())
 }
 
-fn send(
+/// Like `ask`, for an asker that keeps the deadline itself.
+#[inline]
+pub fn send(
     to: &dyn MboxImpl,
     message: &mut Envelope,
     deadline: u64,

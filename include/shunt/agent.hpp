@@ -8,6 +8,7 @@
 #include "limit.hpp"
 #include "state.hpp"
 #include "subscriber.hpp"
+#include "waits.hpp"
 
 #include <cstdint>
 
@@ -19,9 +20,10 @@ class Coop;
 ///
 /// Subscriptions and states may be changed while its coop is a draft, and later from its own start, finish and
 /// exclusive handlers. Limits are set in the draft, and any thread may change one later.
-class Agent : public detail::AgentHandle {
+class Agent : public Waits {
 public:
-    using Handle::Handle;
+    using Waits::ask;
+    using Waits::Waits;
 
     /// The agent whose handler is running on this thread, or an empty handle.
     static Agent current() noexcept { return {retain, shunt_agent_current()}; }
@@ -53,6 +55,8 @@ public:
     /// | `(T&&)` | owns a `T`, so it cannot take a shared one |
     /// | either, then `const Message&` | can also forward it, reply to it or read its missed ticks |
     /// | `(const Message&)` | gets every message that no other handler takes |
+    ///
+    /// It may be a coroutine that returns Task, and then keeps the agent's turn until it has ended.
     template <class F>
     const Agent& on(F handler) const {
         detail::subscribe(get(), detail::defaults<shunt_subscription>(), detail::make_handler(std::move(handler)));

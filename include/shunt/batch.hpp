@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <iterator>
+#include <memory>
 #include <vector>
 
 namespace shunt {
@@ -127,21 +128,45 @@ template <class F>
 shunt_status batch_trampoline(void* user, const void* const* payloads, shunt_message* const* messages,
                               std::size_t size) noexcept {
     const Batch<typename BatchOf<F>::Type> batch(payloads, messages, size);
-    return guard([&] { return Closure<F>::call(user, BatchOf<F>::from(batch)); });
+    using Result = typename Signature<F>::Result;
+    if constexpr (is_task<Result>) {
+        return guard([&] {
+            auto call = [shared = *static_cast<std::shared_ptr<F>*>(user), values = batch.extract()]() mutable {
+                return (*shared)(std::move(values));
+            };
+            const TaskStart start = Result::to_start(Result::owning(std::move(call)));
+            return static_cast<Status>(spawn(shunt_agent_current(), SHUNT_TASK_KEEP_TURN, start));
+        });
+    } else {
+        return guard([&] { return Closure<F>::call(user, BatchOf<F>::from(batch)); });
+    }
+}
+
+/// One that is a coroutine is shared, as it may be unsubscribed while it is suspended.
+template <class F>
+UserData store_batch_handler(F handler) {
+    if constexpr (is_task<typename Signature<F>::Result>) {
+        static_assert(std::is_invocable_v<F&, std::vector<typename BatchOf<F>::Type>>,
+                      "shunt: a handler of batches that is a coroutine takes (std::vector<T>)");
+        return make_user_data<std::shared_ptr<F>>(std::make_shared<F>(std::move(handler)));
+    } else {
+        return Closure<F>::store(std::move(handler));
+    }
 }
 
 template <class F>
 void subscribe_batch([[maybe_unused]] shunt_agent* agent, [[maybe_unused]] shunt_subscription subscription,
                      [[maybe_unused]] std::size_t max_count, [[maybe_unused]] Duration max_age,
                      [[maybe_unused]] F handler) {
-    constexpr bool is_handler = BatchOf<F>::is_valid && is_callback_result<typename Signature<F>::Result>;
+    using Result = typename Signature<F>::Result;
+    constexpr bool is_handler = BatchOf<F>::is_valid && (is_callback_result<Result> || is_task<Result>);
     static_assert(is_handler, "shunt: a handler of batches takes (const shunt::Batch<T>&) or (std::vector<T>), and "
                               "returns void or shunt::Status; T cannot be auto");
     if constexpr (is_handler) {
         const std::uint64_t age = max_age.ns();
         subscription.type = type_of<typename BatchOf<F>::Type>().get();
         subscription.flags |= BatchOf<F>::needs_mutable ? SHUNT_HANDLER_MUTABLE : 0U;
-        const UserData data = Closure<F>::store(std::move(handler));
+        const UserData data = store_batch_handler(std::move(handler));
         subscription.user = data.user;
         subscription.destroy = data.destroy;
         check(shunt_agent_subscribe_batch(agent, &subscription, max_count, age, &batch_trampoline<F>));

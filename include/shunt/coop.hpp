@@ -13,6 +13,20 @@
 
 namespace shunt {
 
+namespace detail {
+
+/// Calls a start hook, which may be a coroutine.
+template <class Hook>
+auto run_start(Hook hook) {
+    if constexpr (is_task<decltype(hook())>) {
+        return decltype(hook())::run_as_start(hook());
+    } else {
+        return hook();
+    }
+}
+
+} // namespace detail
+
 /// How to make an agent. A name, a dispatcher, or both in braces convert to this.
 class AgentOptions {
 public:
@@ -38,10 +52,20 @@ public:
         return *this;
     }
 
-    /// Calls `hook()` or `hook(const Agent& self)` before any handler.
+    /// Calls `hook()` or `hook(const Agent& self)` before any handler. It may return a Task.
     template <class F>
     AgentOptions& on_start(F hook) {
-        hooks_.first = with_self(std::move(hook));
+        const auto call = [](F& kept) {
+            if constexpr (std::is_invocable_v<F&>) {
+                return kept();
+            } else if constexpr (detail::is_task<std::invoke_result_t<F&, const Agent&>>) {
+                return std::invoke_result_t<F&, const Agent&>::owning(std::ref(kept), Agent::current());
+            } else {
+                return kept(Agent::current());
+            }
+        };
+        hooks_.first = detail::make_hook(
+            [call, hook = std::move(hook)]() mutable { return detail::run_start([&] { return call(hook); }); });
         return *this;
     }
 
@@ -212,7 +236,8 @@ public:
         shunt_agent_options raw = options.without_hooks();
         if constexpr (detail::has<detail::OnStart, T>) {
             raw.on_start = [](void* user) noexcept {
-                return detail::guard([=] { return (*static_cast<Slot*>(user))->on_start(); });
+                return detail::guard(
+                    [=] { return detail::run_start([=] { return (*static_cast<Slot*>(user))->on_start(); }); });
             };
         }
         if constexpr (detail::has<detail::OnFinish, T>) {

@@ -75,6 +75,22 @@ struct Handler : Callback<const void*, shunt_message*> {
     std::uint32_t flags = 0;
 };
 
+template <class T>
+using IsTask = typename T::IsTask;
+/// Whether it is a Task, which only C++20 can name.
+template <class T>
+inline constexpr bool is_task = has<IsTask, T>;
+
+/// A task's first step, and what the task owns.
+using TaskStart = Callback<const void*, shunt_message*>;
+
+inline shunt_status spawn(shunt_agent* agent, shunt_task_kind kind, const TaskStart& start, shunt_state state = 0,
+                          shunt_message* message = nullptr, shunt_task** out = nullptr) noexcept {
+    const shunt_task_options options{sizeof(options), kind,           0,          state,
+                                     message,         start.function, start.user, start.destroy};
+    return shunt_task_spawn(agent, &options, out);
+}
+
 template <class F>
 shunt_status handler_trampoline(void* user, const void* payload, shunt_message* message) noexcept {
     return guard([=] { return HandlerOf<F>::template call<F>(user, payload, message); });
@@ -82,13 +98,18 @@ shunt_status handler_trampoline(void* user, const void* payload, shunt_message* 
 
 template <class F>
 Handler make_handler([[maybe_unused]] F function) {
-    constexpr bool is_handler = HandlerOf<F>::is_valid && is_callback_result<typename Signature<F>::Result>;
+    using Result = typename Signature<F>::Result;
+    constexpr bool is_handler = HandlerOf<F>::is_valid && (is_callback_result<Result> || is_task<Result>);
     static_assert(is_handler, "shunt: a handler takes (const T&) to read or (T&&) to own, then optionally "
                               "(const shunt::Message&), and returns void or shunt::Status; T cannot be auto");
     if constexpr (is_handler) {
         const shunt_type* const type = HandlerOf<F>::type();
         const std::uint32_t flags = HandlerOf<F>::needs_mutable ? SHUNT_HANDLER_MUTABLE : 0U;
-        return {{Closure<F>::store(std::move(function)), &handler_trampoline<F>}, type, flags};
+        if constexpr (is_task<Result>) {
+            return {Result::to_handler(std::move(function)), type, flags};
+        } else {
+            return {{Closure<F>::store(std::move(function)), &handler_trampoline<F>}, type, flags};
+        }
     } else {
         return {};
     }

@@ -126,19 +126,6 @@ impl Address {
         self.is_stopping.load(Relaxed) && !context::is_stopping()
     }
 
-    fn deliver(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
-        if self.shuts_this_thread_out() {
-            return Err(Status::Closed.into());
-        }
-        let mark = message.metadata().and_then(|metadata| metadata.life);
-        let outcome = self.pass_to_life(source, message);
-        if !matches!(outcome, Ok(true)) && message.metadata().is_some() {
-            // It may go on to another receiver.
-            message.metadata_mut().life = mark;
-        }
-        outcome
-    }
-
     fn pass_to_life(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
         let mut life = self.current.get().ok_or(Status::Closed)?;
         if !life.is_sealed() {
@@ -188,6 +175,19 @@ impl Address {
 }
 
 impl Supervised for Address {
+    fn deliver(&self, source: SourceId, message: &mut Envelope) -> Result<bool> {
+        if self.shuts_this_thread_out() {
+            return Err(Status::Closed.into());
+        }
+        let mark = message.metadata().and_then(|metadata| metadata.life);
+        let outcome = self.pass_to_life(source, message);
+        if !matches!(outcome, Ok(true)) && message.metadata().is_some() {
+            // It may go on to another receiver.
+            message.metadata_mut().life = mark;
+        }
+        outcome
+    }
+
     fn keep_link(&self, key: LinkKey, link: Arc<dyn Link>) {
         link.suspend();
         self.inherited.lock().insert(key, link);

@@ -9,7 +9,7 @@ use super::deferral::take_deferred_place;
 use super::job::TICKET;
 use super::quota::{AppliedLimit, Both, Stored};
 use crate::error::{Error, Result, Status};
-use crate::mbox::{FullQueue, Limit, SourceId, wait_for_room};
+use crate::mbox::{FullQueue, Limit, Parking, SourceId, wait_for_room};
 use crate::message::{Envelope, Type};
 use crate::metrics::Reason;
 use crate::sync::context::{self, Context, Role, address_of};
@@ -74,6 +74,10 @@ impl Agent {
     /// Whether the agent can handle nothing while the calling thread waits.
     pub(super) fn is_held_up_by_this_thread(&self) -> bool {
         let gate = address_of(self.leader());
+        if let Some(held_gate) = Parking::current(|parking| parking.held_gate) {
+            // That wait holds no thread.
+            return held_gate == Some(gate);
+        }
         let holds_gate = |scope: &dyn context::Scope, role| {
             let is_alone = role == Role::Exclusive || (role == Role::Shared && !self.parallel);
             (is_alone && scope.holds_up(gate)).then_some(())
@@ -187,7 +191,9 @@ impl Agent {
         // For each limit, how the wait for room ended. Its reaction applies only after that.
         let mut waited = limits.map(|limit| limit.is_none_or(|limit| limit.rule.wait() == 0).then_some(Status::Full));
         let has_overdue = |which: &usize| {
-            waited[*which].is_none() && limits[*which].is_some_and(|limit| limit.quota.room.has_overdue())
+            let Some(limit) = limits[*which].filter(|limit| limit.quota.room.has_overdue()) else { return false };
+            Parking::is_newcomer()
+                .map_or(waited[*which].is_none(), |is_new| is_new && limit.rule.longest_parking() != 0)
         };
         let mut aftermath = Aftermath::default();
         let mut waiting_since = if message.has_metadata() { message.metadata_mut().waiting_since.take() } else { None };
@@ -214,6 +220,10 @@ impl Agent {
                 Err(Obstacle::Full(which)) => which,
             };
             let limit = limits[which].expect("only a limit keeps a message out");
+            if limit.rule.longest_parking() != 0 && Parking::is_newcomer().is_some() {
+                self.park(code.source(), which, limit.rule.longest_parking(), message);
+                return Ok(());
+            }
             if let Some(refusal) = waited[which] {
                 return self.overflow(limit, refusal, message);
             }

@@ -97,7 +97,7 @@ impl Exclusive<'_> {
     /// itself.
     pub(super) fn try_collect(&self, source: SourceId, message: &mut Envelope) -> bool {
         let agent = self.mailbox();
-        let Some(ty) = message.ty() else { return false };
+        let Some(ty) = message.ty().filter(|ty| self.receiver_of(source, ty).is_none()) else { return false };
         if !agent.batch_filter(source)(Tag::of(message)) {
             // One is still open only if the message is not what its job promised, as after a replacement by key.
             self.end_batch();

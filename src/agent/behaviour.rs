@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::small_map::SmallMap;
 use super::state_tree::{ANY, DEFAULT, Index, StateId, StateTree};
 use super::table::{BatchRule, Key, Subscription, Table};
+use super::task_table::TaskTable;
 use crate::error::Result;
 use crate::mbox::{SourceId, Subscriber};
 use crate::message::Type;
@@ -54,7 +55,10 @@ pub type LinkKey = (SourceId, Option<&'static Type>);
 #[repr(C)]
 pub struct Behaviour {
     pub lifecycle: Option<Box<dyn Lifecycle>>,
-    padding: [u8; 24],
+    padding: [u8; 15],
+    /// Its finish has begun.
+    pub has_finished: bool,
+    pub tasks: Option<Box<TaskTable>>,
     pub cold: Option<Box<ColdLocal>>,
 }
 

@@ -38,6 +38,23 @@ impl Code {
     pub const PULL: Code = Code(1 | (Kind::System as u64) << KIND_SHIFT);
     /// A system job that gives the open batch to its handler.
     pub const END_OF_BATCH: Code = Code(2 | (Kind::System as u64) << KIND_SHIFT);
+    /// What follows a job that keeps the gate. Like a ticket, it is not for the dispatcher as it is.
+    pub const HELD: Code = Code(MARKER | (Kind::Ticket as u64) << KIND_SHIFT);
+    /// In place of a wait's key: whatever the task that keeps the turn has to do.
+    pub const TURN: u32 = u32::MAX;
+    pub const RESUME_TURN: Code = Code(Code::resuming(Code::TURN).0 | FIRST);
+
+    /// A system job that looks at a wait.
+    #[inline]
+    pub const fn resuming(key: u32) -> Code {
+        Code(CARRIED | (Kind::System as u64) << KIND_SHIFT | key as u64)
+    }
+
+    /// The key of a code from `resuming`.
+    #[inline]
+    pub fn resumed(self) -> Option<u32> {
+        ((self.0 & !FIRST) >> u32::BITS == Code::resuming(0).0 >> u32::BITS).then_some(self.0 as u32)
+    }
 
     #[inline]
     pub fn of(kind: Kind) -> Code {

@@ -7,16 +7,20 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, Weak};
 
 use foldhash::HashMap;
+use once_cell::race::OnceBox;
+use smallvec::SmallVec;
 
 use super::behaviour::{Link, LinkKey};
 use super::kept::{Kept, KeptJob};
 use super::quota::Limits;
+use super::task_table::{TaskBody, TaskStatus};
+use super::waiter::Waiter;
 use crate::error::{Error, Result, Status};
 use crate::mbox::{FilterFn, MboxHeader, MboxImpl, ReleaseWatch, SourceId, Subscriber};
 use crate::message::{AtomicType, CancelToken, DrainHold, Envelope, Request, Type};
 use crate::metrics::{Event, EventKind};
 use crate::sync::mailbox::{self, Mailbox, Permit};
-use crate::sync::{AcqRel, Acquire, AtomicU32, Counter, Mutex, Relaxed, Scope, SpinLock, StopSignal};
+use crate::sync::{AcqRel, Acquire, AtomicU32, Counter, Mutex, Relaxed, Scope, SeqCst, SpinLock, StopSignal, fence};
 
 pub type Agent = Mailbox<AgentData>;
 /// The right to run one job of one agent, once. Dropping it discards the job.
@@ -61,6 +65,9 @@ pub trait Owner: Scope + Send + Sync {
 
 /// A supervised agent's address, as each of its lives sees it.
 pub trait Supervised: MboxImpl + Subscriber {
+    /// Like `Agent::take_in`, for whichever life is current.
+    fn deliver(&self, source: SourceId, message: &mut Envelope) -> Result<bool>;
+
     /// Takes a link over from a life that has ended, for the next one if there will be one.
     fn keep_link(&self, key: LinkKey, link: Arc<dyn Link>);
 
@@ -105,6 +112,10 @@ pub const HAS_DEFERRALS: u32 = 1 << 15;
 pub const HAS_BATCHES: u32 = 1 << 16;
 /// A job is queued whose only purpose is to give way.
 pub const HAS_WAKE: u32 = 1 << 17;
+/// It has had a task.
+pub const HAS_TASKS: u32 = 1 << 22;
+/// One of its tasks has awaited a message.
+pub const AWAITS_MESSAGES: u32 = 1 << 21;
 
 /// The fields that every send reads come first.
 #[repr(C)]
@@ -119,7 +130,7 @@ pub struct AgentData {
     pub(super) owner: Arc<dyn Owner>,
     /// One stands for the finish that has not run, and one for each `KeepAlive`.
     pub(super) keep_alives: AtomicU32,
-    pub(super) padding: [u8; 8],
+    pub(super) turn: OnceBox<Turn>,
 }
 
 /// Wherever an agent lies, no cache line holds two of these: what sends read, what they write, what the worker writes.
@@ -191,6 +202,32 @@ pub struct VisibleStates {
     pub names: Mutex<Vec<Box<str>>>,
 }
 
+/// What other threads reach of an agent that has had a task.
+#[derive(Default)]
+pub struct Turn {
+    pub wakes: SpinLock<Wakes>,
+    /// The type of the message whose handler keeps the turn.
+    pub ty: AtomicType,
+    /// By their keys, for reports.
+    pub waiters: SpinLock<SmallVec<[Weak<Waiter>; 2]>>,
+    /// The tasks that were spawned from outside, until their jobs come up.
+    pub unborn: SpinLock<VecDeque<UnbornTask>>,
+}
+
+/// What the task that keeps the turn has to look at.
+#[derive(Default)]
+pub struct Wakes {
+    pub woken: SmallVec<[u32; 4]>,
+    /// For a stop, a cancel, or waits that were ready in the job before.
+    pub must_look: bool,
+    pub parked: Option<Demand>,
+}
+
+pub struct UnbornTask {
+    pub body: Box<dyn TaskBody>,
+    pub status: Option<Arc<TaskStatus>>,
+}
+
 pub struct OpenAsk {
     pub on_reply: Box<ReplyFn>,
     pub request: Weak<Request>,
@@ -223,6 +260,20 @@ pub struct Progress {
 
 /// Keeps an agent from ending, so that a callback of it can run on any thread.
 pub struct KeepAlive<'a>(&'a AgentData);
+
+impl Turn {
+    /// With no wait, it has the agent look for stops and cancels. The caller dispatches the result.
+    #[must_use]
+    #[inline]
+    pub fn wake(&self, wait: Option<u32>) -> Option<Demand> {
+        let mut wakes = self.wakes.lock();
+        match wait {
+            Some(key) => wakes.woken.push(key),
+            None => wakes.must_look = true,
+        }
+        wakes.parked.take()
+    }
+}
 
 impl Drop for KeepAlive<'_> {
     fn drop(&mut self) {
@@ -366,5 +417,15 @@ impl AgentData {
         }
         self.owner.clone().on_failure(self.reaction, text);
         self.discard_backlog();
+        self.interrupt_turn();
+    }
+
+    /// A stop, a restart or a failure has begun, which a task that keeps the turn must not hold up.
+    pub(super) fn interrupt_turn(&self) {
+        // Pairs with the fence in `prepare_for_tasks`.
+        fence(SeqCst);
+        if let Some(permit) = self.turn.get().and_then(|turn| turn.wake(None)) {
+            permit.dispatch();
+        }
     }
 }

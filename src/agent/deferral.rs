@@ -29,7 +29,6 @@ impl Exclusive<'_> {
     }
 
     /// Defers a type for as long as no active state subscribes to it. Calls with `true` and `false` come in pairs.
-    #[allow(dead_code, reason = "tasks are about to use it")]
     pub(super) fn defer_unhandled(&self, ty: &'static Type, defers: bool) {
         if defers { self.add_deferral((UNHANDLED, ty)) } else { self.remove_deferral(UNHANDLED, ty) }
     }

@@ -90,8 +90,13 @@ impl Actor for AgentData {
     type Progress = Progress;
     type State = Behaviour;
 
+    const KEPT: u64 = Code::HELD.0;
+
     fn is_shared(agent: &Agent, behaviour: &Behaviour, table: &Table, code: u64, carried: &Envelope) -> bool {
-        let found = type_of(Code(code), carried).and_then(|ty| behaviour.find(table, Code(code).source(), ty));
+        let source = Code(code).source();
+        let is_awaited = |ty| behaviour.tasks.as_ref().is_some_and(|tasks| tasks.is_interested(source, ty));
+        let found =
+            type_of(Code(code), carried).filter(|ty| !is_awaited(ty)).and_then(|ty| behaviour.find(table, source, ty));
         found.is_some_and(|subscription| subscription.thread_safe)
             && !(agent.is(REORDERS) && agent.needs_gate_for(Code(code), carried))
     }
@@ -158,7 +163,7 @@ impl Demand {
         type_of(Code(self.code()), self.message())
     }
 
-    /// The same, or the type of the batch that it gives to a handler.
+    /// The same, or the type of the batch that it gives to a handler, or of the message whose handler it resumes.
     #[inline]
     pub fn handled_type(&self) -> Option<&'static Type> {
         self.ty().or_else(|| TICKET.get(self.message()).map(|&(ty, _)| ty))
@@ -302,6 +307,9 @@ fn park(mut permit: Demand, context: &Context, spare: &mut Option<Demand>) -> Op
         }
         if Code(permit.code()).kind() != Kind::Ticket || permit.is_deferred() {
             return Some(permit);
+        }
+        if permit.code() == Code::HELD.0 {
+            return permit.park_turn();
         }
         let (ty, is_shared) = (permit.ty()?, permit.is_shared());
         let code = Code::of(if is_shared { Kind::SharedProxy } else { Kind::Proxy });

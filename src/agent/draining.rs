@@ -18,6 +18,7 @@ impl Agent {
         }
         if self.restrict().is_some() {
             self.after_backlog(Agent::note_open_work);
+            self.interrupt_turn();
         } else {
             self.note_open_work();
         }
@@ -29,8 +30,9 @@ impl Agent {
         let marker = self.restrict().map(|backlog| backlog.push(Code::MARKER.0, &mut Envelope::default()));
         self.wake_waiting_senders();
         if marker.is_none() {
-            self.end_backlog_alone();
+            return self.end_backlog_alone();
         }
+        self.interrupt_turn();
     }
 
     pub(super) fn end_backlog_alone(&self) {
@@ -41,6 +43,7 @@ impl Agent {
     /// What was begun before the stop, and has no job in the mailbox.
     fn note_open_work(&self) {
         self.end_batch_soon();
+        self.bring_tasks_into_stop();
         if self.has_open_asks() {
             self.owner.clone().await_asks(self.retain());
         }

@@ -3,7 +3,8 @@
 use super::behaviour::Lifecycle;
 use super::code::{Code, Kind};
 use super::data::{
-    Access, Agent, DISCARDING, Exclusive, HAS_BATCHES, HAS_STATES, HAS_TRANSFERS, Job, PAUSING, UNSTARTED,
+    AWAITS_MESSAGES, Access, Agent, DISCARDING, Exclusive, HAS_BATCHES, HAS_STATES, HAS_TASKS, HAS_TRANSFERS, Job,
+    PAUSING, UNSTARTED,
 };
 use super::job::{run_system_job, take_message};
 use super::state_tree::{ANY, DEFAULT};
@@ -41,6 +42,10 @@ fn run_any(agent: &Agent, code: Code, message: &mut Envelope, access: Access) {
         agent.claim(code, ty, access.exclusive().is_some());
         return agent.handle(code, job.message, &access);
     };
+    if let Some(key) = code.resumed() {
+        exclusive.run_resumption(key);
+        return exclusive.end_callback();
+    }
     agent.progress.running.store(None);
     match code.kind() {
         Kind::Start => {
@@ -65,6 +70,7 @@ pub fn discard(job: Job) {
             agent.set(UNSTARTED);
             agent.give_up(&agent.report(None, &Status::Failed.because("the dispatcher discarded the agent's start")));
         }
+        Kind::System if Code(job.code).resumed().is_some() => agent.on_resumption_discarded(),
         Kind::System => run_system_job(job, None),
         _ => {
             if let Some((_, mut message)) = take_message(job) {
@@ -131,6 +137,16 @@ impl Agent {
         count_handled: impl FnOnce(),
     ) {
         let Some(ty) = message.ty() else { return };
+        if let Some(exclusive) = access.exclusive()
+            && let Some(wait) = exclusive.receiver_of(source, ty)
+        {
+            count_handled();
+            header.trace(EventKind::Handled, message);
+            self.progress.running.store(Some(ty));
+            let _slice = self.header.begin_slice(Mark::Handler, Some(message));
+            header.timed(&self.header, message, |message| exclusive.receive(wait, message));
+            return exclusive.end_callback();
+        }
         if self.is(HAS_TRANSFERS)
             && access.exclusive().is_some_and(|exclusive| exclusive.follow_transfers(source, ty).is_err())
         {
@@ -163,7 +179,7 @@ impl Agent {
             let outcome = match access.exclusive() {
                 Some(exclusive) if found.thread_safe => exclusive.as_shared(call),
                 Some(exclusive) if found.transition == Transition::Switch => {
-                    call().and_then(|()| exclusive.switch(found.next_state))
+                    call().and_then(|()| exclusive.switch_after_turn(found.next_state))
                 }
                 _ => call(),
             };
@@ -184,8 +200,8 @@ impl Exclusive<'_> {
         }
         let Some(ty) = message.ty() else { return false };
         let mut key = Key { ty: Some(ty), source, state: DEFAULT };
-        if agent.is(DISCARDING | HAS_BATCHES | HAS_STATES) {
-            if agent.is(DISCARDING | HAS_BATCHES) {
+        if agent.is(DISCARDING | HAS_BATCHES | AWAITS_MESSAGES | HAS_STATES) {
+            if agent.is(DISCARDING | HAS_BATCHES | AWAITS_MESSAGES) {
                 return false;
             }
             key = self.with(|behaviour| behaviour.key_in_current_state(source, ty));
@@ -212,10 +228,14 @@ impl Exclusive<'_> {
 
     pub(super) fn start(&self) {
         self.call_lifecycle(Work::Start, |lifecycle| lifecycle.start());
+        if self.mailbox().is(HAS_TASKS) {
+            self.end_start();
+        }
         self.end_callback();
     }
 
     pub(super) fn finish(&self) {
+        self.close_tasks();
         if !self.mailbox().is(UNSTARTED) {
             self.call_lifecycle(Work::Finish, |lifecycle| lifecycle.finish());
             self.leave_states();

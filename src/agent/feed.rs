@@ -25,28 +25,21 @@ const MOST_WOKEN_TOGETHER: usize = 4;
 /// How long a message may wait for the one agent that was woken for it.
 const GRACE: u64 = 250 * MICROSECOND;
 
-pub(super) struct Feed {
+/// An agent's place among the readers of an mchain.
+pub struct Tap {
     agent: Arc<Agent>,
-    chain: Arc<Chain>,
-    /// Relaxed: the gate orders its writer and its reader.
-    is_cut: AtomicBool,
+    pub chain: Arc<Chain>,
     /// Where it listened last, and whether that was among the stopping.
     listening: Mutex<Option<(ListenerKey, bool)>>,
-    this: Weak<Feed>,
 }
 
-impl Feed {
-    pub fn new(agent: &Agent, chain: &Arc<Chain>) -> Arc<Feed> {
-        let (agent, chain, is_cut) = (agent.retain(), chain.clone(), AtomicBool::new(false));
-        Arc::new_cyclic(|this| Feed { agent, chain, is_cut, listening: Mutex::default(), this: this.clone() })
+impl Tap {
+    pub fn new(agent: &Agent, chain: &Arc<Chain>) -> Tap {
+        Tap { agent: agent.retain(), chain: chain.clone(), listening: Mutex::default() }
     }
 
     fn event(&self, is_stopping: bool) -> &Event {
         if is_stopping { &self.chain.feeds.stopping } else { &self.chain.feeds.idle }
-    }
-
-    fn is_over(&self) -> bool {
-        self.is_cut.load(Relaxed) || self.agent.is(DISCARDING)
     }
 
     /// A stop of the environment drains the chain. One coop's end leaves to other readers what came from outside it.
@@ -54,8 +47,63 @@ impl Feed {
         self.agent.is_stopping() && !self.agent.header.env.stop.is_set()
     }
 
-    fn has_message(&self) -> bool {
+    pub fn has_message(&self) -> bool {
         !self.chain.is_empty() && (!self.leaves_it_to_others() || has_message_from_inside(&self.chain))
+    }
+
+    /// Check for a message again afterwards.
+    pub fn listen(&self, listener: Arc<dyn Wake>) {
+        let is_stopping = self.leaves_it_to_others();
+        let key = self.event(is_stopping).listen(listener, None);
+        *self.listening.lock() = Some((key, is_stopping));
+        if is_stopping {
+            self.pass_wake_on();
+        }
+    }
+
+    /// Returns false if it has been woken already.
+    pub fn stop_listening(&self) -> bool {
+        let listening = self.listening.lock().take();
+        listening.is_some_and(|(key, is_stopping)| self.event(is_stopping).unlisten(key))
+    }
+
+    pub fn pass_wake_on(&self) {
+        let feeds = &self.chain.feeds;
+        if !self.chain.is_empty() && (feeds.idle.has_listeners() || feeds.stopping.has_listeners()) {
+            let chain = self.chain.clone();
+            // Each feed of a closed agent passes it on at once.
+            context::without_deep_recursion(move || {
+                chain.feeds.idle.notify_next();
+                if has_message_from_inside(&chain) {
+                    chain.feeds.stopping.notify_next();
+                }
+            });
+        }
+    }
+}
+
+pub(super) struct Feed {
+    tap: Tap,
+    /// Relaxed: the gate orders its writer and its reader.
+    is_cut: AtomicBool,
+    this: Weak<Feed>,
+}
+
+impl std::ops::Deref for Feed {
+    type Target = Tap;
+
+    fn deref(&self) -> &Tap {
+        &self.tap
+    }
+}
+
+impl Feed {
+    pub fn new(agent: &Agent, chain: &Arc<Chain>) -> Arc<Feed> {
+        Arc::new_cyclic(|this| Feed { tap: Tap::new(agent, chain), is_cut: AtomicBool::new(false), this: this.clone() })
+    }
+
+    fn is_over(&self) -> bool {
+        self.is_cut.load(Relaxed) || self.agent.is(DISCARDING)
     }
 
     fn is_subscribed(&self, access: &Exclusive) -> bool {
@@ -114,13 +162,8 @@ impl Feed {
             return self.pass_wake_on();
         }
         if !self.has_message() {
-            let is_stopping = self.leaves_it_to_others();
-            let key = self.event(is_stopping).listen(self.clone(), None);
-            *self.listening.lock() = Some((key, is_stopping));
-            if is_stopping {
-                self.pass_wake_on();
-            }
-            if !self.has_message() || !self.event(is_stopping).unlisten(key) {
+            self.listen(self.clone());
+            if !self.has_message() || !self.stop_listening() {
                 return;
             }
         }
@@ -167,20 +210,6 @@ impl Feed {
     fn next_reader_of(&self, ty: &'static Type) -> Option<Arc<dyn Subscriber>> {
         self.chain.feeds.other_for(&*self.agent.subscriber(), ty)
     }
-
-    fn pass_wake_on(&self) {
-        let feeds = &self.chain.feeds;
-        if !self.chain.is_empty() && (feeds.idle.has_listeners() || feeds.stopping.has_listeners()) {
-            let chain = self.chain.clone();
-            // Each feed of a closed agent passes it on at once.
-            context::without_deep_recursion(move || {
-                chain.feeds.idle.notify_next();
-                if has_message_from_inside(&chain) {
-                    chain.feeds.stopping.notify_next();
-                }
-            });
-        }
-    }
 }
 
 impl Link for Feed {
@@ -191,10 +220,7 @@ impl Link for Feed {
 
     fn suspend(&self) {
         self.is_cut.store(true, Relaxed);
-        let listening = self.listening.lock().take();
-        if let Some((key, is_stopping)) = listening {
-            self.event(is_stopping).unlisten(key);
-        }
+        self.stop_listening();
     }
 
     fn resume(&self) {
@@ -235,7 +261,7 @@ fn has_message_from_inside(chain: &Chain) -> bool {
 }
 
 /// Sees to it that no message waits long while a feed is idle.
-fn back_up(chain: &Arc<Chain>) {
+pub fn back_up(chain: &Arc<Chain>) {
     let feeds = &chain.feeds;
     if !feeds.idle.has_listeners() || feeds.is_checked.load(SeqCst) || chain.is_empty() {
         return;

@@ -4,7 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::behaviour::{Behaviour, ColdLocal, Lifecycle};
 use super::code::{Code, Kind};
-use super::data::{Agent, AgentData, DISCARDING, HAS_FINISH, HAS_START, Owner, PAUSING, Paused, Reaction, UNSTARTED};
+use super::data::{
+    Agent, AgentData, DISCARDING, HAS_FINISH, HAS_START, HAS_TASKS, Owner, PAUSING, Paused, Reaction, UNSTARTED,
+};
 use super::execute;
 use super::table::Table;
 use crate::error::{Result, Status};
@@ -56,7 +58,7 @@ impl Agent {
             header: MboxHeader::with_lease(this, env),
             owner,
             keep_alives: AtomicU32::new(1),
-            padding: Default::default(),
+            turn: Default::default(),
         })
     }
 
@@ -103,7 +105,10 @@ impl Agent {
         }
         let sees_it = || self.executor_ref().is_some_and(|bound| bound.executor.sees_every_demand());
         let mut carried = hold.map_or_else(Envelope::default, |hold| HOLD.wrap(hold));
-        self.close(Code::of(Kind::Finish).0, &mut carried, || self.is(HAS_FINISH) || sees_it());
+        self.close(Code::of(Kind::Finish).0, &mut carried, || self.is(HAS_FINISH | HAS_TASKS) || sees_it());
+        if self.is(DISCARDING) {
+            self.interrupt_turn();
+        }
         self.wake_waiting_senders();
     }
 
@@ -118,6 +123,10 @@ impl Agent {
 
     /// Lets go of every callback and subscription of an agent that has ended, and so of any cycle through it.
     pub fn retire(&self) -> Storage {
+        if self.turn.get().is_some() {
+            self.define(|access| access.close_tasks());
+            self.drop_unborn_tasks();
+        }
         if let Some(cold) = self.cold.get() {
             self.remove_filters();
             cold.limits.get().into_iter().flat_map(|limits| limits.rules()).for_each(|rule| rule.limit.set(None));
@@ -173,7 +182,6 @@ impl Agent {
     }
 
     /// Where to wait for a descriptor, so that its readiness gets here soonest.
-    #[allow(dead_code, reason = "tasks and descriptor messages are about to use it")]
     pub fn poller(&self) -> Result<&Arc<Poller>> {
         match self.executor_ref().and_then(|bound| bound.executor.poller()) {
             Some(poller) => Ok(poller),

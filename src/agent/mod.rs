@@ -8,9 +8,10 @@
 //! | `code`, `table`, `state_tree`, `behaviour`, `evictable`, `quota`, `kept` | plain data, which knows no agent |
 //! | `data` | the agent itself |
 //! | `job`, `execute`, `demand` | its jobs: queueing the library's own, running each kind, and handing them out |
-//! | `intake`, `admission` | the way in: filters and limits |
+//! | `intake`, `admission`, `parking` | the way in: filters and limits |
 //! | `reorder`, `urgent`, `deferral`, `batching` | messages that wait beside the mailbox |
 //! | `edit`, `subscriptions`, `states`, `feed`, `ask`, `watches` | what its handlers may do |
+//! | `waiter`, `task_table`, `task` | waits that hold no thread |
 //! | `life`, `launch`, `draining` | its start and its end |
 //! | `visible` | what it shows to a dump |
 //! | `address`, `pause` | what outlasts a restart |
@@ -36,6 +37,7 @@ mod job;
 mod kept;
 mod launch;
 mod life;
+mod parking;
 mod pause;
 mod quota;
 mod reorder;
@@ -44,17 +46,21 @@ mod state_tree;
 mod states;
 mod subscriptions;
 mod table;
+mod task;
+mod task_table;
 mod urgent;
 mod visible;
+mod waiter;
 mod watches;
 
 pub use address::{AddressBook, BacklogMark};
 pub use batching::BatchSpec;
 pub use behaviour::Lifecycle;
-pub use data::{Agent, Demand, Owner, Paused, Reaction};
+pub use data::{Agent, AgentData, Demand, Exclusive, Owner, Paused, Reaction};
 #[cfg(test)]
 pub use demand::DemandKind;
 pub use demand::{Executor, ExecutorRef, LocalQueue, Permits, Revocation};
+pub use feed::{Tap, back_up};
 pub use launch::Launch;
 pub use life::{AgentSpec, MAX_PRIORITY, Storage};
 pub use quota::LimitScope;
@@ -63,3 +69,6 @@ pub use state_tree::MAX_STATE_DEPTH;
 pub use state_tree::{History, ListenerFn, StateId, StateSpec};
 pub use subscriptions::Action;
 pub use table::Transition;
+pub use task::{MAX_TASK_DEPTH, Placement, TaskHandle};
+pub use task_table::{Continuation, TaskBody};
+pub use waiter::{Outcome, Poll, Purpose, Source, WaitKind, Waiter};

@@ -28,6 +28,7 @@ impl Agent {
 
     /// Has the gate release permits until one has become the pause.
     pub fn seek_pause(&self) {
+        self.interrupt_turn();
         if self.is_leader() && !self.is_closed() {
             self.post(|agent, _| agent.seek_pause());
         }

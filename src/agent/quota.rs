@@ -41,6 +41,7 @@ pub struct Rule {
     /// 0 for none.
     max_age: AtomicU64,
     flags: AtomicU8,
+    longest_parking: AtomicU64,
     /// The whole limit, with its callbacks. It goes when the agent is retired.
     pub limit: Hook<Limit>,
     /// What applies in its place between two lives.
@@ -58,6 +59,7 @@ impl Rule {
         };
         self.capacity.store(limit.capacity as u64, Relaxed);
         self.wait.store(limit.wait, Relaxed);
+        self.longest_parking.store(limit.longest_parking(), Relaxed);
         self.max_age.store(limit.max_age.unwrap_or(0), Relaxed);
         self.flags.store(reaction | (u8::from(limit.key.is_some()) * HAS_KEY), Relaxed);
         self.limit.replace(Some(Arc::new(limit)))
@@ -71,6 +73,10 @@ impl Rule {
     #[inline]
     pub fn wait(&self) -> u64 {
         self.wait.load(Relaxed)
+    }
+
+    pub fn longest_parking(&self) -> u64 {
+        self.longest_parking.load(Relaxed)
     }
 
     #[inline]
@@ -222,7 +228,7 @@ pub struct Limits<P> {
     types: OnceLock<Box<PerType<P>>>,
     each_type: OnceLock<Rule>,
     mailbox: OnceLock<Box<Quota>>,
-    /// Whether any limit lets a sender wait. Relaxed: whoever sets it later wakes the senders after the backlog.
+    /// Whether a sender may wait. Relaxed: whoever sets it on a running agent queues a job that wakes all who wait.
     has_wait: AtomicBool,
     pub counts: CachePadded<EvictionCounts>,
 }
@@ -278,6 +284,11 @@ impl<P> Limits<P> {
     pub fn applied_to_urgent(&self, ty: &'static Type) -> Both<AppliedLimit<'_>> {
         let quota = &self.of_type(ty).quota;
         [quota.rule.get().map(|rule| AppliedLimit { rule, quota, key: None }), None]
+    }
+
+    /// From now on a freed slot wakes those who wait. Returns false if that was so already.
+    pub fn expect_waiters(&self) -> bool {
+        !self.has_wait() && !self.has_wait.swap(true, Relaxed)
     }
 
     #[inline]

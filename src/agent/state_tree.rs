@@ -153,7 +153,12 @@ impl StateTree {
 
     /// The current state and its ancestors, innermost first.
     pub fn active(&self) -> impl Iterator<Item = Index> {
-        std::iter::successors(Some(self.current), |&index| self.list.get(index as usize)?.parent)
+        self.lineage(self.current)
+    }
+
+    /// A state and its ancestors, innermost first.
+    pub fn lineage(&self, state: Index) -> impl Iterator<Item = Index> {
+        std::iter::successors(Some(state), |&index| self.list.get(index as usize)?.parent)
     }
 
     pub fn is_active(&self, index: Index) -> bool {

@@ -81,6 +81,10 @@ impl Exclusive<'_> {
     }
 
     pub(super) fn switch(&self, target: Index) -> Result {
+        self.outside_tasks(|| self.switch_with_hooks(target))
+    }
+
+    fn switch_with_hooks(&self, target: Index) -> Result {
         if self.mailbox().is(INACTIVE) {
             return Ok(());
         }
@@ -116,8 +120,11 @@ impl Exclusive<'_> {
         if self.states(|states| states.current == leaf) {
             return self.mailbox().check(None, self.start_time_limit(leaf));
         }
+        self.cancel_tasks_outside(leaf);
         if self.states(|states| states.has_actions) {
             self.walk_to(leaf);
+            // An exit hook may have spawned one.
+            self.cancel_tasks_outside(leaf);
         }
         self.states(|states| states.arrive_at(leaf));
         self.mailbox().show_state(leaf);

@@ -171,7 +171,7 @@ impl Exclusive<'_> {
         }
     }
 
-    fn link(&self, source: &Source, key: Key) -> Result {
+    pub(super) fn link(&self, source: &Source, key: Key) -> Result {
         let link_key = source.link_key(key.ty);
         let is_linked = self.with(|behaviour| {
             let known = behaviour.cold.as_mut().and_then(|cold| cold.links.get_mut(&link_key));
@@ -192,7 +192,7 @@ impl Exclusive<'_> {
                 return topic.subscribe(ty, subscriber);
             }
             (Source::Chain(chain), Some(ty)) => {
-                chain.feeds.add(self.mailbox().subscriber(), ty);
+                chain.feeds.add(self.mailbox().subscriber(), Some(ty));
                 drop(self.mailbox().supervised().and_then(|address| address.take_link(link_key)));
                 if is_linked {
                     self.resume_feeds();
@@ -219,11 +219,14 @@ impl Exclusive<'_> {
         }
         self.put_off(key, None);
         self.forget_batch_rule(key);
-        let link_key = source.link_key(key.ty);
+        self.unlink(source.link_key(key.ty), key.state);
+    }
+
+    pub(super) fn unlink(&self, link_key: LinkKey, state: Index) {
         let unused = self.with(|behaviour| {
             let cold = behaviour.cold();
             let states = &mut cold.links.get_mut(&link_key)?.1;
-            states.swap_remove(states.iter().rposition(|&state| state == key.state)?);
+            states.swap_remove(states.iter().rposition(|&linked| linked == state)?);
             if states.is_empty() { cold.links.remove(&link_key) } else { None }
         });
         if let Some((link, _)) = unused {

@@ -38,7 +38,7 @@ pub use shard::Binder;
 pub use stats::{Row, Snapshot};
 pub use stop::StopGuard;
 pub use supervisor::RestartPolicy;
-pub use watching::CoopEnd;
+pub use watching::{CoopEnd, EndListener};
 
 pub use crate::agent::Reaction;
 use crate::dispatch::{Dispatchers, task};

@@ -73,15 +73,14 @@ pub(super) unsafe fn construct_in(
 pub unsafe extern "C" fn shunt_message_take(message: *mut shunt_message, out: *mut *mut shunt_message) -> shunt_status {
     guard_message(|| {
         let out = output(out, "out")?;
-        let envelope = filled(message, "message")?;
-        let taken = if envelope.is_shared() {
-            envelope.duplicate()
-        } else {
-            pass_on(message, "message", |one| Ok(one.take()))?
-        };
-        *out = own_message(taken);
+        *out = own_message(take_from(message)?);
         Ok(())
     })
+}
+
+pub(super) unsafe fn take_from(message: *mut shunt_message) -> Result<Envelope> {
+    let envelope = filled(message, "message")?;
+    if envelope.is_shared() { Ok(envelope.duplicate()) } else { pass_on(message, "message", |one| Ok(one.take())) }
 }
 
 /// Makes the message shared for good. A relocatable payload may move.

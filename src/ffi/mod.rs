@@ -55,6 +55,10 @@ mod state;
 
 mod watch;
 
+mod task;
+
+mod awaiting;
+
 mod dispatcher;
 
 mod demand;
@@ -65,7 +69,7 @@ mod thread;
 mod tests;
 
 pub use self::{
-    agent::*, batch::*, callback::*, coop::*, demand::*, dispatcher::*, dump::*, env::*, event::*, fd_watch::*,
-    limit::*, mbox::*, mchain::*, message::*, opaque::*, select::*, send::*, state::*, stats::*, status::*, text::*,
-    thread::*, timeline::*, timer::*, types::*, watch::*,
+    agent::*, awaiting::*, batch::*, callback::*, coop::*, demand::*, dispatcher::*, dump::*, env::*, event::*,
+    fd_watch::*, limit::*, mbox::*, mchain::*, message::*, opaque::*, select::*, send::*, state::*, stats::*,
+    status::*, task::*, text::*, thread::*, timeline::*, timer::*, types::*, watch::*,
 };

@@ -6,7 +6,7 @@ use std::ptr;
 use super::handle::{Counted, Handle, InPlace};
 use crate::agent::Agent;
 use crate::mbox::MboxHeader;
-use crate::message::{Envelope, Loan};
+use crate::message::{Envelope, KeptLoan, Loan};
 use crate::metrics::EnvShared;
 
 /// Holds one message, or none once that has been sent or taken. One thread at a time may use a handle. A message is
@@ -68,6 +68,12 @@ pub(super) fn lend_message<R>(
 #[inline(always)]
 pub(super) fn lend_loan(loan: &mut Loan) -> *mut shunt_message {
     ptr::from_mut(loan).map_addr(|address| address | ON_LOAN).cast()
+}
+
+/// The same for as long as `kept` lives.
+pub(super) fn lend_kept(kept: &KeptLoan) -> (*const c_void, *mut shunt_message) {
+    let (payload, loan) = kept.parts();
+    (payload.cast(), loan.map_addr(|address| address | ON_LOAN).cast())
 }
 
 /// The loan behind a handle that a callback has borrowed.

@@ -59,13 +59,13 @@ pub unsafe extern "C" fn shunt_agent_unwatch(agent: *mut shunt_agent, coop: *mut
     })
 }
 
-fn end_type() -> Result<&'static Type> {
+pub(super) fn end_type() -> Result<&'static Type> {
     let (name, size, align) = (c"shunt.coop_end", size_of::<shunt_coop_end>(), align_of::<shunt_coop_end>());
     Type::register(TypeSpec { name, size, align, destructor: None, relocatable: true, private: false })
 }
 
 /// `ty` is that of `end_type`.
-unsafe fn describe(ty: &'static Type, coop: &Coop, end: &CoopEnd, tag: u64) -> Envelope {
+pub(super) unsafe fn describe(ty: &'static Type, coop: &Coop, end: &CoopEnd, tag: u64) -> Envelope {
     let mut payload =
         shunt_coop_end { coop: std::ptr::from_ref(coop).cast(), tag, reason: end.reason, ..std::mem::zeroed() };
     let name = coop.name.as_deref().unwrap_or_default().to_string_lossy();

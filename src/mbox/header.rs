@@ -5,7 +5,7 @@
 use std::ffi::CStr;
 use std::sync::{Arc, Weak};
 
-use super::{Mbox, MboxImpl, Offer};
+use super::{Mbox, MboxImpl, Offer, Parking};
 use crate::error::{Error, Result, Status};
 use crate::message::{Envelope, RequestState, Sample, Type};
 use crate::metrics::timeline::Mark;
@@ -223,7 +223,9 @@ impl MboxHeader {
     }
 
     fn observe(&self, message: &mut Envelope) {
-        self.trace(EventKind::Offered, message);
+        if Parking::current(|parking| parking.is_retry) != Some(true) {
+            self.trace(EventKind::Offered, message);
+        }
         self.record_send(message);
         if self.env.is_timing()
             && let Some(weight) = Timing::next_weight()

@@ -6,7 +6,7 @@ use crate::message::{Envelope, Type};
 use crate::metrics::{self, Reason};
 use crate::sync::running::{Awaited, waiting_for};
 use crate::sync::{Event, OnStop, Wait, context, wait};
-use crate::sys::clock::Deadline;
+use crate::sys::clock::{Deadline, NEVER};
 
 pub const MAX_CAPACITY: usize = 1 << 30;
 
@@ -46,6 +46,11 @@ impl Limit {
             Overflow::Abort => Overflow::Abort,
         };
         Limit { overflow, key: None, ..*self }
+    }
+
+    /// How long a send that holds no thread waits for room. A limit that would lose nothing sets it no bound.
+    pub fn longest_parking(&self) -> u64 {
+        if matches!(self.overflow, Overflow::Refuse | Overflow::Abort) { NEVER } else { self.wait }
     }
 
     pub fn validate(&self) -> Result {

@@ -87,12 +87,11 @@ impl Feeds {
         self.count() != 0 || self.is_draining.load(Relaxed)
     }
 
-    pub fn add(&self, agent: Arc<dyn Subscriber>, ty: &'static Type) {
+    /// A member with no type takes its messages itself, and is passed none.
+    pub fn add(&self, agent: Arc<dyn Subscriber>, ty: Option<&'static Type>) {
         let members = &mut self.members.lock().0;
         let types = &mut members.entry(address_of(&*agent)).or_insert(Member { agent, types: Vec::new() }).types;
-        if !types.contains(&ty) {
-            types.push(ty);
-        }
+        types.extend(ty.filter(|ty| !types.contains(ty)));
         self.count.store(members.len(), Relaxed);
     }
 

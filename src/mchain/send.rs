@@ -3,7 +3,7 @@
 use super::Chain;
 use super::feeds::CountedSend;
 use crate::error::{Error, Result, Status};
-use crate::mbox::{FullQueue, Overflow, next_cause, wait_for_room};
+use crate::mbox::{FullQueue, MboxHeader, MboxImpl, Overflow, ParkedAt, Parking, next_cause, wait_for_room};
 use crate::message::{DrainHold, Envelope};
 use crate::metrics::Reason;
 use crate::sync::mpmc::Pushed;
@@ -179,10 +179,38 @@ impl Chain {
         self.writers.notify_one();
     }
 
+    fn store_or_park(&self, message: &mut Envelope, mut pushed: Option<Pushed>, is_new: bool, longest: u64) -> Result {
+        let must_queue = is_new && self.writers.sleepers.has_overdue();
+        let stored = if must_queue { Err(Status::Full) } else { self.store(message, &mut pushed) };
+        if stored.is_err() {
+            self.askers.leave(message);
+        }
+        if let Some(pushed) = pushed {
+            self.after_push(pushed);
+        }
+        match stored {
+            Err(Status::Full) => Parking::park(self.header.retain_as::<Chain>().expect("it is one"), message, longest),
+            Err(refusal) => return Err(self.refuse(refusal, message)),
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    fn refuse(&self, refusal: Status, message: &mut Envelope) -> Error {
+        self.header.undo_enqueue(message);
+        // Only a closed chain has let go of its limit.
+        if refusal == Status::NoResources { no_memory() } else { Status::Closed.into() }
+    }
+
     /// Waits for room if the limit says so, and then applies its reaction.
     #[cold]
     #[inline(never)]
     fn send_slowly(&self, message: &mut Envelope, mut pushed: Option<Pushed>) -> Result {
+        if let Some(is_newcomer) = Parking::is_newcomer()
+            && let Some(longest) = self.limit.get().map(|limit| limit.longest_parking()).filter(|&longest| longest != 0)
+        {
+            return self.store_or_park(message, pushed, is_newcomer, longest);
+        }
         if self.wait != 0 && context::may_wait() {
             BatchDelay::before_next_look(&self.writers, self.queue.tail(), self.queue.capacity());
         }
@@ -210,17 +238,23 @@ impl Chain {
             (Ok(()), _) => Ok(()),
             (Err(refusal), Some(limit)) if !evicts => limit
                 .overflow(&self.header, message, refusal, |error| self.header.env.fail("an mchain's redirect", error)),
-            (Err(refusal), _) => {
-                self.header.undo_enqueue(message);
-                // Only a closed chain has let go of its limit.
-                Err(if refusal == Status::NoResources { no_memory() } else { Status::Closed.into() })
-            }
+            (Err(refusal), _) => Err(self.refuse(refusal, message)),
         }
     }
 }
 
 pub(super) fn no_memory() -> Error {
     Status::NoResources.because("no memory for the mchain to grow")
+}
+
+impl ParkedAt for Chain {
+    fn header(&self) -> &MboxHeader {
+        &self.header
+    }
+
+    fn offer_again(&self, message: &mut Envelope) -> Result {
+        <dyn MboxImpl>::send(self, message)
+    }
 }
 
 impl FullQueue for Chain {

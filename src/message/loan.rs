@@ -3,9 +3,11 @@
 //! The callback has the payload's address from its first line to its last, and may pass the message on in between. So
 //! the loan keeps the payload alive at that address, and a shared message stays with it to be passed on again.
 
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::ptr::NonNull;
 
 use super::Envelope;
+use crate::sys::blocks;
 
 pub struct Loan<'a> {
     lent: &'a mut Envelope,
@@ -88,6 +90,47 @@ impl Drop for Loan<'_> {
     fn drop(&mut self) {
         if !matches!(*self.state, State::Plain) {
             self.settle();
+        }
+    }
+}
+
+/// A loan that outlasts the call that made it, and owns its message.
+pub struct KeptLoan {
+    block: NonNull<(Envelope, MaybeUninit<Loan<'static>>)>,
+    payload: *const u8,
+}
+
+// SAFETY: it owns an envelope, which is Send, and the loan refers only to that.
+unsafe impl Send for KeptLoan {}
+// SAFETY: `&KeptLoan` gives out only addresses.
+unsafe impl Sync for KeptLoan {}
+
+impl KeptLoan {
+    pub fn new(message: Envelope) -> KeptLoan {
+        let block = blocks::boxed((message, MaybeUninit::uninit()));
+        // SAFETY: the block is fresh. It stays where it is until the loan has been dropped, and from here on only the
+        // loan refers to the envelope.
+        unsafe {
+            let message = &mut (*block.as_ptr()).0;
+            let payload = message.payload();
+            (*block.as_ptr()).1.write(Loan::new(message));
+            KeptLoan { block, payload }
+        }
+    }
+
+    /// Both addresses last as long as this does.
+    pub fn parts(&self) -> (*const u8, *mut Loan<'static>) {
+        // SAFETY: the block is alive.
+        (self.payload, unsafe { &raw mut (*self.block.as_ptr()).1 }.cast())
+    }
+}
+
+impl Drop for KeptLoan {
+    fn drop(&mut self) {
+        // SAFETY: `new` has made the loan, which goes before the envelope that it refers to.
+        unsafe {
+            (*self.block.as_ptr()).1.assume_init_drop();
+            blocks::destroy(self.block);
         }
     }
 }

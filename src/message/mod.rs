@@ -16,7 +16,7 @@ pub use batch::PayloadArray;
 pub use callback::{RawCallback, RunFn};
 pub use envelope::{Envelope, Tag};
 pub use firing::{Firing, Repeat};
-pub use loan::Loan;
+pub use loan::{KeptLoan, Loan};
 pub use metadata::{Attendance, Claims, DrainHold, Metadata, Receipt, Request, RequestState, Sample};
 pub use tick::{CancelToken, Tick};
 pub use types::{Destructor, Type, TypeSpec};

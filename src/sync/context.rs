@@ -43,6 +43,11 @@ pub trait Scope {
         None
     }
 
+    /// For a scope that a higher module has to recognise.
+    fn as_any(&self) -> Option<&dyn std::any::Any> {
+        None
+    }
+
     /// The thread is about to wait, and should first give away work that only it would do.
     fn before_blocking(&self) {}
 }

@@ -81,7 +81,7 @@ impl Event {
         self.state.load(Relaxed) & HAS_OVERDUE != 0
     }
 
-    pub(super) fn set_overdue(&self, is_overdue: bool) {
+    pub fn set_overdue(&self, is_overdue: bool) {
         self.edit(|queue| queue.overdue = if is_overdue { queue.overdue + 1 } else { queue.overdue - 1 });
     }
 

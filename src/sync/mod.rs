@@ -37,4 +37,4 @@ pub use lock::{Mutex, SpinGuard, SpinLock};
 pub use sharded::Sharded;
 pub use spin::{AdaptiveSpin, Backoff, BatchDelay};
 pub use thread_bound::ThreadBound;
-pub use wait::{OnStop, STALLED_AFTER, Wait, wait, wait_in_turn};
+pub use wait::{OVERDUE_AFTER, OnStop, STALLED_AFTER, Wait, wait, wait_in_turn};

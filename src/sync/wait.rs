@@ -15,7 +15,7 @@ use crate::error::Status;
 use crate::sys::clock::{self, Deadline, MILLISECOND, SECOND};
 
 /// A waiter that is woken in vain after this long makes newcomers queue up behind it.
-const OVERDUE_AFTER: u64 = MILLISECOND;
+pub const OVERDUE_AFTER: u64 = MILLISECOND;
 /// During a draining stop, a wait for something that has made no progress for this long is interrupted.
 pub const STALLED_AFTER: u64 = SECOND;
 

@@ -85,6 +85,16 @@ impl<'a, T: Actor> Exclusive<'a, T> {
         self.borrow(|| self.handlers(|_| Context::with(|context| self.mailbox.enter_shared(context, 0, |_| body()))))
     }
 
+    /// With true, the running job is followed by one with the code `KEPT`, ahead of all others. That does not apply to
+    /// a last job, nor while the mailbox is being defined.
+    #[inline]
+    pub fn keep_gate(&self, keeps: bool) {
+        // An access to a sealed mailbox comes from the holder of its leader's gate.
+        if self.mailbox.has(SEALED) {
+            self.mailbox.leader().keeps_gate.set(keeps);
+        }
+    }
+
     /// From now on the actor is asked of each job whether it may run beside others.
     pub fn allow_sharing(&self) {
         self.mailbox.leader().raise(SHARING);

@@ -40,7 +40,7 @@ use crate::sys::fifo::Fifo;
 ///
 /// # Safety
 /// Neither method touches a mailbox, as they are called while a queue is borrowed.
-pub unsafe trait Message: Send + Sync {
+pub unsafe trait Message: Default + Send + Sync {
     fn take_for_job(&mut self) -> Self;
 
     /// Its job will run soon.
@@ -57,6 +57,9 @@ pub trait Actor: Scope + Sized + Send + Sync + 'static {
     /// What the worker writes for each job.
     type Progress: Default + Send + Sync;
     type Executor: ?Sized + Send + Sync;
+
+    /// The code of the job that follows one which keeps the gate.
+    const KEPT: u64;
 
     /// Whether the job may run beside others. It is asked only after `Exclusive::allow_sharing`.
     fn is_shared(
@@ -168,6 +171,8 @@ pub struct Mailbox<T: Actor> {
     shared: SharedCount,
     /// The gate is biased, and no permit has it. Only the biased thread uses this.
     is_resting: Cell<bool>,
+    /// On a leader: the running job keeps the gate. Only the gate's holder uses this.
+    keeps_gate: Cell<bool>,
 }
 
 // SAFETY: the invariants above give each cell to one thread at a time, or to several that only read the state.
@@ -226,6 +231,7 @@ impl<T: Actor> Mailbox<T> {
             progress: T::Progress::default(),
             shared: SharedCount::default(),
             is_resting: Cell::new(false),
+            keeps_gate: Cell::new(false),
             state_borrow: Cell::new(Borrow::None),
             handlers_borrow: Cell::new(Borrow::None),
         });

@@ -110,7 +110,7 @@ impl<T: Actor> Permit<T> {
 
     /// Like `dispatch`, and cheaper if the target is `alive`.
     #[inline]
-    pub(super) fn dispatch_from(self, alive: &Mailbox<T>) {
+    pub fn dispatch_from(self, alive: &Mailbox<T>) {
         if std::ptr::eq(self.target(), alive) { T::dispatch(alive, self) } else { self.dispatch() }
     }
 
@@ -148,14 +148,29 @@ impl<T: Actor> Permit<T> {
         if !self.is_exclusive() {
             return self.end_in_block();
         }
-        if self.entry().code & LAST != 0 {
-            return self.end_last(context);
+        // SAFETY: an exclusive permit points to its leader, and has the gate.
+        let keeps_gate = &unsafe { self.0.as_ref() }.keeps_gate;
+        if (self.entry().code & LAST != 0) | keeps_gate.get() {
+            keeps_gate.set(false);
+            return self.end_last_or_keep(context);
         }
         self.into_filled().clear().advance(context)
     }
 
-    #[cold]
-    fn end_last(self, context: &Context) -> Option<Permit<T>> {
+    /// Gives the permit another job for the same target. A last job stays the last.
+    pub fn replace_job(&mut self, code: u64, message: T::Message) {
+        // SAFETY: the permit owns its job.
+        let entry = unsafe { &mut *self.entry_address() };
+        entry.code = code & !LAST | entry.code & LAST;
+        drop(std::mem::replace(&mut entry.message, message));
+    }
+
+    #[inline(never)]
+    fn end_last_or_keep(mut self, context: &Context) -> Option<Permit<T>> {
+        if self.entry().code & LAST == 0 {
+            self.replace_job(T::KEPT, T::Message::default());
+            return Some(self);
+        }
         let (holder, entry) = self.into_filled().take();
         // SAFETY: the last job has just ended, and there is only one.
         let target = unsafe { entry.target().take_own_count() };
@@ -314,8 +329,11 @@ impl<T: Actor> Paused<T> {
 
     pub fn resume(self) {
         let Paused { holder, first, leader } = self;
-        match first {
-            Some(first) => holder.fill(*first).into_permit().dispatch_from(&leader),
+        // With no first job nothing has run yet, so the leader has not ended.
+        let kept = || Entry::new(&leader, T::KEPT, &mut T::Message::default());
+        let keeps_gate = leader.keeps_gate.replace(false);
+        match first.map(|first| *first).or_else(|| keeps_gate.then(kept)) {
+            Some(first) => holder.fill(first).into_permit().dispatch_from(&leader),
             None => holder.schedule(&leader),
         }
     }

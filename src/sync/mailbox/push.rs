@@ -46,35 +46,46 @@ impl<T: Actor> Mailbox<T> {
     /// Queues a message, or leaves it with the caller. A restriction refuses it.
     #[inline(always)]
     pub fn push(&self, code: u64, message: &mut T::Message) -> Result<(), Refusal> {
+        self.push_job::<true>(code, message)
+    }
+
+    /// Like `push`, for a job that does not count as a waiting message.
+    #[inline]
+    pub fn push_uncounted(&self, code: u64, message: &mut T::Message) -> Result<(), Refusal> {
+        self.push_job::<false>(code, message)
+    }
+
+    #[inline(always)]
+    fn push_job<const COUNTS: bool>(&self, code: u64, message: &mut T::Message) -> Result<(), Refusal> {
         let local = self.executor_ref().and_then(|bound| bound.local.as_deref());
         let is_stored = match local {
             Some(local) => local.with(
                 #[inline(always)]
                 |queue| match queue {
-                    Some(queue) => self.push_biased(queue, code, message),
-                    None => self.push_if_idle(code, message),
+                    Some(queue) => self.push_biased::<COUNTS>(queue, code, message),
+                    None => self.push_if_idle::<COUNTS>(code, message),
                 },
             ),
-            None => self.push_if_idle(code, message),
+            None => self.push_if_idle::<COUNTS>(code, message),
         };
-        if is_stored { Ok(()) } else { self.push_to_backlog(code, message) }
+        if is_stored { Ok(()) } else { self.push_to_backlog::<COUNTS>(code, message) }
     }
 
     /// For the thread that holds the executor's local queue. Returns false if the message must go to the backlog.
     #[inline(always)]
-    fn push_biased(&self, queue: &Permits<T>, code: u64, message: &mut T::Message) -> bool {
+    fn push_biased<const COUNTS: bool>(&self, queue: &Permits<T>, code: u64, message: &mut T::Message) -> bool {
         if self.has(SHARING) {
-            return self.push_if_idle(code, message);
+            return self.push_if_idle::<COUNTS>(code, message);
         }
         if self.gate.is_biased_and_clear() {
             if !self.is_resting.replace(false) {
-                self.push_behind_own(code, message);
+                self.push_behind_own::<COUNTS>(code, message);
                 return true;
             }
         } else if !self.gate.try_bias() {
             return false;
         }
-        self.inflow.handed.bump();
+        self.count_handed::<COUNTS>();
         // SAFETY: the gate rested with this thread or was idle, so the mailbox is empty.
         let filled = unsafe { Holder::assume(self) }.fill(Entry::new(self, code, message));
         // The flag is read again, now that the last holder's changes are in sight.
@@ -87,15 +98,15 @@ impl<T: Actor> Mailbox<T> {
     }
 
     #[inline(never)]
-    fn push_behind_own(&self, code: u64, message: &mut T::Message) {
+    fn push_behind_own<const COUNTS: bool>(&self, code: u64, message: &mut T::Message) {
         // SAFETY: the caller has seen that the gate is biased to this thread, which so owns the batch.
         unsafe { &mut *self.batch.for_write() }.push_with(|| Entry::new(self, code, message));
-        self.inflow.handed.bump();
+        self.count_handed::<COUNTS>();
         self.note_depth();
     }
 
     #[inline(always)]
-    fn push_if_idle(&self, code: u64, message: &mut T::Message) -> bool {
+    fn push_if_idle<const COUNTS: bool>(&self, code: u64, message: &mut T::Message) -> bool {
         cache::prefetch_for_write(&raw const self.gate);
         cache::prefetch_for_write(&raw const self.inflow);
         if !self.gate.is_idle() {
@@ -107,7 +118,7 @@ impl<T: Actor> Mailbox<T> {
         if !self.gate.try_acquire() {
             return false;
         }
-        self.inflow.handed.bump();
+        self.count_handed::<COUNTS>();
         // SAFETY: this thread has just taken the idle gate.
         let holder = unsafe { Holder::assume(self) };
         // The flag is read again, now that the last holder's changes are in sight.
@@ -121,11 +132,18 @@ impl<T: Actor> Mailbox<T> {
     }
 
     #[inline(never)]
-    fn push_to_backlog(&self, code: u64, message: &mut T::Message) -> Result<(), Refusal> {
+    fn push_to_backlog<const COUNTS: bool>(&self, code: u64, message: &mut T::Message) -> Result<(), Refusal> {
         let mut backlog = self.lock(false)?;
         backlog.reserve()?;
-        backlog.push_message(code, message);
+        drop(if COUNTS { backlog.push_message(code, message) } else { backlog.push(code, message) });
         Ok(())
+    }
+
+    #[inline(always)]
+    fn count_handed<const COUNTS: bool>(&self) {
+        if COUNTS {
+            self.inflow.handed.bump();
+        }
     }
 
     /// Locks the backlog, if the mailbox is open; or, if the caller `passes` a restriction, unless it is closed.

@@ -90,7 +90,7 @@ private:
             loop.run();
         });
         is_taken.wait();
-        return std::move(loop);
+        return shunt::Dispatcher(std::move(loop));
     }
 };
 

@@ -1,0 +1,88 @@
+//! A full mailbox, as a send that holds no thread sees it.
+
+use std::sync::Arc;
+
+use super::data::Agent;
+use super::quota::AppliedLimit;
+use crate::error::{Result, Status};
+use crate::mbox::{FullQueue, MboxHeader, MboxImpl, ParkedAt, Parking, SourceId};
+use crate::message::{Envelope, Type};
+use crate::metrics::Reason;
+use crate::sync::{Event, SeqCst, fence};
+
+struct AtMailbox {
+    agent: Arc<Agent>,
+    source: SourceId,
+    ty: &'static Type,
+    /// Which of the type's two limits is full.
+    which: usize,
+}
+
+impl Agent {
+    #[cold]
+    pub(super) fn park(&self, source: SourceId, which: usize, longest: u64, message: &mut Envelope) {
+        let ty = message.ty().expect("a message that is under a limit has a type");
+        Parking::park(Arc::new(AtMailbox { agent: self.retain(), source, ty, which }), message, longest);
+        if self.limits().expect_waiters() {
+            // The agent may be freeing a slot just now, and wake nobody for it.
+            self.after_backlog(Agent::wake_waiting_senders);
+        }
+    }
+}
+
+impl AtMailbox {
+    fn limit(&self) -> AppliedLimit<'_> {
+        self.agent.limits().applied_to(self.ty)[self.which].expect("a limit is never removed")
+    }
+}
+
+impl FullQueue for AtMailbox {
+    fn room(&self) -> &Event {
+        &self.limit().quota.room
+    }
+
+    fn has_room(&self) -> bool {
+        // Pairs with `Quota::free`, as a limit with no wait of its own reads its count with a weaker ordering.
+        fence(SeqCst);
+        !self.limit().seems_full() || self.agent.is_closed()
+    }
+
+    fn address(&self) -> usize {
+        self.agent.header.address()
+    }
+
+    fn departures(&self) -> u64 {
+        self.agent.taken()
+    }
+
+    fn needs_this_thread(&self) -> bool {
+        self.agent.is_held_up_by_this_thread()
+    }
+}
+
+impl ParkedAt for AtMailbox {
+    fn header(&self) -> &MboxHeader {
+        &self.agent.header
+    }
+
+    fn offer_again(&self, message: &mut Envelope) -> Result {
+        let (agent, address) = (&*self.agent, self.agent.supervised());
+        if self.source == SourceId::DIRECT {
+            return address.map_or(agent as &dyn MboxImpl, |address| &**address).send(message);
+        }
+        let taken = match address {
+            Some(address) => address.deliver(self.source, message),
+            None => agent.take_in(self.source, message),
+        };
+        // Other subscribers may have had it, so it cannot go back to its sender.
+        match taken {
+            Ok(_) => message.clear(),
+            Err(error) if error.status == Status::Closed => agent.header.drop_message(message, Reason::Closed),
+            Err(error) => {
+                agent.header.drop_if_refused(Err(error.clone()), message);
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,436 @@
+//! Beginning and ending waits, and running the steps that follow.
+
+use std::sync::Arc;
+
+use super::lifetime::Placement;
+use crate::agent::data::{DISCARDING, Exclusive};
+use crate::agent::task_table::{Awaited, Continuation, Slot, Task, TaskEnd, Wait};
+use crate::agent::waiter::{Outcome, Poll, Purpose, Source, WaitKind, Waiter};
+use crate::error::{Error, Result, Status};
+use crate::metrics::Reason;
+use crate::sync::context;
+use crate::sys::clock::{self, NEVER};
+
+/// After this many steps in one job, a task queues up behind other work even if its waits could end at once.
+const STEPS_IN_A_JOB: u8 = 16;
+
+impl Exclusive<'_> {
+    /// Adds a wait to the running task, or outside any to a new one. `then` is never called during this call.
+    #[inline]
+    pub fn wait_for(&self, source: Box<dyn Source>, timeout: u64, then: Continuation) {
+        let purpose = source.purpose();
+        self.await_in_current(Awaited::Source(Some(source)), purpose, timeout, then);
+    }
+
+    /// Waits until the running task has no child left. A timeout cancels them.
+    pub fn wait_for_children(&self, timeout: u64, then: Continuation) -> Result {
+        if self.tasks(|table| table.current.is_none()) {
+            return Err(Status::WrongContext.because("only a task has children to wait for"));
+        }
+        let awaited = Awaited::Children { has_timed_out: false };
+        self.await_in_current(awaited, Purpose::of(WaitKind::Children), timeout, then);
+        Ok(())
+    }
+
+    /// Whether the running task keeps the turn.
+    #[inline]
+    pub fn is_in_turn(&self) -> bool {
+        self.tasks(|table| table.current.is_some_and(|current| table.task(current).in_turn))
+    }
+
+    #[inline]
+    pub(super) fn current_or_new_task(&self) -> u32 {
+        self.tasks(|table| table.current).unwrap_or_else(|| self.add_task(Placement::Free(None), Task::default()))
+    }
+
+    #[inline]
+    fn await_in_current(&self, awaited: Awaited, purpose: Purpose, timeout: u64, then: Continuation) {
+        let task = self.current_or_new_task();
+        self.enter_tasks(false, || self.add_wait(task, awaited, purpose, timeout, Some(then)));
+    }
+
+    /// Every way into the tasks goes through here. The outermost call looks at the waits that have become ready, if it
+    /// `takes_steps`, and otherwise leaves them to a job that follows the running one.
+    #[inline]
+    pub(super) fn enter_tasks(&self, takes_steps: bool, body: impl FnOnce()) {
+        if self.tasks(|table| table.is_entered) {
+            return body();
+        }
+        self.tasks(|table| (table.is_entered, table.steps_left) = (true, STEPS_IN_A_JOB));
+        body();
+        if takes_steps {
+            self.take_steps(true);
+        }
+        let has_receivers_changed = self.tasks(|table| {
+            table.is_entered = false;
+            table.shrink();
+            std::mem::take(&mut table.has_receivers_changed)
+        });
+        if has_receivers_changed {
+            self.update_deferrals();
+        }
+        self.update_gate();
+    }
+
+    /// Looks at the waits that are ready, of the tasks that keep the turn or, if there are none, of the others.
+    pub(super) fn take_steps(&self, in_turn_only: bool) {
+        loop {
+            let ready = self.tasks(|table| match table.is_turn_held() {
+                false if in_turn_only => Default::default(),
+                is_held => std::mem::take(&mut table.ready[usize::from(is_held)]),
+            });
+            if ready.is_empty() {
+                return;
+            }
+            for key in ready {
+                self.look_at(key);
+            }
+        }
+    }
+
+    pub(super) fn add_wait(
+        &self,
+        task: u32,
+        awaited: Awaited,
+        purpose: Purpose,
+        timeout: u64,
+        then: Option<Continuation>,
+    ) {
+        let (in_turn, spare) = self.tasks(|table| {
+            let in_turn = table.task(task).in_turn;
+            (in_turn, table.take_spare(in_turn))
+        });
+        let key = spare.unwrap_or_else(|| self.add_slot(in_turn));
+        let wait = Wait { awaited, purpose, then, task, place: 0, has_begun: false, deadline: timeout, in_stop: None };
+        let has_steps_left = self.tasks(|table| {
+            table.fill_slot(key, wait);
+            table.steps_left != 0
+        });
+        if !self.mailbox().is_sealed() {
+            self.mark_ready(key);
+        } else if has_steps_left || purpose.kind == WaitKind::Message {
+            // The source may run user code, which must not unwind the task under it.
+            let was_running = self.tasks(|table| std::mem::replace(&mut table.task(task).is_running, true));
+            match self.begin(key) {
+                Poll::Pending => {}
+                Poll::Ready(outcome) => self.complete_here(key, outcome),
+                Poll::Void => self.void(key),
+            }
+            self.tasks(|table| table.task(task).is_running = was_running);
+            self.settle(task);
+        } else {
+            self.waiter(key).notify();
+        }
+    }
+
+    #[inline(never)]
+    fn add_slot(&self, in_turn: bool) -> u32 {
+        let key = self.tasks(|table| table.slots.vacant_key()) as u32;
+        let waiter = Waiter::new(self.mailbox().retain(), key, in_turn);
+        self.mailbox().list_waiter(key, &waiter);
+        self.tasks(|table| table.slots.insert(Slot { waiter, wait: None })) as u32
+    }
+
+    pub(super) fn waiter(&self, key: u32) -> Arc<Waiter> {
+        self.tasks(|table| table.slots[key as usize].waiter.clone())
+    }
+
+    fn mark_ready(&self, key: u32) {
+        self.tasks(|table| {
+            let in_turn = table.slots[key as usize].waiter.in_turn;
+            table.ready[usize::from(in_turn)].push(key);
+        });
+    }
+
+    /// Has the step that follows a wait run as soon as this job allows.
+    pub(super) fn complete_here(&self, key: u32, outcome: Outcome) {
+        let source = self.tasks(|table| {
+            table.slots[key as usize].waiter.set_outcome(outcome);
+            match &mut table.wait(key).awaited {
+                Awaited::Source(source) => source.take(),
+                _ => None,
+            }
+        });
+        drop(source);
+        self.mark_ready(key);
+    }
+
+    #[inline]
+    fn begin(&self, key: u32) -> Poll {
+        let (now, waiter) = (self.mailbox().header.env.now(), self.waiter(key));
+        let (purpose, mut deadline, task) = self.tasks(|table| {
+            let wait = table.wait(key);
+            (wait.has_begun, wait.deadline) = (true, clock::after(now, wait.deadline));
+            (wait.purpose, wait.deadline, wait.task)
+        });
+        let mut wake_at = deadline;
+        if self.mailbox().is_restricted() {
+            if !self.admit_to_stop(key, now, true) {
+                return Poll::Void;
+            }
+            (deadline, wake_at) = self.tasks(|table| (table.wait(key).deadline, wake_time(table.wait(key))));
+        }
+        // A wait that only polls needs no alarm.
+        if let Err(error) = waiter.begin(purpose, now, if deadline > now { wake_at } else { NEVER }) {
+            return Poll::Ready(error.into());
+        }
+        let poll = match purpose.kind {
+            WaitKind::Start => Poll::Ready(Result::Ok(()).into()),
+            WaitKind::Children => self.outcome_of_children(key, task),
+            WaitKind::Message => self.begin_receiving(key),
+            WaitKind::Mchain => {
+                // A message is taken only just before its step, or a cancel in between would lose it.
+                self.mark_ready(key);
+                return Poll::Pending;
+            }
+            _ => self.call_source(key, |source| source.begin(&waiter, deadline)),
+        };
+        if deadline <= now && matches!(poll, Poll::Pending) {
+            waiter.notify();
+        }
+        poll
+    }
+
+    /// `Pending` if the source is gone, because its outcome is with the waiter.
+    #[inline]
+    pub(super) fn call_source(&self, key: u32, call: impl FnOnce(&mut dyn Source) -> Poll) -> Poll {
+        let swap = |new| match self.tasks(|table| std::mem::replace(&mut table.wait(key).awaited, new)) {
+            Awaited::Source(source) => source,
+            _ => unreachable!("the wait has a source"),
+        };
+        let Some(mut source) = swap(Awaited::Source(None)) else { return Poll::Pending };
+        // What the source sets off, such as a hook, is not part of the task.
+        let current = self.tasks(|table| table.current.take());
+        let poll = call(&mut *source);
+        self.tasks(|table| table.current = current);
+        swap(Awaited::Source(Some(source)));
+        poll
+    }
+
+    /// Looks at a wait that may have ended, and then takes the step that follows. The slot may be empty or reused.
+    pub(super) fn look_at(&self, key: u32) {
+        let is_discarding = self.mailbox().is(DISCARDING);
+        let found = self.tasks(|table| {
+            let Slot { waiter, wait } = table.slots.get(key as usize)?;
+            let (in_turn, task) = (waiter.in_turn, wait.as_ref()?.task);
+            if in_turn != table.is_turn_held() {
+                // A task before this one has taken the turn.
+                table.ready[usize::from(in_turn)].push(key);
+                return None;
+            }
+            let cancelled = table.cancelled_by_handle(task);
+            let found = table.task(task);
+            found.is_running = found.end.is_none() && cancelled.is_none() && !is_discarding;
+            Some((task, found.is_running, cancelled))
+        });
+        let Some((task, may_resume, cancelled)) = found else { return };
+        if !may_resume {
+            let end = if cancelled.is_some() { TaskEnd::Cancelled } else { TaskEnd::Stopped };
+            self.unwind(end, |_| vec![cancelled.unwrap_or(task)]);
+            return self.settle(task);
+        }
+        match self.in_cause_of(task, || self.poll(key, task)) {
+            Poll::Ready(outcome) => return self.resume_with(key, outcome),
+            Poll::Void => self.void(key),
+            Poll::Pending => {}
+        }
+        self.tasks(|table| table.task(task).is_running = false);
+        self.settle(task);
+    }
+
+    #[inline]
+    fn poll(&self, key: u32, task: u32) -> Poll {
+        let (has_begun, has_source, kind) = self.tasks(|table| {
+            let wait = table.wait(key);
+            (wait.has_begun, matches!(wait.awaited, Awaited::Source(Some(_))), wait.purpose.kind)
+        });
+        if !has_begun {
+            return self.begin(key);
+        }
+        let waiter = self.waiter(key);
+        let poll = match kind {
+            WaitKind::Children => self.outcome_of_children(key, task),
+            _ if has_source => self.call_source(key, |source| source.poll(&waiter)),
+            _ => waiter.take_outcome(),
+        };
+        if matches!(poll, Poll::Pending) { self.check_time(key, task, &waiter) } else { poll }
+    }
+
+    #[inline(never)]
+    fn check_time(&self, key: u32, task: u32, waiter: &Arc<Waiter>) -> Poll {
+        let (kind, deadline, wake_at) =
+            self.tasks(|table| (table.wait(key).purpose.kind, table.wait(key).deadline, wake_time(table.wait(key))));
+        if wake_at >= NEVER {
+            return Poll::Pending;
+        }
+        let now = self.mailbox().header.env.now();
+        let poll = if now >= deadline {
+            self.tasks(|table| table.wait(key).deadline = NEVER);
+            match kind {
+                WaitKind::Children => self.time_children_out(key, task),
+                WaitKind::Message => Poll::Ready(Error::from(Status::Timeout).into()),
+                _ => self.call_source(key, |source| source.time_out(waiter)),
+            }
+        } else if now >= wake_at {
+            self.check_in_stop(key, now, waiter)
+        } else {
+            Poll::Pending
+        };
+        if !matches!(poll, Poll::Pending) {
+            return poll;
+        }
+        match waiter.wake_at(self.tasks(|table| wake_time(table.wait(key)))) {
+            Ok(()) => Poll::Pending,
+            Err(error) => Poll::Ready(error.into()),
+        }
+    }
+
+    /// Ends a wait, and takes the step that follows it.
+    #[inline]
+    pub(super) fn resume_with(&self, key: u32, mut outcome: Outcome) {
+        let Wait { awaited, purpose, then, task, in_stop, .. } = self.take_wait(key);
+        if let Some(in_stop) = &in_stop {
+            self.charge_allowance(task, purpose.kind, in_stop.since);
+        }
+        if outcome.result.is_ok() {
+            if matches!(purpose.kind, WaitKind::Reply | WaitKind::Mchain) {
+                self.mailbox().progress.handled.bump();
+            }
+            if matches!(purpose.kind, WaitKind::Message | WaitKind::Mchain) {
+                self.begin_serving(task, &mut outcome.message);
+            }
+        }
+        self.step(task, || {
+            // The source goes first, as the step may close the descriptor that it watches.
+            drop(awaited);
+            if self.tasks(|table| table.task(task).end.is_some()) {
+                self.discard_outcome(purpose.kind, outcome);
+                return Ok(());
+            }
+            match then {
+                Some(then) => then.call(&mut outcome),
+                None => self.start_body(task),
+            }
+        });
+        drop(in_stop);
+        self.apply_pending();
+    }
+
+    #[inline]
+    fn take_wait(&self, key: u32) -> Wait {
+        // In virtual time an alarm that is left over would count as something still to come.
+        let keeps_alarm = self.mailbox().header.env.manual_clock.is_none();
+        let (wait, untaken) = self.tasks(|table| table.empty_slot(key, keeps_alarm));
+        if let Some(outcome) = untaken {
+            self.discard_outcome(wait.purpose.kind, outcome);
+        }
+        wait
+    }
+
+    #[cold]
+    fn discard_outcome(&self, kind: WaitKind, mut outcome: Outcome) {
+        if kind == WaitKind::Reply && outcome.result.is_ok() {
+            self.mailbox().header.drop_message(&mut outcome.message, Reason::Cancelled);
+        }
+    }
+
+    /// Runs a piece of a task's own code. If it fails, so do the task's whole family and the agent.
+    #[inline]
+    pub(super) fn step(&self, key: u32, body: impl FnOnce() -> Result) {
+        let outer = self.tasks(|table| {
+            table.steps_left = table.steps_left.saturating_sub(1);
+            table.task(key).is_running = true;
+            table.current.replace(key)
+        });
+        let outcome = self.in_cause_of(key, body);
+        self.tasks(|table| table.current = outer);
+        if let Err(error) = outcome {
+            self.fail_task(key, &error);
+        }
+        self.tasks(|table| table.task(key).is_running = false);
+        self.settle(key);
+    }
+
+    #[inline(always)]
+    fn in_cause_of<R>(&self, task: u32, body: impl FnOnce() -> R) -> R {
+        match self.tasks(|table| table.task(task).extras.as_ref()?.allowance.cause.clone()) {
+            Some(cause) => context::enter(&cause, body),
+            None => body(),
+        }
+    }
+
+    #[cold]
+    fn fail_task(&self, key: u32, error: &Error) {
+        let in_turn = self.tasks(|table| table.task(key).in_turn);
+        self.outside_tasks(|| self.mailbox().fail(if in_turn { self.mailbox().turn_type() } else { None }, error));
+        self.unwind(TaskEnd::Failed, |table| vec![table.root_of(key)]);
+    }
+
+    /// Ends a wait with no step after it. A task that has nothing else to wait for is then unwound, by `settle`.
+    #[cold]
+    pub(super) fn void(&self, key: u32) {
+        let wait = self.take_wait(key);
+        self.tasks(|table| {
+            let task = table.task(wait.task);
+            if task.waits.is_empty() && task.children().is_empty() {
+                task.end.get_or_insert(TaskEnd::Stopped);
+            }
+        });
+        self.outside_tasks(|| drop(wait));
+    }
+
+    /// Drops the waits of a task that is being unwound, except for those that it has to outlast.
+    pub(super) fn cancel_waits_of(&self, task: u32) {
+        for key in self.tasks(|table| table.task(task).waits.clone()) {
+            let may_go = self.tasks(|table| match &mut table.wait(key).awaited {
+                Awaited::Source(Some(source)) => source.try_cancel(),
+                _ => true,
+            });
+            if may_go {
+                drop(self.take_wait(key));
+            }
+        }
+    }
+
+    fn outcome_of_children(&self, key: u32, task: u32) -> Poll {
+        self.tasks(|table| {
+            if !table.task(task).children().is_empty() {
+                return Poll::Pending;
+            }
+            let has_lost_child = std::mem::take(&mut table.task(task).extras().has_lost_child);
+            match table.wait(key).awaited {
+                Awaited::Children { has_timed_out: true } => Poll::Ready(Error::from(Status::Timeout).into()),
+                _ if has_lost_child => Poll::Void,
+                _ => Poll::Ready(Result::Ok(()).into()),
+            }
+        })
+    }
+
+    fn time_children_out(&self, key: u32, task: u32) -> Poll {
+        self.unwind(TaskEnd::Cancelled, |table| {
+            table.wait(key).awaited = Awaited::Children { has_timed_out: true };
+            table.task(task).children().to_vec()
+        });
+        self.outcome_of_children(key, task)
+    }
+
+    pub(super) fn on_child_ended(&self, parent: u32, end: TaskEnd) {
+        self.tasks(|table| {
+            let task = table.task(parent);
+            task.extras().has_lost_child |= end == TaskEnd::Stopped;
+            if !task.children().is_empty() {
+                return;
+            }
+            let in_turn = task.in_turn;
+            for key in task.waits.clone() {
+                if table.wait(key).has_begun && table.wait(key).purpose.kind == WaitKind::Children {
+                    table.ready[usize::from(in_turn)].push(key);
+                }
+            }
+        });
+    }
+}
+
+pub(super) fn wake_time(wait: &Wait) -> u64 {
+    wait.in_stop.as_ref().map_or(wait.deadline, |in_stop| in_stop.check_at.min(wait.deadline))
+}

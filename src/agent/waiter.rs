@@ -1,0 +1,247 @@
+//! The two ends of a wait that holds no thread: the source of an event, and the waiter through which that wakes an agent.
+//!
+//! Invariants:
+//! - A wake only has the agent look at the wait, so one too many does no harm.
+//! - A waiter serves one wait after another, but only once no source holds it. So an outcome is never an earlier wait's.
+//! - While a wait has a time to wake at, an alarm is set for that time or earlier. An alarm outlasts its wait, and moves
+//!   itself on when it rings early. So a run of short waits with long timeouts starts few timers.
+
+use std::sync::{Arc, Weak};
+
+use crate::error::{Error, Result, Status};
+use crate::message::{Envelope, Request, Type};
+use crate::sync::SpinLock;
+use crate::sys::clock::NEVER;
+use crate::timer::{TimerHandle, Timers};
+
+/// How a wait has ended.
+pub struct Outcome {
+    pub result: Result,
+    /// What has come, or what could not be sent. It may be empty.
+    pub message: Envelope,
+}
+
+impl From<Result> for Outcome {
+    #[inline]
+    fn from(result: Result) -> Outcome {
+        Outcome { result, message: Envelope::default() }
+    }
+}
+
+impl From<Result<Envelope>> for Outcome {
+    #[inline]
+    fn from(result: Result<Envelope>) -> Outcome {
+        match result {
+            Ok(message) => Outcome { result: Ok(()), message },
+            Err(error) => Outcome { result: Err(error), message: Envelope::default() },
+        }
+    }
+}
+
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Outcome {
+        Outcome { result: Err(error), message: Envelope::default() }
+    }
+}
+
+pub enum Poll {
+    Pending,
+    Ready(Outcome),
+    /// A stop has ended the wait, and nothing resumes.
+    Void,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitKind {
+    /// A task's first step.
+    Start,
+    Time,
+    Reply,
+    Room,
+    Message,
+    Mchain,
+    Descriptor,
+    Blocking,
+    Coop,
+    Task,
+    Children,
+}
+
+/// What a wait is for.
+#[derive(Clone, Copy)]
+pub struct Purpose {
+    pub kind: WaitKind,
+    /// Of the message that is sent or awaited.
+    pub ty: Option<&'static Type>,
+    /// The address of the other party, which is an mbox, a coop or a task of the same agent; or a descriptor; or 0.
+    pub other: usize,
+}
+
+impl Purpose {
+    pub fn of(kind: WaitKind) -> Purpose {
+        Purpose { kind, ty: None, other: 0 }
+    }
+}
+
+/// Something that an agent can wait for. The agent calls these in its own exclusive jobs, so they may run user code.
+/// Dropping a source cancels it.
+pub trait Source: Send + Sync {
+    fn purpose(&self) -> Purpose;
+
+    /// Unless the outcome is there already, sees to it that the waiter will be woken.
+    fn begin(&mut self, _waiter: &Arc<Waiter>, _deadline: u64) -> Poll {
+        Poll::Pending
+    }
+
+    fn poll(&mut self, waiter: &Arc<Waiter>) -> Poll {
+        waiter.take_outcome()
+    }
+
+    /// The deadline has passed. `Pending` means that it is too late to give up, and the outcome is on its way.
+    fn time_out(&mut self, _waiter: &Arc<Waiter>) -> Poll {
+        Poll::Ready(Error::from(Status::Timeout).into())
+    }
+
+    /// Is called once a second during a draining stop. The wait goes on if the answer is `Pending`.
+    fn check_progress(&mut self, _waiter: &Arc<Waiter>) -> Poll {
+        Poll::Void
+    }
+
+    /// Returns false if the task has to outlast something that is under way. The waiter is woken after that.
+    fn try_cancel(&mut self) -> bool {
+        true
+    }
+}
+
+/// An agent, as its waiters see it.
+pub trait Resumable: Send + Sync {
+    /// Has the agent look at a wait. That may happen during the call.
+    fn resume(&self, key: u32, in_turn: bool);
+
+    fn timers(&self) -> &Timers;
+}
+
+struct State {
+    /// With the time at which the wait began. `None` between waits.
+    purpose: Option<(Purpose, u64)>,
+    outcome: Option<Outcome>,
+    wake_at: u64,
+    alarm: Option<(u64, TimerHandle)>,
+    /// The alarm fails it, so that no handler starts on it however late the asker is resumed.
+    request: Weak<Request>,
+}
+
+pub struct Waiter {
+    agent: Arc<dyn Resumable>,
+    key: u32,
+    /// Whether its waits belong to tasks that keep the agent's turn.
+    pub in_turn: bool,
+    /// It is taken before the timers' locks.
+    state: SpinLock<State>,
+}
+
+impl Waiter {
+    pub fn new(agent: Arc<dyn Resumable>, key: u32, in_turn: bool) -> Arc<Waiter> {
+        let state = State { purpose: None, outcome: None, wake_at: NEVER, alarm: None, request: Weak::new() };
+        Arc::new(Waiter { agent, key, in_turn, state: SpinLock::new(state) })
+    }
+
+    /// Has the agent poll the source.
+    #[inline]
+    pub fn notify(&self) {
+        self.agent.resume(self.key, self.in_turn);
+    }
+
+    #[inline]
+    pub fn complete(&self, outcome: Outcome) {
+        self.set_outcome(outcome);
+        self.notify();
+    }
+
+    #[inline]
+    pub fn set_outcome(&self, outcome: Outcome) {
+        let earlier = self.state.lock().outcome.replace(outcome);
+        drop(earlier);
+    }
+
+    #[inline]
+    pub fn take_outcome(&self) -> Poll {
+        self.state.lock().outcome.take().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Has the request fail once its deadline, which is the wait's, has passed.
+    #[inline]
+    pub fn time_request(&self, request: Weak<Request>) {
+        self.state.lock().request = request;
+    }
+
+    /// What the wait is for, and when it began. `None` between waits.
+    pub fn purpose(&self) -> Option<(Purpose, u64)> {
+        self.state.lock().purpose
+    }
+
+    #[inline]
+    pub fn begin(self: &Arc<Self>, purpose: Purpose, now: u64, wake_at: u64) -> Result {
+        let mut state = self.state.lock();
+        state.purpose = Some((purpose, now));
+        self.set_alarm(&mut state, wake_at)
+    }
+
+    pub fn wake_at(self: &Arc<Self>, time: u64) -> Result {
+        self.set_alarm(&mut self.state.lock(), time)
+    }
+
+    /// Returns an outcome that was not taken.
+    #[inline]
+    pub fn end(&self, keeps_alarm: bool) -> Option<Outcome> {
+        let mut state = self.state.lock();
+        (state.purpose, state.wake_at, state.request) = (None, NEVER, Weak::new());
+        if !keeps_alarm {
+            state.alarm = None;
+        }
+        state.outcome.take()
+    }
+
+    #[inline]
+    fn set_alarm(self: &Arc<Self>, state: &mut State, time: u64) -> Result {
+        state.wake_at = time;
+        if time >= NEVER || state.alarm.as_ref().is_some_and(|&(due, _)| due <= time) {
+            return Ok(());
+        }
+        self.start_alarm(state, time)
+    }
+
+    #[inline(never)]
+    fn start_alarm(self: &Arc<Self>, state: &mut State, time: u64) -> Result {
+        let this = Arc::downgrade(self);
+        let ring = Box::new(move || this.upgrade().into_iter().for_each(|waiter| waiter.ring()));
+        state.alarm = Some((time, self.agent.timers().call_at(time, &mut Some(ring))?));
+        Ok(())
+    }
+
+    fn ring(self: Arc<Self>) {
+        let (now, mut state) = (self.agent.timers().now(), self.state.lock());
+        state.alarm.take_if(|(due, _)| *due <= now);
+        let wake_at = state.wake_at;
+        if now < wake_at && self.set_alarm(&mut state, wake_at).is_ok() {
+            return;
+        }
+        let request = state.request.clone();
+        drop(state);
+        if let Some(request) = request.upgrade().filter(|request| request.deadline <= now) {
+            request.fail(Status::Timeout.into());
+        }
+        let agent = self.agent.clone();
+        let (key, in_turn) = (self.key, self.in_turn);
+        // The next wait can use this waiter only if nothing else holds it.
+        drop(self);
+        agent.resume(key, in_turn);
+    }
+}
+
+/// For sources that have nothing to tell but that they are ready.
+impl std::task::Wake for Waiter {
+    fn wake(self: Arc<Self>) {
+        self.complete(Result::Ok(()).into());
+    }
+}

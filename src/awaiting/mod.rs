@@ -1,0 +1,14 @@
+//! What a task can wait for, beside its own agent's messages and tasks. Each is an `agent::Source`.
+
+#![forbid(unsafe_code)]
+
+mod blocking;
+mod mchain;
+mod room;
+mod sending;
+mod simple;
+
+pub use blocking::Blocking;
+pub use mchain::Receive;
+pub use sending::{Ask, Delivery};
+pub use simple::{CoopEnding, Readiness, Time};

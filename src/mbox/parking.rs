@@ -1,0 +1,78 @@
+//! How a send waits for room with no thread.
+//!
+//! The sender enters a [`Parking`] scope and sends as usual. Each full queue that the message reaches, by way of any
+//! topics and bindings, leaves its copy with that scope. The sender later offers each copy to its queue again.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use super::{FullQueue, MboxHeader};
+use crate::error::Result;
+use crate::message::Envelope;
+use crate::sync::{Scope, context};
+
+/// A full queue, as a parked message sees it.
+pub trait ParkedAt: FullQueue + Send + Sync {
+    fn header(&self) -> &MboxHeader;
+
+    /// Offers the message again, and accounts for it. After an error, a message that is still there is the sender's.
+    fn offer_again(&self, message: &mut Envelope) -> Result;
+}
+
+pub struct Parked {
+    pub queue: Arc<dyn ParkedAt>,
+    pub message: Envelope,
+    /// How long it may wait before the limit's reaction applies.
+    pub longest: u64,
+    /// Only the sender's own agent could make room.
+    pub is_futile: bool,
+}
+
+pub struct Parking {
+    /// The address of the mailbox whose gate the sender keeps while it waits.
+    pub held_gate: Option<usize>,
+    /// The message has waited already, so it has its place ahead of others, and has been traced.
+    pub is_retry: bool,
+    parked: RefCell<Vec<Parked>>,
+}
+
+impl Scope for Parking {
+    fn holds_up(&self, _: usize) -> bool {
+        false
+    }
+
+    fn as_any(&self) -> Option<&dyn Any> {
+        Some(self)
+    }
+}
+
+impl Parking {
+    /// Runs `send`, and returns also what it has parked.
+    #[inline]
+    pub fn around<R>(held_gate: Option<usize>, is_retry: bool, send: impl FnOnce() -> R) -> (R, Vec<Parked>) {
+        let parking = Parking { held_gate, is_retry, parked: RefCell::default() };
+        (context::enter(&parking, send), parking.parked.into_inner())
+    }
+
+    /// Asks the scope of the send that is under way. A filter or a handler that the send leads to has a scope of its own
+    /// in between, and so is not affected.
+    pub fn current<R>(ask: impl FnOnce(&Parking) -> R) -> Option<R> {
+        let mut ask = Some(ask);
+        context::find(|scope| {
+            Some(scope.as_any().and_then(<dyn Any>::downcast_ref).zip(ask.take()).map(|(it, ask)| ask(it)))
+        })?
+    }
+
+    /// `None` unless the send that is under way may be parked. Then it tells whether that is a newcomer.
+    pub fn is_newcomer() -> Option<bool> {
+        Parking::current(|parking| !parking.is_retry).filter(|_| context::may_wait())
+    }
+
+    /// Takes a message that has passed `on_enqueue`, for a caller that has had an answer from `is_newcomer`.
+    pub fn park(queue: Arc<dyn ParkedAt>, message: &mut Envelope, longest: u64) {
+        queue.header().undo_enqueue(message);
+        let parked = Parked { is_futile: queue.needs_this_thread(), queue, message: message.take(), longest };
+        Parking::current(|parking| parking.parked.borrow_mut().push(parked));
+    }
+}

@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+shunt_add_program(test_task ${sources})
+target_compile_features(test_task PRIVATE cxx_std_20)
+target_link_libraries(test_task PRIVATE shunt_doctest)
+shunt_add_test(test_task test_task)

@@ -1,0 +1,357 @@
+// How tasks end: cancels, states, failures, restarts and stops.
+
+#include "support.hpp"
+
+namespace {
+
+Task<> inner(Agent self, Log& log) {
+    const Noted noted(log, "~inner");
+    co_await self.after(1h);
+    log.note("resumed");
+}
+
+Task<> outer(Agent self, Log& log) {
+    const Noted noted(log, "~outer");
+    co_await when_all(inner(self, log), self.after(2h));
+    log.note("resumed");
+}
+
+} // namespace
+
+TEST_CASE("cancelling unwinds from the inside out, once, and nothing resumes") {
+    Bench bench;
+    const Agent self = bench.coop.agent();
+    const shunt::TaskHandle own = self.spawn(outer(self, bench.log));
+    const shunt::TaskHandle foreign = self.spawn(outer(self, bench.log));
+    self.on([&](const Go&) {
+        own.cancel();
+        CHECK(own.has_ended());
+    });
+    bench.coop.start();
+    shunt::send<Go>(self);
+    CHECK(bench.run() == "~inner ~outer");
+    foreign.cancel();
+    own.cancel();
+    self.spawn(outer(self, bench.log)).cancel();
+    CHECK(bench.run(3h) == "~inner ~outer");
+}
+
+TEST_CASE("cancelling a task that keeps the turn lets the backlog run") {
+    Bench bench;
+    shunt::TaskHandle holder;
+    const Agent self = bench.coop.agent().on(bench.noting_numbers());
+    self.on([&](const Go&) { holder = self.keep_turn(outer(self, bench.log)); });
+    shunt::send<Go>(self);
+    shunt::send<Number>(self, 1);
+    bench.coop.start();
+    CHECK(bench.run(1s) == "");
+    holder.cancel();
+    CHECK(bench.run() == "~inner ~outer 1");
+}
+
+TEST_CASE("leaving a state unwinds its tasks before its exit hook, and one that leaves by itself at its next wait") {
+    Bench bench;
+    const Agent self = bench.coop.agent();
+    const shunt::State online = self.add_state(shunt::StateOptions("online").on_exit(bench.log.noting("exit")));
+    const shunt::State idle = self.add_state(shunt::StateOptions("idle").initial_of(online));
+    const shunt::State busy = self.add_state(shunt::StateOptions("busy").parent(online));
+    CHECK(status_of([&] { self.spawn(online, [] {}); }) == Status::wrong_context);
+    self.switch_to(online);
+    self.spawn(online, outer(self, bench.log));
+    self.spawn(idle, inner(self, bench.log));
+    self.spawn(online, [&]() -> Task<> {
+        const Noted noted(bench.log, "~driver");
+        co_await self.after(1s);
+        self.switch_to(busy);
+        co_await self.after(1s);
+        self.switch_to(shunt::default_state);
+        bench.log.note("left");
+        co_await self.after(0s);
+        bench.log.note("resumed");
+    });
+    bench.coop.start();
+    CHECK(bench.run(1s) == "~inner");
+    CHECK(bench.run(3h) == "~inner ~outer exit left ~driver");
+}
+
+TEST_CASE("an exception is the agent's failure, and unwinds its other tasks before its finish") {
+    for (const bool in_handler : {false, true}) {
+        Bench bench;
+        const Agent self = bench.coop.agent(shunt::AgentOptions().on_finish(bench.log.noting("finish")));
+        const auto fail = [&](const Go&) -> Task<> {
+            shunt::send_delayed<Number>(self, in_handler ? 0s : 1h, 1);
+            co_await self.after(1s);
+            explode({});
+        };
+        self.on(fail).spawn(inner(self, bench.log));
+        if (in_handler) {
+            shunt::send<Go>(self);
+        } else {
+            self.spawn([&] { return fail({}); });
+        }
+        bench.coop.start();
+        CHECK(bench.run(2s) == (in_handler ? "discarded:1 ~inner finish" : "~inner finish"));
+        CHECK(bench.failures.take() == "boom");
+    }
+}
+
+TEST_CASE("an agent that ignores failures loses only the task") {
+    Bench bench;
+    const Agent self = bench.coop.agent(shunt::AgentOptions().reaction(shunt::Reaction::ignore));
+    self.on(bench.noting_numbers()).spawn(inner(self, bench.log));
+    self.on([&](const Go&) -> Task<> { co_await self.ask<Number>(bench.coop.agent(), 1s, Go{}); });
+    shunt::send<Go>(self);
+    shunt::send<Number>(self, 1);
+    bench.coop.start();
+    CHECK(bench.run(1h) == "1 resumed ~inner");
+}
+
+TEST_CASE("a restart unwinds a suspended handler, and the next life gets the backlog") {
+    for_each_placement([](Placement placement) {
+        Log log;
+        Latch is_suspended;
+        Count handled;
+        shunt::Mbox worker;
+        shunt::Mbox sibling;
+        const Stage stage(placement);
+        const auto factory = [&](shunt::Coop& draft) {
+            const Agent self = draft.agent("worker");
+            const Agent other = draft.agent({"sibling", shunt::one_thread(stage.env)}).on(explode);
+            self.on([&, self](const Go&) -> Task<> {
+                is_suspended.open();
+                co_await outer(self, log);
+            });
+            self.on([&](const Number& number) {
+                log.note(number.value);
+                handled.add();
+            });
+            if (!worker) {
+                worker = self;
+                sibling = other;
+            }
+        };
+        shunt::supervise(stage.env, factory, shunt::RestartOptions().backoff(1ms), stage.dispatcher);
+        shunt::send<Go>(worker);
+        send_range(worker, 1, 3);
+        is_suspended.wait();
+        shunt::send<Boom>(sibling);
+        handled.wait(2);
+        stage.shutdown();
+        CHECK(log.take() == "~inner ~outer 1 2");
+    });
+}
+
+TEST_CASE("either stop unwinds handlers and tasks that wait for long, on every dispatcher") {
+    for (const shunt::Backlog backlog : {shunt::Backlog::drain, shunt::Backlog::discard}) {
+        for_each_placement([&](Placement placement) {
+            const SocketPair sockets;
+            Log log;
+            Latch is_suspended;
+            const Stage stage(placement);
+            const shunt::Coop coop(stage.env, stage.dispatcher);
+            const Agent self = coop.agent().on([&](const Number& number) { log.note(number.value); });
+            self.on([&](const Go&) -> Task<> {
+                is_suspended.open();
+                co_await inner(self, log);
+            });
+            std::atomic<int> unwound{0};
+            const auto wait_for = [&](auto wait) -> Task<> {
+                const std::shared_ptr<void> guard(nullptr, [&](void*) { ++unwound; });
+                co_await wait;
+                log.note("resumed");
+            };
+            const shunt::TaskHandle sleeper = self.spawn(wait_for(self.after(1h)));
+            self.spawn(wait_for(self.readable(sockets.reader())));
+            self.spawn(wait_for(self.next<Other>(1h)));
+            self.spawn(wait_for(self.end_of(sleeper)));
+            shunt::send<Go>(self);
+            shunt::send<Number>(self, 1);
+            coop.start();
+            is_suspended.wait();
+            stage.env.shutdown(backlog, watchdog);
+            CHECK(log.take() == (backlog == shunt::Backlog::drain ? "~inner 1" : "~inner"));
+            CHECK(unwound == 4);
+        });
+    }
+}
+
+TEST_CASE("unwinding waits for a blocking function that has begun") {
+    for (const bool by_stop : {false, true}) {
+        Log log;
+        Latch has_begun;
+        Latch is_cancelled;
+        const Stage stage;
+        const shunt::Coop coop(stage.env, stage.dispatcher);
+        const Agent self = coop.agent().on([&](const Go&) { is_cancelled.open(); });
+        const shunt::TaskHandle task = self.spawn([&]() -> Task<> {
+            const Noted noted(log, "~frame");
+            co_await self.blocking([&] {
+                has_begun.open();
+                is_cancelled.wait();
+                log.note("returned");
+            });
+            log.note("resumed");
+        });
+        coop.start();
+        has_begun.wait();
+        if (by_stop) {
+            stage.env.stop(shunt::Backlog::discard);
+            CHECK(stage.env.try_wait(20ms) == Status::timeout);
+            is_cancelled.open();
+        } else {
+            task.cancel();
+            shunt::send<Go>(self);
+        }
+        stage.shutdown();
+        CHECK(log.take() == "returned ~frame");
+    }
+}
+
+TEST_CASE("a descriptor whose number is reused does not resume a task that was unwound") {
+    Bench bench;
+    auto sockets = std::make_unique<SocketPair>();
+    const int number = sockets->reader();
+    const Agent self = bench.coop.agent();
+    const auto read = [&](const char* word) -> Task<> {
+        co_await self.readable(number);
+        bench.log.note(word);
+    };
+    const shunt::TaskHandle old = self.spawn(read("old"));
+    bench.coop.start();
+    bench.run();
+    sockets->put('x');
+    old.cancel();
+    sockets.reset();
+    sockets = std::make_unique<SocketPair>();
+    REQUIRE(sockets->reader() == number);
+    self.spawn(read("new"));
+    CHECK(bench.run(1ms) == "");
+    sockets->put('y');
+    CHECK(bench.run(1ms) == "new");
+}
+
+TEST_CASE("a drain lets every sample that was taken reach a slow writer, and ends the loops") {
+    for_each_placement([](Placement placement) {
+        std::atomic<int> taken{0};
+        Count written;
+        const Stage stage(placement);
+        const shunt::Coop storage(stage.env);
+        const Agent writer = storage.agent().limit(Limit(2));
+        writer.on([&](const Number&) -> Task<> { co_await writer.blocking([&] { written.add(); }); });
+        storage.start();
+        const shunt::Coop coop(stage.env, stage.dispatcher);
+        for (int index = 0; index < 20; ++index) {
+            const Agent self = coop.agent();
+            self.spawn([&, self]() -> Task<> {
+                for (;;) {
+                    taken += 5;
+                    for (int value = 0; value < 5; ++value) {
+                        co_await self.send<Number>(writer, value);
+                    }
+                    co_await self.after(10us);
+                }
+            });
+        }
+        coop.start();
+        written.wait(200);
+        stage.shutdown();
+        CHECK(written.get() == taken);
+        CHECK(stage.dead_letters == 0);
+    });
+}
+
+TEST_CASE("a drain ends every kind of endless loop") {
+    Count laps;
+    const Stage stage;
+    const shunt::Coop coop(stage.env, stage.dispatcher);
+    const Agent helper = doubler(coop).limit(Limit(4));
+    const shunt::Mchain closed(stage.env);
+    closed.close();
+    const auto endless = [&](auto make_wait) {
+        for (const bool as_handler : {false, true}) {
+            const Agent self = coop.agent();
+            const auto loop = [&, self, make_wait](const Go&) -> Task<> {
+                laps.add();
+                for (;;) {
+                    co_await make_wait(self);
+                }
+            };
+            if (as_handler) {
+                shunt::send<Go>(self.on(loop));
+            } else {
+                self.spawn([loop] { return loop({}); });
+            }
+        }
+    };
+    endless([&](const Agent& self) { return self.send<Number>(helper, 1); });
+    endless([&](const Agent& self) { return self.ask<Number>(helper, shunt::never, Number{1}); });
+    endless([&](const Agent& self) { return self.blocking([] {}); });
+    endless([&](const Agent& self) { return self.after(0s); });
+    endless([&](const Agent& self) { return self.after(300ms); });
+    endless([&](const Agent& self) { return self.receive(closed).outcome(); });
+    endless([&](const Agent&) { return shunt::when_all(std::vector<Task<>>()); });
+    std::function<void()> respawn;
+    const Agent spawner = coop.agent();
+    respawn = [&] { spawner.spawn([&] { respawn(); }); };
+    respawn();
+    coop.start();
+    laps.wait(14);
+    stage.shutdown();
+}
+
+TEST_CASE("a drain serves a task that reads an mchain, and interrupts a send that makes no progress") {
+    std::vector<int> handled;
+    Log log;
+    Latch has_begun;
+    const Stage stage;
+    const shunt::Mchain jobs(stage.env);
+    const shunt::Mchain unread(stage.env, Limit(1));
+    const shunt::Coop coop(stage.env, stage.dispatcher);
+    const Agent self = coop.agent();
+    self.spawn([&]() -> Task<> {
+        for (;;) {
+            const Number job = co_await self.receive<Number>(jobs);
+            has_begun.open();
+            co_await self.after(100us);
+            handled.push_back(job.value);
+        }
+    });
+    self.spawn([&]() -> Task<> {
+        co_await self.send<Number>(unread, 1);
+        log.note(to_string((co_await self.send<Number>(unread, 2).outcome()).status()));
+    });
+    send_range(jobs, 0, 200);
+    coop.start();
+    has_begun.wait();
+    stage.shutdown();
+    CHECK(handled == range(0, 200));
+    CHECK(log.take() == to_string(Status::interrupted));
+}
+
+TEST_CASE("a dispatcher that discards a step fails the agent, and an abandoned draft destroys its tasks") {
+    struct Discarding {
+        void push(shunt::Demand demand) const {
+            if (demand.kind() != shunt::DemandKind::internal) {
+                demand.run();
+            }
+        }
+    };
+    Log log;
+    Stage stage;
+    const shunt::Coop coop(stage.env, shunt::make_dispatcher<Discarding>(stage.env, "discarding"));
+    const Agent self = coop.agent();
+    self.on([&](const Go&) -> Task<> {
+        const Noted noted(log, "~frame");
+        co_await self.after(1ms);
+        log.note("resumed");
+    });
+    coop.start();
+    shunt::send<Go>(self);
+    coop.wait(watchdog);
+    stage.failures.wait(1);
+    CHECK(log.take() == "~frame");
+
+    const auto owned = std::make_shared<int>();
+    shunt::Coop(stage.env).agent().spawn([owned] {});
+    CHECK(owned.use_count() == 1);
+}
