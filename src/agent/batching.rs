@@ -62,7 +62,7 @@ impl Exclusive<'_> {
             source: self.source(from)?.id(),
             state: self.with(|behaviour| behaviour.index_or_any(state))?,
         };
-        self.with(|behaviour| behaviour.cold().batch_rules.push((key, rule)));
+        self.with(|behaviour| behaviour.ordering_mut().batch_rules.push((key, rule)));
         self.mailbox().set(HAS_BATCHES | REORDERS);
         Ok(())
     }
@@ -70,7 +70,7 @@ impl Exclusive<'_> {
     /// The subscription has been removed.
     pub(super) fn forget_batch_rule(&self, key: Key) {
         if self.mailbox().is(HAS_BATCHES) {
-            self.with(|behaviour| behaviour.cold().batch_rules.retain(|(own, _)| *own != key));
+            self.with(|behaviour| behaviour.ordering_mut().batch_rules.retain(|(own, _)| *own != key));
         }
     }
 
@@ -81,7 +81,7 @@ impl Exclusive<'_> {
                 let found = behaviour.find(table, source, ty)?;
                 let is_found =
                     |key: Key| key.ty == Some(ty) && table.get(key).is_some_and(|own| std::ptr::eq(own, found));
-                let (_, rule) = behaviour.cold.as_ref()?.batch_rules.iter().find(|(key, _)| is_found(*key))?;
+                let (_, rule) = behaviour.ordering().batch_rules.iter().find(|(key, _)| is_found(*key))?;
                 Some((rule.clone(), found.mutable))
             })
         })

@@ -74,6 +74,12 @@ pub struct ColdLocal {
     pub states: StateTree,
     /// The changes to the table that wait for the running callback to return. `None` unsubscribes.
     pub pending: HashMap<Key, Option<Subscription>>,
+    pub ordering: Option<Box<OrderingRules>>,
+}
+
+/// What only an agent that defers types or takes batches needs.
+#[derive(Default)]
+pub struct OrderingRules {
     /// Each state with a type that it defers.
     pub deferrals: Vec<(Index, &'static Type)>,
     /// For the subscriptions whose handlers take batches.
@@ -101,6 +107,15 @@ impl Behaviour {
             Box::default()
         }
         self.cold.get_or_insert_with(new)
+    }
+
+    pub fn ordering(&self) -> &OrderingRules {
+        static NONE: OrderingRules = OrderingRules { deferrals: Vec::new(), batch_rules: Vec::new() };
+        self.cold.as_ref().and_then(|cold| cold.ordering.as_deref()).unwrap_or(&NONE)
+    }
+
+    pub fn ordering_mut(&mut self) -> &mut OrderingRules {
+        self.cold().ordering.get_or_insert_default()
     }
 
     #[inline(always)]

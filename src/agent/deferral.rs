@@ -21,7 +21,7 @@ impl Exclusive<'_> {
     pub fn defer_in(&self, state: StateId, ty: &'static Type) -> Result {
         self.check_is_active()?;
         let rule = (self.with(|behaviour| behaviour.index_or_any(state))?, ty);
-        if self.with(|behaviour| behaviour.cold().deferrals.contains(&rule)) {
+        if self.with(|behaviour| behaviour.ordering().deferrals.contains(&rule)) {
             return Err(Status::Exists.because(format_args!("the state defers {ty} already")));
         }
         self.add_deferral(rule);
@@ -37,14 +37,14 @@ impl Exclusive<'_> {
         if !self.mailbox().is(HAS_DEFERRALS) {
             self.mailbox().set(HAS_DEFERRALS | REORDERS);
         }
-        self.with(|behaviour| behaviour.cold().deferrals.push(rule));
+        self.with(|behaviour| behaviour.ordering_mut().deferrals.push(rule));
         self.update_deferred_types();
     }
 
     pub(super) fn remove_deferral(&self, state: Index, ty: &'static Type) {
         if self.mailbox().is(HAS_DEFERRALS) {
             self.with(|behaviour| {
-                let rules = &mut behaviour.cold().deferrals;
+                let rules = &mut behaviour.ordering_mut().deferrals;
                 rules.iter().position(|&rule| rule == (state, ty)).map(|index| rules.swap_remove(index))
             });
             self.update_deferred_types();
@@ -80,7 +80,7 @@ impl Exclusive<'_> {
     fn types_deferred_now(&self) -> SmallVec<[&'static Type; 4]> {
         self.handlers(|table| {
             self.with(|behaviour| {
-                let rules = behaviour.cold.as_ref().map_or(&[][..], |cold| &cold.deferrals);
+                let rules = &behaviour.ordering().deferrals;
                 let applies = |&&(deferring, ty): &&(Index, &'static Type)| {
                     let lineage = || behaviour.states().active().chain([ANY, UNHANDLED]);
                     let Some(depth) = lineage().position(|state| state == deferring) else { return false };

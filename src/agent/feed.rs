@@ -131,7 +131,7 @@ impl Feed {
                 joins = takes(tag);
                 joins
             };
-            if self.chain.try_pull_if(&mut message, is_wanted) {
+            if self.chain.try_remove_if(&mut message, is_wanted) {
                 self.chain.feeds.pulled.add_one(false);
                 self.keep(access, &mut message);
             } else if !joins {
@@ -140,11 +140,24 @@ impl Feed {
         }
     }
 
+    /// A deferred type that the agent never takes from this chain is for another of its readers.
+    fn is_to_be_kept(&self, access: &Exclusive, message: &Envelope) -> bool {
+        let is_deferred = |ty| self.agent.defers(ty) && self.next_reader_of(ty).is_none();
+        message.ty().is_some_and(is_deferred) || access.opens_batch(self.chain.id, message)
+    }
+
     /// Moves a message from the chain to the agent's deferred ones or to its batch.
     fn keep(&self, access: &Exclusive, message: &mut Envelope) {
         self.chain.header.count_forwarded(message);
         self.agent.attend_to(message);
-        access.try_collect(self.chain.id, message);
+        self.agent.count_kept();
+        let (code, Some(ty)) = (Code(self.chain.id.0), message.ty()) else { return };
+        if self.agent.defers(ty) {
+            self.agent.defer(code, message);
+        } else {
+            self.agent.claim(code, ty, true);
+            self.agent.handle(code, message, &access.to_access());
+        }
     }
 
     fn pull(self: Arc<Self>, access: Option<&Exclusive>) {
@@ -175,10 +188,17 @@ impl Feed {
             return self.fill_batch(access);
         }
         let (chain, mut message) = (&self.chain, Envelope::default());
-        if !chain.try_pull(&mut message) {
+        if !chain.try_remove_if(&mut message, |_| true) {
             return;
         }
         chain.feeds.pulled.add_one(false);
+        if let Some(access) = access.filter(|access| self.agent.is(REORDERS) && self.is_to_be_kept(access, &message)) {
+            self.keep(access, &mut message);
+            return self.fill_batch(access);
+        }
+        if !chain.header.on_dequeue(&mut message) {
+            return;
+        }
         let Some(access) = access else { return chain.header.drop_message(&mut message, Reason::Discarded) };
         if let Some(ty) = message.ty().filter(|&ty| !access.has_handler(chain.id, ty))
             && let Some(other) = self.next_reader_of(ty)
@@ -192,12 +212,6 @@ impl Feed {
                 Ok(())
             };
             return chain.header.forward(self, &mut message, pass, |_| {});
-        }
-        if self.agent.is(REORDERS)
-            && (message.ty().is_some_and(|ty| self.agent.defers(ty)) || access.opens_batch(chain.id, &message))
-        {
-            self.keep(access, &mut message);
-            return self.fill_batch(access);
         }
         let count_handled = || {
             chain.count_handled_by_agent();

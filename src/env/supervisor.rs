@@ -247,7 +247,10 @@ impl Supervisor {
             // The failure is on record before the supervisor can end, as the caller holds it.
             self.coop.note_failure(&text, false);
             self.coop.deregister(END_FAILURE, false);
-            heir.react(heir.reaction, &text);
+            // With no limit it gives up only on the backlog of a stop, and that must not end its siblings.
+            if self.policy.max_restarts != u64::MAX {
+                heir.react(heir.reaction, &text);
+            }
         } else if self.coop.drain.get().is_some() {
             self.coop.restart_soon();
         }

@@ -87,6 +87,17 @@ impl Chain {
     /// Like `try_pull`, but it also returns false, and leaves the next message, if that is not wanted. `is_wanted` must
     /// not use the chain, and may be asked about messages that other readers then get.
     pub fn try_pull_if(&self, out: &mut Envelope, mut is_wanted: impl FnMut(Tag) -> bool) -> bool {
+        while self.try_remove_if(out, &mut is_wanted) {
+            if self.header.on_dequeue(out) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Like `try_pull_if`, for a message that may go on waiting elsewhere. It has yet to pass an `on_dequeue`.
+    #[inline]
+    pub fn try_remove_if(&self, out: &mut Envelope, mut is_wanted: impl FnMut(Tag) -> bool) -> bool {
         loop {
             let mut is_refused = false;
             let choose = |tag| {
@@ -95,10 +106,10 @@ impl Chain {
             };
             if self.queue.pop(1, &mut (choose, |message, _| *out = message)) != 0 {
                 self.after_take();
-                if self.on_dequeue(out) {
-                    return true;
-                }
-            } else if is_refused || !self.queue.has_item() {
+                self.askers.leave(out);
+                return true;
+            }
+            if is_refused || !self.queue.has_item() {
                 return false;
             }
         }

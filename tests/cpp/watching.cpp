@@ -234,6 +234,24 @@ TEST_CASE("unlimited restarts go on at the longest pause") {
     CHECK(starts[101] - starts[100] == 1s);
 }
 
+TEST_CASE_FIXTURE(Bench, "a device that is removed while unreachable, with a backlog, ends no sibling") {
+    const Agent sibling = coop.agent().on(noting_numbers());
+    coop.start();
+    shunt::Mbox device;
+    const auto factory = [&](Coop& draft) {
+        device = draft.agent(shunt::AgentOptions().on_start([] { explode({}); }));
+    };
+    const Coop supervisor =
+        shunt::supervise(env, factory, shunt::RestartOptions().unlimited(), shunt::CoopOptions().parent(coop));
+    shunt::send<Number>(device, 1);
+    CHECK(run(1h).empty());
+    supervisor.deregister();
+    CHECK(run(1s) == "discarded:1");
+    shunt::send<Number>(sibling, 2);
+    CHECK(run() == "2");
+    env.shutdown();
+}
+
 TEST_CASE("jitter spreads the pauses within its share, and the same way in each virtual run") {
     const auto options = shunt::RestartOptions().unlimited().backoff(1s).max_backoff(1s).jitter(0.25);
     const auto starts = starts_of(5, options);

@@ -234,3 +234,28 @@ TEST_CASE_FIXTURE(Defined, "a fed agent takes a deferred type only to get at ano
     shunt::send<Number>(chain, 4);
     CHECK(release() == "1 2 3 4");
 }
+
+TEST_CASE_FIXTURE(Defined, "ticks from an mchain merge and can be cancelled while they are deferred") {
+    const shunt::Mchain chain(env);
+    env.on_dead_letter(nullptr);
+    agent.in(shunt::any_state).from(chain).on(noting_numbers()).on(noting<Alarm>("a"));
+    coop.start();
+    const shunt::Timer periodic = shunt::start_periodic<Number>(chain, 1s, 1s, 1);
+    const shunt::Timer cancelled = shunt::start_periodic<Number>(chain, 1s, 1s, 2);
+    run(10s);
+    CHECK(chain.size() == 0);
+    cancelled.cancel();
+    CHECK(release() == "1");
+}
+
+TEST_CASE_FIXTURE(Defined, "a deferred type that only another reader of an mchain takes from it goes to that one") {
+    const shunt::Mchain chain(env);
+    agent.in(busy).from(chain).on(noting<Alarm>("a"));
+    coop.start();
+    const Coop late(env);
+    late.agent().from(chain).on(noting_numbers());
+    shunt::send<Number>(chain, 1);
+    run();
+    late.start();
+    CHECK(run() == "1");
+}
