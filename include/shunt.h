@@ -78,9 +78,17 @@
 /// Send flag: a message that is shared, or that this send makes shared, stays in its handle to be sent again.
 #define SHUNT_SEND_KEEP_SHARED 4
 
-/// Environment flag, for tests: it has no threads and a manual clock, and runs only inside shunt_env_advance() and the
-/// calls that wait for it or for a coop.
+/// Environment flag, for tests: its clock is virtual, and it runs one handler at a time, only while the test's thread is in
+/// shunt_env_advance() or another call that waits. Handlers run on that thread until one of them blocks.
 #define SHUNT_ENV_VIRTUAL_TIME 1
+
+/// Environment flag, with virtual time: handlers run on a second stack of the test's thread, so that a call returns on time
+/// even if the first handler to block is still blocked. For C and C++, and not for languages that watch their stacks.
+#define SHUNT_ENV_SECOND_STACK 2
+
+/// Environment flag, with virtual time: no handler runs on the test's thread. It has the effect of SHUNT_ENV_SECOND_STACK, in
+/// any language.
+#define SHUNT_ENV_HELPER_THREADS 4
 
 /// Flag of a stop, a deregistration or a close: the waiting messages become dead letters.
 #define SHUNT_STOP_DISCARD 1
@@ -217,6 +225,10 @@
 
 /// Demand kind: a reply, a state's time limit, or a turn at reading an mchain.
 #define SHUNT_DEMAND_INTERNAL 3
+
+/// Exploration flag: other handlers may also run in the middle of one, just before each of its sends. No handler may then
+/// send while it holds a lock that another takes.
+#define SHUNT_EXPLORE_PREEMPT 1
 
 /// Handlers, limits and states behind one mailbox.
 ///
@@ -763,6 +775,23 @@ typedef struct shunt_dispatcher_table {
     shunt_destroy_fn destroy;
 } shunt_dispatcher_table;
 
+/// One run of a test. It makes its environments in virtual time, and ends them before it returns.
+typedef shunt_status (*shunt_test_fn)(void *user, uint64_t seed);
+
+/// Which orders to explore.
+typedef struct shunt_explore_options {
+    /// The size of this struct, or 0.
+    size_t struct_size;
+    /// Seed 0 is the order that an environment has outside an exploration.
+    uint64_t first_seed;
+    /// How many seeds to try. The default is 1000.
+    uint64_t seeds;
+    /// SHUNT_EXPLORE_ flags.
+    uint32_t flags;
+    /// Must be 0.
+    uint32_t reserved;
+} shunt_explore_options;
+
 /// The payload of the message that tells a watcher of a coop's end. It owns nothing, and may be copied and sent on.
 typedef struct shunt_coop_end {
     /// The coop. Only compare it with a handle that you still hold.
@@ -1129,8 +1158,10 @@ shunt_status shunt_env_stop(struct shunt_env *env, uint32_t flags);
 /// Blocks until the environment has ended and its threads are joined. Meanwhile it runs this thread's host dispatchers.
 ///
 /// Returns SHUNT_TIMEOUT with a text that names the agents and handlers that hold the stop up, SHUNT_FAILED with the
-/// text of the first failure, and SHUNT_WOULD_DEADLOCK inside one of the environment's callbacks.
-shunt_status shunt_env_wait(struct shunt_env *env, uint64_t timeout_ns);
+/// text of the first failure, and SHUNT_WOULD_DEADLOCK inside one of the environment's callbacks, or in virtual time when
+/// nothing can ever happen.
+shunt_status shunt_env_wait(struct shunt_env *env,
+                            uint64_t timeout_ns);
 
 /// Blocks until the environment is stopped or has no coop left, which stops it; then ends like shunt_env_wait().
 shunt_status shunt_env_run(struct shunt_env *env);
@@ -1138,8 +1169,8 @@ shunt_status shunt_env_run(struct shunt_env *env);
 /// Returns the time on the environment's clock.
 uint64_t shunt_env_now(const struct shunt_env *env);
 
-/// Moves virtual time on, and runs on this thread every handler and timer that falls due, in order. With 0 it runs
-/// until idle.
+/// Moves virtual time on, and runs every handler and timer that falls due, in order. With 0 it runs until all that
+/// is left is blocked or waits for a later time.
 ///
 /// Returns SHUNT_WRONG_CONTEXT in real time or while another thread is advancing it, and SHUNT_WOULD_DEADLOCK inside
 /// one of the environment's callbacks.
@@ -1512,9 +1543,9 @@ uint32_t shunt_agent_priority(const struct shunt_agent *agent);
 /// Returns whether the agent's coop is being deregistered: the sign for a long handler to give up.
 bool shunt_agent_is_stopping(const struct shunt_agent *agent);
 
-/// Blocks for a time, or in virtual time moves the clock on.
+/// Blocks for a time on the environment's clock.
 ///
-/// Returns SHUNT_INTERRUPTED, early, if the agent is stopping, and SHUNT_WOULD_DEADLOCK for ever in virtual time.
+/// Returns SHUNT_INTERRUPTED, early, if the agent is stopping.
 shunt_status shunt_agent_sleep(struct shunt_agent *agent, uint64_t duration_ns);
 
 /// The short form of shunt_agent_subscribe(): an exclusive handler that reads one type from the direct mbox, in the
@@ -1862,6 +1893,35 @@ const struct shunt_type *shunt_demand_type(void);
 ///
 /// NULL removes the hook; `user` is borrowed until then.
 shunt_status shunt_thread_on_wait(shunt_callback_fn hook, void *user, uint64_t period_ns);
+
+/// Runs an environment in virtual time until `condition` holds, and blocks meanwhile. That is tested on this thread: at
+/// first, and then whenever a handler has ended or blocked or timers have fired. `user` is borrowed for the call.
+///
+/// Returns SHUNT_TIMEOUT with the clock moved on by `timeout_ns`; with SHUNT_NEVER, SHUNT_WOULD_DEADLOCK and a dump when
+/// nothing can ever happen; the failure of `condition`; and otherwise what shunt_env_advance() does.
+shunt_status shunt_env_run_until(struct shunt_env *env,
+                                 shunt_condition_fn condition,
+                                 void *user,
+                                 uint64_t timeout_ns);
+
+/// Like shunt_env_run_until(), until the next time that a handler of `agent` for `type` has ended. A later life of a
+/// supervised agent counts as the same agent.
+shunt_status shunt_env_run_until_handled(struct shunt_env *env,
+                                         struct shunt_agent *agent,
+                                         const struct shunt_type *type,
+                                         uint64_t timeout_ns);
+
+/// Calls `test` on this thread once for each seed, and blocks meanwhile. Every environment in virtual time that this
+/// thread makes during a call takes the seed, which picks one of the orders that the guarantees allow. The same seed and
+/// flags give the same order again. `user` is borrowed for the call. `seed`, if not NULL, is set before each run.
+///
+/// Returns SHUNT_FAILED, with the seed and the cause as its text, after the first run in which `test` fails, an
+/// environment's handler fails as shunt_env_wait() would report, or an environment has not ended. Returns SHUNT_INVALID if
+/// a run makes no such environment.
+shunt_status shunt_explore(shunt_test_fn test,
+                           void *user,
+                           const struct shunt_explore_options *options,
+                           uint64_t *seed);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -22,6 +22,7 @@
 #include "shunt/dispatcher.hpp"
 #include "shunt/environment.hpp"
 #include "shunt/fd_watch.hpp"
+#include "shunt/explore.hpp"
 #include "shunt/mbox.hpp"
 #include "shunt/mchain.hpp"
 #include "shunt/select.hpp"

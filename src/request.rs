@@ -77,31 +77,31 @@ struct Answer {
     ready: Latch,
 }
 
-/// Sends a request and waits for the reply. The timeout is in real time. The message stays with the caller if the
+/// Sends a request and waits for the reply. The message stays with the caller if the
 /// send fails.
 pub fn ask_blocking(to: &dyn MboxImpl, request: &mut Envelope, timeout: u64) -> Result<Envelope> {
     check_may_block(to, request)?;
-    let ty = request.ty().map(|ty| &ty.name);
-    let (deadline, answer) = (Deadline::after(timeout), Arc::new(Answer::default()));
+    let (env, answer) = (&to.header().env, Arc::new(Answer::default()));
+    let (clock, ty) = (env.wait_clock(), request.ty().map(|ty| &ty.name));
+    let deadline = clock.deadline(timeout);
     let told = answer.clone();
     let tell = move |outcome| {
         *told.outcome.lock() = Some(outcome);
         told.ready.set();
     };
-    let env = &to.header().env;
-    let due = if env.manual_clock.is_some() || timeout == 0 { clock::after(env.now(), timeout) } else { deadline.0 };
+    let due = if env.simulation.is_some() || timeout == 0 { clock::after(env.now(), timeout) } else { deadline.0 };
     let request = context::with_send_deadline(deadline, || send(to, request, due, drop, tell)).map_err(|error| {
-        let is_late = error.status == Status::Full && timeout != 0 && deadline.has_passed();
+        let is_late = error.status == Status::Full && timeout != 0 && clock.has_passed(deadline);
         if is_late { Status::Timeout.because("there was no room for the request in time") } else { error }
     })?;
     // A stop lets an agent finish its answer. With no timeout it cannot, as two agents may be asking each other.
     let progress = || if timeout < NEVER && is_attended(&request) { clock::now() } else { 0 };
-    let how = Wait::until(deadline).interruptible(OnStop::InterruptIfStalled(&progress)).spinning(0);
+    let how = Wait::on_clock(clock, deadline).interruptible(OnStop::InterruptIfStalled(&progress)).spinning(0);
     let closed = &to.header().env.closed;
     let poll = || if answer.ready.is_set() { Some(Ok(())) } else { closed.is_set().then_some(Err(Status::Closed)) };
     let wait = || wait([&answer.ready.event, &closed.event], how, poll);
     if let Err(status) = waiting_for(Awaited::Reply, to.header().address(), ty, wait).and_then(|outcome| outcome) {
-        fail(&request, status.into());
+        fail(&request, clock.explain(status));
         // If a reply won the race, it is a few instructions away.
         answer.ready.wait(Deadline::NEVER);
     }

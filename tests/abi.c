@@ -21,6 +21,8 @@ static const fact layouts[] = {
     FIELD(shunt_send_options, max_age_ns), FIELD(shunt_send_options, flags), FIELD(shunt_send_options, reserved),
     SIZE(shunt_env_options), FIELD(shunt_env_options, struct_size), FIELD(shunt_env_options, flags),
     FIELD(shunt_env_options, reaction), FIELD(shunt_env_options, max_blocking_threads),
+    SIZE(shunt_explore_options), FIELD(shunt_explore_options, struct_size), FIELD(shunt_explore_options, first_seed),
+    FIELD(shunt_explore_options, seeds), FIELD(shunt_explore_options, flags), FIELD(shunt_explore_options, reserved),
     SIZE(shunt_stats_row), FIELD(shunt_stats_row, kind), FIELD(shunt_stats_row, reserved),
     FIELD(shunt_stats_row, name), FIELD(shunt_stats_row, dispatcher), FIELD(shunt_stats_row, offered),
     FIELD(shunt_stats_row, handled), FIELD(shunt_stats_row, dropped), FIELD(shunt_stats_row, refused),

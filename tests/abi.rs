@@ -62,6 +62,7 @@ fn c_and_rust_agree_on_layouts() {
         shunt_event { kind, reason, r#type, message, receiver, receiver_name, detail }
         shunt_send_options { struct_size, delay_ns, max_age_ns, flags, reserved }
         shunt_env_options { struct_size, flags, reaction, max_blocking_threads }
+        shunt_explore_options { struct_size, first_seed, seeds, flags, reserved }
         shunt_stats_row { kind, reserved, name, dispatcher, offered, handled, dropped, refused, forwarded, waiting,
             high_water, workers, busy_workers, peak_workers, wait_p50_ns, wait_p99_ns, wait_max_ns, run_p50_ns,
             run_p99_ns, run_max_ns }

@@ -33,8 +33,12 @@ enum class Backlog : std::uint32_t {
 
 /// Which clock an environment runs on.
 enum class Clock : std::uint32_t {
-    real = 0,                              ///< The monotonic clock.
-    virtual_time = SHUNT_ENV_VIRTUAL_TIME, ///< A manual one: everything runs inside EnvironmentRef::advance().
+    /// The monotonic clock.
+    real = 0,
+    /// A simulated one, for tests: handlers run one at a time, and only while the test advances it or waits.
+    virtual_time = SHUNT_ENV_VIRTUAL_TIME | SHUNT_ENV_SECOND_STACK,
+    /// The same, but no handler runs on the test's thread.
+    virtual_time_on_helpers = SHUNT_ENV_VIRTUAL_TIME | SHUNT_ENV_HELPER_THREADS,
 };
 
 /// A handle to an environment, to copy and keep. Unlike its owner, Environment, it does not stop it when it ends.
@@ -69,10 +73,25 @@ public:
         return std::chrono::nanoseconds(static_cast<std::int64_t>(shunt_env_now(get())));
     }
 
-    /// Moves virtual time on, running handlers and timers in order on this thread.
+    /// Moves virtual time on, running handlers and timers in order.
     void advance(Duration time) const { detail::check(shunt_env_advance(get(), time.ns())); }
     /// Runs every handler that is ready, leaving virtual time where it is.
     void run_until_idle() const { advance(std::chrono::seconds::zero()); }
+
+    /// Runs in virtual time until `condition()` holds, which is tested on this thread after each handler. Returns false
+    /// on a timeout. With none, it throws Status::would_deadlock when nothing can ever happen.
+    template <class F>
+    bool run_until(F condition, Duration timeout = never) const {
+        const auto test = [](void* user, bool* holds) noexcept {
+            return detail::guard([&] { *holds = static_cast<bool>((*static_cast<F*>(user))()); });
+        };
+        return is_in_time(shunt_env_run_until(get(), test, &condition, timeout.timeout_ns()));
+    }
+    /// Like run_until(), until the next time that the agent's handler of `T` has ended.
+    template <class T, class AnyAgent>
+    bool run_until_handled(const AnyAgent& agent, Duration timeout = never) const {
+        return is_in_time(shunt_env_run_until_handled(get(), agent.get(), type_of<T>().get(), timeout.timeout_ns()));
+    }
 
     /// Shows each dropped message to `hook(const Event&)`. `nullptr` removes the hook.
     template <class F>
@@ -126,6 +145,13 @@ public:
     [[nodiscard]] Stats stats() const { return detail::create<Stats>(shunt_env_stats, get()); }
 
 private:
+    static bool is_in_time(shunt_status status) {
+        if (status != SHUNT_TIMEOUT) {
+            detail::check(status);
+        }
+        return status == SHUNT_OK;
+    }
+
     template <class Set>
     void set_hook(Set set, std::nullptr_t) const {
         detail::check(set(get(), nullptr, nullptr, nullptr));

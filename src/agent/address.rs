@@ -9,7 +9,8 @@
 use std::ffi::CString;
 use std::sync::{Arc, Weak};
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 use super::behaviour::{Link, LinkKey};
 use super::data::{Agent, PAUSING, Supervised};
@@ -28,7 +29,7 @@ pub struct Address {
     /// The last life to be made, which may still be a draft.
     pub(super) newest: Mutex<Weak<Agent>>,
     /// The topics and mchains that an earlier life subscribed to, and the newest has not yet.
-    inherited: Mutex<HashMap<LinkKey, Arc<dyn Link>>>,
+    inherited: Mutex<IndexMap<LinkKey, Arc<dyn Link>, RandomState>>,
     /// Whether the supervisor is draining. A life that is paused, or is being launched, cannot shut the outside out itself.
     /// Relaxed: a send that races with a stop may go either way.
     is_stopping: AtomicBool,
@@ -45,7 +46,7 @@ pub struct BacklogMark {
 
 /// The addresses of a supervisor's agents. The nth agent with a name, or with none, gets the nth address of that name.
 #[derive(Default)]
-pub struct AddressBook(Mutex<HashMap<CString, Namesakes>>);
+pub struct AddressBook(Mutex<IndexMap<CString, Namesakes, RandomState>>);
 
 #[derive(Default)]
 struct Namesakes {
@@ -197,7 +198,7 @@ impl Supervised for Address {
     }
 
     fn take_link(&self, key: LinkKey) -> Option<Arc<dyn Link>> {
-        self.inherited.lock().remove(&key)
+        self.inherited.lock().swap_remove(&key)
     }
 
     fn cut_inherited_links(&self) {

@@ -14,8 +14,8 @@ use crate::message::{Envelope, Type};
 use crate::metrics::Reason;
 use crate::sync::context::{self, Context, Role, address_of};
 use crate::sync::mailbox::{Backlog, Pushed, Refusal};
-use crate::sync::{Event, Relaxed};
-use crate::sys::clock::{self, NEVER};
+use crate::sync::{Event, Relaxed, WaitClock};
+use crate::sys::clock::NEVER;
 
 /// Lower ones are for the messages that a restart carries over.
 const FIRST_ARRIVAL: u64 = 1 << 40;
@@ -59,6 +59,10 @@ impl FullQueue for FullMailbox<'_> {
 
     fn has_room(&self) -> bool {
         !self.1.seems_full() || self.0.is_closed()
+    }
+
+    fn clock(&self) -> WaitClock<'_> {
+        self.0.header.env.wait_clock()
     }
 
     fn departures(&self) -> u64 {
@@ -232,11 +236,11 @@ impl Agent {
                 Err(Obstacle::Full(still)) if still == which && aftermath.victims.iter().all(Option::is_none) => None,
                 outcome => Some(outcome),
             };
-            let now = clock::now();
+            let now = self.header.env.wait_clock().now();
             let wait = if limit.rule.wait() >= NEVER {
                 NEVER
             } else {
-                limit.rule.wait().saturating_sub(now - *waiting_since.get_or_insert(now))
+                limit.rule.wait().saturating_sub(now.saturating_sub(*waiting_since.get_or_insert(now)))
             };
             outcome = wait_for_room(&FullMailbox(self, limit), Some(ty), wait, retry).unwrap_or_else(|refusal| {
                 waited[which] = Some(refusal);

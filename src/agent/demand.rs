@@ -1,5 +1,6 @@
 //! Demands: how a mailbox's permits get to the dispatcher, and how it runs them.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use super::behaviour::Behaviour;
@@ -23,7 +24,7 @@ pub type ExecutorRef = mailbox::ExecutorRef<AgentData>;
 pub type Revocation = mailbox::Revocation<AgentData>;
 
 /// Where an agent's demands go.
-pub trait Executor: Send + Sync {
+pub trait Executor: Any + Send + Sync {
     /// `agent` is the demand's, and outlasts it.
     fn push(&self, agent: &Agent, demand: Demand);
 

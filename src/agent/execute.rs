@@ -145,6 +145,7 @@ impl Agent {
             self.progress.running.store(Some(ty));
             let _slice = self.header.begin_slice(Mark::Handler, Some(message));
             header.timed(&self.header, message, |message| exclusive.receive(wait, message));
+            self.header.env.note_handled(|| self.direct_mbox().address(), ty);
             return exclusive.end_callback();
         }
         if self.is(HAS_TRANSFERS)
@@ -184,6 +185,7 @@ impl Agent {
                 _ => call(),
             };
             self.check(Some(ty), outcome);
+            self.header.env.note_handled(|| self.direct_mbox().address(), ty);
         });
         message.clear();
         access.exclusive().into_iter().for_each(Exclusive::end_callback);

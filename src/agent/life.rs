@@ -18,7 +18,7 @@ use crate::sync::context::address_of;
 use crate::sync::running::{Awaited, waiting_for};
 use crate::sync::{AtomicU32, OnStop, Relaxed, Wait, wait};
 use crate::sys::cache;
-use crate::sys::clock::{self, Deadline};
+use crate::sys::clock::{self, NEVER};
 
 pub const MAX_PRIORITY: u8 = 7;
 
@@ -68,24 +68,25 @@ impl Agent {
         cache::prefetch_counted(Arc::as_ptr(agent), size_of::<Agent>());
     }
 
-    /// Sleeps unless deregistration begins. In virtual time it moves the clock on instead.
+    /// Sleeps unless deregistration begins.
     pub fn sleep(&self, duration: u64) -> Result {
-        let Some(time) = &self.header.env.manual_clock else {
-            let how =
-                Wait::until(Deadline::after(duration)).interruptible(OnStop::Interrupt).stopped_by(self.owner.stop());
-            return match waiting_for(Awaited::Time, 0, None, || wait([], how, || self.is_stopping().then_some(()))) {
-                Err(Status::Timeout) => Ok(()),
-                _ => Err(Status::Interrupted.into()),
-            };
-        };
-        if self.is_stopping() {
-            return Err(Status::Interrupted.into());
+        let (env, clock) = (&self.header.env, self.header.env.wait_clock());
+        if let Some(simulation) = &env.simulation
+            && !clock.is_virtual()
+            && !self.is_stopping()
+            && duration < NEVER
+        {
+            // A custom dispatcher's thread cannot take turns with the simulation.
+            simulation.clock.advance_to(clock::after(env.now(), duration));
+            return Ok(());
         }
-        if duration >= clock::NEVER {
-            return Err(Status::WouldDeadlock.into());
+        let how = Wait::on_clock(clock, clock.deadline(duration)).interruptible(OnStop::Interrupt);
+        let wait = || wait([], how.stopped_by(self.owner.stop()), || self.is_stopping().then_some(()));
+        match waiting_for(Awaited::Time, 0, None, wait) {
+            Err(Status::Timeout) => Ok(()),
+            Ok(()) => Err(Status::Interrupted.into()),
+            Err(status) => Err(clock.explain(status)),
         }
-        time.advance_to(clock::after(time.now(), duration));
-        Ok(())
     }
 
     /// Ends the definition, so that only the agent's own handlers can change it.

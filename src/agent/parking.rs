@@ -8,7 +8,7 @@ use crate::error::{Result, Status};
 use crate::mbox::{FullQueue, MboxHeader, MboxImpl, ParkedAt, Parking, SourceId};
 use crate::message::{Envelope, Type};
 use crate::metrics::Reason;
-use crate::sync::{Event, SeqCst, fence};
+use crate::sync::{Event, SeqCst, WaitClock, fence};
 
 struct AtMailbox {
     agent: Arc<Agent>,
@@ -49,6 +49,10 @@ impl FullQueue for AtMailbox {
 
     fn address(&self) -> usize {
         self.agent.header.address()
+    }
+
+    fn clock(&self) -> WaitClock<'_> {
+        self.agent.header.env.wait_clock()
     }
 
     fn departures(&self) -> u64 {

@@ -2,12 +2,13 @@
 
 use std::hash::Hash;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
-#[allow(clippy::box_collection, reason = "the box keeps it small, and quick to make")]
 pub struct SmallMap<K, V> {
     inline: Option<(K, V)>,
-    others: Option<Box<HashMap<K, V>>>,
+    /// Its order depends on no hash, so a seed replays in virtual time.
+    others: Option<Box<IndexMap<K, V, RandomState>>>,
 }
 
 impl<K, V> Default for SmallMap<K, V> {
@@ -45,7 +46,7 @@ impl<K: Eq + Hash, V> SmallMap<K, V> {
     pub fn remove(&mut self, key: &K) -> Option<V> {
         match self.inline.take_if(|(own, _)| own == key) {
             Some((_, value)) => Some(value),
-            None => self.others.as_mut()?.remove(key),
+            None => self.others.as_mut()?.swap_remove(key),
         }
     }
 

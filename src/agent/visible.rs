@@ -2,6 +2,7 @@
 
 use super::data::Agent;
 use super::state_tree::{DEFAULT, Index};
+use crate::message::Type;
 use crate::sync::Context;
 use crate::sync::context::address_of;
 use crate::sync::running::{self, InProgress, Start, TypeName, Work};
@@ -17,13 +18,18 @@ impl Agent {
     #[inline(never)]
     fn start_of_job(&self) -> Start {
         let env = &self.header.env;
-        if env.manual_clock.is_none() {
+        if env.simulation.is_none() {
             return Start::Coarse(clock::coarse_now());
         }
         if let Some(tell) = env.on_virtual_job.get() {
             tell();
         }
         Start::Exact(env.now())
+    }
+
+    /// Whether it is in an exclusive handler of this type.
+    pub fn is_handling(&self, ty: &'static Type) -> bool {
+        self.progress.running.load() == Some(ty)
     }
 
     pub(super) fn show_new_state(&self, name: &std::ffi::CStr) {

@@ -59,6 +59,8 @@ struct State {
     is_look_due: bool,
     is_closed: bool,
     growth: Growth,
+    /// The tasks that stand for threads in virtual time.
+    simulated_workers: usize,
 }
 
 pub struct BlockingPool {
@@ -203,6 +205,18 @@ impl BlockingPool {
         }
     }
 
+    fn serve_simulated(&self) {
+        loop {
+            let mut state = self.state.lock();
+            let Some((function, _)) = state.waiting.pop_front() else {
+                state.simulated_workers -= 1;
+                return;
+            };
+            drop(state);
+            self.env.survive("a blocking function", function);
+        }
+    }
+
     /// Waits for the calls that have been accepted, and joins the threads. The caller is none of them.
     pub fn close(&self) {
         self.state.lock().is_closed = true;
@@ -219,9 +233,13 @@ impl RunBlocking for BlockingPool {
         if state.is_closed {
             return Err(Status::Closed.because("the environment has ended"));
         }
-        if self.env.manual_clock.is_some() {
-            drop(state);
-            self.housekeeper.defer(task(function));
+        if self.env.simulation.is_some() {
+            state.waiting.push_back((function, 0));
+            if state.simulated_workers < self.max_threads {
+                state.simulated_workers += 1;
+                drop(state);
+                self.housekeeper.clone().defer(task(move || self.serve_simulated()));
+            }
             return Ok(());
         }
         if self.threads().len() == 0 {

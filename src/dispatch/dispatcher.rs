@@ -17,6 +17,7 @@ use super::host::Host;
 use super::housekeeper::Housekeeper;
 use super::placement::Placement;
 use super::pool::{Pool, Scheduler};
+use super::simulated::{SimulatedPool, run_host};
 use super::tasks::task;
 use super::worker::poll_host;
 use super::worker_set::Activity;
@@ -45,6 +46,7 @@ pub(super) struct DispatcherList {
     pub groups: HashMap<CString, usize>,
     /// The pools of the host dispatchers, by their entries' keys.
     pub hosts: HashMap<usize, Arc<Pool>>,
+    pub customs: usize,
     pub is_closed: bool,
 }
 
@@ -52,6 +54,7 @@ impl DispatcherList {
     fn remove(&mut self, key: usize) -> Entry {
         let entry = self.entries.remove(key);
         self.hosts.remove(&key);
+        self.customs -= usize::from(entry.placement.is_none());
         if let Some(name) = &entry.group
             && self.groups.get(name) == Some(&key)
         {
@@ -89,8 +92,15 @@ impl Dispatcher {
         self.placement()?.only_pool()
     }
 
+    fn only_simulated_pool(&self) -> Option<&Arc<SimulatedPool>> {
+        if let Placement::Simulated(simulated) = &**self.placement()? { simulated.only_pool() } else { None }
+    }
+
     /// The executor that `bind` would give every agent, with nothing else to do.
     pub fn common_executor(&self) -> Option<Arc<dyn Executor>> {
+        if let Some(pool) = self.only_simulated_pool() {
+            return Some(pool.clone());
+        }
         Some(self.only_pool()?.clone())
     }
 
@@ -101,7 +111,7 @@ impl Dispatcher {
                 if matches!(**placement, Placement::PerAgent(_)) {
                     self.housekeeper.let_catch_up();
                 }
-                Ok(placement.bind(&self.env, agent)?)
+                placement.bind(&self.env, agent)
             }
             Engine::Custom(custom, table) => {
                 table.bind.as_ref().map_or(Ok(()), |bind| bind(agent))?;
@@ -129,7 +139,7 @@ impl Dispatcher {
     pub fn lanes(&self) -> Vec<(Arc<Metrics>, QueueStats, u64)> {
         match self.only_pool().map(|pool| (&pool.scheduler, &pool.workers)) {
             Some((Scheduler::Priority(lanes), workers)) => lanes.stats(workers),
-            _ => Vec::new(),
+            _ => self.only_simulated_pool().map(|pool| pool.lane_stats()).unwrap_or_default(),
         }
     }
 
@@ -145,19 +155,17 @@ impl Dispatcher {
 
     /// Runs a host dispatcher's demands on this thread for a time, or until the environment ends. Returns how many.
     pub fn run(&self, duration: u64) -> Result<usize> {
+        if let Some(host) = self.only_simulated_pool().and_then(|pool| pool.host.as_ref()) {
+            return run_host(&self.env, host, duration);
+        }
         let (host, pool) = self.host()?;
         let has_ended = || pool.workers.stopping.is_set();
         if has_ended() {
             return Err(Status::Closed.because("the environment has ended"));
         }
-        let is_virtual = self.env.manual_clock.is_some();
-        let deadline = Deadline::after(if is_virtual { 0 } else { duration });
+        let deadline = Deadline::after(duration);
         let poll = || poll_host(pool, || deadline == Deadline(0) || !deadline.has_passed());
         let mut ran = poll().ok_or_else(|| Status::WrongContext.because("the host dispatcher is being run already"))?;
-        if is_virtual && duration != 0 {
-            // No housekeeping thread would end the environment meanwhile, and no time would pass.
-            return Ok(ran + run_until_idle(pool, &self.housekeeper));
-        }
         let has_news = || (has_ended() || (!host.is_running() && pool.has_host_work())).then_some(());
         while !deadline.has_passed()
             && wait([&host.has_news], Wait::until(deadline).spinning(pool.workers.idle.spin), has_news).is_ok()
@@ -170,20 +178,13 @@ impl Dispatcher {
 
     /// Readable while a host dispatcher has demands, and once its environment has ended.
     pub fn descriptor(&self) -> Result<RawFd> {
+        if let Some(pool) = self.only_simulated_pool()
+            && let Some(host) = &pool.host
+        {
+            return host.readiness.descriptor().inspect(|_| pool.announce());
+        }
         let (host, pool) = self.host()?;
         host.readiness.descriptor().inspect(|_| pool.notify())
-    }
-}
-
-/// In virtual time, runs demands and tasks until none is left. Returns the number of demands.
-pub(super) fn run_until_idle(pool: &Pool, housekeeper: &Arc<Housekeeper>) -> usize {
-    let (mut total, may_run_tasks) = (0, !context::holds_up(&*pool.env));
-    loop {
-        let ran = poll_host(pool, || true).unwrap_or(0);
-        total += ran;
-        if !(may_run_tasks && housekeeper.poll()) && ran == 0 && !pool.env.io.poll_now() {
-            return total;
-        }
     }
 }
 

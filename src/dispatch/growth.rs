@@ -8,7 +8,7 @@ use crate::sys::clock::{self, Deadline, MILLISECOND};
 use crate::sys::thread::Probe;
 
 /// One look may catch a thread that only waits for a lock.
-const LOOKS_TO_COUNT_AS_BLOCKED: u32 = 2;
+pub const LOOKS_TO_COUNT_AS_BLOCKED: u32 = 2;
 const RECHECKS_PER_LOOK: usize = 4;
 /// The time to the next look, if enough threads were running.
 const CALM_PERIOD: u64 = 2 * MILLISECOND;

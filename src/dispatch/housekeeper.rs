@@ -17,7 +17,7 @@ use super::threads::{Retired, Threads};
 use crate::error::Result;
 use crate::metrics::EnvShared;
 use crate::sync::context::{self, Scope, address_of};
-use crate::sync::{AtomicBool, AtomicUsize, Event, Latch, SeqCst, Wait, fence, wait};
+use crate::sync::{AtomicBool, AtomicUsize, Event, Job, Latch, SeqCst, Wait, fence, wait};
 use crate::sys::clock::{self, Deadline, MILLISECOND, NEVER};
 use crate::sys::thread::{Signals, processors};
 
@@ -64,7 +64,7 @@ pub struct Housekeeper {
 }
 
 impl Housekeeper {
-    /// It has no thread until `add_thread`. In virtual time it never has one, and waiting threads call `poll`.
+    /// It has no thread until `add_thread`. In virtual time it never has one, and each task is a step.
     pub fn new(env: &Arc<EnvShared>) -> Arc<Housekeeper> {
         let (tasks, busy, has_monitor, has_news, closed) = Default::default();
         let threads = Threads::named(env, c"shunt-env", 1, Signals::Inherited);
@@ -116,8 +116,8 @@ impl Housekeeper {
         fence(SeqCst);
         if self.closed.is_set() {
             self.tasks.drain().for_each(Task::run);
-        } else if self.env.manual_clock.is_some() {
-            self.has_news.notify_all();
+        } else if let Some(simulation) = &self.env.simulation {
+            simulation.schedule(self.clone());
         } else {
             self.find_help();
         }
@@ -138,7 +138,7 @@ impl Housekeeper {
             }
         });
         self.busy.fetch_sub(1, SeqCst);
-        if self.closed.is_set() || self.env.manual_clock.is_some() {
+        if self.closed.is_set() {
             self.has_news.notify_all();
         }
         ran
@@ -155,7 +155,7 @@ impl Housekeeper {
 
     /// Sees to it that waiting tasks have an idle thread, or the monitor.
     fn find_help(self: &Arc<Self>) {
-        if self.tasks.is_empty() || self.env.manual_clock.is_some() {
+        if self.tasks.is_empty() || self.env.simulation.is_some() {
             return;
         }
         self.has_news.notify_one();
@@ -207,23 +207,9 @@ impl Housekeeper {
     /// Call this before starting a thread that a task will have to join. Otherwise threads that are wanted only briefly
     /// could be made faster than they are joined, without end.
     pub fn let_catch_up(&self) {
-        if self.tasks.len() > LONG_BACKLOG && self.env.manual_clock.is_none() && !context::holds_up(self) {
+        if self.tasks.len() > LONG_BACKLOG && self.env.simulation.is_none() && !context::holds_up(self) {
             self.closed.wait(Deadline::after(MILLISECOND));
         }
-    }
-
-    /// Whether `poll` would run something.
-    pub fn is_ready(&self) -> bool {
-        self.busy.load(SeqCst) == 0 && !self.tasks.is_empty()
-    }
-
-    /// In virtual time, runs the waiting tasks, unless another thread is at it already. Returns whether it did.
-    pub fn poll(self: &Arc<Self>) -> bool {
-        let is_first = !self.tasks.is_empty() && self.busy.compare_exchange(0, 1, SeqCst, SeqCst).is_ok();
-        if is_first {
-            self.run_waiting(|| true);
-        }
-        is_first
     }
 
     /// Returns once every other task has ended.
@@ -233,13 +219,21 @@ impl Housekeeper {
         self.closed.set();
         self.busy.fetch_add(1, SeqCst);
         self.run_waiting(|| true);
-        let _ = wait([&self.has_news], Wait::until(Deadline::NEVER), others_have_ended);
+        let _ = wait([&self.has_news], Wait::on_clock(self.env.wait_clock(), Deadline::NEVER), others_have_ended);
     }
 
     /// Waits for the threads, once closed. Every caller waits.
     pub fn join(&self) {
         self.monitor.join();
         self.threads.join();
+    }
+}
+
+/// Each task has scheduled one of these, so a task that blocks holds up no other.
+impl Job for Housekeeper {
+    fn run(self: Arc<Self>) {
+        self.busy.fetch_add(1, SeqCst);
+        self.run_waiting(|| false);
     }
 }
 

@@ -10,6 +10,8 @@
 //! - a `monitor`, if demands can be rescued from a stuck worker, or workers added;
 //! - a poller, once one of its agents waits for a descriptor, which the workers attend to as `polling` says.
 //!
+//! In virtual time a `simulated` pool stands in for each.
+//!
 //! The `registry` knows an environment's dispatchers, and has its `housekeeper` and its pool for `blocking` functions.
 
 #![forbid(unsafe_code)]
@@ -42,6 +44,7 @@ mod pool;
 mod priority;
 mod queues;
 mod registry;
+mod simulated;
 mod single;
 mod stealing;
 mod tasks;

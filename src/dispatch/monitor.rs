@@ -18,7 +18,7 @@ use crate::sync::{SeqCst, Wait, wait};
 use crate::sys::clock::{self, Deadline, MICROSECOND, MILLISECOND, NEVER};
 use crate::sys::thread::processors;
 
-const PERIOD: u64 = 500 * MICROSECOND;
+pub const PERIOD: u64 = 500 * MICROSECOND;
 /// A larger pool is never consolidated, because all its workers would wake each time that ends.
 const MOST_TO_CONSOLIDATE: usize = 64;
 const LATE_LOOK: u64 = 100 * MILLISECOND;

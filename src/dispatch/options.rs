@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 
+use super::policy::Policy;
 use crate::error::{Result, Status, at_most};
 use crate::message::Type;
 use crate::metrics::{Callback, MAX_NAME};
@@ -30,6 +31,17 @@ pub enum Kind {
     RoundRobinPriority,
     ThreadPerPriority,
     Host,
+}
+
+impl Kind {
+    /// How many pools it has, besides those of single agents.
+    pub(super) fn pools(self) -> usize {
+        match self {
+            Kind::ActiveObject => 0,
+            Kind::ThreadPerPriority => PRIORITIES,
+            _ => 1,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -102,12 +114,21 @@ impl Options {
         Ok(self)
     }
 
+    /// How a dispatcher of this kind chooses among agents' priorities, if it heeds them.
+    pub(super) fn levels(&self, kind: Kind) -> Option<Policy> {
+        match kind {
+            Kind::StrictPriority => Some(Policy::Strict),
+            Kind::RoundRobinPriority => Some(Policy::round_robin((0..PRIORITIES).map(|at| self.quota(at)).collect())),
+            _ => None,
+        }
+    }
+
     pub(super) fn turn(&self) -> u32 {
         if self.demands_per_turn == 0 { DEFAULT_TURN } else { self.demands_per_turn }
     }
 
     /// How many demands in a row round robin gives to a priority.
-    pub(super) fn quota(&self, priority: usize) -> u32 {
+    fn quota(&self, priority: usize) -> u32 {
         self.quotas.map(|quotas| quotas[priority]).filter(|&quota| quota != 0).unwrap_or(self.turn())
     }
 }

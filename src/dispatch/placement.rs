@@ -7,11 +7,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::monitor;
-use super::options::{Kind, Options, PRIORITIES};
+use super::options::{Kind, Options};
 use super::pool::Pool;
+use super::simulated::SimulatedPlacement;
 use super::worker::add_worker;
 use super::worker_set::Activity;
-use crate::agent::Agent;
+use crate::agent::{Agent, Executor};
 use crate::error::{Result, Status};
 use crate::metrics::EnvShared;
 use crate::sync::Mutex;
@@ -29,8 +30,7 @@ pub enum Placement {
     /// One pool for all agents, or one for each priority.
     Fixed(Vec<Arc<Pool>>),
     PerAgent(Mutex<ActiveObjects>),
-    /// The environment's one queue in virtual time, which outlasts this dispatcher.
-    Virtual(Arc<Pool>),
+    Simulated(SimulatedPlacement),
 }
 
 /// Starts the least number of workers. On failure no thread is left.
@@ -53,8 +53,7 @@ impl Placement {
                 let objects = ActiveObjects { options: Some(options), ..ActiveObjects::default() };
                 return Ok(Placement::PerAgent(Mutex::new(objects)));
             }
-            Kind::ThreadPerPriority => PRIORITIES,
-            _ => 1,
+            _ => kind.pools(),
         };
         let mut pools = Vec::new();
         let started = (0..count).try_for_each(|_| start_pool(env, kind, &options).map(|pool| pools.push(pool)));
@@ -62,10 +61,10 @@ impl Placement {
         started.inspect_err(|_| placement.close()).map(|()| placement)
     }
 
-    pub fn bind(&self, env: &Arc<EnvShared>, agent: &Agent) -> Result<Arc<Pool>> {
+    pub fn bind(&self, env: &Arc<EnvShared>, agent: &Agent) -> Result<Arc<dyn Executor>> {
         let objects = match self {
             Placement::Fixed(pools) => return Ok(pools[usize::from(agent.priority) % pools.len()].clone()),
-            Placement::Virtual(pool) => return Ok(pool.clone()),
+            Placement::Simulated(simulated) => return Ok(simulated.bind(agent)?),
             Placement::PerAgent(objects) => objects,
         };
         let options = objects.lock().options.clone().ok_or(Status::Closed)?;
@@ -83,7 +82,11 @@ impl Placement {
 
     /// Joins the agent's own thread, if it has one. The caller is not that thread.
     pub fn unbind(&self, agent: &Agent) {
-        let Placement::PerAgent(objects) = self else { return };
+        let objects = match self {
+            Placement::Fixed(_) => return,
+            Placement::Simulated(simulated) => return simulated.unbind(agent),
+            Placement::PerAgent(objects) => objects,
+        };
         let pool = objects.lock().pools.get(&key(agent)).cloned();
         if let Some(pool) = pool {
             pool.close();
@@ -95,7 +98,6 @@ impl Placement {
     pub fn only_pool(&self) -> Option<&Arc<Pool>> {
         match self {
             Placement::Fixed(pools) if pools.len() == 1 => pools.first(),
-            Placement::Virtual(pool) => Some(pool),
             _ => None,
         }
     }
@@ -104,11 +106,14 @@ impl Placement {
         match self {
             Placement::Fixed(pools) => pools.clone(),
             Placement::PerAgent(objects) => objects.lock().pools.values().cloned().collect(),
-            Placement::Virtual(_) => Vec::new(),
+            Placement::Simulated(_) => Vec::new(),
         }
     }
 
     pub fn activity(&self) -> Activity {
+        if let Placement::Simulated(simulated) = self {
+            return simulated.activity();
+        }
         let mut total = Activity::default();
         self.own_pools().iter().for_each(|pool| total += pool.activity());
         if let Placement::PerAgent(objects) = self {
@@ -121,6 +126,7 @@ impl Placement {
     pub fn close(&self) {
         let _options = match self {
             Placement::PerAgent(objects) => objects.lock().options.take(),
+            Placement::Simulated(simulated) => return simulated.close(),
             _ => None,
         };
         self.own_pools().iter().for_each(|pool| pool.close());

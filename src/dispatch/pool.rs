@@ -6,7 +6,7 @@ use super::fifo::FifoScheduler;
 use super::host::Host;
 use super::injector::Injector;
 use super::lanes::Lanes;
-use super::options::{Kind, Options, PRIORITIES};
+use super::options::{Kind, Options};
 use super::policy::Policy;
 use super::priority::PriorityScheduler;
 use super::queues::{Queues, RunQueue};
@@ -57,13 +57,7 @@ impl Pool {
         } else {
             Scheduler::Single(Injector::default(), Arc::default())
         };
-        let levels = match kind {
-            Kind::StrictPriority => Some(Policy::Strict),
-            Kind::RoundRobinPriority => {
-                Some(Policy::round_robin((0..PRIORITIES).map(|level| options.quota(level)).collect()))
-            }
-            _ => None,
-        };
+        let levels = options.levels(kind);
         // A priority is chosen before every demand, and a host counts demands and minds its deadline.
         let takes_turns = levels.is_none() && kind != Kind::Host;
         Ok(Arc::new(Pool {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::blocking::BlockingPool;
 use super::custom::{Custom, PushFn, Table};
-use super::dispatcher::{Dispatcher, DispatcherList, Engine, Entry, run_until_idle};
+use super::dispatcher::{Dispatcher, DispatcherList, Engine, Entry};
 use super::host::Host;
 use super::housekeeper::Housekeeper;
-use super::lanes::Lanes;
 use super::options::{Kind, Options};
 use super::placement::Placement;
 use super::pool::Pool;
+use super::simulated::{self, Shortcut, SimulatedPlacement};
 use super::tasks::Task;
 use super::worker::poll_host;
 use crate::error::{Result, Status, at_most};
@@ -27,8 +27,8 @@ pub struct Dispatchers {
     default: Mutex<Option<Arc<Dispatcher>>>,
     housekeeper: Arc<Housekeeper>,
     pub blocking: Arc<BlockingPool>,
-    /// In virtual time, the one queue of all built-in dispatchers.
-    virtual_pool: Option<Arc<Pool>>,
+    /// Only in virtual time.
+    shortcut: Option<Arc<Shortcut>>,
 }
 
 /// The active group with this name, if it lives. Fails once the environment has ended.
@@ -43,11 +43,10 @@ fn find_group(list: &DispatcherList, name: Option<&CString>) -> Result<Option<Ar
 impl Dispatchers {
     /// Starts the housekeeping thread, unless time is virtual.
     pub fn new(env: &Arc<EnvShared>, max_blocking_threads: usize) -> Result<Dispatchers> {
-        let (housekeeper, mut virtual_pool) = (Housekeeper::new(env), None);
+        let housekeeper = Housekeeper::new(env);
         let blocking = BlockingPool::new(env, &housekeeper, max_blocking_threads)?;
-        if env.manual_clock.is_some() {
-            virtual_pool = Some(Pool::new(env, Kind::Host, &Arc::new(Options::default().settle(Kind::Host)?))?);
-        } else {
+        let shortcut = env.simulation.as_ref().map(|simulation| Shortcut::new(env, simulation));
+        if shortcut.is_none() {
             housekeeper.add_thread()?;
         }
         Ok(Dispatchers {
@@ -56,7 +55,7 @@ impl Dispatchers {
             default: Mutex::default(),
             housekeeper,
             blocking,
-            virtual_pool,
+            shortcut,
         })
     }
 
@@ -70,9 +69,8 @@ impl Dispatchers {
         // On a single worker the mailbox keeps thread-safe messages too, and so agents take turns.
         let parallel = kind == Kind::Pool && (options.max_threads > 1 || !options.lanes.is_empty());
         self.housekeeper.let_catch_up();
-        let placement = match &self.virtual_pool {
-            // The lanes must be as good as in real time.
-            Some(pool) => Lanes::new(&options.lanes).map(|_| Placement::Virtual(pool.clone()))?,
+        let placement = match &self.shortcut {
+            Some(shortcut) => Placement::Simulated(SimulatedPlacement::new(shortcut, kind, &options)?),
             None => Placement::start(&self.env, kind, options)?,
         };
         let mut dispatcher = self.unlisted(name, Engine::BuiltIn(Arc::new(placement)));
@@ -118,12 +116,17 @@ impl Dispatchers {
             list.hosts.insert(key, pool.clone());
         }
         let (placement, dispatcher) = (dispatcher.placement().cloned(), Arc::new(dispatcher));
+        list.customs += usize::from(placement.is_none());
         list.entries.insert(Entry { dispatcher: Arc::downgrade(&dispatcher), placement, group });
         Ok(dispatcher)
     }
 
     pub fn live(&self) -> Vec<Arc<Dispatcher>> {
         self.list.lock().entries.iter().filter_map(|(_, entry)| entry.dispatcher.upgrade()).collect()
+    }
+
+    pub fn has_custom(&self) -> bool {
+        self.list.lock().customs != 0
     }
 
     /// One thread, started at first use.
@@ -151,25 +154,23 @@ impl Dispatchers {
 
     /// The pools whose demands this thread runs while it waits.
     fn pools_of_this_thread(&self) -> Vec<Arc<Pool>> {
-        if let Some(pool) = &self.virtual_pool {
-            return vec![pool.clone()];
-        }
         let is_ours = |pool: &&Arc<Pool>| pool.host.as_ref().is_some_and(Host::is_on_this_thread);
         self.list.lock().hosts.values().filter(is_ours).cloned().collect()
     }
 
     /// Waits for `latch`, and meanwhile does what only this thread would. Returns whether it is set.
-    pub fn wait_for(&self, latch: &Latch, deadline: Deadline) -> Result<bool> {
-        let tasks = (self.virtual_pool.is_some() && !context::holds_up(&*self.env)).then_some(&self.housekeeper);
+    pub fn wait_for(&self, latch: &Latch, timeout: u64) -> Result<bool> {
+        if let Some(simulation) = &self.env.simulation {
+            return simulated::wait_for(&self.env, simulation, latch, timeout);
+        }
+        let deadline = Deadline::after(timeout);
         let is_ready = |pool: &Pool| pool.host.as_ref().is_some_and(|host| !host.is_running()) && pool.has_host_work();
         while !latch.is_set() {
             // A handler that this loop runs may create another host dispatcher.
             let pools = self.pools_of_this_thread();
             let hosts = pools.iter().flat_map(|pool| &pool.host).map(|host| &host.has_news);
-            let events = hosts.chain(tasks.map(|tasks| &tasks.has_news)).chain([&latch.event]);
-            let has_news = || {
-                latch.is_set() || pools.iter().any(|pool| is_ready(pool)) || tasks.is_some_and(|tasks| tasks.is_ready())
-            };
+            let events = hosts.chain([&latch.event]);
+            let has_news = || latch.is_set() || pools.iter().any(|pool| is_ready(pool));
             let how = Wait::until(deadline).interruptible(OnStop::InterruptIfStalled(&|| 0));
             if wait(events, how, || has_news().then_some(())) == Err(Status::Interrupted) {
                 return Err(Status::Interrupted.into());
@@ -177,21 +178,11 @@ impl Dispatchers {
             for pool in pools.iter().filter(|pool| is_ready(pool)) {
                 poll_host(pool, || !latch.is_set() && (deadline == Deadline(0) || !deadline.has_passed()));
             }
-            if let Some(tasks) = tasks {
-                tasks.poll();
-            }
             if deadline.has_passed() {
                 break;
             }
         }
         Ok(latch.is_set())
-    }
-
-    /// In virtual time, runs demands and tasks until none is left.
-    pub fn run_until_idle(&self) {
-        if let Some(pool) = &self.virtual_pool {
-            run_until_idle(pool, &self.housekeeper);
-        }
     }
 
     /// For the last task, when no agent is bound. Joins every worker, even of dispatchers that still have handles.
@@ -201,7 +192,7 @@ impl Dispatchers {
         let placements: Vec<_> =
             self.list.lock().entries.iter().filter_map(|(_, entry)| entry.placement.clone()).collect();
         placements.iter().for_each(|placement| placement.close());
-        self.virtual_pool.iter().for_each(|pool| pool.close());
+        self.shortcut.iter().for_each(|shortcut| shortcut.close());
         drop(default);
         self.housekeeper.close();
     }
@@ -209,5 +200,6 @@ impl Dispatchers {
     /// Waits for the housekeeping threads, from outside and after `shut_down`.
     pub fn join(&self) {
         self.housekeeper.join();
+        self.env.simulation.iter().for_each(|simulation| simulation.join());
     }
 }

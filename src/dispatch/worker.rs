@@ -19,7 +19,7 @@ use crate::sync::{Relaxed, Release, SeqCst, running};
 use crate::sys::clock::NEVER;
 
 /// A poll ends after this many demands, so that agents which keep each other busy cannot hold the host's loop.
-const MAX_POLL: usize = 1024;
+pub const MAX_POLL: usize = 1024;
 
 struct Worker<'a, S> {
     pool: &'a Pool,

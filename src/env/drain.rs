@@ -47,7 +47,7 @@ struct State {
     askers: IndexMap<usize, Arc<Agent>, foldhash::fast::RandomState>,
     ask_timer: Option<TimerHandle>,
     /// Supervisors that restart if a backlog comes, by address.
-    paused: HashMap<usize, (Arc<Coop>, Arc<AddressBook>)>,
+    paused: IndexMap<usize, (Arc<Coop>, Arc<AddressBook>), foldhash::fast::RandomState>,
     /// The one hold that the jobs of an incarnation share, by its address.
     shared_holds: HashMap<usize, Weak<Mutex<Option<DrainHold>>>>,
 }
@@ -150,7 +150,7 @@ impl Drain {
         if self.holds.load(Acquire) != 0 || state.members.is_empty() {
             return None;
         }
-        let with_backlog = state.paused.extract_if(|_, (_, addresses)| addresses.has_backlog());
+        let with_backlog = state.paused.extract_if(.., |_, (_, addresses)| addresses.has_backlog());
         let to_restart: Vec<_> = with_backlog.map(|(_, (supervisor, _))| supervisor).collect();
         if !to_restart.is_empty() {
             self.holds.fetch_add(1, Relaxed);
@@ -169,18 +169,13 @@ impl Drain {
         Some(state.choose_step())
     }
 
-    /// A request that has been put aside may never be answered. In virtual time nothing else can happen meanwhile.
+    /// A request that has been put aside may never be answered.
     fn interrupt_asks_later(self: &Arc<Self>) -> Option<TimerHandle> {
         let interrupt = |all| {
             let drain = Arc::downgrade(self);
             move || drain.upgrade().into_iter().for_each(|drain| drain.interrupt_asks(all))
         };
-        let is_virtual = self.env.shared.manual_clock.is_some();
-        let timer = if is_virtual {
-            None
-        } else {
-            self.env.shared.timers.call_later(STALLED_AFTER, Box::new(interrupt(false))).ok()
-        };
+        let timer = self.env.shared.timers.call_later(STALLED_AFTER, Box::new(interrupt(false))).ok();
         if timer.is_none() {
             self.env.defer(interrupt(true));
         }
@@ -203,7 +198,7 @@ impl Drain {
 impl Coop {
     /// For a caller that the coop's drain is waiting for, so that the drain cannot tell when the coop has done its work.
     pub(super) fn end_early_once_idle(self: &Arc<Self>, deadline: Deadline) -> Result {
-        let (mut last, mut stalls_at) = (None, Deadline::NEVER);
+        let (clock, mut last, mut stalls_at) = (self.env.shared.wait_clock(), None, Deadline::NEVER);
         loop {
             let (mut is_idle, mut taken) = (true, 0);
             self.visit_agents(|agent, _| {
@@ -216,12 +211,12 @@ impl Coop {
                 return Ok(());
             }
             if last.replace((is_idle, taken)) != Some((is_idle, taken)) {
-                stalls_at = Deadline::after(STALLED_AFTER);
-            } else if stalls_at.has_passed() {
+                stalls_at = clock.deadline(STALLED_AFTER);
+            } else if clock.has_passed(stalls_at) {
                 return Err(Status::Interrupted.into());
             }
-            let next_look = deadline.min(Deadline::after(MILLISECOND));
-            if !is_idle && (self.env.dispatchers.wait_for(&self.ended, next_look)? || deadline.has_passed()) {
+            let next_look = clock.time_until(deadline).min(MILLISECOND);
+            if !is_idle && (self.env.dispatchers.wait_for(&self.ended, next_look)? || clock.has_passed(deadline)) {
                 return Ok(());
             }
         }

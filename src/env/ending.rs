@@ -16,7 +16,6 @@ use crate::error::{Result, Status};
 use crate::message::DrainHold;
 use crate::metrics::{Event, EventKind, QueueStats};
 use crate::sync::{AcqRel, Relaxed, Scope, StopLevel, StopSignal, context};
-use crate::sys::clock::Deadline;
 
 /// Puts the coop's final stage off while one of its callbacks may run.
 pub(super) struct Hold<'a>(&'a Arc<Coop>);
@@ -176,12 +175,15 @@ impl Coop {
         if self.needs_this_thread() {
             return Err(Status::WouldDeadlock.because("the coop cannot end while this thread waits for it"));
         }
-        let deadline = Deadline::after(timeout);
+        let mut time_left = timeout;
         if self.drain.get().is_some_and(|drain| context::holds_up(&**drain)) {
             // Its drain is waiting for the caller.
+            let clock = self.env.shared.wait_clock();
+            let deadline = clock.deadline(timeout);
             self.end_early_once_idle(deadline)?;
+            time_left = clock.time_until(deadline);
         }
-        let ended = self.env.dispatchers.wait_for(&self.ended, deadline)?;
+        let ended = self.env.dispatchers.wait_for(&self.ended, time_left)?;
         if ended {
             return Ok(());
         }
@@ -197,9 +199,7 @@ impl Coop {
         if !context::holds_up(&*self.env.shared) {
             return false;
         }
-        let is_needed = self.env.shared.manual_clock.is_some()
-            || self.env.dispatchers.holds_up_housekeeper()
-            || context::holds_up(&**self);
+        let is_needed = self.env.dispatchers.holds_up_housekeeper() || context::holds_up(&**self);
         // They are asked with no lock held, because the answer takes the locks of the caller's own coops.
         let mut agents = Vec::new();
         self.visit_agents(|agent, _| agents.push(agent.retain()));

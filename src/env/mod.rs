@@ -14,12 +14,14 @@ mod drafts;
 mod drain;
 mod dump;
 mod ending;
+mod exploration;
 mod failures;
 mod groups;
 mod mboxes;
 mod prometheus;
 mod recycling;
 mod shard;
+mod simulation;
 mod stats;
 mod stop;
 mod supervisor;
@@ -34,6 +36,7 @@ pub use coop::{AgentOptions, Attachment, Coop, CoopOptions, EndedFn};
 pub use deregistration::END_PARENT;
 pub use deregistration::{END_FAILURE, END_NORMAL, END_SHUTDOWN};
 pub use dump::Dump;
+pub use exploration::explore;
 pub use shard::Binder;
 pub use stats::{Row, Snapshot};
 pub use stop::StopGuard;
@@ -46,8 +49,8 @@ use crate::error::{Result, Status};
 use crate::mbox::Registry;
 use crate::metrics::{self, EnvShared, Hook};
 use crate::sync::context;
-use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicUsize, Mutex, Relaxed, Release};
-use crate::sync::{Latch, Sharded, SpinLock};
+use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicUsize, Mutex, Relaxed};
+use crate::sync::{Latch, Sharded, SimulationOptions, SpinLock};
 use crate::sys::clock::{self, NEVER};
 
 pub struct Env {
@@ -63,8 +66,7 @@ pub struct Env {
     stops_when_empty: AtomicBool,
     failures: Arc<failures::Failures>,
     ended: Latch,
-    is_advancing: AtomicBool,
-    /// For the jitter of restarts. In virtual time its seed is fixed.
+    /// For the jitter of restarts. In virtual time it has the simulation's seed.
     random: Mutex<fastrand::Rng>,
     handles: Handles,
     watchdog: Arc<watchdog::Watchdog>,
@@ -107,10 +109,15 @@ fn random_seed() -> u64 {
 
 impl Env {
     /// The result counts as one handle.
-    pub fn new(virtual_time: bool, reaction: Option<Reaction>, max_blocking_threads: usize) -> Result<Arc<Env>> {
+    pub fn new(
+        simulated: Option<SimulationOptions>,
+        reaction: Option<Reaction>,
+        max_blocking_threads: usize,
+    ) -> Result<Arc<Env>> {
         // Before any thread starts, when it is quickest.
         crate::sys::membarrier::register();
-        let shared = EnvShared::new(virtual_time);
+        let simulated = simulated.map(exploration::with_seed);
+        let shared = EnvShared::new(simulated.is_some());
         let dispatchers = Dispatchers::new(&shared, max_blocking_threads)?;
         let env = Arc::new(Env {
             shared,
@@ -123,12 +130,15 @@ impl Env {
             stops_when_empty: AtomicBool::new(false),
             failures: Arc::default(),
             ended: Latch::default(),
-            is_advancing: AtomicBool::new(false),
-            random: Mutex::new(fastrand::Rng::with_seed(if virtual_time { 0 } else { random_seed() })),
+            random: Mutex::new(fastrand::Rng::with_seed(simulated.map_or_else(random_seed, |options| options.seed))),
             handles: Handles::new(),
             watchdog: Arc::default(),
         });
         env.root.set(Some(Coop::root(&env, None)));
+        if let Some((simulation, options)) = env.shared.simulation.as_ref().zip(simulated) {
+            simulation.open(Arc::<Env>::downgrade(&env), options);
+            exploration::join_trial(&env);
+        }
         let weak = Arc::downgrade(&env);
         env.shared.on_failure.get_or_init(|| {
             Box::new(move |text| weak.upgrade().into_iter().for_each(|env| env.react(env.reaction, text)))
@@ -150,44 +160,6 @@ impl Env {
                 let _ = self.wait(NEVER);
             }
         }
-    }
-
-    /// Moves virtual time on, running everything that falls due on the way.
-    pub fn advance(&self, duration: u64) -> Result {
-        let time = self.shared.manual_clock.as_ref();
-        let time = time.ok_or_else(|| Status::WrongContext.because("the environment does not use virtual time"))?;
-        self.check_is_outside()?;
-        if duration >= NEVER {
-            return Err(Status::TooLarge.because("virtual time cannot advance for ever"));
-        }
-        let target = clock::after(time.now(), duration);
-        self.run_until(target).map(|()| time.advance_to(target))
-    }
-
-    /// Timers are fired by one thread at a time.
-    fn run_until(&self, target: u64) -> Result {
-        // AcqRel, Release: each thread that advances sees what the last one did.
-        if self.is_advancing.swap(true, AcqRel) {
-            return Err(Status::WrongContext.because("another thread is advancing this environment's time"));
-        }
-        while self.step_until(target) {}
-        self.is_advancing.store(false, Release);
-        Ok(())
-    }
-
-    /// Runs until idle, then fires the next timers if they are due by `target`. Returns whether there were any.
-    fn step_until(&self, target: u64) -> bool {
-        self.dispatchers.run_until_idle();
-        let Some((due, time)) = self.shared.timers.next_due().zip(self.shared.manual_clock.as_ref()) else {
-            return false;
-        };
-        // A handler that slept may have moved the clock past the target.
-        let fires = due <= target && due < NEVER;
-        if fires {
-            time.advance_to(due);
-            self.shared.timers.fire_due();
-        }
-        fires
     }
 
     fn check_is_outside(&self) -> Result {

@@ -11,7 +11,7 @@ use crate::error::{Result, Status};
 use crate::metrics::Callback;
 use crate::sync::SeqCst;
 use crate::sync::running::{Awaited, waiting_for};
-use crate::sys::clock::{Deadline, NEVER};
+use crate::sys::clock::NEVER;
 
 /// The most agents and guards that a report on a slow shutdown names.
 const MAX_NAMED: usize = 8;
@@ -34,7 +34,7 @@ impl Drop for StopGuard {
         let guard = self.env.stopping.lock().guards.remove(self.key);
         drop(guard);
         self.env.stop_unless_guarded();
-        if self.env.shared.manual_clock.is_some() && self.env.shared.stop.is_set() && self.env.handles.are_gone() {
+        if self.env.shared.simulation.is_some() && self.env.shared.stop.is_set() && self.env.handles.are_gone() {
             // In virtual time nobody else is left to run the shutdown. A failure has been reported already.
             let _ = self.env.wait(NEVER);
         }
@@ -71,15 +71,16 @@ impl Env {
         }
     }
 
-    /// Stops the environment once no coop is left, and waits for it. In virtual time it skips from timer to timer.
+    /// Stops the environment once no coop is left, and waits for it.
     pub fn run(&self) -> Result {
         self.check_is_outside()?;
         self.stops_when_empty.store(true, SeqCst);
         self.stop_if_empty();
-        if self.shared.manual_clock.is_some() {
-            self.run_until(NEVER)?;
-        }
         self.wait(NEVER)
+    }
+
+    pub(super) fn is_told_to_stop(&self) -> bool {
+        self.stopping.lock().requested
     }
 
     pub(super) fn stop_if_empty(&self) {
@@ -91,7 +92,7 @@ impl Env {
     /// Waits until every thread of the environment has been joined.
     pub fn wait(&self, timeout: u64) -> Result {
         self.check_is_outside()?;
-        let wait = || self.dispatchers.wait_for(&self.ended, Deadline::after(timeout));
+        let wait = || self.dispatchers.wait_for(&self.ended, timeout);
         if !waiting_for(Awaited::EnvEnd, 0, None, wait)? {
             return Err(Status::Timeout.because(self.describe_delay()));
         }
@@ -100,7 +101,7 @@ impl Env {
         self.failures.first_unheard().map_or(Ok(()), |text| Err(Status::Failed.because(text)))
     }
 
-    fn describe_delay(&self) -> String {
+    pub(super) fn describe_delay(&self) -> String {
         let stopping = self.stopping.lock();
         if !stopping.requested {
             return "the environment has not been told to stop".into();

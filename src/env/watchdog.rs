@@ -48,7 +48,7 @@ impl Env {
         if state.is_closed {
             return Err(Status::Closed.because("the environment has ended"));
         }
-        if self.shared.manual_clock.is_some() {
+        if self.shared.simulation.is_some() {
             self.shared.on_virtual_job.get_or_init(|| Box::new(move || env.upgrade().iter().for_each(Env::arm)));
             state.is_armed = false;
         } else if hook.is_some() && state.thread.is_none() {
@@ -86,7 +86,7 @@ impl Env {
 
     /// Returns how long it is until the next of the running jobs is due.
     fn report_slow_jobs(&self) -> Option<u64> {
-        let (mut jobs, is_virtual) = (running::all(), self.shared.manual_clock.is_some());
+        let (mut jobs, is_virtual) = (running::all(), self.shared.simulation.is_some());
         let now = self.shared.now();
         if is_virtual {
             // The times of other environments' jobs are on other clocks.

@@ -192,9 +192,9 @@ pub unsafe extern "C" fn shunt_agent_is_stopping(agent: *const shunt_agent) -> b
     guard_or(true, || borrow(agent, "agent").map(|agent| agent.is_stopping()))
 }
 
-/// Blocks for a time, or in virtual time moves the clock on.
+/// Blocks for a time on the environment's clock.
 ///
-/// Returns SHUNT_INTERRUPTED, early, if the agent is stopping, and SHUNT_WOULD_DEADLOCK for ever in virtual time.
+/// Returns SHUNT_INTERRUPTED, early, if the agent is stopping.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_sleep(agent: *mut shunt_agent, duration_ns: u64) -> shunt_status {
     guard(|| borrow(agent, "agent")?.sleep(duration_ns))

@@ -12,8 +12,9 @@ use super::handle::{
 };
 use super::status::shunt_status;
 use crate::env::{Env, Reaction, StopGuard};
-use crate::error::Result;
+use crate::error::{Result, Status};
 use crate::metrics::{EnvShared, EventFn};
+use crate::sync::SimulationOptions;
 
 /// One independent runtime. A process may hold any number.
 pub struct shunt_env;
@@ -39,9 +40,15 @@ impl Handle for shunt_stop_guard {
     }
 }
 
-/// Environment flag, for tests: it has no threads and a manual clock, and runs only inside shunt_env_advance() and the
-/// calls that wait for it or for a coop.
+/// Environment flag, for tests: its clock is virtual, and it runs one handler at a time, only while the test's thread is in
+/// shunt_env_advance() or another call that waits. Handlers run on that thread until one of them blocks.
 pub const SHUNT_ENV_VIRTUAL_TIME: u32 = 1;
+/// Environment flag, with virtual time: handlers run on a second stack of the test's thread, so that a call returns on time
+/// even if the first handler to block is still blocked. For C and C++, and not for languages that watch their stacks.
+pub const SHUNT_ENV_SECOND_STACK: u32 = 2;
+/// Environment flag, with virtual time: no handler runs on the test's thread. It has the effect of SHUNT_ENV_SECOND_STACK, in
+/// any language.
+pub const SHUNT_ENV_HELPER_THREADS: u32 = 4;
 /// Flag of a stop, a deregistration or a close: the waiting messages become dead letters.
 pub const SHUNT_STOP_DISCARD: u32 = 1;
 
@@ -83,10 +90,23 @@ unsafe impl Options for shunt_env_options {
 pub unsafe extern "C" fn shunt_env_create(options: *const shunt_env_options, out: *mut *mut shunt_env) -> shunt_status {
     guard(|| {
         let (out, given) = (output(out, "out")?, checked_options(options)?);
-        let virtual_time = Flags::of(given.flags, SHUNT_ENV_VIRTUAL_TIME)?.has(SHUNT_ENV_VIRTUAL_TIME);
-        *out = counted(Env::new(virtual_time, reaction(given.reaction)?, given.max_blocking_threads)?);
+        *out =
+            counted(Env::new(simulation_options(given.flags)?, reaction(given.reaction)?, given.max_blocking_threads)?);
         Ok(())
     })
+}
+
+/// `None` for real time.
+fn simulation_options(flags: u32) -> Result<Option<SimulationOptions>> {
+    let flags = Flags::of(flags, SHUNT_ENV_VIRTUAL_TIME | SHUNT_ENV_SECOND_STACK | SHUNT_ENV_HELPER_THREADS)?;
+    let (may_switch_stacks, uses_helpers) = (flags.has(SHUNT_ENV_SECOND_STACK), flags.has(SHUNT_ENV_HELPER_THREADS));
+    if flags.has(SHUNT_ENV_VIRTUAL_TIME) {
+        return Ok(Some(SimulationOptions { may_switch_stacks, uses_helpers, ..SimulationOptions::default() }));
+    }
+    if may_switch_stacks || uses_helpers {
+        return Err(Status::Invalid.because("a second stack and helper threads need SHUNT_ENV_VIRTUAL_TIME"));
+    }
+    Ok(None)
 }
 
 /// Begins to deregister every coop as in shunt_coop_deregister(), once no stop guard is left, and also drains the
@@ -102,7 +122,8 @@ pub unsafe extern "C" fn shunt_env_stop(env: *mut shunt_env, flags: u32) -> shun
 /// Blocks until the environment has ended and its threads are joined. Meanwhile it runs this thread's host dispatchers.
 ///
 /// Returns SHUNT_TIMEOUT with a text that names the agents and handlers that hold the stop up, SHUNT_FAILED with the
-/// text of the first failure, and SHUNT_WOULD_DEADLOCK inside one of the environment's callbacks.
+/// text of the first failure, and SHUNT_WOULD_DEADLOCK inside one of the environment's callbacks, or in virtual time when
+/// nothing can ever happen.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_env_wait(env: *mut shunt_env, timeout_ns: u64) -> shunt_status {
     guard(|| borrow(env, "env")?.wait(timeout_ns))
@@ -120,8 +141,8 @@ pub unsafe extern "C" fn shunt_env_now(env: *const shunt_env) -> u64 {
     guard_or(0, || Ok(borrow(env, "env")?.shared.now()))
 }
 
-/// Moves virtual time on, and runs on this thread every handler and timer that falls due, in order. With 0 it runs
-/// until idle.
+/// Moves virtual time on, and runs every handler and timer that falls due, in order. With 0 it runs until all that
+/// is left is blocked or waits for a later time.
 ///
 /// Returns SHUNT_WRONG_CONTEXT in real time or while another thread is advancing it, and SHUNT_WOULD_DEADLOCK inside
 /// one of the environment's callbacks.

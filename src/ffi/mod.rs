@@ -65,11 +65,13 @@ mod demand;
 
 mod thread;
 
+mod testing;
+
 #[cfg(test)]
 mod tests;
 
 pub use self::{
     agent::*, awaiting::*, batch::*, callback::*, coop::*, demand::*, dispatcher::*, dump::*, env::*, event::*,
     fd_watch::*, limit::*, mbox::*, mchain::*, message::*, opaque::*, select::*, send::*, state::*, stats::*,
-    status::*, task::*, text::*, thread::*, timeline::*, timer::*, types::*, watch::*,
+    status::*, task::*, testing::*, text::*, thread::*, timeline::*, timer::*, types::*, watch::*,
 };

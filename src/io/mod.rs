@@ -98,6 +98,10 @@ impl Io {
         Poller::new().ok().inspect(|poller| state.of_pools.push(Arc::downgrade(poller)))
     }
 
+    pub fn has_shared_waits(&self) -> bool {
+        self.shared.get().is_some_and(|poller| poller.has_waits())
+    }
+
     /// In virtual time, wakes the waits whose descriptors are ready. Returns whether there were any.
     pub fn poll_now(&self) -> bool {
         self.shared.get().is_some_and(|poller| poller.poll(Deadline(0)).wake())

@@ -192,6 +192,10 @@ impl Poller {
         self.try_begin().map(|polling| polling.wait(deadline)).unwrap_or_default()
     }
 
+    pub fn has_waits(&self) -> bool {
+        self.shards.iter().any(|shard| shard.lock().descriptors.values().any(|known| !known.waiters.is_empty()))
+    }
+
     pub fn is_polled(&self) -> bool {
         self.is_polled.load(SeqCst)
     }

@@ -209,6 +209,7 @@ impl MboxHeader {
 
     #[inline(never)]
     fn on_enqueue_with_care(&self, message: &mut Envelope, max_age: Option<u64>) -> bool {
+        self.env.offer_preemption();
         if message.metadata().is_some() {
             // A sample is for one queue, and a reader may have left it in.
             message.metadata_mut().sample = None;

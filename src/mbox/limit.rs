@@ -5,7 +5,7 @@ use crate::error::{Error, Result, Status, at_most};
 use crate::message::{Envelope, Type};
 use crate::metrics::{self, Reason};
 use crate::sync::running::{Awaited, waiting_for};
-use crate::sync::{Event, OnStop, Wait, context, wait};
+use crate::sync::{Event, OnStop, Wait, WaitClock, context, wait};
 use crate::sys::clock::{Deadline, NEVER};
 
 pub const MAX_CAPACITY: usize = 1 << 30;
@@ -72,7 +72,8 @@ impl Limit {
         header.undo_enqueue(message);
         match &self.overflow {
             Overflow::Refuse if refusal == Status::WouldDeadlock => {
-                return Err(refusal.because("the queue is full, and only this thread could make room"));
+                let cause = "the queue is full, and only this thread could make room";
+                return Err(refusal.because(header.env.wait_clock().with_dump(cause)));
             }
             Overflow::Refuse => return Err(refusal.into()),
             // A wait that a stop cut short does not show that the reader is stuck.
@@ -106,6 +107,8 @@ pub trait FullQueue {
     /// Whether there is a free place, or the queue is closed.
     fn has_room(&self) -> bool;
 
+    fn clock(&self) -> WaitClock<'_>;
+
     /// How many messages have left.
     fn departures(&self) -> u64;
 
@@ -122,9 +125,10 @@ pub fn wait_for_room<T>(
     try_store: impl FnMut() -> Option<T>,
 ) -> std::result::Result<T, Status> {
     let (departures, has_more) = (|| queue.departures(), |_| queue.has_room());
-    let deadline = Deadline::after(longest).min(context::send_deadline());
-    let is_futile = !deadline.has_passed() && queue.needs_this_thread();
-    let how = Wait::until(if is_futile { Deadline(0) } else { deadline });
+    let clock = queue.clock();
+    let deadline = clock.deadline(longest).min(context::send_deadline());
+    let is_futile = !clock.has_passed(deadline) && queue.needs_this_thread();
+    let how = Wait::on_clock(clock, if is_futile { Deadline(0) } else { deadline });
     let how = how.interruptible(OnStop::InterruptIfStalled(&departures)).spinning(0).competing(&has_more);
     let wait = || wait([queue.room()], how, try_store);
     let outcome = if deadline == Deadline(0) {

@@ -140,18 +140,20 @@ impl Chain {
         deadline: &mut Option<Deadline>,
         mut take: impl FnMut() -> Option<T>,
     ) -> Result<T> {
-        let deadline = *deadline.get_or_insert_with(|| Deadline::after(timeout));
+        let clock = self.header.env.wait_clock();
+        let deadline = *deadline.get_or_insert_with(|| clock.deadline(timeout));
         if timeout != 0 {
             BatchDelay::before_next_look(&self.readers, self.queue.head(), self.queue.capacity());
         }
         let has_more = |_| self.is_readable();
-        let how = Wait::until(deadline).interruptible(OnStop::Interrupt).spinning(self.spin).competing(&has_more);
+        let how =
+            Wait::on_clock(clock, deadline).interruptible(OnStop::Interrupt).spinning(self.spin).competing(&has_more);
         let mut wait = || wait([&self.readers.sleepers], how, || self.poll(&mut take));
         match if timeout == 0 { wait() } else { waiting_for(Awaited::Message, self.header.address(), None, wait) } {
             Ok(Some(taken)) => Ok(taken),
             Ok(None) => Err(Status::Closed.into()),
             Err(Status::Timeout) if timeout == 0 => Err(Status::Empty.into()),
-            Err(status) => Err(status.into()),
+            Err(status) => Err(clock.explain(status)),
         }
     }
 

@@ -15,7 +15,7 @@ use crate::error::{Error, Result, Status};
 use crate::message::{Envelope, Type};
 use crate::metrics::Callback;
 use crate::sync::running::{Awaited, waiting_for};
-use crate::sync::{BatchDelay, OnStop, Wait, wait_in_turn};
+use crate::sync::{BatchDelay, OnStop, Simulation, Wait, WaitClock, wait_in_turn};
 use crate::sys::clock::Deadline;
 use crate::sys::fork::Generation;
 
@@ -56,6 +56,8 @@ struct Plan {
     longest_spin: u64,
     /// When the oldest case was added.
     generation: Generation,
+    /// That of its chains, if they all have the same.
+    simulation: Option<Arc<Simulation>>,
 }
 
 pub struct Select(AtomicCell<Option<Box<Plan>>>);
@@ -82,6 +84,7 @@ impl Select {
             least_capacity: u64::MAX,
             longest_spin: 0,
             generation,
+            simulation: None,
         };
         Select(AtomicCell::new(Some(Box::new(plan))))
     }
@@ -157,7 +160,9 @@ impl Plan {
     fn case(&mut self, chain: Arc<Chain>, adds_work: bool) -> Result<&mut Case> {
         if self.cases.len() == 0 {
             self.generation = Generation::current();
+            self.simulation = chain.header.env.simulation.clone();
         }
+        self.simulation.take_if(|own| !chain.header.env.simulation.as_ref().is_some_and(|its| Arc::ptr_eq(its, own)));
         self.least_capacity = self.least_capacity.min(chain.queue.capacity());
         let (case, is_new) = self.cases.edit(chain).ok_or_else(no_memory)?;
         self.workless += usize::from(is_new);
@@ -178,15 +183,22 @@ impl Plan {
         }
         if self.served == 0 && !self.is_in_order {
             // A random start keeps a loop fair that makes a new select for each message.
-            self.turn = RandomState::default().hash_one(0) as usize % self.cases.len();
+            let random =
+                self.simulation.as_ref().map_or_else(|| RandomState::default().hash_one(0), |own| own.random());
+            self.turn = random as usize % self.cases.len();
         }
         self.turn = self.cases.compact(self.turn);
         self.cases.begin_run();
         Ok(())
     }
 
+    #[inline]
+    fn clock(&self) -> WaitClock<'_> {
+        WaitClock::of(self.simulation.as_ref())
+    }
+
     fn run(&mut self, until: Until, progress: &mut Progress) -> Result {
-        let end = Deadline::after(until.total);
+        let end = self.clock().deadline(until.total);
         loop {
             // Busy chains are spared the search, and an idle one is not fetched from memory.
             let is_busy = self.cases.get_mut(self.turn).is_some_and(|case| !case.was_idle);
@@ -203,7 +215,7 @@ impl Plan {
             if self.stop_when.as_ref().map_or(Ok(false), |condition| condition())? {
                 return Ok(());
             }
-            if end.has_passed() {
+            if end != Deadline::NEVER && self.clock().has_passed(end) {
                 return Err(Status::Timeout.into());
             }
         }
@@ -265,17 +277,17 @@ impl Plan {
         if until.idle == 0 {
             return Err(Status::Empty.into());
         }
-        let (deadline, message) = (Deadline::after(until.idle).min(end), &mut Envelope::default());
+        let (deadline, message) = (self.clock().deadline(until.idle).min(end), &mut Envelope::default());
         BatchDelay::before_next_look(self, self.served, self.least_capacity);
         loop {
-            let is_last_try = deadline.has_passed();
+            let is_last_try = self.clock().has_passed(deadline);
             let only_case =
                 self.cases.get_mut(0).map(|case| case.chain.header.address()).filter(|_| self.cases.len() == 1);
-            let has_served =
-                match waiting_for(Awaited::Select, only_case.unwrap_or(0), None, || self.wait(deadline, message))? {
-                    Some((index, found)) => self.serve(index, found, message, progress)?,
-                    None => self.serve_ready_case(!is_last_try, progress)?,
-                };
+            let found = waiting_for(Awaited::Select, only_case.unwrap_or(0), None, || self.wait(deadline, message));
+            let has_served = match found.map_err(|status| self.clock().explain(status))? {
+                Some((index, found)) => self.serve(index, found, message, progress)?,
+                None => self.serve_ready_case(!is_last_try, progress)?,
+            };
             if has_served {
                 return Ok(());
             }
@@ -293,8 +305,10 @@ impl Plan {
         let events = steps.iter().map(|&(index, action)| &cases[index].side(action).sleepers);
         let has_more =
             |step| steps.get(step).is_some_and(|&(index, action): &(usize, _)| cases[index].is_ready(action));
-        let how =
-            Wait::until(deadline).interruptible(OnStop::Interrupt).spinning(self.longest_spin).competing(&has_more);
+        let how = Wait::on_clock(self.clock(), deadline)
+            .interruptible(OnStop::Interrupt)
+            .spinning(self.longest_spin)
+            .competing(&has_more);
         wait_in_turn(events.chain(ready.map(|ready| &ready.event)), how, |is_newcomer| {
             if ready.is_some_and(|ready| ready.is_any_marked()) {
                 return Some(None);

@@ -7,8 +7,7 @@ use crate::mbox::{FullQueue, MboxHeader, MboxImpl, Overflow, ParkedAt, Parking, 
 use crate::message::{DrainHold, Envelope};
 use crate::metrics::Reason;
 use crate::sync::mpmc::Pushed;
-use crate::sync::{BatchDelay, Event, SeqCst, context};
-use crate::sys::clock::Deadline;
+use crate::sync::{BatchDelay, Event, SeqCst, WaitClock, context};
 
 type Stored = std::result::Result<(), Status>;
 
@@ -158,7 +157,7 @@ impl Chain {
         if self.feeds.count() == 0 {
             return wait_for_room(self, ty, self.wait, store)?;
         }
-        context::with_send_deadline(Deadline::after(self.wait), || {
+        context::with_send_deadline(self.clock().deadline(self.wait), || {
             let store_unless_stopping = || if self.feeds_a_stop() { Some(None) } else { store().map(Some) };
             if let Some(stored) = wait_for_room(self, ty, self.wait, store_unless_stopping)? {
                 return stored;
@@ -270,6 +269,10 @@ impl FullQueue for Chain {
         self.queue.has_room() || self.is_closed()
     }
 
+    fn clock(&self) -> WaitClock<'_> {
+        self.header.env.wait_clock()
+    }
+
     fn departures(&self) -> u64 {
         self.queue.head()
     }
@@ -286,7 +289,7 @@ mod tests {
     use crate::mchain::ChainOptions;
     use crate::message::ValueType;
     use crate::metrics::EnvShared;
-    use crate::sys::clock::SECOND;
+    use crate::sys::clock::{Deadline, SECOND};
 
     #[test]
     fn the_room_of_a_void_position_reaches_a_sender_that_waits() {

@@ -10,6 +10,7 @@ mod histogram;
 mod hook;
 mod series;
 mod striped;
+mod testing;
 pub mod timeline;
 mod timing;
 
@@ -28,10 +29,10 @@ pub use timing::Timing;
 use crate::error::{Error, Result, Status};
 use crate::io::{Io, IoOwner};
 use crate::sync::{AtomicU8, Mutex, Relaxed};
-use crate::sync::{Context, Scope, StopSignal, context};
+use crate::sync::{Context, Scope, Simulation, StopSignal, WaitClock, context};
 use crate::sys::fork::Generation;
 use crate::sys::thread::{Attributes, Signals};
-use crate::timer::{TimerOwner, Timers, VirtualClock};
+use crate::timer::{TimerOwner, Timers};
 
 pub const MAX_NAME: usize = 1024;
 
@@ -45,6 +46,9 @@ const TIMING: u8 = 2;
 /// Until then no send needs to ask whether it comes from the dead-letter hook.
 const HOOK_HAS_RUN: u8 = 4;
 const RECORDING: u8 = 8;
+/// A test waits for the end of a handler.
+const EXPECTING: u8 = 64;
+const PREEMPTING: u8 = 128;
 
 #[repr(align(64))]
 pub struct EnvShared {
@@ -57,8 +61,8 @@ pub struct EnvShared {
     pub timeline: OnceLock<Arc<Timeline>>,
     /// Whether any pool has had lanes. Relaxed: it is set before an agent can be bound to that pool.
     pub has_lanes: std::sync::atomic::AtomicBool,
-    /// The time, if it is virtual.
-    pub manual_clock: Option<Arc<VirtualClock>>,
+    /// What runs everything, if time is virtual.
+    pub simulation: Option<Arc<Simulation>>,
     /// Set when the coops are told to stop.
     pub stop: StopSignal,
     /// Set when nothing more can be handled.
@@ -75,6 +79,7 @@ pub struct EnvShared {
     is_closed: Mutex<bool>,
     /// Applies the environment's reaction to a failure that is no agent's.
     pub on_failure: OnceLock<OnFailure>,
+    expected: Mutex<Option<testing::Expected>>,
     pub timers: Timers,
     pub io: Io,
     /// Is told of each job that begins in virtual time.
@@ -83,16 +88,16 @@ pub struct EnvShared {
 
 impl EnvShared {
     pub fn new(virtual_time: bool) -> Arc<EnvShared> {
-        let manual_clock = virtual_time.then(Arc::default);
+        let simulation = virtual_time.then(Simulation::new);
         Arc::new_cyclic(|this: &Weak<EnvShared>| EnvShared {
-            timers: Timers::new(this.clone(), manual_clock.clone()),
+            timers: Timers::new(this.clone(), simulation.as_ref().map(|simulation| simulation.clock.clone())),
             io: Io::new(this.clone(), virtual_time),
             generation: Generation::current(),
             thread_attributes: Attributes::current(),
             observing: AtomicU8::new(0),
             timeline: OnceLock::new(),
             has_lanes: false.into(),
-            manual_clock,
+            simulation,
             stop: StopSignal::default(),
             closed: Default::default(),
             metrics: Metrics::new(c"".into(), None),
@@ -102,6 +107,7 @@ impl EnvShared {
             tracer_change: Mutex::default(),
             is_closed: Mutex::default(),
             on_failure: OnceLock::new(),
+            expected: Mutex::default(),
             on_virtual_job: OnceLock::new(),
         })
     }
@@ -120,7 +126,13 @@ impl EnvShared {
 
     /// The clock that jobs are timed by.
     pub fn coarse_now(&self) -> u64 {
-        if self.manual_clock.is_some() { self.now() } else { crate::sys::clock::coarse_now() }
+        if self.simulation.is_some() { self.now() } else { crate::sys::clock::coarse_now() }
+    }
+
+    /// The clock that the calling thread's waits on this environment's objects go by.
+    #[inline]
+    pub fn wait_clock(&self) -> WaitClock<'_> {
+        WaitClock::of(self.simulation.as_ref())
     }
 
     /// Whether tracing, timing or the timeline is on.
@@ -147,10 +159,10 @@ impl EnvShared {
         self.observing.load(Relaxed) & TRACING != 0
     }
 
-    /// Whether tracing or the timeline wants to hear of each message.
+    /// Whether tracing, the timeline or a test wants to hear of each message.
     #[inline(always)]
     pub fn follows_each_message(&self) -> bool {
-        self.observing.load(Relaxed) & (TRACING | RECORDING) != 0
+        self.observing.load(Relaxed) & (TRACING | RECORDING | EXPECTING) != 0
     }
 
     /// The timeline, while it is recording.
@@ -160,7 +172,9 @@ impl EnvShared {
     }
 
     pub fn start_timeline(&self, capacity: usize) {
-        self.timeline.get_or_init(|| Timeline::new(self.manual_clock.clone())).restart(capacity);
+        self.timeline
+            .get_or_init(|| Timeline::new(self.simulation.as_ref().map(|simulation| simulation.clock.clone())))
+            .restart(capacity);
         self.switch(RECORDING, true);
     }
 
@@ -344,7 +358,7 @@ impl IoOwner for EnvShared {
 
 #[inline(never)]
 fn overlooks_beside_hook(observing: u8) -> bool {
-    observing & (HOOK_HAS_RUN | TRACING | RECORDING) == HOOK_HAS_RUN
+    observing & (HOOK_HAS_RUN | TRACING | RECORDING | PREEMPTING) == HOOK_HAS_RUN
         && context::hook_budget().is_none()
         && (observing & TIMING == 0 || Timing::skips_next())
 }

@@ -9,6 +9,8 @@ use std::ptr::{self, null};
 
 use super::nesting::Nesting;
 use super::running::{NO_RECORD, Record};
+use super::sharded::MOST_SHARDS;
+use super::simulation::FiberLink;
 use super::{AdaptiveSpin, BatchDelay, Cause, StopSignal};
 use crate::error::Status;
 use crate::sys::WaitHook;
@@ -95,10 +97,16 @@ pub struct Context {
     hook_call: Cell<*const HookCall>,
     pub is_in_tracer: Cell<bool>,
     pub(super) record: Cell<&'static Record>,
+    /// Null on the thread's own stack.
+    pub(super) fiber: Cell<*const FiberLink>,
 }
 
 thread_local! {
-    static CONTEXT: Context = const {
+    static CONTEXT: Context = const { Context::new() };
+}
+
+impl Context {
+    const fn new() -> Context {
         Context {
             innermost: Cell::new(null()),
             recursion: Cell::new((0, null())),
@@ -113,11 +121,24 @@ thread_local! {
             hook_call: Cell::new(null()),
             is_in_tracer: Cell::new(false),
             record: Cell::new(&NO_RECORD),
+            fiber: Cell::new(null()),
         }
-    };
-}
+    }
 
-impl Context {
+    /// That of a thread which is in no call yet, and uses the calling thread's shards.
+    pub(super) fn for_fiber(record: &'static Record) -> Context {
+        Context { number: Cell::new(number_like(thread_number())), record: Cell::new(record), ..Context::new() }
+    }
+
+    /// Swaps the calling thread's context with `other`.
+    ///
+    /// # Safety
+    /// Until they are swapped back, the thread runs only on the stack that `other` belongs to.
+    pub(super) unsafe fn exchange(other: &mut Context) {
+        // SAFETY: every field is a cell, and the references into it are on the stack that is not running.
+        Context::with(|own| unsafe { ptr::swap(ptr::from_ref(own).cast_mut(), other) });
+    }
+
     /// Finding the context costs a call in a shared library, so a loop should do it once.
     #[inline(always)]
     pub fn with<R>(body: impl FnOnce(&Context) -> R) -> R {
@@ -218,6 +239,23 @@ pub fn thread_number() -> usize {
         }
         context.number.get()
     })
+}
+
+/// A number that no thread has, which picks the same shards as `other`.
+fn number_like(other: usize) -> usize {
+    static NUMBERED: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(usize::MAX / MOST_SHARDS);
+    // Relaxed: any number will do. These count down, and so never meet the others.
+    NUMBERED.fetch_sub(1, super::Relaxed) * MOST_SHARDS + other % MOST_SHARDS
+}
+
+/// For a thread that has just started.
+pub(super) fn share_shards_with(other_thread: usize) {
+    Context::with(|context| context.number.set(number_like(other_thread)));
+}
+
+/// When a wait that begins now should call the wait hook again.
+pub(super) fn next_wait_hook_call() -> Deadline {
+    Context::with(Context::wait_hook_period).map_or(Deadline::NEVER, Deadline::after)
 }
 
 pub fn set_wait_hook(hook: Option<WaitHook>) {

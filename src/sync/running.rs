@@ -144,6 +144,29 @@ impl Drop for Tenure {
     }
 }
 
+/// A record for the jobs on a thread's second stack, which do not end in order with those on its first.
+pub(super) struct SecondRecord(&'static Block, usize);
+
+impl SecondRecord {
+    pub fn take() -> SecondRecord {
+        let (block, index) = Record::find_free();
+        SecondRecord(block, index)
+    }
+
+    pub fn get(&self) -> &'static Record {
+        &self.0.records[self.1]
+    }
+}
+
+impl Drop for SecondRecord {
+    fn drop(&mut self) {
+        // That of a job which was never resumed stays taken.
+        if !self.get().is_busy() {
+            self.0.taken.fetch_and(!(1 << self.1), Release);
+        }
+    }
+}
+
 impl Record {
     const fn new(job: usize) -> Record {
         Record {
@@ -162,6 +185,13 @@ impl Record {
     }
 
     fn take() -> &'static Record {
+        let (block, index) = Record::find_free();
+        // A thread whose destructors have run keeps the record for good.
+        let _ = TENURE.try_with(|tenure| tenure.0.set(Some((block, index))));
+        &block.records[index]
+    }
+
+    fn find_free() -> (&'static Block, usize) {
         let mut place = &BLOCKS;
         loop {
             let block = place.get_or_init(|| {
@@ -171,10 +201,8 @@ impl Record {
             let take_lowest = |taken: u64| (taken != u64::MAX).then(|| taken | (taken + 1));
             if let Ok(taken) = block.taken.fetch_update(Acquire, Relaxed, take_lowest) {
                 let index = taken.trailing_ones() as usize;
-                // A thread whose destructors have run keeps the record for good.
-                let _ = TENURE.try_with(|tenure| tenure.0.set(Some((block, index))));
                 block.records[index].thread.store(thread::system_id(), Relaxed);
-                return &block.records[index];
+                return (block, index);
             }
             place = &block.next;
         }

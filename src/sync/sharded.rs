@@ -6,7 +6,7 @@ use super::context;
 use crate::sys::thread::processors;
 
 /// A set of shards fits in one word.
-const MOST_SHARDS: usize = u64::BITS as usize;
+pub(super) const MOST_SHARDS: usize = u64::BITS as usize;
 
 pub struct Sharded<T>(Box<[CachePadded<T>]>);
 

@@ -1,6 +1,6 @@
 //! A value that lives among shared ones, but that only one thread at a time may use, with no atomic write for each use.
 //!
-//! Invariant: `holder` is 0, or the id of the thread that is inside `hold`. Only that thread writes its own id there or
+//! Invariant: `holder` is 0, or the id of the thread that is inside `hold` and not in `lend`. Only that thread writes its own id there or
 //! takes it out, so a thread that reads its own id is the holder.
 
 use crossbeam_utils::CachePadded;
@@ -57,5 +57,36 @@ impl<T> ThreadBound<T> {
     pub fn is_held(&self) -> bool {
         // Relaxed: see the invariant.
         self.holder.load(Relaxed) == current_id()
+    }
+}
+
+/// A `ThreadBound` of any type, for a simulation, in which one thread runs at a time.
+pub(super) trait Lendable: Send + Sync {
+    /// If the calling thread is the holder, lets others hold the value until `wait` returns. `wait` must not use a
+    /// reference that `hold` or `with` has given, and must return only when no other thread holds it.
+    fn lend(&self, wait: &mut dyn FnMut());
+}
+
+impl<T: Send> Lendable for ThreadBound<T> {
+    fn lend(&self, wait: &mut dyn FnMut()) {
+        struct Reclaim<'a>(&'a AtomicUsize);
+
+        impl Drop for Reclaim<'_> {
+            fn drop(&mut self) {
+                // Acquire: pairs with the store in `Holding::drop`, or the one below.
+                if self.0.compare_exchange(0, current_id(), Acquire, Relaxed).is_err() {
+                    // Unwinding would run code that still has a reference.
+                    std::process::abort();
+                }
+            }
+        }
+
+        if !self.is_held() {
+            return wait();
+        }
+        // Release: pairs with the next holder's exchange.
+        self.holder.store(0, Release);
+        let _reclaim = Reclaim(&self.holder);
+        wait();
     }
 }

@@ -1,4 +1,4 @@
-//! The one way to block.
+//! The one way to block. A wait on the clock of a simulation lets that go on in place of sleeping.
 //!
 //! Invariants:
 //! - A thread gives away the work that only it would do before it spins or sleeps.
@@ -6,13 +6,14 @@
 //! - A waiter that leaves a queue passes a wake on, unless it knows that nothing is left for the others.
 //! - A newcomer skips its turn only while somebody is ahead of it in the queue, so a wake will reach it.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use super::context::{self, Context};
-use super::lock::locks::Condvar;
-use super::{AdaptiveSpin, Event, ListenerKey, Mutex, StopLevel, StopSignal, Wake};
+use super::parker::Parker;
+use super::simulation::{Sleeper, WaitClock};
+use super::{AdaptiveSpin, Event, ListenerKey, StopLevel, StopSignal, Wake};
 use crate::error::Status;
-use crate::sys::clock::{self, Deadline, MILLISECOND, SECOND};
+use crate::sys::clock::{Deadline, MILLISECOND, SECOND};
 
 /// A waiter that is woken in vain after this long makes newcomers queue up behind it.
 pub const OVERDUE_AFTER: u64 = MILLISECOND;
@@ -30,7 +31,9 @@ pub enum OnStop<'a> {
 /// How to wait. The default only sleeps, and nothing interrupts it.
 #[derive(Clone, Copy)]
 pub struct Wait<'a> {
+    clock: WaitClock<'a>,
     deadline: Deadline,
+    may_be_covered: bool,
     on_stop: Option<OnStop<'a>>,
     stop: Option<&'a StopSignal>,
     least_spin: Option<u64>,
@@ -39,7 +42,16 @@ pub struct Wait<'a> {
 
 impl<'a> Wait<'a> {
     pub fn until(deadline: Deadline) -> Wait<'a> {
-        Wait { deadline, on_stop: None, stop: None, least_spin: None, has_more: None }
+        Wait::on_clock(WaitClock::REAL, deadline)
+    }
+
+    pub fn on_clock(clock: WaitClock<'a>, deadline: Deadline) -> Wait<'a> {
+        Wait { clock, deadline, may_be_covered: false, on_stop: None, stop: None, least_spin: None, has_more: None }
+    }
+
+    /// In virtual time, has handlers run on the waiting thread even where one that blocks would keep it from returning.
+    pub fn running_handlers(self) -> Wait<'a> {
+        Wait { may_be_covered: true, ..self }
     }
 
     /// For a wait that the user asked for. The thread's wait hook can end it, and so can a stop of the handler that the
@@ -87,7 +99,7 @@ pub fn wait_in_turn<'e, T>(
     mut poll: impl FnMut(bool) -> Option<T>,
 ) -> Result<T, Status> {
     let on = on.into_iter();
-    if how.deadline.has_passed() {
+    if how.clock.has_passed(how.deadline) {
         return poll(false).ok_or(Status::Timeout);
     }
     let must_queue = || how.has_more.is_some() && on.clone().all(Event::has_overdue);
@@ -102,7 +114,7 @@ pub fn wait_in_turn<'e, T>(
     }
     context::with_stop_signal(|own| {
         let stop = how.stop.or(own).filter(|_| how.on_stop.is_some());
-        let mut spin_left = how.least_spin;
+        let mut spin_left = how.least_spin.filter(|_| !how.clock.is_virtual());
         while let Some(least) = spin_left.take() {
             // A long spin pauses for the wait hook, as a long sleep does.
             let slice = how.hook_period().map_or(least, |period| period.min(least));
@@ -117,7 +129,7 @@ pub fn wait_in_turn<'e, T>(
                 _ => {}
             }
         }
-        sleep(Waiter::new(on.clone(), stop, how.has_more), how, stop, &mut poll)
+        sleep(Waiter::new(on.clone(), stop, &how), how, stop, &mut poll)
     })
 }
 
@@ -128,9 +140,9 @@ fn sleep<T>(
     stop: Option<&StopSignal>,
     poll: &mut dyn FnMut(bool) -> Option<T>,
 ) -> Result<T, Status> {
-    let hook_period = how.hook_period();
+    let (clock, hook_period) = (how.clock, how.hook_period());
     let next_hook_call = || hook_period.map_or(Deadline::NEVER, Deadline::after);
-    let (started, mut hook_due, mut progress) = (clock::now(), next_hook_call(), None);
+    let (started, mut hook_due, mut progress) = (clock.now(), next_hook_call(), None);
     let mut is_newcomer = true;
     loop {
         waiter.listen();
@@ -138,24 +150,26 @@ fn sleep<T>(
         if may_poll && let Some(found) = poll(is_newcomer) {
             return Ok(found);
         }
-        if !is_newcomer && clock::now() - started >= OVERDUE_AFTER {
+        if !is_newcomer && clock.now() - started >= OVERDUE_AFTER {
             waiter.set_overdue(true);
         }
         let interrupt_at = match (stop.map(StopSignal::level), how.on_stop) {
             (None | Some(StopLevel::Running), _) => Deadline::NEVER,
             (Some(StopLevel::Draining), Some(OnStop::InterruptIfStalled(count))) => {
-                stall_deadline(&mut progress, count())
+                stall_deadline(&mut progress, count(), clock)
             }
             _ => Deadline(0),
         };
-        if interrupt_at.has_passed() {
+        if clock.has_passed(interrupt_at) {
             return poll(false).ok_or(Status::Interrupted);
         }
-        let alarm = how.deadline.min(hook_due).min(interrupt_at);
-        if AdaptiveSpin::time_sleep(|| waiter.parker.park(alarm)) {
-            is_newcomer = false;
-        }
-        if how.deadline.has_passed() {
+        let alarm = how.deadline.min(interrupt_at);
+        let is_woken = match &waiter.parker {
+            AnyParker::Real(parker) => AdaptiveSpin::time_sleep(|| parker.park(alarm.min(hook_due))),
+            AnyParker::Simulated(sleeper) => sleeper.park(alarm, hook_due, how.may_be_covered)?,
+        };
+        is_newcomer &= !is_woken;
+        if clock.has_passed(how.deadline) {
             return poll(false).ok_or(Status::Timeout);
         }
         if hook_due.has_passed() {
@@ -167,14 +181,19 @@ fn sleep<T>(
 }
 
 /// `last` is the count at the last look, and when that makes it a stall.
-fn stall_deadline(last: &mut Option<(u64, Deadline)>, count: u64) -> Deadline {
+fn stall_deadline(last: &mut Option<(u64, Deadline)>, count: u64, clock: WaitClock) -> Deadline {
     last.take_if(|(seen, _)| *seen != count);
-    last.get_or_insert_with(|| (count, Deadline::after(STALLED_AFTER))).1
+    last.get_or_insert_with(|| (count, clock.deadline(STALLED_AFTER))).1
+}
+
+enum AnyParker {
+    Real(Arc<Parker>),
+    Simulated(Arc<Sleeper>),
 }
 
 /// One thread's places in the queues of its events.
 struct Waiter<'a> {
-    parker: Arc<Parker>,
+    parker: AnyParker,
     /// The stop's event is last, after the `count` that were asked for.
     places: Vec<(&'a Event, Option<ListenerKey>)>,
     count: usize,
@@ -183,20 +202,24 @@ struct Waiter<'a> {
 }
 
 impl<'a> Waiter<'a> {
-    fn new<'e: 'a>(
-        on: impl Iterator<Item = &'e Event>,
-        stop: Option<&'a StopSignal>,
-        has_more: Option<&'a dyn Fn(usize) -> bool>,
-    ) -> Self {
+    fn new<'e: 'a>(on: impl Iterator<Item = &'e Event>, stop: Option<&'a StopSignal>, how: &Wait<'a>) -> Self {
         let mut places: Vec<_> = on.map(|event| (event, None)).collect();
         let count = places.len();
         places.extend(stop.map(|stop| (&stop.event, None)));
-        Waiter { parker: Arc::default(), places, count, has_more, is_overdue: false }
+        let parker = match how.clock.0 {
+            Some(simulation) => AnyParker::Simulated(Sleeper::new(simulation)),
+            None => AnyParker::Real(Arc::default()),
+        };
+        Waiter { parker, places, count, has_more: how.has_more, is_overdue: false }
     }
 
     fn listen(&mut self) {
         for (event, place) in &mut self.places {
-            *place = Some(event.listen(self.parker.clone(), *place));
+            let listener: Arc<dyn Wake> = match &self.parker {
+                AnyParker::Real(parker) => parker.clone(),
+                AnyParker::Simulated(sleeper) => sleeper.clone(),
+            };
+            *place = Some(event.listen(listener, *place));
         }
     }
 
@@ -228,44 +251,5 @@ impl<'a> Waiter<'a> {
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         self.leave();
-    }
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Phase {
-    #[default]
-    Running,
-    Asleep,
-    Woken,
-}
-
-/// Puts one thread to sleep until another wakes it. A wake that comes first makes `park` return at once.
-#[derive(Default)]
-struct Parker {
-    phase: Mutex<Phase>,
-    changed: Condvar,
-}
-
-impl Parker {
-    /// Returns whether it was woken, and uses that wake up.
-    fn park(&self, deadline: Deadline) -> bool {
-        let mut phase = self.phase.lock();
-        while *phase != Phase::Woken && !deadline.has_passed() {
-            *phase = Phase::Asleep;
-            phase = match deadline.remaining() {
-                None => self.changed.wait(phase).unwrap_or_else(PoisonError::into_inner),
-                Some(timeout) => self.changed.wait_timeout(phase, timeout).unwrap_or_else(PoisonError::into_inner).0,
-            };
-        }
-        std::mem::take(&mut *phase) == Phase::Woken
-    }
-}
-
-impl Wake for Parker {
-    fn wake(&self) {
-        let before = std::mem::replace(&mut *self.phase.lock(), Phase::Woken);
-        if before == Phase::Asleep {
-            self.changed.notify_one();
-        }
     }
 }

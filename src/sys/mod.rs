@@ -9,6 +9,7 @@ pub mod membarrier;
 pub mod pages;
 mod readiness;
 pub mod sanitizer;
+pub mod stack_switch;
 pub mod thread;
 mod wait_hook;
 mod zeroed;

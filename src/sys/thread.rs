@@ -26,7 +26,7 @@ pub fn current_id() -> usize {
 }
 
 /// The usual stack of a C thread, which foreign handlers assume.
-const DEFAULT_STACK: usize = 8 << 20;
+pub const DEFAULT_STACK: usize = 8 << 20;
 
 pub fn processors() -> usize {
     if cfg!(feature = "loom") {

@@ -25,7 +25,7 @@ use shard::Shard;
 
 use crate::error::{Result, Status};
 use crate::message::Envelope;
-use crate::sync::{AtomicBool, AtomicU64, Mutex, Relaxed, Scope, Signal, context};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Relaxed, Scope, Signal, VirtualClock, context};
 use crate::sys::clock::{self, NEVER};
 use crate::sys::thread;
 
@@ -52,21 +52,6 @@ pub trait TimerOwner: Scope + Send + Sync {
     fn report_panic(&self);
 
     fn spawn_thread(self: Arc<Self>, name: &str, body: Box<dyn FnOnce() + Send>) -> Result<JoinHandle<()>>;
-}
-
-/// A time that moves only when it is told to. Relaxed: the thread that moves it also runs what goes by it.
-#[derive(Default)]
-pub struct VirtualClock(std::sync::atomic::AtomicU64);
-
-impl VirtualClock {
-    pub fn now(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-
-    /// It never goes back.
-    pub fn advance_to(&self, time: u64) {
-        self.0.fetch_max(time, Relaxed);
-    }
 }
 
 /// The timers of one environment.

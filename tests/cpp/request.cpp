@@ -272,10 +272,10 @@ TEST_CASE_FIXTURE(Asker, "a request may be its own reply") {
 }
 
 TEST_CASE_FIXTURE(Asker, "an agent that stops gives up a request that nobody works on, and its reply is destroyed") {
-    REQUIRE(ask(server, 1s) == Status::ok);
+    REQUIRE(ask(server, 1h) == Status::ok);
     const Message kept = server.receive(0s);
     agent.coop().deregister();
-    rig.env.run_until_idle();
+    rig.env.advance(1s);
     shunt::reply<Tracked>(kept, rig.census);
     CHECK(heard({}, {Status::interrupted}));
     CHECK(rig.census.alive == 0);

@@ -319,7 +319,7 @@ impl Exclusive<'_> {
     #[inline]
     fn take_wait(&self, key: u32) -> Wait {
         // In virtual time an alarm that is left over would count as something still to come.
-        let keeps_alarm = self.mailbox().header.env.manual_clock.is_none();
+        let keeps_alarm = self.mailbox().header.env.simulation.is_none();
         let (wait, untaken) = self.tasks(|table| table.empty_slot(key, keeps_alarm));
         if let Some(outcome) = untaken {
             self.discard_outcome(wait.purpose.kind, outcome);

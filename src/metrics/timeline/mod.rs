@@ -20,11 +20,11 @@ use self::event::{Chunk, Thread};
 pub use self::event::{Event, Mark};
 pub use self::export::Recording;
 use self::ring::{Reading, Ring};
+use crate::sync::VirtualClock;
 use crate::sync::{Counter, Mutex};
 use crate::sys::clock::{self, Ticks};
 use crate::sys::fork::Generation;
 use crate::sys::thread;
-use crate::timer::VirtualClock;
 
 /// In virtual time events are put this many nanoseconds apart, so that a viewer can tell their order.
 const VIRTUAL_STEP: u64 = 4;

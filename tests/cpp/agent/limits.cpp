@@ -171,7 +171,7 @@ TEST_CASE_FIXTURE(Limited, "a stale message is a dead letter, by its own age or 
     send_numbers({2});
     shunt::send<Go>(agent);
     send_numbers({3});
-    CHECK(run() == "expired:1 2 expired:3");
+    CHECK(run(6s) == "expired:1 2 expired:3");
 }
 
 TEST_CASE("a sender waits for room, but not for its own agent or past a close") {

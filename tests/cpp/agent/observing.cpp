@@ -36,7 +36,7 @@ TEST_CASE_FIXTURE(Bench, "timing gives wait and run times once it is on") {
     agent.on([&](const Go&) { agent.sleep(1s); });
     coop.start();
     shunt::send<Go>(agent);
-    run();
+    run(1s);
     CHECK(env.stats().total().run_max_ns == 0);
     env.set_timing(true);
     // A new thread has no history of sending fast, so it times its first messages.
@@ -44,7 +44,7 @@ TEST_CASE_FIXTURE(Bench, "timing gives wait and run times once it is on") {
         shunt::send<Go>(agent);
         shunt::send<Go>(agent);
     }).join();
-    run();
+    run(2s);
     const auto stats = env.stats();
     const auto& row = stats.at(StatsKind::agent, "slow");
     CHECK(static_cast<double>(row.run_p50_ns) == doctest::Approx(1e9).epsilon(0.01));

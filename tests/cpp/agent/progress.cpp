@@ -100,7 +100,7 @@ TEST_CASE_FIXTURE(Bench, "what a stopping coop sends to its own mchain reaches t
         });
     shunt::send<Number>(jobs, 1);
     coop.deregister();
-    CHECK(run() == "1 2");
+    CHECK(run(1s) == "1 2");
 }
 
 TEST_CASE_FIXTURE(Bench, "a substate inherits its parent's mchain, and the fallback reads in every state") {

@@ -72,6 +72,21 @@ const Parameter env_options =
         .or_field(FIELD(shunt_env_options, max_blocking_threads), SHUNT_MAX_THREADS + 1, too_large)
         .or_field(FIELD(shunt_env_options, reaction), SHUNT_REACTION_ABORT + 1, invalid);
 
+shunt_status make_virtual_env(void* /*user*/, std::uint64_t /*seed*/) {
+    const shunt_env_options options{0, SHUNT_ENV_VIRTUAL_TIME, 0, 0};
+    shunt_env* made = nullptr;
+    const shunt_status status = shunt_env_create(&options, &made);
+    shunt_env_release(made);
+    return status;
+}
+
+void fill_explore_options(shunt_explore_options& options, Scene& /*scene*/) { options.seeds = 2; }
+
+const Parameter explore_options = options<shunt_explore_options>(fill_explore_options, false)
+                                      .or_field(FIELD(shunt_explore_options, first_seed), huge, too_large)
+                                      .or_field(FIELD(shunt_explore_options, flags), unknown, invalid)
+                                      .or_field(FIELD(shunt_explore_options, reserved), 1, invalid);
+
 const Parameter send_options = options<shunt_send_options>(leave_zeroed, false)
                                    .or_field(FIELD(shunt_send_options, max_age_ns), huge, harmless)
                                    .or_field(FIELD(shunt_send_options, delay_ns), huge, harmless)
@@ -285,6 +300,10 @@ const std::vector<Export> exports = {
     ROW(shunt_env_run, empty_env),
     ROW(shunt_env_now, env),
     ROW(shunt_env_advance, env, no_time.or_else(SHUNT_NEVER - 1, harmless).or_else(huge, too_large)),
+    ROW(shunt_env_run_until, env, required(value<shunt_condition_fn>(succeed)), user, no_time)
+        .gives(SHUNT_TIMEOUT, SHUNT_TIMEOUT),
+    ROW(shunt_env_run_until_handled, env, agent, type, no_time).gives(SHUNT_TIMEOUT, SHUNT_TIMEOUT),
+    ROW(shunt_explore, required(value<shunt_test_fn>(make_virtual_env)), user, explore_options, optional(any_out)),
     ROW(shunt_env_on_dead_letter, env, hook, user, destroy).closes(),
     ROW(shunt_env_on_failure, env, hook, user, destroy).closes(),
     ROW(shunt_env_on_trace, env, hook, user, destroy).closes(),
