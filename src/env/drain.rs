@@ -18,7 +18,7 @@ use crate::agent::{AddressBook, Agent};
 use crate::error::{Result, Status};
 use crate::message::DrainHold;
 use crate::sync::context::address_of;
-use crate::sync::{AcqRel, Acquire, AtomicUsize, Lease, Mutex, Relaxed, STALLED_AFTER};
+use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicUsize, Lease, Mutex, Relaxed, STALLED_AFTER};
 use crate::sys::clock::{Deadline, MILLISECOND};
 use crate::timer::TimerHandle;
 
@@ -26,6 +26,9 @@ pub(super) struct Drain {
     env: Lease<Env>,
     /// AcqRel: all that a holder did comes before the next step.
     holds: AtomicUsize,
+    /// Whether the timer for open requests must start again: an agent has had work, or it has fired. A supervisor that only
+    /// looks for a backlog must not put it off. Relaxed: a hold, or the lock, orders it with the next step.
+    is_ask_timer_stale: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -72,7 +75,12 @@ impl Drop for Hold {
 impl Drain {
     pub fn new(env: &Lease<Env>, members: Vec<Member>) -> Arc<Drain> {
         let state = Mutex::new(State { members, ..State::default() });
-        Arc::new(Drain { env: env.clone(), holds: AtomicUsize::new(0), state })
+        Arc::new(Drain {
+            env: env.clone(),
+            holds: AtomicUsize::new(0),
+            is_ask_timer_stale: AtomicBool::new(false),
+            state,
+        })
     }
 
     /// Dropping it may run user code.
@@ -84,6 +92,9 @@ impl Drain {
 
     /// An incarnation's jobs may outlast it in a paused mailbox, so their holds can be revoked.
     pub fn hold_for_agent_of(self: &Arc<Self>, coop: &Coop) -> Option<DrainHold> {
+        if !self.is_ask_timer_stale.load(Relaxed) {
+            self.is_ask_timer_stale.store(true, Relaxed);
+        }
         if !coop.is_incarnation {
             return Some(self.hold());
         }
@@ -159,8 +170,11 @@ impl Drain {
         while state.askers.last().is_some_and(|(_, asker)| !asker.has_open_asks()) {
             answered.extend(state.askers.pop());
         }
-        let new_timer = if state.askers.is_empty() { None } else { self.interrupt_asks_later() };
-        _old_timer = std::mem::replace(&mut state.ask_timer, new_timer);
+        if state.askers.is_empty() {
+            _old_timer = state.ask_timer.take();
+        } else if self.is_ask_timer_stale.swap(false, Relaxed) || state.ask_timer.is_none() {
+            _old_timer = std::mem::replace(&mut state.ask_timer, self.interrupt_asks_later());
+        }
         if !state.askers.is_empty() {
             return None;
         }
@@ -185,6 +199,7 @@ impl Drain {
     fn interrupt_asks(self: &Arc<Self>, all: bool) {
         // Work that has come since will lead to another look.
         let state = self.state.lock();
+        self.is_ask_timer_stale.store(true, Relaxed);
         if self.holds.load(Acquire) == 0 {
             // A restart may be waiting for this drain, and its paused agents answer nothing meanwhile.
             let all = all || state.members.first().is_some_and(|top| top.coop.is_part_of_restart());
