@@ -70,6 +70,12 @@ pub struct Error {
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
 impl Error {
+    /// Says which callback has failed with this.
+    #[cold]
+    pub fn within(self, callback: impl fmt::Display) -> Error {
+        self.status.because(format_args!("{callback}: {self}"))
+    }
+
     pub fn text(&self) -> &str {
         self.cause.as_deref().map_or_else(|| self.status.text().to_str().unwrap_or_default(), String::as_str)
     }

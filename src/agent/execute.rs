@@ -158,6 +158,9 @@ impl Agent {
             let found = access.read(|behaviour| behaviour.find(table, source, ty));
             let Some(found) = found.filter(|found| !found.mutable || message.is_ownable()) else {
                 let reason = if found.is_some() { Reason::NotMutable } else { Reason::NoHandler };
+                if found.is_none() {
+                    self.warn_if_never_handled(table, header, source, ty);
+                }
                 return header.count_dropped(message, reason, &state_name());
             };
             if access.exclusive().is_none() && !found.thread_safe {
@@ -276,12 +279,12 @@ impl Exclusive<'_> {
     fn call_lifecycle(&self, work: Work, call: impl FnOnce(&dyn Lifecycle) -> Result) {
         if let Some(lifecycle) = self.with(|behaviour| behaviour.lifecycle.take()) {
             let _job = Context::with(|context| self.mailbox().begin_job(context, work, None));
-            let (has_hook, mark) = match work {
-                Work::Start => (lifecycle.has_start(), Mark::Start),
-                _ => (lifecycle.has_finish(), Mark::Finish),
+            let (has_hook, mark, name) = match work {
+                Work::Start => (lifecycle.has_start(), Mark::Start, "start"),
+                _ => (lifecycle.has_finish(), Mark::Finish, "finish"),
             };
             let _slice = has_hook.then(|| self.mailbox().header.begin_slice(mark, None));
-            self.mailbox().check(None, call(&*lifecycle));
+            self.mailbox().check(None, call(&*lifecycle).map_err(|error| error.within(name)));
             self.with(|behaviour| behaviour.lifecycle = Some(lifecycle));
         }
     }

@@ -231,7 +231,7 @@ impl Agent {
             return Ok(true);
         }
         let filter = self.cold().filters.lock().get(&(source, ty)).map(|(filter, _)| filter.clone());
-        filter.map_or(Ok(true), |filter| filter(message))
+        filter.map_or(Ok(true), |filter| filter(message).map_err(|error| error.within("a filter")))
     }
 
     /// Runs the filter and, if the message passes, the key functions.
@@ -249,7 +249,7 @@ impl Agent {
             if let Some(limit) = applied.rule.limit.get()
                 && let Some(key) = &limit.key
             {
-                applied.key = Some(key(message)?);
+                applied.key = Some(key(message).map_err(|error| error.within("a limit's key"))?);
             }
         }
         Ok(true)

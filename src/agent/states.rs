@@ -137,23 +137,28 @@ impl Exclusive<'_> {
         // Asked at each step, because a hook may set the time limit of a later one.
         let has_actions = |&&index: &&Index| self.states(|states| states.at(index).has_actions());
         for &index in left.states().iter().filter(has_actions) {
-            self.run_hook(index, |spec| &spec.on_exit);
+            self.run_hook(index, "exit", |spec| &spec.on_exit);
             self.cancel_time_limit(index);
         }
         for &index in entered.states().iter().rev().filter(has_actions) {
-            self.run_hook(index, |spec| &spec.on_enter);
+            self.run_hook(index, "enter", |spec| &spec.on_enter);
             self.mailbox().check(None, self.start_time_limit(index));
         }
     }
 
-    fn run_hook(&self, index: Index, choose: impl Fn(&StateSpec) -> &Option<Callback>) {
+    fn run_hook(&self, index: Index, which: &str, choose: impl Fn(&StateSpec) -> &Option<Callback>) {
         let spec = self.states(|states| {
             states.current = index;
             states.at(index).spec.clone()
         });
         if let Some(hook) = choose(&spec) {
             self.mailbox().show_state(index);
-            self.mailbox().check(None, hook());
+            self.mailbox().check(
+                None,
+                hook().map_err(|error| {
+                    error.within(format_args!("the {which} hook of state {:?}", spec.name.to_string_lossy()))
+                }),
+            );
         }
     }
 
@@ -172,7 +177,7 @@ impl Exclusive<'_> {
         for at in 0..self.states(|states| states.listeners.len()) {
             let (listener, id, spec) =
                 self.states(|states| (states.listeners[at].clone(), states.current_id(), states.at(leaf).spec.clone()));
-            self.mailbox().check(None, listener(id, &spec.name));
+            self.mailbox().check(None, listener(id, &spec.name).map_err(|error| error.within("a state listener")));
         }
     }
 

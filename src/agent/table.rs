@@ -128,6 +128,14 @@ impl Table {
         }
     }
 
+    pub fn has_key(&self, is_wanted: impl Fn(&Key) -> bool) -> bool {
+        match self {
+            Table::One((only, _)) => is_wanted(only),
+            Table::Few(entries) => entries.iter().any(|entry| is_wanted(&entry.0)),
+            Table::Many(entries) => entries.keys().any(is_wanted),
+        }
+    }
+
     pub fn keys(&self) -> Vec<Key> {
         match self {
             Table::One((only, _)) => vec![*only],

@@ -1,7 +1,9 @@
-//! What an agent shows of itself to a dump, which reads it from any thread.
+//! What an agent shows of itself to dumps, which read it from any thread, and on stderr.
 
-use super::data::Agent;
+use super::data::{Agent, INACTIVE};
 use super::state_tree::{DEFAULT, Index};
+use super::table::Table;
+use crate::mbox::{MboxHeader, SourceId};
 use crate::message::Type;
 use crate::sync::Context;
 use crate::sync::context::address_of;
@@ -30,6 +32,29 @@ impl Agent {
     /// Whether it is in an exclusive handler of this type.
     pub fn is_handling(&self, ty: &'static Type) -> bool {
         self.progress.running.load() == Some(ty)
+    }
+
+    /// For a message from `header` that has no handler in the current state. One that came through a topic had one when
+    /// it was sent.
+    #[cold]
+    pub(super) fn warn_if_never_handled(
+        &self,
+        table: &Table,
+        header: &MboxHeader,
+        source: SourceId,
+        ty: &'static Type,
+    ) {
+        let is_fed = !std::ptr::eq(header, &self.header);
+        if self.is(INACTIVE) || (source != SourceId::DIRECT && !is_fed) {
+            return;
+        }
+        header.env.warn_of_unhandled(ty, || {
+            if table.has_key(|key| key.ty.is_none() || (key.ty == Some(ty) && key.source == source)) {
+                return None;
+            }
+            let from = if is_fed { format!(" from {}", header.subject()) } else { String::new() };
+            Some(format!("{} handles it{from} in no state", self.direct_mbox().subject()))
+        });
     }
 
     pub(super) fn show_new_state(&self, name: &std::ffi::CStr) {

@@ -3,6 +3,7 @@
 //! Invariant: the table lives as long as its dispatcher, which a bound agent keeps. A push keeps its agent from ending,
 //! so the table is never destroyed by a push, nor while one runs.
 
+use std::ffi::CString;
 use std::sync::Arc;
 
 use crate::agent::{Agent, Demand, Executor};
@@ -23,13 +24,14 @@ pub struct Table {
 
 pub struct Custom {
     env: Arc<EnvShared>,
+    name: CString,
     /// It owns nothing, because an agent that has ended may keep the executor for longer than the dispatcher.
     push: PushFn,
 }
 
 impl Custom {
-    pub fn new(env: &Arc<EnvShared>, push: PushFn) -> Arc<Custom> {
-        Arc::new(Custom { env: env.clone(), push })
+    pub fn new(env: &Arc<EnvShared>, name: CString, push: PushFn) -> Arc<Custom> {
+        Arc::new(Custom { env: env.clone(), name, push })
     }
 }
 
@@ -39,7 +41,7 @@ impl Executor for Custom {
     }
 
     fn push(&self, agent: &Agent, demand: Demand) {
-        let push = || self.env.check("a dispatcher's push", (self.push)(demand));
+        let push = || self.env.check_at(&self.name, "a dispatcher's push", (self.push)(demand));
         // A handler of this dispatcher keeps it alive too, and at no cost.
         let is_own_handler =
             |scope: &dyn context::Scope, role| Some(role != Role::Serving && scope.holds_up(address_of(self)));

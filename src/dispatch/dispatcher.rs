@@ -125,7 +125,11 @@ impl Dispatcher {
         match &self.engine {
             Some(Engine::BuiltIn(placement)) => placement.unbind(agent),
             Some(Engine::Custom(_, table)) => {
-                self.env.check("a dispatcher's unbind", table.unbind.as_ref().map_or(Ok(()), |unbind| unbind(agent)));
+                self.env.check_at(
+                    &self.name,
+                    "a dispatcher's unbind",
+                    table.unbind.as_ref().map_or(Ok(()), |unbind| unbind(agent)),
+                );
             }
             None => {}
         }

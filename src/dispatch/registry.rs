@@ -82,7 +82,7 @@ impl Dispatchers {
 
     pub fn create_custom(&self, name: CString, push: PushFn, table: Table) -> Result<Arc<Dispatcher>> {
         at_most("the length of a dispatcher's name", name.count_bytes(), MAX_NAME)?;
-        self.enlist(self.unlisted(name, Engine::Custom(Custom::new(&self.env, push), table)), None)
+        self.enlist(self.unlisted(name.clone(), Engine::Custom(Custom::new(&self.env, name, push), table)), None)
     }
 
     fn unlisted(&self, name: CString, engine: Engine) -> Dispatcher {

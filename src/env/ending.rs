@@ -131,7 +131,11 @@ impl Coop {
         for on_ended in
             attachments.iter().filter(|_| was_registered).filter_map(|attachment| attachment.on_ended.as_ref())
         {
-            self.env.shared.check("a deregistration notification", on_ended(reason));
+            self.env.shared.check_at(
+                self.name.as_deref().unwrap_or_default(),
+                "a deregistration notification",
+                on_ended(reason),
+            );
         }
         drop(attachments);
         if self.is_incarnation
@@ -189,9 +193,9 @@ impl Coop {
         }
         let phase = self.inner.lock().phase;
         Err(Status::Timeout.because(match phase {
-            Phase::Draft => "the coop is still a draft",
-            Phase::Registered => "the coop has not been deregistered",
-            _ => "the coop is still ending",
+            Phase::Draft => "the coop is still a draft".into(),
+            Phase::Registered => "the coop has not been deregistered".into(),
+            _ => format!("the coop's end is held up: {}", super::delay::list(&self.causes_of_delay())),
         }))
     }
 

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod coop;
+mod delay;
 mod deregistration;
 mod drafts;
 mod drain;

@@ -1,20 +1,16 @@
 //! Stopping an environment, and waiting for it.
 
 use std::ffi::CString;
-use std::fmt::Write;
 use std::sync::Arc;
 
 use slab::Slab;
 
-use super::{END_SHUTDOWN, Env};
+use super::{END_SHUTDOWN, Env, delay};
 use crate::error::{Result, Status};
 use crate::metrics::Callback;
 use crate::sync::SeqCst;
 use crate::sync::running::{Awaited, waiting_for};
 use crate::sys::clock::NEVER;
-
-/// The most agents and guards that a report on a slow shutdown names.
-const MAX_NAMED: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Stopping {
@@ -55,10 +51,14 @@ impl Env {
         let mut stopping = self.stopping.lock();
         stopping.discard |= discard;
         let is_first = !std::mem::replace(&mut stopping.requested, true);
-        let to_tell: Vec<_> =
-            stopping.guards.iter().filter(|_| is_first).filter_map(|(_, guard)| guard.1.clone()).collect();
+        let to_tell: Vec<_> = stopping
+            .guards
+            .iter()
+            .filter(|_| is_first)
+            .filter_map(|(_, (name, on_stop))| Some((name.clone(), on_stop.clone()?)))
+            .collect();
         drop(stopping);
-        to_tell.into_iter().for_each(|on_stop| self.shared.check("a stop guard", on_stop()));
+        to_tell.into_iter().for_each(|(name, on_stop)| self.shared.check_at(&name, "a stop guard", on_stop()));
         self.stop_unless_guarded();
     }
 
@@ -110,17 +110,9 @@ impl Env {
             stopping.guards.iter().map(|(_, guard)| format!("stop guard {:?} is held", guard.0)).collect();
         drop(stopping);
         if let Some(root) = self.root.get() {
-            root.visit_agents(|agent, _| causes.extend(agent.describe_delay()));
+            causes.extend(root.causes_of_delay());
         }
-        // Agents inside a handler hold up those that wait behind them, so they come first.
-        causes.sort_by_key(|cause| !cause.contains("its handler of"));
-        let mut text = format!("shutdown is held up: {}", causes[..causes.len().min(MAX_NAMED)].join("; "));
-        match causes.len() {
-            0 => text.push_str("a destructor, notification or dispatcher has not returned"),
-            1..=MAX_NAMED => {}
-            count => write!(text, "; and {} more", count - MAX_NAMED).expect("a string takes any text"),
-        }
-        text
+        format!("shutdown is held up: {}", delay::list(&causes))
     }
 
     /// The last coop has ended. Mchains close only now, because dispatchers may be built from them.

@@ -16,6 +16,7 @@ use super::limit::{shunt_limit, take_limit};
 use super::opaque::{shunt_agent, shunt_mbox};
 use super::state::{SHUNT_STATE_ALL, shunt_state};
 use super::status::{SHUNT_OK, shunt_status};
+use super::subject::guard_about;
 use super::types::shunt_type;
 use crate::agent::{Action, Agent, Lifecycle, LimitScope, StateId, Transition};
 use crate::env::AgentOptions;
@@ -137,7 +138,7 @@ pub unsafe extern "C" fn shunt_agent_create(
     options: *const shunt_agent_options,
     out: *mut *mut shunt_agent,
 ) -> shunt_status {
-    guard(|| {
+    guard_about(coop, || {
         let (given, acceptable) = copy_options(options);
         let shunt_agent_options { on_start, on_finish, destroy, priority, .. } = given;
         let ends = Ends { on_start, on_finish, user: User::new(given.user, destroy) };
@@ -197,7 +198,7 @@ pub unsafe extern "C" fn shunt_agent_is_stopping(agent: *const shunt_agent) -> b
 /// Returns SHUNT_INTERRUPTED, early, if the agent is stopping.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_sleep(agent: *mut shunt_agent, duration_ns: u64) -> shunt_status {
-    guard(|| borrow(agent, "agent")?.sleep(duration_ns))
+    guard_about(agent, || borrow(agent, "agent")?.sleep(duration_ns))
 }
 
 /// The short form of shunt_agent_subscribe(): an exclusive handler that reads one type from the direct mbox, in the
@@ -223,7 +224,7 @@ pub unsafe extern "C" fn shunt_agent_subscribe(
     agent: *mut shunt_agent,
     subscription: *const shunt_subscription,
 ) -> shunt_status {
-    guard(|| {
+    guard_about(agent, || {
         let (given, acceptable) = copy_options(subscription);
         let user = User::new(given.user, given.destroy);
         subscription.as_ref().map_or_else(|| Err(arguments::null("subscription")), |_| acceptable)?;
@@ -244,7 +245,7 @@ pub unsafe extern "C" fn shunt_agent_unsubscribe(
     r#type: *const shunt_type,
     state: shunt_state,
 ) -> shunt_status {
-    guard(|| {
+    guard_about(agent, || {
         let (from, ty) = (borrow_optional(from)?, borrow_optional(r#type)?);
         let state = (state != SHUNT_STATE_ALL).then_some(StateId(state));
         borrow(agent, "agent")?.edit(|access| access.unsubscribe(from, ty, state))
@@ -255,7 +256,7 @@ pub unsafe extern "C" fn shunt_agent_unsubscribe(
 /// outcomes of its requests, and gets its finish. A later subscription, filter or switch is SHUNT_WRONG_CONTEXT.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_deactivate(agent: *mut shunt_agent) -> shunt_status {
-    guard(|| {
+    guard_about(agent, || {
         borrow(agent, "agent")?.edit(|access| {
             access.deactivate();
             Ok(())
@@ -273,7 +274,7 @@ pub unsafe extern "C" fn shunt_agent_filter(
     user: *mut c_void,
     destroy: shunt_destroy_fn,
 ) -> shunt_status {
-    guard(|| {
+    guard_about(agent, || {
         let filter = callback::filter(filter, User::new(user, destroy)).map(Arc::from);
         let (from, ty) = (borrow_optional(from)?, borrow(r#type, "type")?);
         borrow(agent, "agent")?.edit(|access| access.set_filter(from, ty, filter))
@@ -290,13 +291,15 @@ pub unsafe extern "C" fn shunt_agent_limit(
     r#type: *const shunt_type,
     limit: *const shunt_limit,
 ) -> shunt_status {
-    guard(|| set_limit(agent, borrow_optional(r#type)?.map_or(LimitScope::Mailbox, LimitScope::Type), limit))
+    guard_about(agent, || {
+        set_limit(agent, borrow_optional(r#type)?.map_or(LimitScope::Mailbox, LimitScope::Type), limit)
+    })
 }
 
 /// Like shunt_agent_limit(), for each type that has no limit of its own, counted apart.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_default_limit(agent: *mut shunt_agent, limit: *const shunt_limit) -> shunt_status {
-    guard(|| set_limit(agent, LimitScope::EachType, limit))
+    guard_about(agent, || set_limit(agent, LimitScope::EachType, limit))
 }
 
 /// Replaces the limit that shunt_agent_limit() has set for `type`. Any thread may call it, at any time. The messages that
@@ -310,7 +313,9 @@ pub unsafe extern "C" fn shunt_agent_change_limit(
     r#type: *const shunt_type,
     limit: *const shunt_limit,
 ) -> shunt_status {
-    guard(|| change_limit(agent, borrow_optional(r#type)?.map_or(LimitScope::Mailbox, LimitScope::Type), limit))
+    guard_about(agent, || {
+        change_limit(agent, borrow_optional(r#type)?.map_or(LimitScope::Mailbox, LimitScope::Type), limit)
+    })
 }
 
 /// Like shunt_agent_change_limit(), for the limit that shunt_agent_default_limit() has set.
@@ -319,7 +324,7 @@ pub unsafe extern "C" fn shunt_agent_change_default_limit(
     agent: *mut shunt_agent,
     limit: *const shunt_limit,
 ) -> shunt_status {
-    guard(|| change_limit(agent, LimitScope::EachType, limit))
+    guard_about(agent, || change_limit(agent, LimitScope::EachType, limit))
 }
 
 /// Declares a type urgent. Such a message passes every other that has not begun, except start and earlier urgent ones.
@@ -328,7 +333,7 @@ pub unsafe extern "C" fn shunt_agent_change_default_limit(
 /// Returns SHUNT_WRONG_CONTEXT once the coop is registered.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_urgent(agent: *mut shunt_agent, r#type: *const shunt_type) -> shunt_status {
-    guard(|| {
+    guard_about(agent, || {
         let ty = borrow(r#type, "type")?;
         borrow(agent, "agent")?.edit(|access| access.declare_urgent(ty))
     })

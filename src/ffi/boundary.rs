@@ -1,15 +1,51 @@
 //! Carries outcomes across the boundary: errors and panics out to C, and the failures of callbacks back in.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::cell::RefCell;
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::status::{SHUNT_CLOSED, SHUNT_OK, shunt_status};
 use crate::error::{Error, Result, Status};
+use crate::mbox::Subject;
+use crate::message::Type;
 use crate::sys::sanitizer::TsanEdge;
 
 const TEXT_CAPACITY: usize = 2048;
+const NAME_CAPACITY: usize = 96;
+
+/// What an error is about. Refusals may come in floods, so it allocates nothing, and is formatted only when read.
+#[derive(Clone, Copy)]
+pub struct Note {
+    pub kind: &'static str,
+    pub id: usize,
+    /// The start of the name, and the length of all of it.
+    pub name: ([u8; NAME_CAPACITY], usize),
+    pub ty: Option<&'static Type>,
+    /// How many more mchains a select has.
+    pub more: usize,
+}
+
+impl Note {
+    #[inline]
+    pub fn new(kind: &'static str, id: usize, name: &CStr) -> Note {
+        let (mut start, len) = ([0; NAME_CAPACITY], name.count_bytes().min(NAME_CAPACITY));
+        if len != 0 {
+            start[..len].copy_from_slice(&name.to_bytes()[..len]);
+        }
+        Note { kind, id, name: (start, name.count_bytes()), ty: None, more: 0 }
+    }
+
+    fn in_parentheses(&self) -> String {
+        let (start, len) = &self.name;
+        let start = start[..NAME_CAPACITY.min(*len)].utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let name = format!("{start}{}", if start.len() < *len { "..." } else { "" });
+        let more = if self.more == 0 { String::new() } else { format!(" and {} more", self.more) };
+        let ty = self.ty.map(|ty| format!(", type {ty}")).unwrap_or_default();
+        format!(" ({}{more}{ty})", Subject { kind: self.kind, id: self.id, name })
+    }
+}
 
 /// Has no destructor, so it works while the thread exits.
 struct LastError {
@@ -17,17 +53,32 @@ struct LastError {
     unclaimed: Option<Status>,
     len: usize,
     text: [u8; TEXT_CAPACITY],
+    note: Option<Note>,
+    /// The note is for the error that is about to be reported.
+    is_note_new: bool,
 }
 
 thread_local! {
     static LAST_ERROR: RefCell<LastError> =
-        const { RefCell::new(LastError { unclaimed: None, len: 0, text: [0; TEXT_CAPACITY] }) };
+        const { RefCell::new(LastError { unclaimed: None, len: 0, text: [0; TEXT_CAPACITY], note: None, is_note_new: false }) };
 }
 
 impl LastError {
-    fn text(&self) -> &str {
-        std::str::from_utf8(&self.text[..self.len]).unwrap_or_default()
+    fn text(&self) -> Cow<'_, str> {
+        let text = std::str::from_utf8(&self.text[..self.len]).unwrap_or_default();
+        let with_note = |note: Note| {
+            let suffix = note.in_parentheses();
+            let whole = format!("{}{suffix}", prefix(text, TEXT_CAPACITY.saturating_sub(suffix.len())));
+            prefix(&whole, TEXT_CAPACITY).to_owned().into()
+        };
+        self.note.map_or(text.into(), with_note)
     }
+}
+
+/// No user code may run between this and `report`.
+#[inline]
+pub fn note_for_next_report(note: Note) {
+    LAST_ERROR.with_borrow_mut(|last| (last.note, last.is_note_new) = (Some(note), true));
 }
 
 /// The body of an export that returns a status.
@@ -85,6 +136,9 @@ pub fn report(error: Error) -> shunt_status {
     let text = prefix(error.text(), TEXT_CAPACITY).as_bytes();
     LAST_ERROR.with_borrow_mut(|last| {
         last.text[..text.len()].copy_from_slice(text);
+        if !std::mem::take(&mut last.is_note_new) {
+            last.note = None;
+        }
         (last.len, last.unclaimed) = (text.len(), Some(error.status));
     });
     error.status as shunt_status
@@ -139,7 +193,7 @@ fn failure(code: shunt_status) -> Error {
 }
 
 pub unsafe fn copy_last_error(buf: *mut c_char, cap: usize) -> usize {
-    LAST_ERROR.with_borrow(|last| copy_text(last.text(), buf, cap))
+    LAST_ERROR.with_borrow(|last| copy_text(&last.text(), buf, cap))
 }
 
 /// Writes like `snprintf`, but never cuts a character in two.

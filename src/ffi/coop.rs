@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::arguments::{Options, checked_options, nonzero, optional_name, output, required, unknown};
+use super::boundary::Note;
 use super::boundary::{guard, invoke, notify};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::dispatcher::shunt_dispatcher;
@@ -14,6 +15,7 @@ use super::handle::{
     share_optional,
 };
 use super::status::shunt_status;
+use super::subject::{Named, guard_about};
 use crate::env::{Attachment, Binder, Coop, CoopOptions, EndedFn, Env, RestartPolicy};
 use crate::error::{Result, Status};
 use crate::metrics::EnvShared;
@@ -28,6 +30,12 @@ impl Handle for shunt_coop {
 
     fn env(coop: &Coop) -> Option<&EnvShared> {
         Some(&coop.env.shared)
+    }
+}
+
+impl Named for shunt_coop {
+    fn note(coop: &Coop) -> Note {
+        Note::new("coop", std::ptr::from_ref(coop).addr(), coop.name.as_deref().unwrap_or_default())
     }
 }
 
@@ -124,7 +132,7 @@ pub unsafe extern "C" fn shunt_coop_attach(
     user: *mut c_void,
     destroy: shunt_destroy_fn,
 ) -> shunt_status {
-    guard(|| {
+    guard_about(coop, || {
         let user = User::shared(user, destroy);
         let on_ended = on_ended.map(|call| -> Box<EndedFn> {
             let user = user.clone();
@@ -143,7 +151,7 @@ pub unsafe extern "C" fn shunt_coop_attach(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_coop_register(coop: *mut shunt_coop) -> shunt_status {
     // A share, because a handler may release the caller's handle before this returns.
-    guard(|| share(coop, "coop")?.register())
+    guard_about(coop, || share(coop, "coop")?.register())
 }
 
 /// Begins to end a coop and its descendants, or abandons a draft. Senders that are not stopping get SHUNT_CLOSED from
@@ -152,7 +160,7 @@ pub unsafe extern "C" fn shunt_coop_register(coop: *mut shunt_coop) -> shunt_sta
 /// SHUNT_END_ value, counts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_coop_deregister(coop: *mut shunt_coop, reason: u32, flags: u32) -> shunt_status {
-    guard(|| {
+    guard_about(coop, || {
         if (SHUNT_END_FAILURE + 1..SHUNT_END_USER).contains(&reason) {
             return Err(unknown("reason", reason));
         }
@@ -166,7 +174,9 @@ pub unsafe extern "C" fn shunt_coop_deregister(coop: *mut shunt_coop, reason: u3
 /// Returns SHUNT_TIMEOUT, or SHUNT_WOULD_DEADLOCK on a thread that the coop needs in order to end.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_coop_wait(coop: *mut shunt_coop, timeout_ns: u64) -> shunt_status {
-    guard(|| waiting_for(Awaited::CoopEnd, coop.addr(), None, || borrow_counted(coop, "coop")?.wait(timeout_ns)))
+    guard_about(coop, || {
+        waiting_for(Awaited::CoopEnd, coop.addr(), None, || borrow_counted(coop, "coop")?.wait(timeout_ns))
+    })
 }
 
 /// Returns the coop's environment, which lasts as long as the coop.

@@ -5,11 +5,13 @@ use std::ffi::{c_char, c_int, c_void};
 use super::arguments::{
     Flags, Options, array, checked_options, copy_options, null, optional_name, optional_output, output,
 };
+use super::boundary::Note;
 use super::boundary::guard;
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::env::shunt_env;
 use super::handle::{Counted, Handle, borrow, counted, release_counted, retain_counted, share};
 use super::status::shunt_status;
+use super::subject::{Named, guard_about};
 use super::types::shunt_type;
 use crate::dispatch::{self, Dispatcher, Kind, Lane, MAX_LANES, PRIORITIES};
 use crate::error::Result;
@@ -24,6 +26,12 @@ impl Handle for shunt_dispatcher {
 
     fn env(dispatcher: &Dispatcher) -> Option<&EnvShared> {
         Some(&dispatcher.env)
+    }
+}
+
+impl Named for shunt_dispatcher {
+    fn note(dispatcher: &Dispatcher) -> Note {
+        Note::new("dispatcher", std::ptr::from_ref(dispatcher).addr(), &dispatcher.name)
     }
 }
 
@@ -208,7 +216,7 @@ pub unsafe extern "C" fn shunt_dispatcher_run(
     duration_ns: u64,
     ran: *mut usize,
 ) -> shunt_status {
-    guard(|| {
+    guard_about(dispatcher, || {
         let ran = optional_output(ran);
         // A share, because a handler may release the caller's handle.
         let count = share(dispatcher, "dispatcher")?.run(duration_ns)?;
@@ -224,7 +232,7 @@ pub unsafe extern "C" fn shunt_dispatcher_descriptor(
     dispatcher: *mut shunt_dispatcher,
     fd: *mut c_int,
 ) -> shunt_status {
-    guard(|| {
+    guard_about(dispatcher, || {
         let fd = output(fd, "fd")?;
         *fd = -1;
         borrow(dispatcher, "dispatcher")?.descriptor().map(|descriptor| *fd = descriptor)

@@ -12,6 +12,7 @@ use super::handle::{Boxed, Handle, borrow, boxed, drop_owner, lend, release, rel
 use super::message::pass_on;
 use super::opaque::{shunt_mbox, shunt_message};
 use super::status::shunt_status;
+use super::subject::{guard_about, naming};
 use super::types::shunt_type;
 use crate::error::{Result, Status};
 use crate::mbox::{Binding, MboxHeader, MboxImpl, SubscribersFn, Topic, TopicKind};
@@ -166,10 +167,14 @@ pub unsafe extern "C" fn shunt_mbox_deliver(
     message: *mut shunt_message,
     index: usize,
 ) -> shunt_status {
-    guard(|| {
-        let (topic, index) = (topic(mbox)?, (index != SHUNT_ALL_SUBSCRIBERS).then_some(index));
-        pass_on(message, "message", |message| topic.deliver(message, index))
-    })
+    guard(naming(
+        mbox,
+        || None,
+        || {
+            let (topic, index) = (topic(mbox)?, (index != SHUNT_ALL_SUBSCRIBERS).then_some(index));
+            pass_on(message, "message", |message| topic.deliver(message, index))
+        },
+    ))
 }
 
 /// Returns `mbox`, as one more handle for you to release.
@@ -196,7 +201,7 @@ pub unsafe extern "C" fn shunt_binding_create(
     options: *const shunt_binding_options,
     out: *mut *mut shunt_binding,
 ) -> shunt_status {
-    guard(|| {
+    guard_about(from, || {
         let (given, acceptable) = copy_options(options);
         let (user, out) = (User::shared(given.user, given.destroy), output(out, "out")?);
         acceptable?;

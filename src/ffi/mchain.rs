@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 
 use super::arguments::{Flags, Options, copy_options, optional_name, optional_output, output};
+use super::boundary::Note;
 use super::boundary::{guard, guard_or};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::env::{discards, shunt_env};
@@ -12,6 +13,7 @@ use super::limit::{shunt_limit, take_limit};
 use super::message::{new_message, own_message};
 use super::opaque::{shunt_mbox, shunt_message};
 use super::status::shunt_status;
+use super::subject::{Named, guard_about, naming, note_of};
 use super::types::{shunt_type, type_of_each};
 use crate::mchain::{Chain, ChainOptions};
 use crate::message::{Envelope, PayloadArray};
@@ -28,6 +30,12 @@ impl Handle for shunt_mchain {
     #[inline(always)]
     fn env(chain: &Chain) -> Option<&EnvShared> {
         Some(&chain.header.env)
+    }
+}
+
+impl Named for shunt_mchain {
+    fn note(chain: &Chain) -> Note {
+        note_of(chain, None)
     }
 }
 
@@ -105,7 +113,7 @@ pub unsafe extern "C" fn shunt_mchain_mbox(mchain: *const shunt_mchain) -> *mut 
 /// Refuses further sends. Readers get what is left, unless `flags` is SHUNT_STOP_DISCARD. Only the first close counts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_mchain_close(mchain: *mut shunt_mchain, flags: u32) -> shunt_status {
-    guard(|| {
+    guard_about(mchain, || {
         borrow(mchain, "mchain")?.close(discards(flags)?);
         Ok(())
     })
@@ -127,7 +135,7 @@ pub unsafe extern "C" fn shunt_mchain_is_closed(mchain: *const shunt_mchain) -> 
 /// not read or close it. Returns SHUNT_NO_RESOURCES if the system has none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_mchain_descriptor(mchain: *mut shunt_mchain, fd: *mut c_int) -> shunt_status {
-    guard(|| {
+    guard_about(mchain, || {
         let fd = output(fd, "fd")?;
         *fd = -1;
         borrow(mchain, "mchain")?.descriptor().map(|descriptor| *fd = descriptor)
@@ -144,10 +152,14 @@ pub unsafe extern "C" fn shunt_mchain_receive(
     timeout_ns: u64,
     out: *mut *mut shunt_message,
 ) -> shunt_status {
-    guard(|| {
-        let (out, chain) = (output(out, "out")?, borrow(mchain, "mchain")?);
-        new_message(|message| chain.receive(timeout_ns, message)).map(|message| *out = message)
-    })
+    guard(naming(
+        mchain,
+        || None,
+        || {
+            let (out, chain) = (output(out, "out")?, borrow(mchain, "mchain")?);
+            new_message(|message| chain.receive(timeout_ns, message)).map(|message| *out = message)
+        },
+    ))
 }
 
 /// Blocks and fails like shunt_mchain_receive() for the first message, and moves up to `capacity` payloads of `size`
@@ -167,18 +179,23 @@ pub unsafe extern "C" fn shunt_mchain_receive_batch(
     received: *mut usize,
     other: *mut *mut shunt_message,
 ) -> shunt_status {
-    guard(|| {
-        let (other, received) = (optional_output(other), output(received, "received")?);
-        let (chain, ty) = (borrow(mchain, "mchain")?, type_of_each(payloads, size, capacity, r#type)?);
-        // SAFETY: the caller's array has room for `capacity` payloads of `size` bytes, which is the type's.
-        let (mut batch, mut odd) = (unsafe { PayloadArray::new(ty, payloads.cast(), capacity) }, Envelope::default());
-        chain.receive_batch(&mut batch, timeout_ns, other.is_some().then_some(&mut odd))?;
-        *received = batch.len();
-        if let Some(other) = other.filter(|_| !odd.is_empty()) {
-            *other = own_message(odd);
-        }
-        Ok(())
-    })
+    guard(naming(
+        mchain,
+        || None,
+        || {
+            let (other, received) = (optional_output(other), output(received, "received")?);
+            let (chain, ty) = (borrow(mchain, "mchain")?, type_of_each(payloads, size, capacity, r#type)?);
+            // SAFETY: the caller's array has room for `capacity` payloads of `size` bytes, which is the type's.
+            let (mut batch, mut odd) =
+                (unsafe { PayloadArray::new(ty, payloads.cast(), capacity) }, Envelope::default());
+            chain.receive_batch(&mut batch, timeout_ns, other.is_some().then_some(&mut odd))?;
+            *received = batch.len();
+            if let Some(other) = other.filter(|_| !odd.is_empty()) {
+                *other = own_message(odd);
+            }
+            Ok(())
+        },
+    ))
 }
 
 /// Returns `mchain`, as one more handle for you to release.

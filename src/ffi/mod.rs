@@ -10,6 +10,7 @@ mod arguments;
 mod boundary;
 mod callback;
 mod handle;
+mod subject;
 
 mod status;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::agent::SHUNT_HANDLER_MUTABLE;
 use super::arguments::{Flags, optional_output, output, required};
+use super::boundary::Note;
 use super::boundary::{guard, invoke};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn, shunt_handler_fn};
 use super::handle::{Counted, Handle, borrow, borrow_optional, counted, release_counted, share};
@@ -12,7 +13,9 @@ use super::mchain::shunt_mchain;
 use super::message::pass_on;
 use super::opaque::shunt_message;
 use super::status::shunt_status;
+use super::subject::{attach, note_of};
 use super::types::shunt_type;
+use crate::mchain::Chain;
 use crate::mchain::{Progress, Select, Until};
 
 /// Cases on mchains, prepared once and run any number of times. It retains its chains. While it runs, any other call on
@@ -140,13 +143,16 @@ pub unsafe extern "C" fn shunt_select_run(
 ) -> shunt_status {
     guard(|| {
         let (result, mut progress) = (optional_output(result), Progress::default());
+        let mut note = None;
+        let take_note = |chain: &Chain, more| note = Some(Note { more, ..note_of(chain, None) });
         // A share, because a handler may release the select.
-        let outcome = share(select, "select")?.run(Until { count, idle: idle_ns, total: total_ns }, &mut progress);
+        let outcome =
+            share(select, "select")?.run(Until { count, idle: idle_ns, total: total_ns }, &mut progress, take_note);
         if let Some(result) = result {
             let Progress { extracted, handled, sent, closed } = progress;
             *result = shunt_select_result { extracted, handled, sent, closed };
         }
-        outcome
+        outcome.inspect_err(|error| attach(note, error))
     })
 }
 

@@ -11,6 +11,7 @@ use super::mbox::borrow_mbox;
 use super::message::{construct_in, filled, own_message, pass_on, share, shunt_construct_fn};
 use super::opaque::{lend_message, loan_of, shunt_agent, shunt_mbox, shunt_message};
 use super::status::{SHUNT_OK, shunt_status};
+use super::subject::{attach, naming, note_of};
 use super::types::{shunt_type, type_of, type_of_each};
 use crate::error::{Result, at_most};
 use crate::mbox::{MAX_CAPACITY, MboxImpl};
@@ -79,10 +80,14 @@ pub unsafe extern "C" fn shunt_send(
     if sanitizer::has_host_tsan() {
         return shunt_send_with(to, r#type, payload, size, std::ptr::null());
     }
-    guard_unwatched(|| {
-        let (to, ty) = (borrow_mbox(to, "to")?, type_of(payload, size, r#type)?);
-        send_copy(ty, payload, |message| to.send(message))
-    })
+    guard_unwatched(naming(
+        to,
+        || given_type(r#type),
+        || {
+            let (to, ty) = (borrow_mbox(to, "to")?, type_of(payload, size, r#type)?);
+            send_copy(ty, payload, |message| to.send(message))
+        },
+    ))
 }
 
 /// Like shunt_send(), with options.
@@ -94,11 +99,15 @@ pub unsafe extern "C" fn shunt_send_with(
     size: usize,
     options: *const shunt_send_options,
 ) -> shunt_status {
-    guard_message(|| {
-        let (to, ty, how) = (borrow_mbox(to, "to")?, type_of(payload, size, r#type)?, SendOptions::read(options)?);
-        Clock::of(ty).release();
-        send_copy(ty, payload, |message| how.send(to, message))
-    })
+    guard_message(naming(
+        to,
+        || given_type(r#type),
+        || {
+            let (to, ty, how) = (borrow_mbox(to, "to")?, type_of(payload, size, r#type)?, SendOptions::read(options)?);
+            Clock::of(ty).release();
+            send_copy(ty, payload, |message| how.send(to, message))
+        },
+    ))
 }
 
 /// Like shunt_send_with(), for a payload that `construct` builds in place, during the call. If the send fails, the
@@ -116,7 +125,12 @@ pub unsafe extern "C" fn shunt_send_construct(
         let mut message = Envelope::default();
         construct_in(&mut message, ty, construct, user)?;
         Clock::of(ty).release();
-        how.send(to, &mut message)
+        let Err(error) = how.send(to, &mut message) else { return Ok(()) };
+        // The payload may own the handle `to`.
+        let note = note_of(to, Some(ty));
+        drop(message);
+        attach(Some(note), &error);
+        Err(error)
     })
 }
 
@@ -131,26 +145,30 @@ pub unsafe extern "C" fn shunt_send_batch(
     count: usize,
     sent: *mut usize,
 ) -> shunt_status {
-    guard_message(|| {
-        let mut unwanted = 0;
-        let sent = optional_output(sent).unwrap_or(&mut unwanted);
-        let (to, ty) = (borrow_mbox(to, "to")?, type_of_each(payloads, size, count, r#type)?);
-        Clock::of(ty).release();
-        at_most("the length of a batch", count, MAX_CAPACITY)?;
-        let payload = |index: usize| payloads.wrapping_byte_add(index * size);
-        while *sent < count {
-            let mut next = *sent;
-            let fill = &mut |message: &mut Envelope| {
-                message.fill(ty, payload(next).cast()).unwrap_or_else(|error| crate::metrics::abort(error));
-                next += 1;
-            };
-            *sent += match if size <= MAX_BATCHED_SIZE { to.accept_many(count - *sent, fill) } else { 0 } {
-                0 => send_copy(ty, payload(*sent), |message| to.send(message)).map(|()| 1)?,
-                accepted => accepted,
-            };
-        }
-        Ok(())
-    })
+    guard_message(naming(
+        to,
+        || given_type(r#type),
+        || {
+            let mut unwanted = 0;
+            let sent = optional_output(sent).unwrap_or(&mut unwanted);
+            let (to, ty) = (borrow_mbox(to, "to")?, type_of_each(payloads, size, count, r#type)?);
+            Clock::of(ty).release();
+            at_most("the length of a batch", count, MAX_CAPACITY)?;
+            let payload = |index: usize| payloads.wrapping_byte_add(index * size);
+            while *sent < count {
+                let mut next = *sent;
+                let fill = &mut |message: &mut Envelope| {
+                    message.fill(ty, payload(next).cast()).unwrap_or_else(|error| crate::metrics::abort(error));
+                    next += 1;
+                };
+                *sent += match if size <= MAX_BATCHED_SIZE { to.accept_many(count - *sent, fill) } else { 0 } {
+                    0 => send_copy(ty, payload(*sent), |message| to.send(message)).map(|()| 1)?,
+                    accepted => accepted,
+                };
+            }
+            Ok(())
+        },
+    ))
 }
 
 /// Sends the message in a handle, with no copy of a large payload, and empties the handle on success. So a handler can
@@ -164,26 +182,30 @@ pub unsafe extern "C" fn shunt_message_send(
     message: *mut shunt_message,
     options: *const shunt_send_options,
 ) -> shunt_status {
-    guard_message(|| {
-        let (to, _, how) = (borrow_mbox(to, "to")?, filled(message, "message")?, SendOptions::read(options)?);
-        let is_on_loan = loan_of(message).is_some();
-        let keeps_shared = is_on_loan || how.flags.has(SHUNT_SEND_KEEP_SHARED);
-        if !how.flags.has(SHUNT_SEND_MAY_SHARE) {
-            to.check_takes_owned(filled(message, "message")?)?;
-        } else if keeps_shared && to.shares() {
-            share(message)?;
-        }
-        pass_on(message, "message", |message| {
-            if let Some(ty) = message.ty() {
-                Clock::of(ty).release();
+    guard_message(naming(
+        to,
+        || type_in(message),
+        || {
+            let (to, _, how) = (borrow_mbox(to, "to")?, filled(message, "message")?, SendOptions::read(options)?);
+            let is_on_loan = loan_of(message).is_some();
+            let keeps_shared = is_on_loan || how.flags.has(SHUNT_SEND_KEEP_SHARED);
+            if !how.flags.has(SHUNT_SEND_MAY_SHARE) {
+                to.check_takes_owned(filled(message, "message")?)?;
+            } else if keeps_shared && to.shares() {
+                share(message)?;
             }
-            // A loan offers a duplicate by itself.
-            if keeps_shared && !is_on_loan && message.is_shared() {
-                return how.send(to, &mut message.duplicate());
-            }
-            how.send(to, message)
-        })
-    })
+            pass_on(message, "message", |message| {
+                if let Some(ty) = message.ty() {
+                    Clock::of(ty).release();
+                }
+                // A loan offers a duplicate by itself.
+                if keeps_shared && !is_on_loan && message.is_shared() {
+                    return how.send(to, &mut message.duplicate());
+                }
+                how.send(to, message)
+            })
+        },
+    ))
 }
 
 /// Sends a request, and blocks until `*reply` has the answer. The handle is emptied once the request is sent; a
@@ -198,12 +220,18 @@ pub unsafe extern "C" fn shunt_ask(
     timeout_ns: u64,
     reply: *mut *mut shunt_message,
 ) -> shunt_status {
-    guard(|| {
-        let reply = output(reply, "reply")?;
-        let to = borrow_mbox(to, "to")?;
-        *reply = own_message(pass_on(request, "request", |request| request::ask_blocking(to, request, timeout_ns))?);
-        Ok(())
-    })
+    let ty = type_in(request);
+    guard(naming(
+        to,
+        || ty,
+        || {
+            let reply = output(reply, "reply")?;
+            let to = borrow_mbox(to, "to")?;
+            *reply =
+                own_message(pass_on(request, "request", |request| request::ask_blocking(to, request, timeout_ns))?);
+            Ok(())
+        },
+    ))
 }
 
 /// Like shunt_ask(), but it never blocks, not even for room. After a success, `on_reply` runs once as an exclusive
@@ -222,9 +250,14 @@ pub unsafe extern "C" fn shunt_agent_ask(
     guard(|| {
         let user = User::new(user, destroy);
         let (agent, to, call) = (borrow(agent, "agent")?, borrow_mbox(to, "to")?, required(on_reply, "on_reply")?);
+        let note = note_of(to, type_in(request));
         let on_reply = Box::new(move |answer: Result<&mut Envelope>| match answer {
             Ok(reply) => lend_message(reply, |payload, reply| notify(|| call(user.data(), SHUNT_OK, payload, reply))),
-            Err(error) => notify(|| call(user.data(), report(error), std::ptr::null(), std::ptr::null_mut())),
+            Err(error) => {
+                attach(Some(note), &error);
+                let status = report(error);
+                notify(|| call(user.data(), status, std::ptr::null(), std::ptr::null_mut()))
+            }
         });
         pass_on(request, "request", |request| agent.ask(to, request, timeout_ns, on_reply))
     })
@@ -256,6 +289,14 @@ pub unsafe extern "C" fn shunt_message_reply(request: *mut shunt_message, reply:
         let asker = asker_of(request)?;
         pass_on(reply, "reply", |reply| answer(asker, reply))
     })
+}
+
+unsafe fn given_type(ty: *const shunt_type) -> Option<&'static Type> {
+    borrow(ty, "type").ok()
+}
+
+unsafe fn type_in(message: *mut shunt_message) -> Option<&'static Type> {
+    filled(message, "message").ok()?.ty()
 }
 
 unsafe fn asker_of(request: *mut shunt_message) -> Result<Option<Arc<Request>>> {

@@ -9,6 +9,7 @@ use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::handle::borrow;
 use super::opaque::shunt_agent;
 use super::status::shunt_status;
+use super::subject::{guard_about, naming};
 use super::types::shunt_type;
 use crate::agent::{History, ListenerFn, StateId, StateSpec};
 use crate::error::Status;
@@ -72,7 +73,7 @@ pub unsafe extern "C" fn shunt_state_create(
     options: *const shunt_state_options,
     out: *mut shunt_state,
 ) -> shunt_status {
-    guard(|| {
+    guard_about(agent, || {
         let (given, acceptable) = copy_options(options);
         let (user, out) = (User::shared(given.user, given.destroy), output(out, "out")?);
         acceptable?;
@@ -99,16 +100,20 @@ pub unsafe extern "C" fn shunt_state_create(
 /// in progress. Returns SHUNT_INVALID for a parent with no initial substate.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_state_switch(agent: *mut shunt_agent, state: shunt_state) -> shunt_status {
-    guard(|| borrow(agent, "agent")?.edit(|access| access.switch_to(StateId(state))))
+    guard(naming(agent, || None, || borrow(agent, "agent")?.edit(|access| access.switch_to(StateId(state)))))
 }
 
 /// Gives the innermost active state. A thread-safe handler may call it too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_state_current(agent: *mut shunt_agent, out: *mut shunt_state) -> shunt_status {
-    guard(|| {
-        let out = output(out, "out")?;
-        borrow(agent, "agent")?.current_state().map(|state| *out = state.0)
-    })
+    guard(naming(
+        agent,
+        || None,
+        || {
+            let out = output(out, "out")?;
+            borrow(agent, "agent")?.current_state().map(|state| *out = state.0)
+        },
+    ))
 }
 
 /// Tells whether a state or one of its substates is the current one. A thread-safe handler may call it too.
@@ -118,10 +123,14 @@ pub unsafe extern "C" fn shunt_state_is_active(
     state: shunt_state,
     out: *mut bool,
 ) -> shunt_status {
-    guard(|| {
-        let out = output(out, "out")?;
-        borrow(agent, "agent")?.is_in_state(StateId(state)).map(|is_active| *out = is_active)
-    })
+    guard(naming(
+        agent,
+        || None,
+        || {
+            let out = output(out, "out")?;
+            borrow(agent, "agent")?.is_in_state(StateId(state)).map(|is_active| *out = is_active)
+        },
+    ))
 }
 
 /// Makes the agent switch to `next` after `limit_ns` in `state`; SHUNT_NEVER removes the limit. If the state is active,
@@ -133,7 +142,9 @@ pub unsafe extern "C" fn shunt_state_time_limit(
     limit_ns: u64,
     next: shunt_state,
 ) -> shunt_status {
-    guard(|| borrow(agent, "agent")?.edit(|access| access.set_time_limit(StateId(state), limit_ns, StateId(next))))
+    guard_about(agent, || {
+        borrow(agent, "agent")?.edit(|access| access.set_time_limit(StateId(state), limit_ns, StateId(next)))
+    })
 }
 
 /// Makes a state, or SHUNT_STATE_ANY, defer a type from every mbox, unless an active state within it subscribes to that.
@@ -145,7 +156,7 @@ pub unsafe extern "C" fn shunt_state_defer(
     state: shunt_state,
     r#type: *const shunt_type,
 ) -> shunt_status {
-    guard(|| {
+    guard_about(agent, || {
         let ty = borrow(r#type, "type")?;
         borrow(agent, "agent")?.edit(|access| access.defer_in(StateId(state), ty))
     })
@@ -154,7 +165,7 @@ pub unsafe extern "C" fn shunt_state_defer(
 /// Makes a state forget which of its substates was last active.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_state_clear_history(agent: *mut shunt_agent, state: shunt_state) -> shunt_status {
-    guard(|| borrow(agent, "agent")?.edit(|access| access.clear_history(StateId(state))))
+    guard_about(agent, || borrow(agent, "agent")?.edit(|access| access.clear_history(StateId(state))))
 }
 
 /// Adds a listener, which is called after each switch.
@@ -165,7 +176,7 @@ pub unsafe extern "C" fn shunt_state_listen(
     user: *mut c_void,
     destroy: shunt_destroy_fn,
 ) -> shunt_status {
-    guard(|| {
+    guard_about(agent, || {
         let (user, call) = (User::new(user, destroy), required(listener, "listener")?);
         let listener: Arc<ListenerFn> =
             Arc::new(move |state, name| notify(|| call(user.data(), state.0, name.as_ptr())));

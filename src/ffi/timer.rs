@@ -6,10 +6,11 @@ use super::arguments::{Flags, output};
 use super::boundary::{guard, guard_or};
 use super::handle::{Custom, Handle, borrow, release};
 use super::mbox::borrow_mbox;
-use super::message::pass_on;
+use super::message::{filled, pass_on};
 use super::opaque::{shunt_mbox, shunt_message};
 use super::send::SHUNT_SEND_MAY_SHARE;
 use super::status::shunt_status;
+use super::subject::naming;
 use crate::timer::{Timer, TimerRef};
 
 /// A timer. Releasing its last handle cancels it.
@@ -35,17 +36,22 @@ pub unsafe extern "C" fn shunt_timer_start(
     flags: u32,
     out: *mut *mut shunt_timer,
 ) -> shunt_status {
-    guard(|| {
-        let (out, to) = (output(out, "out")?, borrow_mbox(to, "to")?);
-        pass_on(message, "message", |message| {
-            if Flags::of(flags, SHUNT_SEND_MAY_SHARE)?.has(SHUNT_SEND_MAY_SHARE) && (period_ns != 0 || to.shares()) {
-                message.share();
-            }
-            to.check_takes_owned(message)?;
-            *out = TimerRef::into_raw(to.start_timer(message, delay_ns, period_ns)?).cast_mut().cast();
-            Ok(())
-        })
-    })
+    guard(naming(
+        to,
+        || filled(message, "message").ok()?.ty(),
+        || {
+            let (out, to) = (output(out, "out")?, borrow_mbox(to, "to")?);
+            pass_on(message, "message", |message| {
+                if Flags::of(flags, SHUNT_SEND_MAY_SHARE)?.has(SHUNT_SEND_MAY_SHARE) && (period_ns != 0 || to.shares())
+                {
+                    message.share();
+                }
+                to.check_takes_owned(message)?;
+                *out = TimerRef::into_raw(to.start_timer(message, delay_ns, period_ns)?).cast_mut().cast();
+                Ok(())
+            })
+        },
+    ))
 }
 
 /// Cancels a timer, and never blocks. Once this has returned, no handler or reader begins on one of its ticks, even a

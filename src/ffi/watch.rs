@@ -3,11 +3,12 @@
 use std::ffi::c_char;
 use std::ptr::null;
 
-use super::boundary::{copy_text, guard, guard_or};
+use super::boundary::{copy_text, guard_or};
 use super::coop::shunt_coop;
 use super::handle::{borrow, borrow_counted, lend};
 use super::opaque::shunt_agent;
 use super::status::shunt_status;
+use super::subject::guard_about;
 use super::types::shunt_type;
 use crate::env::{Coop, CoopEnd};
 use crate::error::Result;
@@ -44,7 +45,7 @@ pub extern "C" fn shunt_coop_end_type() -> *const shunt_type {
 /// above that, and SHUNT_CLOSED if the agent is closed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_watch(agent: *mut shunt_agent, coop: *mut shunt_coop, tag: u64) -> shunt_status {
-    guard(|| {
+    guard_about(agent, || {
         let (agent, coop, ty) = (borrow(agent, "agent")?, borrow_counted(coop, "coop")?, end_type()?);
         coop.watch(agent, move |coop, end| describe(ty, coop, end, tag))
     })
@@ -53,7 +54,7 @@ pub unsafe extern "C" fn shunt_agent_watch(agent: *mut shunt_agent, coop: *mut s
 /// Ends a watch, if there is one. Its message becomes a dead letter if it is waiting. Any thread may call this.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_unwatch(agent: *mut shunt_agent, coop: *mut shunt_coop) -> shunt_status {
-    guard(|| {
+    guard_about(agent, || {
         let agent = borrow(agent, "agent")?;
         borrow(coop, "coop").map(|coop| coop.unwatch(agent))
     })

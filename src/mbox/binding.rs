@@ -68,7 +68,7 @@ impl Subscriber for Forwarder {
                 return Offer::Filtered;
             }
             Some(Err(error)) => {
-                header.env.fail("a binding's filter", &error);
+                header.env.fail_at(header.name(), "a binding's filter", &error);
                 header.drop_message(message, Reason::Failed);
             }
             None => header.drop_message(message, Reason::TooManyHops),
@@ -100,7 +100,7 @@ impl Forwarder {
             Ok(())
         };
         let header = &self.from.header;
-        header.forward(self, message, pass, |error| header.env.fail("a binding's transform", error));
+        header.forward(self, message, pass, |error| header.env.fail_at(header.name(), "a binding's transform", error));
         *message = refused;
         if message.is_empty() { Offer::Taken } else { Offer::Closed }
     }

@@ -183,7 +183,7 @@ impl Topic {
             && let Some(callbacks) = self.callbacks.get()
             && let Some(tell) = &callbacks.on_subscribers
         {
-            self.header.env.check("a custom mbox's subscriber callback", tell(ty, count));
+            self.header.env.check_at(self.header.name(), "a custom mbox's subscriber callback", tell(ty, count));
         }
     }
 
@@ -362,7 +362,7 @@ impl Topic {
                 self.header.metrics().lineage().for_each(|metrics| metrics.forwarded.add(1));
                 // A send that was turned away has been counted where it happened.
                 if outcome.as_ref().is_err_and(|error| reason_for(error.status) == Reason::Failed) {
-                    self.header.env.check("a custom mbox", outcome);
+                    self.header.env.check_at(self.header.name(), "a custom mbox", outcome);
                 }
                 message.clear();
             }

@@ -161,6 +161,10 @@ impl Case {
             }
             Err(reason) if chain.on_dequeue(message) => {
                 progress.extracted += 1;
+                if let Some(ty) = message.ty().filter(|_| reason == Reason::NoHandler) {
+                    let describe = || Some(format!("a select on {} has no handler for it", chain.header.subject()));
+                    chain.header.env.warn_of_unhandled(ty, describe);
+                }
                 chain.header.drop_message(message, reason);
             }
             _ => return Ok(false),

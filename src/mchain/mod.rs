@@ -210,7 +210,7 @@ impl Chain {
     fn announce(&self, notificator: &Notificator) {
         self.update_readiness();
         if let Some(notify) = notificator.get() {
-            self.header.env.check("an mchain's notificator", notify());
+            self.header.env.check_at(self.header.name(), "an mchain's notificator", notify());
         }
     }
 }

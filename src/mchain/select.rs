@@ -135,12 +135,18 @@ impl Select {
         self.with_plan(|plan| Ok(plan.stop_when.replace(condition))).map(drop)
     }
 
-    /// Fills `progress` in whatever the outcome.
-    pub fn run(&self, until: Until, progress: &mut Progress) -> Result {
+    /// Fills `progress` in whatever the outcome. `on_error` is shown the first mchain, and how many more there are.
+    pub fn run(&self, until: Until, progress: &mut Progress, on_error: impl FnOnce(&Chain, usize)) -> Result {
         *progress = Progress::default();
         self.with_plan(|plan| {
             plan.prepare()?;
-            if until.count == 0 { Ok(()) } else { plan.run(until, progress) }
+            let outcome = if until.count == 0 { Ok(()) } else { plan.run(until, progress) };
+            if outcome.is_err()
+                && let Some(case) = plan.cases.iter().next()
+            {
+                on_error(&case.chain, plan.cases.len() - 1);
+            }
+            outcome
         })
     }
 

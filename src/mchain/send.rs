@@ -235,8 +235,9 @@ impl Chain {
         evicted.iter_mut().for_each(|old| self.header.drop_message(old, Reason::Evicted));
         match (stored, limit) {
             (Ok(()), _) => Ok(()),
-            (Err(refusal), Some(limit)) if !evicts => limit
-                .overflow(&self.header, message, refusal, |error| self.header.env.fail("an mchain's redirect", error)),
+            (Err(refusal), Some(limit)) if !evicts => limit.overflow(&self.header, message, refusal, |error| {
+                self.header.env.fail_at(self.header.name(), "an mchain's redirect", error)
+            }),
             (Err(refusal), _) => Err(self.refuse(refusal, message)),
         }
     }

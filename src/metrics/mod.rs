@@ -13,7 +13,9 @@ mod striped;
 mod testing;
 pub mod timeline;
 mod timing;
+mod unhandled;
 
+use std::ffi::CStr;
 use std::io::Write;
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
@@ -81,6 +83,7 @@ pub struct EnvShared {
     pub on_failure: OnceLock<OnFailure>,
     expected: Mutex<Option<testing::Expected>>,
     pub timers: Timers,
+    unhandled: unhandled::Unhandled,
     pub io: Io,
     /// Is told of each job that begins in virtual time.
     pub on_virtual_job: OnceLock<Box<dyn Fn() + Send + Sync>>,
@@ -108,6 +111,7 @@ impl EnvShared {
             is_closed: Mutex::default(),
             on_failure: OnceLock::new(),
             expected: Mutex::default(),
+            unhandled: Default::default(),
             on_virtual_job: OnceLock::new(),
         })
     }
@@ -270,17 +274,28 @@ impl EnvShared {
     /// Reports the outcome of a callback that is no agent's, if it failed.
     #[inline]
     pub fn check(&self, what: &str, outcome: Result) {
+        self.check_at(c"", what, outcome);
+    }
+
+    /// Likewise, for a callback of something that may have a name.
+    #[inline]
+    pub fn check_at(&self, name: &CStr, what: &str, outcome: Result) {
         if let Err(error) = outcome {
-            self.fail(what, &error);
+            self.fail_at(name, what, &error);
         }
     }
 
-    #[cold]
     pub fn fail(&self, what: &str, error: &Error) {
+        self.fail_at(c"", what, error);
+    }
+
+    #[cold]
+    pub fn fail_at(&self, name: &CStr, what: &str, error: &Error) {
         let text = format!("{what}: {error}");
-        self.publish(&Event { detail: &text, ..Event::new(EventKind::Failed) });
+        let event = Event { receiver_name: name, detail: &text, ..Event::new(EventKind::Failed) };
+        self.publish(&event);
         if let Some(react) = self.on_failure.get() {
-            react(&text);
+            react(&if name.is_empty() { text.clone() } else { event.to_string() });
         }
     }
 
