@@ -70,6 +70,11 @@ pub struct Error {
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
 impl Error {
+    /// Gives an error that has only its status's text words of its own.
+    pub fn or_because(self, cause: impl FnOnce(&str) -> String) -> Error {
+        if self.cause.is_some() { self } else { self.status.because(cause(self.text())) }
+    }
+
     /// Says which callback has failed with this.
     #[cold]
     pub fn within(self, callback: impl fmt::Display) -> Error {

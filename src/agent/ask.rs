@@ -7,6 +7,7 @@ use crate::error::{Result, Status};
 use crate::mbox::{MboxImpl, next_cause};
 use crate::message::Envelope;
 use crate::metrics::Reason;
+use crate::metrics::timeline::Mark;
 use crate::request;
 use crate::sync::{Cause, context};
 
@@ -27,7 +28,10 @@ impl Agent {
         }
         let tell = |cause: Cause| {
             let asker = self.retain();
-            move |outcome| asker.post(move |agent, access| context::enter(&cause, || agent.hear(key, outcome, access)))
+            move |mut outcome: Result<Envelope>| {
+                outcome.iter_mut().for_each(|reply| asker.header.record_send(reply));
+                asker.post(move |agent, access| context::enter(&cause, || agent.hear(key, outcome, access)));
+            }
         };
         let note = |sent| self.cold().asks.lock()[key].request = sent;
         let timeout = request::timeout_across(&self.header.env, to, timeout);
@@ -52,9 +56,14 @@ impl Agent {
         match (on_reply.filter(|_| access.is_some()), &mut outcome) {
             (Some(on_reply), Ok(reply)) => {
                 self.progress.handled.bump();
+                self.progress.running.store(reply.ty());
+                let _slice = self.header.begin_slice(Mark::Resumed, Some(reply));
                 self.check(reply.ty(), on_reply(Ok(reply)));
             }
-            (Some(on_reply), Err(error)) => self.check(None, on_reply(Err(error.clone()))),
+            (Some(on_reply), Err(error)) => {
+                let _slice = self.header.begin_slice(Mark::Resumed, None);
+                self.check(None, on_reply(Err(error.clone())));
+            }
             (None, Ok(reply)) => {
                 let is_late = self.is_closed() && !self.is(DISCARDING);
                 self.header.drop_message(reply, if is_late { Reason::Closed } else { Reason::Discarded });

@@ -18,7 +18,7 @@ use super::table::{BatchRule, Key, Transition};
 use crate::error::{Result, Status, at_most};
 use crate::mbox::{MAX_CAPACITY, MboxHeader, SourceId};
 use crate::message::{Envelope, RawCallback, Tag, Type};
-use crate::metrics::{EventKind, Reason};
+use crate::metrics::Reason;
 use crate::sync::{SpinLock, context};
 use crate::sys::clock::NEVER;
 
@@ -140,7 +140,7 @@ impl Exclusive<'_> {
                 .chain([&mut last])
                 .for_each(|message| agent.header.drop_message(message, Reason::NoHandler));
         };
-        messages.iter().for_each(|message| agent.header.trace(EventKind::Handled, message));
+        messages.iter().for_each(|message| agent.header.on_read(message));
         let count = messages.len() as u64 + 1;
         *rule.earlier.lock() = messages;
         let count_handled = || {

@@ -71,4 +71,5 @@ pub use subscriptions::Action;
 pub use table::Transition;
 pub use task::{MAX_TASK_DEPTH, Placement, TaskHandle};
 pub use task_table::{Continuation, TaskBody};
+pub use visible::Suspended;
 pub use waiter::{Outcome, Poll, Purpose, Source, WaitKind, Waiter};

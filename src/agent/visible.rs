@@ -3,14 +3,48 @@
 use super::data::{Agent, INACTIVE};
 use super::state_tree::{DEFAULT, Index};
 use super::table::Table;
+use super::waiter::{Purpose, WaitKind};
 use crate::mbox::{MboxHeader, SourceId};
 use crate::message::Type;
 use crate::sync::Context;
 use crate::sync::context::address_of;
-use crate::sync::running::{self, InProgress, Start, TypeName, Work};
+use crate::sync::running::{self, Awaited, InProgress, Start, TypeName, Waiting, Work};
 use crate::sys::clock;
 
+/// A wait of one of an agent's tasks.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Suspended {
+    pub waiting: Waiting,
+    pub since: u64,
+    /// It holds the agent's other messages up.
+    pub keeps_turn: bool,
+}
+
 impl Agent {
+    pub fn has_had_tasks(&self) -> bool {
+        self.turn.get().is_some()
+    }
+
+    /// Call it with no lock held. A task that waits for its children is shown by their waits.
+    pub fn suspended(&self) -> Vec<Suspended> {
+        let show = |(purpose, since, keeps_turn): (Purpose, u64, bool)| {
+            let what = match purpose.kind {
+                WaitKind::Start | WaitKind::Children => return None,
+                WaitKind::Time => Awaited::Time,
+                WaitKind::Reply => Awaited::Reply,
+                WaitKind::Room => Awaited::Room,
+                WaitKind::Message | WaitKind::Mchain => Awaited::Message,
+                WaitKind::Descriptor => Awaited::Descriptor,
+                WaitKind::Blocking => Awaited::Blocking,
+                WaitKind::Coop => Awaited::CoopEnd,
+                WaitKind::Task => Awaited::Task,
+            };
+            let target = if what == Awaited::Task { 0 } else { purpose.other };
+            Some(Suspended { waiting: Waiting { what, target, ty: purpose.ty.map(|ty| &ty.name) }, since, keeps_turn })
+        };
+        self.pending_waits().into_iter().filter_map(show).collect()
+    }
+
     /// Shows the calling thread as running a job of this agent.
     #[inline(always)]
     pub(super) fn begin_job(&self, context: &Context, work: Work, ty: TypeName) -> InProgress {

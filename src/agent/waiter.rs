@@ -118,6 +118,9 @@ pub trait Resumable: Send + Sync {
     /// Has the agent look at a wait. That may happen during the call.
     fn resume(&self, key: u32, in_turn: bool);
 
+    /// Is called on the thread that replies.
+    fn on_reply(&self, _reply: &mut Envelope) {}
+
     fn timers(&self) -> &Timers;
 }
 
@@ -150,6 +153,12 @@ impl Waiter {
     #[inline]
     pub fn notify(&self) {
         self.agent.resume(self.key, self.in_turn);
+    }
+
+    #[inline]
+    pub fn complete_request(&self, mut outcome: Result<Envelope>) {
+        outcome.iter_mut().for_each(|reply| self.agent.on_reply(reply));
+        self.complete(outcome.into());
     }
 
     #[inline]

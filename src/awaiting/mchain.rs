@@ -7,7 +7,7 @@ use crate::error::{Error, Status};
 use crate::mbox::{MboxImpl, Offer, SourceId, Subscriber};
 use crate::mchain::Chain;
 use crate::message::Envelope;
-use crate::metrics::{EventKind, Reason};
+use crate::metrics::Reason;
 use crate::sync::Wake;
 
 pub struct Receive {
@@ -41,7 +41,7 @@ impl Source for Receive {
             if tap.has_message() && chain.try_pull(&mut message) {
                 chain.feeds.pulled.add_one(false);
                 chain.count_handled_by_agent();
-                chain.header.trace(EventKind::Handled, &message);
+                chain.header.on_read(&message);
                 return Poll::Ready(Outcome { result: Ok(()), message });
             }
             if was_closed && chain.is_empty() {

@@ -134,7 +134,16 @@ impl Delivery {
         if !self.waiting.is_empty() {
             return Poll::Pending;
         }
-        Poll::Ready(Outcome { result: self.refusal.take().map_or(Ok(()), Err), message: self.message.take() })
+        Poll::Ready(Outcome {
+            result: self.refusal.take().map_or(Ok(()), |error| Err(self.named(error))),
+            message: self.message.take(),
+        })
+    }
+
+    #[cold]
+    fn named(&self, error: Error) -> Error {
+        let ty = self.ty.map(|ty| format!(", type {ty}")).unwrap_or_default();
+        error.or_because(|text| format!("{text} ({}{ty})", self.to.header().subject()))
     }
 
     fn describe(&self, kind: WaitKind) -> Purpose {
@@ -244,7 +253,7 @@ impl Source for Ask {
 
     fn begin(&mut self, waiter: &Arc<Waiter>, deadline: u64) -> Poll {
         let (told, foreign_timeout, mut sent) = (waiter.clone(), self.foreign_timeout, None);
-        let tell = move |outcome: Result<Envelope>| told.complete(outcome.into());
+        let tell = move |outcome: Result<Envelope>| told.complete_request(outcome);
         self.delivery.send(waiter, |to, message| {
             let note = |request| sent = Some(request);
             match foreign_timeout {
@@ -273,6 +282,9 @@ impl Source for Ask {
                 let (name, ty) = (self.delivery.to.header().subject(), self.delivery.ty.map(ToString::to_string));
                 let cause = format!("{name} did not answer {} in time", ty.unwrap_or_default());
                 Poll::Ready(Status::Timeout.because(cause).into())
+            }
+            Poll::Ready(Outcome { result: Err(error), message }) => {
+                Poll::Ready(Outcome { result: Err(self.delivery.named(error)), message })
             }
             poll => poll,
         }

@@ -25,7 +25,7 @@ impl Coop {
         });
         let env = &self.env;
         let (_, found) = env.find_agents(running::all(), |agent| {
-            members.contains(&address_of(agent)) && agent.describe_delay().is_some()
+            members.contains(&address_of(agent)) && (agent.has_had_tasks() || agent.describe_delay().is_some())
         });
         let (own, mut others): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|found| members.contains(&address_of(&*found.agent)));
@@ -37,12 +37,14 @@ impl Coop {
             others.retain(|found| found.agent.is_stopping() || has_their_thread(found));
             busy = others;
         }
+        let (suspended, waiting): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|found| !found.suspended.is_empty());
+        busy.extend(suspended);
         let targets = env.find_targets(&busy, &env.mboxes.live());
         let mut causes = Vec::new();
         for entry in busy.iter().map(|found| env.describe(found, &targets)) {
-            causes.extend(
-                entry.running.iter().map(|call| format!("{} is {call}, with {} waiting", entry.agent, entry.waiting)),
-            );
+            let doing =
+                entry.running.iter().map(ToString::to_string).chain(entry.suspended.iter().map(ToString::to_string));
+            causes.extend(doing.map(|doing| format!("{} is {doing}, with {} waiting", entry.agent, entry.waiting)));
         }
         causes.append(&mut ending);
         causes.extend(waiting.iter().filter_map(|found| found.agent.describe_delay()));

@@ -4,11 +4,12 @@ use std::ffi::c_void;
 
 use super::agent::{read_action, shunt_subscription};
 use super::arguments::{self, copy_options, required};
-use super::boundary::{guard, outcome_unless_closed};
+use super::boundary::outcome_unless_closed;
 use super::callback::{GateClocks, User};
 use super::handle::{borrow, borrow_optional};
 use super::opaque::{lend_loan, shunt_agent, shunt_message};
 use super::status::shunt_status;
+use super::subject::guard_about;
 use crate::agent::{BatchSpec, StateId};
 use crate::error::Status;
 use crate::message::{Envelope, Loan};
@@ -37,7 +38,7 @@ pub unsafe extern "C" fn shunt_agent_subscribe_batch(
     max_age_ns: u64,
     handler: shunt_batch_fn,
 ) -> shunt_status {
-    guard(|| {
+    guard_about(agent, || {
         let (given, acceptable) = copy_options(subscription);
         let user = User::new(given.user, given.destroy);
         subscription.as_ref().map_or_else(|| Err(arguments::null("subscription")), |_| acceptable)?;

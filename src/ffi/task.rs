@@ -12,6 +12,7 @@ use super::message::{filled, take_from};
 use super::opaque::{lend_kept, shunt_agent, shunt_message};
 use super::state::shunt_state;
 use super::status::shunt_status;
+use super::subject::guard_about;
 use crate::agent::{MAX_TASK_DEPTH, Placement, StateId, TaskBody, TaskHandle};
 use crate::error::{Result, Status};
 use crate::message::{Attendance, KeptLoan};
@@ -145,7 +146,7 @@ pub unsafe extern "C" fn shunt_task_cancel(task: *mut shunt_task) -> shunt_statu
 /// Returns SHUNT_WRONG_CONTEXT anywhere else.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_task_cancel_siblings(agent: *mut shunt_agent) -> shunt_status {
-    guard(|| borrow(agent, "agent")?.edit(|access| access.cancel_siblings()))
+    guard_about(agent, || borrow(agent, "agent")?.edit(|access| access.cancel_siblings()))
 }
 
 /// Returns whether the task has ended, and its user data is destroyed. Any thread may call it.

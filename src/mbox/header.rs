@@ -193,7 +193,7 @@ impl MboxHeader {
         }
     }
 
-    /// A thread has read the message.
+    /// The message has been taken, and gets no handler of its own.
     pub fn on_read(&self, message: &Envelope) {
         self.record_end(Mark::Received, Reason::None, message);
         self.trace(EventKind::Handled, message);

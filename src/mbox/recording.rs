@@ -18,7 +18,7 @@ impl MboxHeader {
 
     /// Stamps the message, so that its end can be linked to this.
     #[inline(always)]
-    pub(super) fn record_send(&self, message: &mut Envelope) {
+    pub fn record_send(&self, message: &mut Envelope) {
         if let Some(timeline) = self.env.active_timeline() {
             message.set_stamp(timeline.record(self.timeline_event(timeline, Mark::Sent, message.ty(), 0)));
         }

@@ -41,7 +41,7 @@ pub enum Work {
 
 const WORKS: [Work; 4] = [Work::Exclusive, Work::Shared, Work::Start, Work::Finish];
 
-/// What a thread can wait for inside the library.
+/// What a thread can wait for inside the library, or a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Awaited {
     Reply,
@@ -51,17 +51,20 @@ pub enum Awaited {
     Time,
     CoopEnd,
     EnvEnd,
+    Descriptor,
+    Blocking,
+    Task,
 }
 
-const AWAITED: [Awaited; 7] = {
+const AWAITED: [Awaited; 10] = {
     use Awaited::*;
-    [Reply, Room, Message, Select, Time, CoopEnd, EnvEnd]
+    [Reply, Room, Message, Select, Time, CoopEnd, EnvEnd, Descriptor, Blocking, Task]
 };
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Waiting {
     pub what: Awaited,
-    /// The address of an mbox or a coop, or 0.
+    /// The address of an mbox or a coop, or a descriptor, or 0.
     pub target: usize,
     pub ty: TypeName,
 }

@@ -8,6 +8,7 @@ use crate::agent::task_table::{Awaited, Continuation, Slot, Task, TaskEnd, Wait}
 use crate::agent::waiter::{Outcome, Poll, Purpose, Source, WaitKind, Waiter};
 use crate::error::{Error, Result, Status};
 use crate::metrics::Reason;
+use crate::metrics::timeline::Mark;
 use crate::sync::context;
 use crate::sys::clock::{self, NEVER};
 
@@ -300,6 +301,10 @@ impl Exclusive<'_> {
                 self.begin_serving(task, &mut outcome.message);
             }
         }
+        // An awaited message has the slice of a handler.
+        let header = &self.mailbox().header;
+        let slice =
+            (purpose.kind != WaitKind::Message).then(|| header.begin_slice(Mark::Resumed, Some(&outcome.message)));
         self.step(task, || {
             // The source goes first, as the step may close the descriptor that it watches.
             drop(awaited);
@@ -312,7 +317,7 @@ impl Exclusive<'_> {
                 None => self.start_body(task),
             }
         });
-        drop(in_stop);
+        drop((slice, in_stop));
         self.apply_pending();
     }
 

@@ -30,6 +30,10 @@ impl Resumable for Agent {
         }
     }
 
+    fn on_reply(&self, reply: &mut Envelope) {
+        self.header.record_send(reply);
+    }
+
     fn timers(&self) -> &Timers {
         &self.header.env.timers
     }
@@ -52,7 +56,7 @@ impl Agent {
     }
 
     /// The type of the message whose handler keeps the turn.
-    pub(super) fn turn_type(&self) -> Option<&'static Type> {
+    pub fn turn_type(&self) -> Option<&'static Type> {
         self.turn().ty.load()
     }
 

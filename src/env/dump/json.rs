@@ -4,7 +4,7 @@ use std::fmt;
 
 use nojson::{DisplayJson, JsonFormatter, JsonObjectFormatter, array, object};
 
-use super::model::{AgentEntry, Call, Dump, Wait};
+use super::model::{AgentEntry, Call, Dump, Suspension, Wait};
 use crate::mbox::Subject;
 use crate::sync::running::{Awaited, Work};
 
@@ -49,7 +49,8 @@ impl DisplayJson for AgentEntry {
             out.member("stopping", self.is_stopping)?;
             out.member("in_cycle", self.is_in_cycle)?;
             out.member("waiting", self.waiting)?;
-            out.member("running", &self.running)
+            out.member("running", &self.running)?;
+            out.member("suspended", &self.suspended)
         })
     }
 }
@@ -73,6 +74,17 @@ impl DisplayJson for Call {
     }
 }
 
+impl DisplayJson for Suspension {
+    fn fmt(&self, out: &mut JsonFormatter) -> fmt::Result {
+        out.object(|out| {
+            out.member("keeps_turn", self.keeps_turn)?;
+            out.member("type", self.ty.map(|ty| ty.to_string_lossy()))?;
+            out.member("duration_ns", self.duration)?;
+            out.member("waits_for", &self.wait)
+        })
+    }
+}
+
 impl DisplayJson for Wait {
     fn fmt(&self, out: &mut JsonFormatter) -> fmt::Result {
         let what = match self.what {
@@ -83,10 +95,14 @@ impl DisplayJson for Wait {
             Awaited::Time => "time",
             Awaited::CoopEnd => "coop_end",
             Awaited::EnvEnd => "env_end",
+            Awaited::Descriptor => "descriptor",
+            Awaited::Blocking => "blocking",
+            Awaited::Task => "task",
         };
         out.object(|out| {
             out.member("what", what)?;
             out.member("type", self.ty.map(|ty| ty.to_string_lossy()))?;
+            out.member("descriptor", self.descriptor)?;
             out.member("target", self.target.as_ref().map(subject))
         })
     }

@@ -8,14 +8,15 @@ mod model;
 mod text;
 
 use std::cmp::Reverse;
+use std::ffi::CString;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
 use self::cycles::WaitGraph;
-pub use self::model::{AgentEntry, Call, Dump, Wait};
+pub use self::model::{AgentEntry, Call, Dump, Suspension, Wait};
 use super::{Coop, Env};
-use crate::agent::Agent;
+use crate::agent::{Agent, Suspended};
 use crate::mbox::{Mbox, Subject, Topic};
 use crate::mchain::Chain;
 use crate::message::Type;
@@ -29,12 +30,17 @@ pub(super) struct Found {
     coop: Arc<Coop>,
     dispatcher: String,
     pub jobs: Vec<Running>,
+    pub suspended: Vec<Suspended>,
 }
 
 impl Found {
     /// The address by which waits name the agent.
     fn key(&self) -> usize {
         self.agent.direct_mbox().address()
+    }
+
+    fn keeps_turn(&self) -> bool {
+        self.suspended.iter().any(|suspended| suspended.keeps_turn)
     }
 }
 
@@ -50,7 +56,10 @@ pub(super) struct Targets {
 
 impl Env {
     pub fn dump(&self) -> Dump {
-        let (agent_count, found) = self.find_agents(running::all(), |agent| agent.depth().0 != 0);
+        let has_backlog = |agent: &Agent| agent.depth().0 != 0;
+        let (agent_count, mut found) =
+            self.find_agents(running::all(), |agent| has_backlog(agent) || agent.has_had_tasks());
+        found.retain(|found| !found.jobs.is_empty() || !found.suspended.is_empty() || has_backlog(&found.agent));
         let mboxes = self.mboxes.live();
         let targets = self.find_targets(&found, &mboxes);
         let mut cycles = find_cycles(&found, &targets);
@@ -58,7 +67,12 @@ impl Env {
         let mut agents: Vec<_> = found.iter().map(|found| self.describe(found, &targets)).collect();
         agents.iter_mut().for_each(|entry| entry.is_in_cycle = in_cycle.contains(&entry.agent.id));
         agents.sort_by_key(|entry| {
-            Reverse((entry.is_in_cycle, entry.running.iter().map(|call| call.duration).max(), entry.waiting))
+            let held = entry.suspended.iter().filter(|wait| wait.keeps_turn).map(|wait| wait.duration);
+            Reverse((
+                entry.is_in_cycle,
+                entry.running.iter().map(|call| call.duration).chain(held).max(),
+                entry.waiting,
+            ))
         });
         for cycle in &mut cycles {
             let first = (0..cycle.len()).min_by_key(|&at| &cycle[at].name).unwrap_or(0);
@@ -94,17 +108,26 @@ impl Env {
                     jobs.retain(|job| !job.has_inner || job.work != Work::Exclusive || is_in_handler);
                     if !jobs.is_empty() || is_wanted(agent) {
                         let dispatcher = group.binder.dispatcher.name.to_string_lossy().into();
-                        found.push(Found { agent: agent.clone(), coop: coop.clone(), dispatcher, jobs });
+                        let (agent, coop) = (agent.clone(), coop.clone());
+                        found.push(Found { agent, coop, dispatcher, jobs, suspended: Vec::new() });
                     }
                 }
             }
         });
+        found.iter_mut().for_each(|found| found.suspended = found.agent.suspended());
         (count, found)
     }
 
     pub(super) fn find_targets(&self, found: &[Found], mboxes: &[Mbox]) -> Targets {
-        let waits: Vec<_> = found.iter().flat_map(|found| &found.jobs).filter_map(|job| job.waiting).collect();
-        let mut wanted: HashSet<_> = waits.iter().map(|wait| wait.target).filter(|&target| target != 0).collect();
+        let blocking = found.iter().flat_map(|found| &found.jobs).filter_map(|job| job.waiting);
+        let awaited = found.iter().flat_map(|found| &found.suspended).map(|suspended| suspended.waiting);
+        let (mut wanted, mut asked) = (HashSet::default(), HashMap::<_, HashMap<_, _>>::default());
+        for wait in blocking.chain(awaited).filter(|wait| wait.target != 0 && wait.what != Awaited::Descriptor) {
+            wanted.insert(wait.target);
+            if let Some(ty) = wait.ty.filter(|_| wait.what == Awaited::Reply) {
+                asked.entry(wait.target).or_default().insert(address_of(ty), ty);
+            }
+        }
         let mut targets = Targets::default();
         if wanted.is_empty() {
             return targets;
@@ -112,7 +135,7 @@ impl Env {
         for mbox in mboxes {
             let address = mbox.header().address();
             if wanted.contains(&address) {
-                let readers = readers_of(mbox, &waits);
+                let readers = readers_of(mbox, asked.remove(&address).unwrap_or_default());
                 wanted.extend(&readers);
                 targets.subjects.insert(address, mbox.header().subject());
                 targets.readers.push((address, readers));
@@ -138,17 +161,23 @@ impl Env {
 
     pub(super) fn describe(&self, found: &Found, targets: &Targets) -> AgentEntry {
         let (agent, now) = (&found.agent, self.shared.coarse_now());
+        let wait = |Waiting { what, target, ty }| {
+            let descriptor = (what == Awaited::Descriptor).then_some(target);
+            Wait { what, ty, target: targets.subjects.get(&target).cloned(), descriptor }
+        };
+        let suspension = |suspended: &Suspended| Suspension {
+            keeps_turn: suspended.keeps_turn,
+            ty: agent.turn_type().filter(|_| suspended.keeps_turn).map(|ty| &ty.name),
+            duration: now.saturating_sub(suspended.since),
+            wait: wait(suspended.waiting),
+        };
         let call = |job: &Running| Call {
             work: job.work,
             ty: if job.work == Work::Exclusive { agent.progress.running.load().map(|ty| &ty.name) } else { job.ty },
             duration: now.saturating_sub(job.since),
             thread_id: job.thread,
             thread_name: thread::name_of(job.thread),
-            wait: job.waiting.map(|Waiting { what, target, ty }| Wait {
-                what,
-                ty,
-                target: targets.subjects.get(&target).cloned(),
-            }),
+            wait: job.waiting.map(wait),
         };
         AgentEntry {
             agent: agent.direct_mbox().subject(),
@@ -159,32 +188,27 @@ impl Env {
             is_in_cycle: false,
             waiting: agent.depth().0,
             running: found.jobs.iter().map(call).collect(),
+            suspended: found.suspended.iter().map(suspension).collect(),
         }
     }
 }
 
-/// Empty if anything but those agents may take a message.
-fn readers_of(mbox: &Mbox, waits: &[Waiting]) -> Vec<usize> {
+/// Empty if anything but those agents may take a message. `asked` has the names of the requests' types.
+fn readers_of(mbox: &Mbox, asked: HashMap<usize, &CString>) -> Vec<usize> {
     if let Some(chain) = mbox.downcast::<Chain>() {
         return chain.only_readers();
     }
     let Some(topic) = mbox.downcast::<Topic>() else { return Vec::new() };
-    let asked: HashSet<_> = waits
-        .iter()
-        .filter(|wait| wait.target == topic.header.address())
-        .filter_map(|wait| Type::owning(wait.ty?))
-        .collect();
-    asked.into_iter().flat_map(|ty| topic.subscribers_of(ty)).collect()
+    asked.into_values().filter_map(Type::owning).flat_map(|ty| topic.subscribers_of(ty)).collect()
 }
 
 /// Besides agents, the graph has nodes for what leads from one to the next: mboxes, coops and dispatchers.
 fn find_cycles(found: &[Found], targets: &Targets) -> Vec<Vec<Subject>> {
     // The jobs were read one by one. Only waits that are still the same were all under way at one moment.
     let still: HashMap<_, _> = running::all().into_iter().map(|job| (job.id, job.waiting)).collect();
-    let holds_up = |job: &Running| {
-        let wait = job.waiting.filter(|_| still.get(&job.id) == Some(&job.waiting))?;
-        matches!(wait.what, Awaited::Reply | Awaited::Room | Awaited::CoopEnd).then_some(wait.target)
-    };
+    let other_party =
+        |wait: Waiting| matches!(wait.what, Awaited::Reply | Awaited::Room | Awaited::CoopEnd).then_some(wait.target);
+    let holds_up = |job: &Running| other_party(job.waiting.filter(|_| still.get(&job.id) == Some(&job.waiting))?);
     let mut graph = WaitGraph::default();
     let (mut gate_holders, mut on_threads) = (HashMap::default(), HashMap::<_, Vec<_>>::default());
     let mut busy = HashSet::default();
@@ -196,6 +220,16 @@ fn find_cycles(found: &[Found], targets: &Targets) -> Vec<Vec<Subject>> {
         }
         if let Some(threads) = found.agent.threads() {
             on_threads.entry(threads).or_default().extend(found.jobs.iter().map(|_| found.key()));
+        }
+    }
+    for found in found.iter().filter(|found| found.jobs.is_empty() && found.keeps_turn()) {
+        busy.insert(found.key());
+        gate_holders.insert(found.agent.mailbox_address(), found.key());
+        let in_turn = |all: &[Suspended]| Vec::from_iter(all.iter().copied().filter(|wait| wait.keeps_turn));
+        let waits = in_turn(&found.suspended);
+        if waits == in_turn(&found.agent.suspended()) {
+            let parties = waits.iter().map(|suspended| other_party(suspended.waiting));
+            graph.wait_for_any(found.key(), parties.collect::<Option<_>>().unwrap_or_default());
         }
     }
     for ((executor, most_threads), agents) in on_threads {

@@ -8,7 +8,7 @@ use crate::sync::running::{Awaited, TypeName, Work};
 pub struct Dump {
     /// How many agents there are, listed or not.
     pub agent_count: usize,
-    /// The agents that are busy, suspended or have a backlog: those in cycles, then the longest at work.
+    /// The agents that are busy, suspended or have a backlog: those in cycles, then the longest at work, then the longest backlogs.
     pub agents: Vec<AgentEntry>,
     /// The mchains that hold messages, with how many.
     pub chains: Vec<(Subject, u64)>,
@@ -26,6 +26,16 @@ pub struct AgentEntry {
     pub waiting: u64,
     /// Several only for thread-safe handlers.
     pub running: Vec<Call>,
+    pub suspended: Vec<Suspension>,
+}
+
+/// A wait that holds no thread.
+pub struct Suspension {
+    pub keeps_turn: bool,
+    /// Of the message whose handler keeps the turn.
+    pub ty: TypeName,
+    pub duration: u64,
+    pub wait: Wait,
 }
 
 /// A callback that is on a thread's stack.
@@ -43,4 +53,5 @@ pub struct Wait {
     pub ty: TypeName,
     /// `None` if the wait has none, or if it is a draft or belongs to another environment.
     pub target: Option<Subject>,
+    pub descriptor: Option<usize>,
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::model::{AgentEntry, Call, Dump, Wait};
+use super::model::{AgentEntry, Call, Dump, Suspension, Wait};
 use crate::sync::running::{Awaited, Work};
 use crate::sys::clock::{MILLISECOND, SECOND};
 
@@ -17,6 +17,7 @@ impl Display for Dump {
         for entry in &self.agents {
             writeln!(out, "{entry}")?;
             entry.running.iter().try_for_each(|call| writeln!(out, "  {call}"))?;
+            entry.suspended.iter().try_for_each(|suspension| writeln!(out, "  {suspension}"))?;
         }
         self.chains.iter().try_for_each(|(chain, waiting)| writeln!(out, "{chain}: {waiting} waiting"))
     }
@@ -51,6 +52,17 @@ impl Display for Call {
     }
 }
 
+impl Display for Suspension {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        match (self.keeps_turn, self.ty) {
+            (true, Some(ty)) => write!(out, "suspended in its handler of {:?}", ty.to_string_lossy())?,
+            (true, None) => out.write_str("suspended in a callback")?,
+            (false, _) => out.write_str("suspended in a task")?,
+        }
+        write!(out, " for {}, waiting for {}", Span(self.duration), self.wait)
+    }
+}
+
 impl Display for Wait {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         let (what, before_type, before_target) = match self.what {
@@ -62,6 +74,9 @@ impl Display for Wait {
             Awaited::CoopEnd if self.target.is_some() => ("the end", "", "of"),
             Awaited::CoopEnd => ("the end of a coop", "", ""),
             Awaited::EnvEnd => ("the end of an environment", "", ""),
+            Awaited::Descriptor => return write!(out, "descriptor {}", self.descriptor.unwrap_or_default()),
+            Awaited::Blocking => ("a blocking function", "", ""),
+            Awaited::Task => ("another task", "", ""),
         };
         out.write_str(what)?;
         if let Some(ty) = self.ty {

@@ -35,7 +35,7 @@ pub fn depths<'a>(
     for (_, event, queue) in events {
         let has_waited = match (event.mark, event.reason) {
             (Mark::Handler | Mark::Received, _) => true,
-            (Mark::Refused, _) | (Mark::Dropped, Reason::Full | Reason::Coalesced) => false,
+            (Mark::Refused | Mark::Resumed, _) | (Mark::Dropped, Reason::Full | Reason::Coalesced) => false,
             (Mark::Dropped | Mark::Forwarded, _) => sent.contains_key(&event.link),
             _ => continue,
         };

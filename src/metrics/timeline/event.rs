@@ -14,7 +14,7 @@ pub const CHUNK_LEN: usize = 128;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mark {
     Sent,
-    /// A thread has read it from an mchain.
+    /// It has been read from an mchain, or has joined a batch.
     Received,
     Dropped,
     Refused,

@@ -227,6 +227,51 @@ TEST_CASE_FIXTURE(Stuck, "a cycle names a supervised agent") {
     CHECK_HAS(text, R"(agent "device" of coop "devices")");
 }
 
+TEST_CASE_FIXTURE(Bench, "suspended handlers that await each other are a cycle, and tasks that do are not") {
+    std::vector<shunt::Message> kept;
+    const auto a = coop.agent("a");
+    const auto b = coop.agent("b");
+    for (const auto& pair : {std::pair(a, b), std::pair(b, a)}) {
+        const shunt::Agent self = pair.first;
+        const auto ask = [self, other = pair.second] {
+            self.ask<Number>(other, shunt::never, Number{1}).then([](Number) {});
+        };
+        self.on([=](const Go&) { self.keep_turn([=] { self.after(1s).then(ask); }); });
+        self.on([=](const Other&) { self.spawn(ask); });
+        self.on([&](const Number&, const shunt::Message& request) { kept.push_back(request.take()); });
+    }
+    coop.start();
+    shunt::send<Other>(a, 1);
+    shunt::send<Other>(b, 1);
+    run(2s);
+    CHECK(env.dump().cycles() == 0);
+    CHECK_HAS(env.dump().text(), R"(suspended in a task for 2.0 s, waiting for a reply to "Number" from agent "b")");
+    shunt::send<Go>(a);
+    shunt::send<Go>(b);
+    run();
+    CHECK(env.dump().cycles() == 0);
+    CHECK_HAS(env.dump().text(), R"(suspended in its handler of "Go" for 0 ms, waiting for the time)");
+    run(4s);
+    const shunt::Dump dump = env.dump();
+    CHECK_HAS(dump.text(), R"(cycle: agent "a" -> agent "b" -> agent "a")");
+    CHECK_HAS(dump.json(), R"({"keeps_turn":true,"type":"Go","duration_ns":3000000000,"waits_for":{"what":"reply")");
+    env.shutdown(shunt::Backlog::discard);
+}
+
+TEST_CASE_FIXTURE(Stuck, "a timed-out stop names a suspended handler") {
+    const auto self = coop.agent("disk");
+    self.on([&](const Go&) { self.keep_turn([&] { self.blocking([&] { go.wait(); }).then([] {}); }); });
+    coop.start();
+    shunt::send<Go>(self);
+    dump_with(env, "waiting for a blocking function");
+    dump_with(env, "on thread", 0);
+    env.stop();
+    CHECK(env.try_wait(1ms) == Status::timeout);
+    CHECK_HAS(shunt::last_error(), R"(agent "disk" is suspended in its handler of "Go" for )");
+    go.open();
+    env.wait();
+}
+
 TEST_CASE_FIXTURE(Bench, "a handler can take a dump, in which names cannot forge a line") {
     std::string text;
     const auto agent = coop.agent("x\"\ncycle: é");

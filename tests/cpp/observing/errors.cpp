@@ -93,6 +93,18 @@ TEST_CASE("timeouts and missing replies name what was waited for") {
     CHECK(other.receive<std::string>(watchdog) == R"(the time ran out (mchain "jobs", type "Other"))");
 }
 
+TEST_CASE_FIXTURE(Bench, "an awaited request that gets no reply names its receiver") {
+    const auto tank = coop.agent("tank").on([](const Go&) {});
+    const auto self = coop.agent();
+    self.spawn([&] {
+        self.ask<Number>(tank, 1s, Go{}).outcome().then([&](const shunt::Outcome<Number>& outcome) {
+            log.note(outcome.cause());
+        });
+    });
+    coop.start();
+    CHECK(run() == R"(the request was destroyed without a reply (agent "tank", type "Go"))");
+}
+
 TEST_CASE_FIXTURE(Bench, "a misuse names its agent or coop") {
     const shunt::Coop plant(env, "plant");
     const auto door = plant.agent("door");

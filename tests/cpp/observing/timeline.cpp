@@ -120,6 +120,25 @@ TEST_CASE_FIXTURE(Bench, "arrows lead through topics, mchains, timers and reques
     CHECK(trace.named("results: receive Go").size() == 1);
 }
 
+TEST_CASE_FIXTURE(Bench, "each resumption is a slice, and a reply has an arrow") {
+    const auto server = coop.agent("server");
+    const auto self = coop.agent("client");
+    server.on([](const Go&, const shunt::Message& request) { shunt::reply<Number>(request, 1); });
+    self.on([&](const Go&) {
+        self.keep_turn([&] { self.after(1s).then([&] { self.ask<Number>(server, 1s, Go{}).then([](Number) {}); }); });
+        self.ask(
+            server, 1s, Go{}, [](const Number&) {}, [](Status) {});
+    });
+    coop.start();
+    env.start_timeline();
+    shunt::send<Go>(self);
+    run(2s);
+    const Trace trace(env);
+    CHECK(trace.named("client: resume").size() == 1);
+    CHECK(trace.named("client: resume Number").size() == 2);
+    CHECK(trace.arrows() == 5);
+}
+
 TEST_CASE_FIXTURE(Bench, "the ring keeps the latest events, a stop keeps them, and a start forgets them") {
     CHECK(status_of([&] { Trace{env}; }) == Status::wrong_context);
     const auto agent = coop.agent("sink");
