@@ -13,7 +13,7 @@ impl MboxHeader {
     #[inline(always)]
     fn timeline_event(&self, timeline: &Arc<Timeline>, mark: Mark, ty: Option<&'static Type>, link: u64) -> Event {
         let name = timeline.name(&self.metrics().name_number, self.name());
-        Event { mark, reason: Reason::None, time: 0, end: 0, subject: address_of(self), name, ty, link }
+        Event::new(mark, address_of(self), name, ty, link)
     }
 
     /// Stamps the message, so that its end can be linked to this.

@@ -220,17 +220,7 @@ impl EnvShared {
         if let Some(timeline) = self.active_timeline().filter(|_| event.kind == EventKind::Failed) {
             let [name, link] =
                 [&event.receiver_name.to_string_lossy(), event.detail].map(|text| timeline.add_text(text));
-            let (mark, subject) = (Mark::Failed, event.receiver.addr());
-            timeline.record(timeline::Event {
-                mark,
-                reason: event.reason,
-                time: 0,
-                end: 0,
-                subject,
-                name,
-                ty: event.ty,
-                link,
-            });
+            timeline.record(timeline::Event::new(Mark::Failed, event.receiver.addr(), name, event.ty, link));
         }
         match event.kind {
             EventKind::Dropped => self.report_dead_letter(event),

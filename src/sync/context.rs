@@ -258,6 +258,11 @@ pub(super) fn next_wait_hook_call() -> Deadline {
     Context::with(Context::wait_hook_period).map_or(Deadline::NEVER, Deadline::after)
 }
 
+/// The address of the fiber that the caller runs on, or 0 on a thread's own stack.
+pub fn fiber_address() -> usize {
+    Context::with(|context| context.fiber.get().addr())
+}
+
 pub fn set_wait_hook(hook: Option<WaitHook>) {
     Context::with(|context| context.wait_hook.set(hook));
 }

@@ -43,6 +43,8 @@ impl Mark {
 pub struct Event {
     pub mark: Mark,
     pub reason: Reason,
+    /// In virtual time, the number of the fiber. Otherwise 0.
+    pub fiber: u16,
     pub time: u64,
     /// 0 for a slice that has not ended.
     pub end: u64,
@@ -54,7 +56,15 @@ pub struct Event {
     pub link: u64,
 }
 
+const _: () = assert!(MARKS.len() <= 16 && Reason::COUNT <= 32);
+
 impl Event {
+    /// The timeline fills in where and when it happens.
+    #[inline(always)]
+    pub fn new(mark: Mark, subject: usize, name: u64, ty: Option<&'static Type>, link: u64) -> Event {
+        Event { mark, reason: Reason::None, fiber: 0, time: 0, end: 0, subject, name, ty, link }
+    }
+
     pub fn names(&self) -> [u64; 2] {
         [self.name, if matches!(self.mark, Mark::StateChanged | Mark::Failed) { self.link } else { 0 }]
     }
@@ -64,7 +74,7 @@ impl Event {
 struct Slot {
     time: Counter,
     end: Counter,
-    /// The mark, the reason and the name.
+    /// The mark, the reason, the fiber and the name, in 4, 5, 16 and 39 bits.
     packed: Counter,
     subject: Counter,
     ty: AtomicType,
@@ -105,7 +115,8 @@ impl Chunk {
         let slot = self.slots.get(index)?;
         slot.time.set(event.time);
         slot.end.set(event.end);
-        slot.packed.set(event.mark as u64 | (event.reason as u64) << 8 | event.name << 16);
+        slot.packed
+            .set(event.mark as u64 | (event.reason as u64) << 4 | u64::from(event.fiber) << 9 | event.name << 25);
         slot.subject.set(event.subject as u64);
         slot.ty.store(event.ty);
         slot.link.set(event.link);
@@ -127,12 +138,13 @@ impl Chunk {
         self.slots[..self.len.load(Acquire)].iter().map(|slot| {
             let packed = slot.packed.get();
             Event {
-                mark: MARKS[usize::from(packed as u8)],
-                reason: Reason::ALL[usize::from((packed >> 8) as u8)],
+                mark: MARKS[packed as usize % 16],
+                reason: Reason::ALL[(packed >> 4) as usize % 32],
+                fiber: (packed >> 9) as u16,
                 time: slot.time.get(),
                 end: slot.end.get(),
                 subject: slot.subject.get() as usize,
-                name: packed >> 16,
+                name: packed >> 25,
                 ty: slot.ty.load(),
                 link: slot.link.get(),
             }

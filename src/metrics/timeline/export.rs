@@ -12,8 +12,8 @@ use super::event::{Chunk, Event, Mark};
 use super::ring::{Reading, Ring};
 use crate::metrics::Reason;
 
-/// The queues are shown as a process of their own, below the threads. No real one has a number this high.
-const QUEUES_OFFSET: u32 = 1 << 22;
+/// The queues are shown as a process of their own, below the threads. No real process or thread has a number this high.
+const MADE_UP_IDS: u32 = 1 << 22;
 
 /// A timeline as it was at one moment, with its times in nanoseconds from its horizon.
 pub struct Recording {
@@ -32,7 +32,9 @@ struct Placed {
 impl Recording {
     pub(super) fn new(ring: Ring, read_clocks: impl FnOnce() -> Reading) -> Recording {
         let placed = |chunk: &Chunk| -> Vec<_> {
-            let place = |(event, position)| Placed { position, thread: chunk.thread.id, event };
+            let track =
+                |event: &Event| if event.fiber == 0 { chunk.thread.id } else { MADE_UP_IDS + u32::from(event.fiber) };
+            let place = |(event, position)| Placed { position, thread: track(&event), event };
             chunk.events().zip(chunk.position..).map(place).collect()
         };
         let mut events: Vec<_> = ring.chunks().flat_map(placed).collect();
@@ -59,15 +61,23 @@ impl Recording {
         let (pid, mut lines) = (std::process::id(), Lines { out, is_first: true });
         lines.out.write_all(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
         for (index, name) in [(0, "threads"), (1, "queues")] {
-            lines.metadata("process_name", (pid + index * QUEUES_OFFSET, 0), "name", name)?;
-            lines.metadata("process_sort_index", (pid + index * QUEUES_OFFSET, 0), "sort_index", index)?;
+            lines.metadata("process_name", (pid + index * MADE_UP_IDS, 0), "name", name)?;
+            lines.metadata("process_sort_index", (pid + index * MADE_UP_IDS, 0), "sort_index", index)?;
         }
         let threads: BTreeMap<_, _> = self.ring.chunks().map(|chunk| (chunk.thread.id, &chunk.thread.name)).collect();
         for (id, name) in threads.into_iter().filter(|(_, name)| !name.is_empty()) {
             lines.metadata("thread_name", (pid, id), "name", name)?;
         }
+        for fiber in 1..=self.events.iter().map(|placed| placed.event.fiber).max().unwrap_or(0) {
+            lines.metadata(
+                "thread_name",
+                (pid, MADE_UP_IDS + u32::from(fiber)),
+                "name",
+                format!("simulated {fiber}"),
+            )?;
+        }
         self.write_events(pid, &mut lines)?;
-        self.write_depths(pid + QUEUES_OFFSET, waiting, &mut lines)?;
+        self.write_depths(pid + MADE_UP_IDS, waiting, &mut lines)?;
         lines.out.write_all(b"\n]}\n")
     }
 

@@ -17,11 +17,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use self::event::{Chunk, Thread};
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
 pub use self::event::{Event, Mark};
 pub use self::export::Recording;
 use self::ring::{Reading, Ring};
 use crate::sync::VirtualClock;
-use crate::sync::{Counter, Mutex};
+use crate::sync::{Counter, Mutex, context};
 use crate::sys::clock::{self, Ticks};
 use crate::sys::fork::Generation;
 use crate::sys::thread;
@@ -36,6 +39,7 @@ pub struct Timeline {
     first_valid_name: Counter,
     clock: Clock,
     generation: Generation,
+    fibers: Mutex<IndexSet<usize, RandomState>>,
     ring: Box<Mutex<Ring>>,
     /// The address, the name and the depth of each queue that held messages when recording was stopped.
     pub waiting_at_stop: Mutex<Vec<(usize, String, u64)>>,
@@ -97,6 +101,7 @@ impl Timeline {
             first_valid_name: Counter::new(),
             clock: virtual_clock.map_or_else(|| Clock::Real(Ticks::best()), |time| Clock::Virtual(time, 0.into())),
             generation: Generation::current(),
+            fibers: Mutex::default(),
             ring: Box::default(),
             waiting_at_stop: Mutex::default(),
         })
@@ -126,6 +131,21 @@ impl Timeline {
                 last.fetch_max(time.now(), Relaxed);
                 last.fetch_add(VIRTUAL_STEP, Relaxed) + VIRTUAL_STEP
             }
+        }
+    }
+
+    #[inline(always)]
+    fn here_and_now(&self, event: Event) -> Event {
+        let fiber = if matches!(self.clock, Clock::Real(_)) { 0 } else { self.fiber_number() };
+        Event { fiber, time: self.now(), ..event }
+    }
+
+    /// Handlers that overlap in virtual time share a thread, so each fiber gets a track.
+    #[cold]
+    fn fiber_number(&self) -> u16 {
+        match context::fiber_address() {
+            0 => 0,
+            address => (self.fibers.lock().insert_full(address).0 % usize::from(u16::MAX)) as u16 + 1,
         }
     }
 
@@ -167,12 +187,12 @@ impl Timeline {
     /// Records an event as of now, and returns its position.
     #[inline(always)]
     pub fn record(self: &Arc<Self>, event: Event) -> u64 {
-        self.push(&Event { time: self.now(), ..event })
+        self.push(&self.here_and_now(event))
     }
 
     #[inline(always)]
     pub fn begin(self: &Arc<Self>, event: Event) -> Slice<'_> {
-        let event = Event { time: self.now(), ..event };
+        let event = self.here_and_now(event);
         Slice { timeline: self, position: self.push(&event), event }
     }
 
@@ -221,9 +241,8 @@ fn names_are_bounded_and_none_that_an_event_uses_is_lost() {
     let (timeline, lasting) = (Timeline::new(None), NameNumber::default());
     timeline.restart(256);
     for count in 0..20_000 {
-        let (mark, reason, name) = (Mark::StateChanged, super::Reason::None, timeline.name(&lasting, c"lasting"));
-        let link = timeline.add_text("passing");
-        timeline.record(Event { mark, reason, time: 0, end: 0, subject: 8, name, ty: None, link });
+        let (name, link) = (timeline.name(&lasting, c"lasting"), timeline.add_text("passing"));
+        timeline.record(Event::new(Mark::StateChanged, 8, name, None, link));
         if count % 97 == 0 {
             let ring = timeline.ring.lock();
             let mut events = ring.chunks().flat_map(Chunk::events);

@@ -354,3 +354,32 @@ TEST_CASE_FIXTURE(Stuck, "the slow-handler hook works during a stop, and hears n
     env.shutdown();
     CHECK(told.take() == "closer");
 }
+
+TEST_CASE_FIXTURE(Bench, "in virtual time the slow-handler hook is told at the threshold") {
+    const auto agent = coop.agent("disk");
+    agent.on([&](const Number& seconds) { agent.sleep(seconds.value * 1s); });
+    coop.start();
+    env.on_slow_handler(5s, [&](const shunt::Event&) { log.note(static_cast<int>(env.now() / 1s)); });
+    for (const int seconds : {4, 20, 1, 6}) {
+        shunt::send<Number>(agent, seconds);
+    }
+    CHECK(run(1min) == "9 30");
+}
+
+TEST_CASE_FIXTURE(Bench, "a cycle leads through a thread that another agent has, in virtual time too") {
+    const auto bus = shunt::one_thread(env);
+    const auto a = coop.agent({"a", bus});
+    const auto b = coop.agent({"b", shunt::one_thread(env)});
+    const auto behind = coop.agent({"behind", bus}).on(ignore);
+    for (const auto& pair : {std::pair(a, b), std::pair(b, behind)}) {
+        shunt::send<Go>(pair.first.on([pair](const Go&) {
+            shunt::Message answer;
+            pair.first.sleep(1s);
+            static_cast<void>(shunt::try_ask(pair.second, shunt::never, Number{1}, answer));
+        }));
+    }
+    coop.start();
+    run(1min);
+    CHECK_HAS(env.dump().text(), R"(cycle: agent "a" -> agent "b" -> agent "behind" -> agent "a")");
+    CHECK_HAS(env.dump().text(), "for 60.0 s");
+}

@@ -139,6 +139,24 @@ TEST_CASE_FIXTURE(Bench, "each resumption is a slice, and a reply has an arrow")
     CHECK(trace.arrows() == 5);
 }
 
+TEST_CASE_FIXTURE(Bench, "handlers that overlap in virtual time are on different tracks, each with its sends") {
+    const shunt::Mchain out(env);
+    for (const char* name : {"one", "two"}) {
+        const auto agent = coop.agent({name, shunt::one_thread(env)});
+        shunt::send<Go>(agent.on([agent, out](const Go&) {
+            agent.sleep(1s);
+            shunt::send<Number>(out, 1);
+        }));
+    }
+    env.start_timeline();
+    coop.start();
+    run(2s);
+    const Trace trace(env);
+    const auto tracks = trace.numbers(R"("cat":"handler")", "tid");
+    CHECK(tracks.at(0) != tracks.at(1));
+    CHECK(trace.numbers("send Number", "tid") == tracks);
+}
+
 TEST_CASE_FIXTURE(Bench, "the ring keeps the latest events, a stop keeps them, and a start forgets them") {
     CHECK(status_of([&] { Trace{env}; }) == Status::wrong_context);
     const auto agent = coop.agent("sink");
