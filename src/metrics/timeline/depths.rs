@@ -18,6 +18,7 @@ pub type Queue<'a> = (usize, &'a str);
 #[derive(Default)]
 struct Traffic {
     changes: Vec<(u64, i64)>,
+    last_send: u64,
     /// When those were sent of which no end is known.
     unended: Vec<u64>,
 }
@@ -34,6 +35,10 @@ pub fn depths<'a>(
     let mut ended = HashSet::default();
     for (_, event, queue) in events {
         let has_waited = match (event.mark, event.reason) {
+            (Mark::Sent, _) => {
+                queues.entry(queue).or_default().last_send = event.time;
+                continue;
+            }
             (Mark::Handler | Mark::Received, _) => true,
             (Mark::Refused | Mark::Resumed, _) | (Mark::Dropped, Reason::Full | Reason::Coalesced) => false,
             (Mark::Dropped | Mark::Forwarded, _) => sent.contains_key(&event.link),
@@ -42,14 +47,18 @@ pub fn depths<'a>(
         // A handler may send its message on to where it is dropped, which is not the end of a wait.
         if event.link != 0 && ended.insert(event.link) && has_waited {
             let (since, queue) = sent.get(&event.link).copied().unwrap_or((0, queue));
-            queues.entry(queue).or_default().changes.extend([(since, 1), (event.time.max(since + 1), -1)]);
+            let traffic = queues.entry(queue).or_default();
+            // A message that makes room is reported only after the one that takes its place.
+            let made_room = matches!(event.reason, Reason::Evicted | Reason::Replaced);
+            let until = if made_room { traffic.last_send } else { event.time };
+            traffic.changes.extend([(since, 1), (until.max(since + 1), -1)]);
         }
     }
     for (_, event, queue) in sends.filter(|(position, ..)| !ended.contains(position)) {
         queues.entry(queue).or_default().unended.push(event.time);
     }
     for (address, name, count) in waiting {
-        let Traffic { changes, unended } = queues.entry((*address, name)).or_default();
+        let Traffic { changes, unended, .. } = queues.entry((*address, name)).or_default();
         changes.extend(unended.iter().rev().take(*count as usize).map(|&time| (time, 1)));
         if *count > unended.len() as u64 {
             changes.push((0, *count as i64 - unended.len() as i64));

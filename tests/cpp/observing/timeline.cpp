@@ -120,6 +120,15 @@ TEST_CASE_FIXTURE(Bench, "arrows lead through topics, mchains, timers and reques
     CHECK(trace.named("results: receive Go").size() == 1);
 }
 
+TEST_CASE_FIXTURE(Bench, "a queue that evicts is never deeper than its limit") {
+    const shunt::Mchain frames(env, shunt::MchainOptions("frames").limit(shunt::Limit(2).drop_oldest()));
+    env.start_timeline();
+    for (int i = 0; i != 4; ++i) {
+        shunt::send<Number>(frames, i);
+    }
+    CHECK(Trace(env).depths("frames") == Depths{1, 2, 2, 2, 2});
+}
+
 TEST_CASE_FIXTURE(Bench, "each resumption is a slice, and a reply has an arrow") {
     const auto server = coop.agent("server");
     const auto self = coop.agent("client");
