@@ -259,3 +259,18 @@ TEST_CASE_FIXTURE(Defined, "a deferred type that only another reader of an mchai
     late.start();
     CHECK(run() == "1");
 }
+
+TEST_CASE_FIXTURE(Single, "a thread-safe message is deferred too, and passes no released one and no open batch") {
+    const Coop pooled(env, shunt::pool(env, 3));
+    agent = pooled.agent();
+    const State idle = agent.add_state("idle");
+    agent.in(shunt::any_state).on_batch(10, shunt::never, noting_batches()).thread_safe().on(noting<Other>("o"));
+    agent.in(shunt::default_state).defer<Other>().switch_on<Go>(idle);
+    pooled.start();
+    shunt::send<Other>(agent, 1);
+    CHECK(run().empty());
+    shunt::send<Go>(agent);
+    shunt::send<Number>(agent, 2);
+    shunt::send<Other>(agent, 3);
+    CHECK(run() == "o1 [2] o3");
+}
