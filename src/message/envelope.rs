@@ -7,7 +7,6 @@
 //!   that it has passed through, which never read it.
 //! - An envelope that is not `COSTLY` owns nothing, so dropping it is one test.
 
-use std::alloc::Layout;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicUsize;
@@ -47,16 +46,9 @@ unsafe impl Send for Envelope {}
 // SAFETY: `&Envelope` only reads the payload.
 unsafe impl Sync for Envelope {}
 
-/// A heap block is the count of envelopes, padding up to the alignment, and the payload.
-#[inline]
-fn block_layout(ty: &Type) -> Layout {
-    // SAFETY: registration checked the size and the alignment.
-    unsafe { Layout::from_size_align_unchecked(ty.align() + ty.size, ty.align()) }
-}
-
 #[inline]
 fn allocate_payload(ty: &Type) -> Result<*mut u8> {
-    let block = blocks::try_allocate(block_layout(ty)).ok_or_else(|| out_of_memory(ty))?;
+    let block = ty.block.try_allocate().ok_or_else(|| out_of_memory(ty))?;
     // SAFETY: the block is fresh, and has room for the count before the payload.
     unsafe {
         block.cast().write(AtomicUsize::new(1));
@@ -69,7 +61,7 @@ fn allocate_payload(ty: &Type) -> Result<*mut u8> {
 #[inline]
 unsafe fn free_payload(payload: *mut u8, ty: &Type) {
     // SAFETY: the block starts that far before its payload, and was allocated with this layout.
-    unsafe { blocks::free(NonNull::new_unchecked(payload.sub(ty.align())), block_layout(ty)) };
+    unsafe { ty.block.free(NonNull::new_unchecked(payload.sub(ty.align()))) };
 }
 
 #[cold]
@@ -261,7 +253,7 @@ impl Envelope {
             && self.has(DESTRUCTOR)
             && !self.has(HEAP)
         {
-            let place = allocate_payload(ty).unwrap_or_else(|_| std::alloc::handle_alloc_error(block_layout(ty)));
+            let place = allocate_payload(ty).unwrap_or_else(|_| std::alloc::handle_alloc_error(ty.block.layout()));
             // SAFETY: an inline payload is relocatable, and the block was made for its type.
             unsafe { copy_payload(self.payload(), place, ty.size) };
             self.move_to(place);
@@ -428,8 +420,23 @@ impl Envelope {
         self.holders().is_none_or(|holders| holders.load(Acquire) == 1)
     }
 
-    /// Works on a copy, because a destructor may call back in and must find this envelope empty.
+    /// A destructor may call back in, and must find this envelope empty.
     fn release(&mut self) {
+        let is_plain_block = self.has(HEAP) && !self.has(METADATA) && self.is_only_holder();
+        let Some(ty) = self.ty().filter(|_| is_plain_block) else { return self.release_any() };
+        let (payload, destructor) = (self.heap_payload(), ty.destructor.filter(|_| self.has(DESTRUCTOR)));
+        self.tag = ptr::null();
+        // SAFETY: the envelope was the block's only holder, and owned nothing else.
+        unsafe {
+            if let Some(destroy) = destructor {
+                TsanEdge::Disposal.call_out(|| destroy(payload.cast()));
+            }
+            free_payload(payload, ty);
+        }
+    }
+
+    #[inline(never)]
+    fn release_any(&mut self) {
         let mut old = ManuallyDrop::new(self.take());
         let Some(ty) = old.ty() else { return };
         let count = match old.holders() {

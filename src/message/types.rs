@@ -3,6 +3,7 @@
 //! Invariants: a type is never freed or changed once it is registered, and its address is its identity. The registry has no
 //! lock, so it survives `fork`.
 
+use std::alloc::Layout;
 use std::ffi::{CStr, CString, c_void};
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::atomic::AtomicU64;
@@ -11,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::envelope::{INLINE_ALIGN, INLINE_SIZE};
 use crate::error::{Result, Status, at_most};
 use crate::sync::HashTrie;
+use crate::sys::blocks::Shape;
 
 pub const MAX_PAYLOAD: usize = 1 << 30;
 pub const MAX_ALIGN: usize = 1 << 16;
@@ -39,6 +41,8 @@ pub struct Type {
     pub inline: bool,
     pub relocatable: bool,
     private: bool,
+    /// Of a payload's heap block: the count of envelopes, padding up to the alignment, and the payload.
+    pub(super) block: Shape,
     declared_align: usize,
     pub name: CString,
 }
@@ -85,7 +89,10 @@ impl Type {
 
     fn new(spec: &TypeSpec) -> Type {
         let relocatable = spec.relocatable || spec.size == 0;
+        let align = spec.align.max(INLINE_ALIGN);
+        let block = Layout::from_size_align(align + spec.size, align).expect("both have been checked");
         Type {
+            block: Shape::of(block),
             size: spec.size,
             destructor: spec.destructor,
             inline: spec.size == 0 || (relocatable && spec.size <= INLINE_SIZE && spec.align <= INLINE_ALIGN),

@@ -82,31 +82,57 @@ fn class_layout(class: usize) -> Layout {
     unsafe { Layout::from_size_align_unchecked(SIZES[class], ALIGN) }
 }
 
-/// `None` if the system has no memory.
-#[inline]
-pub fn try_allocate(layout: Layout) -> Option<NonNull<u8>> {
-    let class = class_of(layout);
-    let cached = class.and_then(|class| with_shelf(class, |shelf| shelf.take(class)).flatten());
-    // SAFETY: an empty layout has a class, so the size is not zero.
-    cached.or_else(|| NonNull::new(unsafe { alloc(class.map_or(layout, class_layout)) }))
+/// A layout with its size class, which is worth keeping for one that is not a constant.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    /// That of its class, if it has one.
+    layout: Layout,
+    class: Option<usize>,
+}
+
+impl Shape {
+    #[inline]
+    pub fn of(layout: Layout) -> Shape {
+        let class = class_of(layout);
+        Shape { layout: class.map_or(layout, class_layout), class }
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// `None` if the system has no memory.
+    #[inline(always)]
+    pub fn try_allocate(&self) -> Option<NonNull<u8>> {
+        let cached = self.class.and_then(|class| with_shelf(class, |shelf| shelf.take(class)).flatten());
+        // SAFETY: an empty layout has a class, so the size is not zero.
+        cached.or_else(|| NonNull::new(unsafe { alloc(self.layout) }))
+    }
+
+    /// # Safety
+    /// `block` came from this module with this shape, and is not used again.
+    #[inline(always)]
+    pub unsafe fn free(&self, block: NonNull<u8>) {
+        // SAFETY: the caller hands the block over.
+        unsafe {
+            if self.class.is_none_or(|class| with_shelf(class, |shelf| shelf.put(class, block)).is_none()) {
+                dealloc(block.as_ptr(), self.layout);
+            }
+        }
+    }
 }
 
 #[inline]
 pub fn allocate(layout: Layout) -> NonNull<u8> {
-    try_allocate(layout).unwrap_or_else(|| handle_alloc_error(layout))
+    Shape::of(layout).try_allocate().unwrap_or_else(|| handle_alloc_error(layout))
 }
 
 /// # Safety
 /// `block` came from this module with `layout`, and is not used again.
 #[inline]
 pub unsafe fn free(block: NonNull<u8>, layout: Layout) {
-    let class = class_of(layout);
-    // SAFETY: the caller hands the block over.
-    unsafe {
-        if class.is_none_or(|class| with_shelf(class, |shelf| shelf.put(class, block)).is_none()) {
-            dealloc(block.as_ptr(), class.map_or(layout, class_layout));
-        }
-    }
+    // SAFETY: a layout always has the same shape.
+    unsafe { Shape::of(layout).free(block) };
 }
 
 /// Moves a value into a block.
