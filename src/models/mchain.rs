@@ -151,7 +151,7 @@ fn check_letter(message: &mut Envelope) -> Result {
 
 fn run_once(select: &Select, idle: u64) -> u64 {
     let mut progress = Progress::default();
-    let _ = select.run(Until { count: 1, idle, total: NEVER }, &mut progress);
+    let _ = select.run(Until { count: 1, idle, total: NEVER }, &mut progress, |_, _| {});
     progress.handled + progress.sent
 }
 
