@@ -134,14 +134,17 @@ static BLOCKS: OnceBox<Block> = OnceBox::new();
 /// Gives a thread's record back when it exits.
 struct Tenure(Cell<Option<(&'static Block, usize)>>);
 
-std::thread_local! {
+thread_local! {
     static TENURE: Tenure = const { Tenure(Cell::new(None)) };
 }
 
 impl Drop for Tenure {
     fn drop(&mut self) {
         if let Some((block, index)) = self.0.get() {
-            Context::with(|context| context.record.set(&NO_RECORD));
+            // A model's thread has lost its context by now.
+            if !cfg!(feature = "loom") {
+                Context::with(|context| context.record.set(&NO_RECORD));
+            }
             block.taken.fetch_and(!(1 << index), Release);
         }
     }
