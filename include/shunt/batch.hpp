@@ -103,6 +103,7 @@ struct BatchParameter<Batch<T>> {
     static constexpr bool is_valid = true;
     static constexpr bool needs_mutable = false;
 
+    // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): the trampoline's batch outlasts the call.
     static const Batch<T>& from(const Batch<T>& batch) noexcept { return batch; }
 };
 
