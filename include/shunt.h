@@ -570,7 +570,7 @@ typedef struct shunt_restart_options {
     /// Running this long without a failure clears the count. The default is 60 s.
     uint64_t reset_after_ns;
     /// Up to this share of each pause, from 0 to 1, is left out at random, so that coops that fail together do not
-    /// restart together. In virtual time every run draws the same numbers.
+    /// restart together. In virtual time the numbers follow from the seed.
     double jitter;
 } shunt_restart_options;
 

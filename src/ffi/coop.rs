@@ -96,7 +96,7 @@ pub struct shunt_restart_options {
     /// Running this long without a failure clears the count. The default is 60 s.
     pub reset_after_ns: u64,
     /// Up to this share of each pause, from 0 to 1, is left out at random, so that coops that fail together do not
-    /// restart together. In virtual time every run draws the same numbers.
+    /// restart together. In virtual time the numbers follow from the seed.
     pub jitter: f64,
 }
 
