@@ -27,6 +27,18 @@ if(SHUNT_MOODYCAMEL_INCLUDE_DIR)
     target_include_directories(peer_moodycamel SYSTEM PRIVATE "${SHUNT_MOODYCAMEL_INCLUDE_DIR}")
 endif()
 
+if(cxx_std_20 IN_LIST CMAKE_CXX_COMPILE_FEATURES)
+    shunt_add_program(shunt_coroutines coroutines.cpp)
+    target_compile_features(shunt_coroutines PRIVATE cxx_std_20)
+    add_dependencies(shunt_peers shunt_coroutines)
+    find_path(SHUNT_ASIO_INCLUDE_DIR asio.hpp)
+    if(EXISTS "${SHUNT_ASIO_INCLUDE_DIR}/asio/experimental/channel.hpp")
+        shunt_add_peer(asio_coroutines peers/asio.cpp)
+        target_compile_features(peer_asio_coroutines PRIVATE cxx_std_20)
+        target_include_directories(peer_asio_coroutines SYSTEM PRIVATE "${SHUNT_ASIO_INCLUDE_DIR}")
+    endif()
+endif()
+
 # Its package accepts only an exact version, so the version is compared here.
 find_package(sobjectizer CONFIG QUIET)
 if(sobjectizer_FOUND AND sobjectizer_VERSION VERSION_GREATER_EQUAL 5.8)

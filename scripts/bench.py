@@ -1,7 +1,7 @@
 """Runs Shunt's workloads and the peers' in turn, and prints Markdown tables of medians, spread and ratios.
 
-The peers are crossbeam-channel, a mutex with condition variables, and, where CMake finds them, moodycamel's queue and
-SObjectizer. Set CMAKE_PREFIX_PATH for one that is installed in an unusual place.
+The peers are crossbeam-channel, a mutex with condition variables, and, where CMake finds them, moodycamel's queue,
+SObjectizer and Asio. Set CMAKE_PREFIX_PATH for one that is installed in an unusual place.
 """
 
 import argparse
@@ -19,7 +19,9 @@ from pathlib import Path
 import bench_chart
 
 SHUNT = "Shunt"
-PEERS = {"sobjectizer": "SObjectizer", "crossbeam": "crossbeam-channel", "moodycamel": "moodycamel", "mutex": "mutex"}
+PEERS = {"sobjectizer": "SObjectizer", "crossbeam": "crossbeam-channel", "moodycamel": "moodycamel", "mutex": "mutex", "asio": "Asio",}
+# The suite that a peer is sure to have, if that is not the primitives.
+MAIN_SUITES = {"asio": "coroutines"}
 # A peer with no batch calls moves the same messages one at a time.
 STAND_INS = {"chain_batch": "chain_spsc"}
 STAND_IN_MARK = "\N{DAGGER}"
@@ -27,7 +29,7 @@ TIMEOUT_SECONDS = 300
 # Unless --runs says otherwise, a row is repeated until it has taken this long, within these bounds.
 ROW_SECONDS, MIN_RUNS, MAX_RUNS = 3, 3, 9
 # Each table has one of Shunt's programs, and the peers' programs whose names end in this way.
-SUITES = {"primitives": ("shunt_bench", ""), "programs": ("shunt_programs", "_programs")}
+SUITES = {"primitives": ("shunt_bench", ""), "coroutines": ("shunt_coroutines", "_coroutines"), "programs": ("shunt_programs", "_programs")}
 # Workloads that are held against another of Shunt's own, which differs in one option.
 BASELINES = {"lanes": "plain_pool", "thread_safe_handlers": "plain_pool", "evicting_limit": "plain_limit"}
 WITHOUT = "without the option"
@@ -87,10 +89,10 @@ def find_programs(folder: Path, suite: str, peers: list[str] | None) -> list[Pro
     paths = {SHUNT: folder / own}
     for peer in PEERS if peers is None else peers:
         path = folder / f"peer_{peer}{ending}"
-        # Every peer has the primitives, so only there is a missing program worth a word.
-        if path.exists() or (peers and not ending):
+        is_expected = suite == MAIN_SUITES.get(peer, "primitives")
+        if path.exists() or (peers and is_expected):
             paths[PEERS[peer]] = path
-        elif not ending:
+        elif is_expected:
             print(f"{PEERS[peer]} is not installed", file=sys.stderr)
     return [Program(label, path, output_of(path).split()) for label, path in paths.items()]
 
@@ -98,6 +100,9 @@ def find_programs(folder: Path, suite: str, peers: list[str] | None) -> list[Pro
 def plan_tables(options: argparse.Namespace) -> list[Table]:
     tables = []
     for suite in SUITES:
+        if suite == "coroutines" and not (options.bin / SUITES[suite][0]).exists():
+            print("The compiler has no C++20, so coroutines are left out", file=sys.stderr)
+            continue
         programs = find_programs(options.bin, suite, options.peer)
         paired = {*BASELINES, *BASELINES.values()}
         tables.append(Table(suite, [name for name in programs[0].workloads if name not in paired], programs))

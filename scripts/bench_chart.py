@@ -16,6 +16,7 @@ text { font: 12px system-ui, sans-serif; fill: #1f2328 }
 .title { font-size: 16px; font-weight: 600 } .note { fill: #59636e } .value { font-size: 11px }
 .sheet { fill: #fff; stroke: #d1d9e0 } .band { fill: #f3f5f8 } .tick { stroke: #d1d9e0 } .level { stroke: #1f2328 }
 .peer0 { fill: #0072b2 } .peer1 { fill: #d55e00 } .peer2 { fill: #009e73 } .peer3 { fill: #8c8c99 }
+.peer4 { fill: #cc79a7 }
 @media (prefers-color-scheme: dark) {
   text { fill: #f0f6fc } .note { fill: #9198a1 } .sheet { fill: #0d1117; stroke: #3d444d } .band { fill: #161c25 }
   .tick { stroke: #3d444d } .level { stroke: #f0f6fc } .peer0 { fill: #56b4e9 } .peer1 { fill: #f08a3c }

@@ -41,6 +41,12 @@ class Programs(unittest.TestCase):
                 with self.subTest(name, settings=settings):
                     self.assert_figures(run(BIN / "shunt_programs", name, *settings), [name])
 
+    @unittest.skipUnless((BIN / "shunt_coroutines").exists(), "it needs a compiler with C++20")
+    def test_coroutines_check_out(self) -> None:
+        # The others run the same code, and need 10,000 descriptors.
+        for name in ("awaited_request", "tcp_10", "tcp_10_two_threads"):
+            self.assert_figures(run(BIN / "shunt_coroutines", name), [name])
+
     def test_a_wrong_size_is_refused(self) -> None:
         for setting in ("rank", "rank=", "rank=0", "rank=-1", "rank=3x", "depth=3"):
             result = run(BIN / "shunt_programs", "fib_tree", setting)
@@ -143,6 +149,14 @@ class Comparison(unittest.TestCase):
         self.assertEqual(self.bench("fan_in", "--peer", "mutex").returncode, 0)
         ours, theirs = "shunt_bench fan_in", "peer_mutex fan_in"
         self.assertEqual((self.folder / "log").read_text().splitlines(), [ours, theirs, theirs, ours, ours, theirs])
+
+    def test_asio_is_held_against_the_coroutines(self) -> None:
+        self.fake("shunt_coroutines", "tcp_10", "10.0 10.0 10.0")
+        self.assertIn("peer_asio_coroutines", self.bench("tcp_10", "--peer", "asio").stderr)
+        self.fake("peer_asio_coroutines", "tcp_10", "20.0 20.0 20.0")
+        printed = self.bench("tcp_10", "--peer", "asio").stdout
+        self.assertIn("| workload | unit | Shunt | Asio |", printed)
+        self.assertIn("(2.0\N{MULTIPLICATION SIGN})", printed)
 
     def test_mistakes_are_named(self) -> None:
         self.fake("peer_mutex", "fan_in", "soon")
