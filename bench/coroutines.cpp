@@ -40,20 +40,21 @@ shunt::Task<> echo(shunt::Agent self, int fd, Count rounds) {
     }
 }
 
-shunt::Task<> call(shunt::Agent self, int fd, Count rounds, Race& race) {
+shunt::Task<> call(shunt::Agent self, int fd, Count rounds, RoundTrips& trips) {
     Packet packet{};
-    for (; rounds != 0; --rounds) {
+    for (Count round = 1; round <= rounds; ++round) {
         expect(send(fd, &packet, sizeof packet, 0) == sizeof packet, "room for a packet");
         co_await self.readable(fd);
         expect(recv(fd, &packet, sizeof packet, 0) == sizeof packet, "a whole packet");
-    }
-    if (race.finish(packet.value)) {
-        self.env().stop();
+        expect(packet.value == round, "its own answer");
+        if (trips.add()) {
+            self.env().stop();
+        }
     }
 }
 
 Figure tcp(Count connections, Count threads) {
-    Race race;
+    RoundTrips trips;
     const shunt::Environment env;
     const shunt::Coop coop(env,
                            threads == 1 ? shunt::one_thread(env) : shunt::pool(env, static_cast<unsigned>(threads)));
@@ -62,12 +63,11 @@ Figure tcp(Count connections, Count threads) {
         const shunt::Agent answerer = coop.agent();
         const shunt::Agent caller = coop.agent();
         answerer.spawn(echo(answerer, server, rounds));
-        caller.spawn(call(caller, client, rounds, race));
+        caller.spawn(call(caller, client, rounds, trips));
     }
-    race.start();
     coop.start();
     env.wait();
-    return race.figure();
+    return trips.figure();
 }
 
 } // namespace

@@ -16,33 +16,35 @@
 namespace bench {
 
 constexpr Count awaited_requests = 1'000'000;
-/// Over all connections together.
-constexpr Count tcp_round_trips = 100'000;
+/// Over all connections together. The first are not timed, because they include starting the coroutines.
+constexpr Count tcp_round_trips = 110'000;
+constexpr Count untimed_round_trips = 10'000;
 using Packet = Padded<64>;
 
-/// Times the round trips of all connections, up to the end of the last.
-class Race {
+/// Counts and times the round trips of all connections.
+class alignas(128) RoundTrips {
 public:
-    void start() { watch_ = Stopwatch(); }
-
-    /// Whether these were the last.
-    bool finish(Count round_trips) {
-        const bool is_last = debt_.pay(round_trips);
-        if (is_last) {
-            figure_ = watch_.per(tcp_round_trips);
+    /// Whether this one was the last.
+    bool add() {
+        const Count count = ++count_;
+        if (count == untimed_round_trips) {
+            began_ = Clock::now();
+        } else if (count == tcp_round_trips) {
+            ended_ = Clock::now();
         }
-        return is_last;
+        return count == tcp_round_trips;
     }
 
     [[nodiscard]] Figure figure() const {
-        debt_.expect_settled();
-        return figure_;
+        expect(count_ == tcp_round_trips, "every round trip once");
+        const std::chrono::duration<double, std::nano> span = ended_ - began_;
+        return {span.count() / (tcp_round_trips - untimed_round_trips), "ns/op"};
     }
 
 private:
-    Debt debt_{tcp_round_trips};
-    Stopwatch watch_;
-    Figure figure_{};
+    std::atomic<Count> count_{0};
+    Clock::time_point began_;
+    Clock::time_point ended_;
 };
 
 /// The two ends of a TCP connection. Neither blocks, and closing one resets it, which leaves no port in TIME_WAIT.

@@ -58,30 +58,30 @@ awaitable<void> echo(Socket& socket, Count rounds) {
     }
 }
 
-awaitable<void> call(Socket& socket, Count rounds, Race& race) {
+awaitable<void> call(Socket& socket, Count rounds, RoundTrips& trips) {
     Packet packet{};
-    for (; rounds != 0; --rounds) {
+    for (Count round = 1; round <= rounds; ++round) {
         const auto buffer = asio::buffer(&packet, sizeof packet);
         expect(co_await socket.async_write_some(buffer, use_awaitable) == sizeof packet, "room for a packet");
         expect(co_await socket.async_read_some(buffer, use_awaitable) == sizeof packet, "a whole packet");
+        expect(packet.value == round, "its own answer");
+        trips.add();
     }
-    race.finish(packet.value);
 }
 
 Figure tcp(Count connections, Count threads) {
     asio::io_context context(static_cast<int>(threads));
-    Race race;
+    RoundTrips trips;
     std::vector<Socket> sockets;
     sockets.reserve(2 * connections);
     for (const auto [client, server] : connect_on_loopback(connections)) {
         const Count rounds = tcp_round_trips / connections;
         asio::co_spawn(context, echo(sockets.emplace_back(context, asio::ip::tcp::v4(), server), rounds), rethrow);
-        asio::co_spawn(context, call(sockets.emplace_back(context, asio::ip::tcp::v4(), client), rounds, race),
+        asio::co_spawn(context, call(sockets.emplace_back(context, asio::ip::tcp::v4(), client), rounds, trips),
                        rethrow);
     }
-    race.start();
     Threads(threads, [&](Count) { context.run(); }).join();
-    return race.figure();
+    return trips.figure();
 }
 
 } // namespace

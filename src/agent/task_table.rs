@@ -8,10 +8,11 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::state_tree::Index;
-use super::waiter::{Outcome, Purpose, Source, Waiter};
+use super::waiter::{Outcome, Purpose, STEP_ADDRESSES, Source, Waiter};
 use crate::error::Result;
 use crate::mbox::SourceId;
 use crate::message::{DrainHold, RawCallback, Type};
+use crate::sync::context::address_of;
 use crate::sync::{AtomicBool, Cause, Latch, SeqCst, SpinLock};
 
 /// A task's first step, and what the task owns. Dropping it unwinds the task.
@@ -237,6 +238,16 @@ impl TaskTable {
     #[inline]
     pub fn is_turn_held(&self) -> bool {
         !self.turn_holders.is_empty()
+    }
+
+    /// What the step after a wait reads, outside the agent and the waiter.
+    pub fn step_addresses(&self, key: u32) -> [usize; STEP_ADDRESSES] {
+        let wait = self.slots[key as usize].wait.as_ref().expect("the slot has a wait");
+        let task = &self.tasks[wait.task as usize];
+        let source = if let Awaited::Source(Some(source)) = &wait.awaited { address_of(&**source) } else { 0 };
+        let frame = wait.then.as_ref().map_or(0, Continuation::data_address);
+        let status = task.status.as_deref().map_or(0, address_of);
+        [address_of(self), address_of(wait), address_of(task), source, frame, status]
     }
 
     pub fn root_of(&self, mut key: u32) -> u32 {

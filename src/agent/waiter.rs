@@ -10,9 +10,14 @@ use std::sync::{Arc, Weak};
 
 use crate::error::{Error, Result, Status};
 use crate::message::{Envelope, Request, Type};
-use crate::sync::SpinLock;
+use crate::sync::{Counter, SpinLock};
+use crate::sys::cache;
 use crate::sys::clock::NEVER;
 use crate::timer::{TimerHandle, Timers};
+
+/// How many places a waiter can have fetched ahead of a step, and how much at each.
+pub const STEP_ADDRESSES: usize = 6;
+const PREFETCHED: usize = 3 * cache::LINE;
 
 /// How a wait has ended.
 pub struct Outcome {
@@ -141,12 +146,18 @@ pub struct Waiter {
     pub in_turn: bool,
     /// It is taken before the timers' locks.
     state: SpinLock<State>,
+    /// Where the next step will first read. They are only ever prefetched.
+    addresses: [Counter; STEP_ADDRESSES],
 }
 
 impl Waiter {
     pub fn new(agent: Arc<dyn Resumable>, key: u32, in_turn: bool) -> Arc<Waiter> {
         let state = State { purpose: None, outcome: None, wake_at: NEVER, alarm: None, request: Weak::new() };
-        Arc::new(Waiter { agent, key, in_turn, state: SpinLock::new(state) })
+        Arc::new(Waiter { agent, key, in_turn, state: SpinLock::new(state), addresses: Default::default() })
+    }
+
+    pub fn note_addresses(&self, addresses: [usize; STEP_ADDRESSES]) {
+        self.addresses.iter().zip(addresses).for_each(|(noted, address)| noted.set(address as u64));
     }
 
     /// Has the agent poll the source.
@@ -251,6 +262,11 @@ impl Waiter {
 /// For sources that have nothing to tell but that they are ready.
 impl std::task::Wake for Waiter {
     fn wake(self: Arc<Self>) {
+        // A poll wakes many at once. With thousands of tasks, each would otherwise miss the cache line after line.
+        cache::prefetch_counted(Arc::as_ptr(&self.agent), size_of_val(&*self.agent));
+        for address in &self.addresses {
+            cache::prefetch_counted(std::ptr::without_provenance::<u8>(address.get() as usize), PREFETCHED);
+        }
         self.complete(Result::Ok(()).into());
     }
 }

@@ -57,6 +57,14 @@ impl Source for Readiness {
         Poll::Pending
     }
 
+    fn poll(&mut self, waiter: &Arc<Waiter>) -> Poll {
+        let poll = waiter.take_outcome();
+        if let (Poll::Ready(_), Some(wait)) = (&poll, &mut self.wait) {
+            wait.note_woken();
+        }
+        poll
+    }
+
     fn time_out(&mut self, _: &Arc<Waiter>) -> Poll {
         // The workers may have been too busy to poll, which is not the device's fault.
         if self.wait.as_ref().is_some_and(FdWait::is_ready_now) {

@@ -152,7 +152,9 @@ impl Idle {
         if is_alone && let Some(found) = spin(self.spin) {
             return Some(found);
         }
-        let join_search = |state| (searchers(state) < self.most_searchers).then_some(state + SEARCHER);
+        // One searcher may be busy with what it has polled, which another should be there to share.
+        let most_searchers = self.most_searchers + usize::from(self.poller().is_some());
+        let join_search = |state| (searchers(state) < most_searchers).then_some(state + SEARCHER);
         let mut is_searching = !is_alone && self.state.fetch_update(SeqCst, SeqCst, join_search).is_ok();
         let mut least_spin = self.spin;
         loop {

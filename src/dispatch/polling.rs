@@ -15,6 +15,9 @@ use crate::sys::clock::{self, Deadline, MICROSECOND};
 
 /// How often a busy worker polls, if its turns are shorter than that.
 const BUSY_INTERVAL: u64 = 100 * MICROSECOND;
+/// It waits this much longer for each wait that the last poll found. More would only queue up behind those, and be out of
+/// the cache by their turn.
+const INTERVAL_PER_WAIT: u64 = 16 * MICROSECOND;
 /// While turns are quick, it reads the clock only once in this many.
 const LONGEST_STRIDE: u32 = 16;
 
@@ -87,11 +90,11 @@ impl BusyPolling {
         if now < self.next_check.get() {
             return;
         }
-        self.next_check.set(now + BUSY_INTERVAL);
         if self.polls.get() == poller.polls.get() {
             wake_waiters(poller.poll(Deadline(0)));
             workers.watch_poller();
         }
         self.polls.set(poller.polls.get());
+        self.next_check.set(now + BUSY_INTERVAL + poller.last_found.get() * INTERVAL_PER_WAIT);
     }
 }

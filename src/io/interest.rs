@@ -1,5 +1,8 @@
 //! What a wait is for, and what arming a descriptor tells about it.
 
+/// Few enough that what a poll touches is still in the cache when the handlers run.
+pub const EVENTS_PER_POLL: usize = 32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interest {
     Readable = 1,

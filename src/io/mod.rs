@@ -4,12 +4,12 @@
 //! to the environment's shared poller, which has a thread, except in virtual time. Nothing exists before its first use.
 
 #![forbid(unsafe_code)]
-#![allow(dead_code, unused_imports, reason = "tasks and descriptor messages are about to use it")]
 
 mod interest;
 mod poller;
 #[cfg_attr(feature = "loom", path = "selector_model.rs")]
 mod selector;
+mod shard;
 #[cfg(all(test, not(feature = "loom")))]
 mod tests;
 
@@ -17,7 +17,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
 
 pub use interest::Interest;
-pub use poller::{FdWait, Poller, Polling, Ready};
+pub use poller::{Poller, Polling, Ready};
+pub use shard::FdWait;
 
 use crate::error::{Result, Status};
 use crate::sync::Mutex;

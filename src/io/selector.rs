@@ -9,10 +9,9 @@ use std::os::fd::RawFd;
 use mio::unix::SourceFd;
 use mio::{Events, Poll, Registry, Token, Waker};
 
-use super::interest::{Armed, Interest};
+use super::interest::{Armed, EVENTS_PER_POLL, Interest};
 use crate::sys::clock::Deadline;
 
-const EVENTS_PER_POLL: usize = 256;
 const INTERRUPT: Token = Token(usize::MAX);
 
 /// The side that any thread may use.

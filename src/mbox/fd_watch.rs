@@ -24,6 +24,7 @@ const PAUSES: std::ops::Range<u64> = MILLISECOND..64 * MILLISECOND;
 struct Active {
     to: Mbox,
     message: Envelope,
+    poller: Arc<Poller>,
     /// `None` for a file that is always ready.
     wait: Option<FdWait>,
     is_armed: bool,
@@ -69,12 +70,13 @@ impl FdWatch {
             Arc::new(FdWatch { fd, interest, generation, handles, token: Arc::default(), active: Mutex::default() });
         to.on_timer_start(message);
         let mut active = watch.active.lock();
-        let wait = watch.register(&poller_for(&to)?)?;
+        let poller = poller_for(&to)?;
+        let wait = watch.register(&poller)?;
         if wait.is_none() {
             watch.call_later(&to, 0, FdWatch::fire)?;
         }
         message.share();
-        *active = Some(Active { to, message: message.take(), wait, is_armed: true, pause: 0 });
+        *active = Some(Active { to, message: message.take(), poller, wait, is_armed: true, pause: 0 });
         drop(active);
         Ok(watch)
     }
@@ -97,7 +99,7 @@ impl FdWatch {
             return;
         }
         active.is_armed = false;
-        if active.wait.as_ref().is_some_and(|wait| wait.poller().is_closed()) {
+        if active.wait.is_some() && active.poller.is_closed() {
             drop(guard);
             return self.arm();
         }
@@ -113,13 +115,12 @@ impl FdWatch {
         self.go_on(|active| {
             active.is_armed = true;
             let Some(wait) = &active.wait else { return self.call_later(&active.to, 0, FdWatch::fire) };
-            if !wait.poller().is_closed() {
-                wait.renew()?;
-            }
+            wait.renew()?;
             // The agent may have been a draft until now, or have been restarted on another dispatcher.
             let poller = poller_for(&active.to)?;
-            if !Arc::ptr_eq(&poller, wait.poller()) {
+            if !Arc::ptr_eq(&poller, &active.poller) {
                 active.wait = Some(self.register(&poller)?.ok_or(Status::Closed)?);
+                active.poller = poller;
             }
             Ok(())
         });

@@ -28,6 +28,10 @@ impl<A> RawCallback<A> {
         RawCallback { run, code, data, destroy }
     }
 
+    pub fn data_address(&self) -> usize {
+        self.data.addr()
+    }
+
     pub fn boxed<F: Fn(&mut A) -> Result + Send + Sync + 'static>(closure: F) -> Self {
         unsafe extern "C" fn destroy<F>(data: *mut c_void) {
             // SAFETY: it is the box below.

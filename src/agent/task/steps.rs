@@ -184,7 +184,12 @@ impl Exclusive<'_> {
                 self.mark_ready(key);
                 return Poll::Pending;
             }
-            _ => self.call_source(key, |source| source.begin(&waiter, deadline)),
+            kind => {
+                if kind == WaitKind::Descriptor {
+                    waiter.note_addresses(self.tasks(|table| table.step_addresses(key)));
+                }
+                self.call_source(key, |source| source.begin(&waiter, deadline))
+            }
         };
         if deadline <= now && matches!(poll, Poll::Pending) {
             waiter.notify();
