@@ -19,7 +19,13 @@ from pathlib import Path
 import bench_chart
 
 SHUNT = "Shunt"
-PEERS = {"sobjectizer": "SObjectizer", "crossbeam": "crossbeam-channel", "moodycamel": "moodycamel", "mutex": "mutex", "asio": "Asio",}
+PEERS = {
+    "sobjectizer": "SObjectizer",
+    "crossbeam": "crossbeam-channel",
+    "moodycamel": "moodycamel",
+    "mutex": "mutex",
+    "asio": "Asio",
+}
 # The suite that a peer is sure to have, if that is not the primitives.
 MAIN_SUITES = {"asio": "coroutines"}
 # A peer with no batch calls moves the same messages one at a time.
@@ -29,7 +35,11 @@ TIMEOUT_SECONDS = 300
 # Unless --runs says otherwise, a row is repeated until it has taken this long, within these bounds.
 ROW_SECONDS, MIN_RUNS, MAX_RUNS = 3, 3, 9
 # Each table has one of Shunt's programs, and the peers' programs whose names end in this way.
-SUITES = {"primitives": ("shunt_bench", ""), "coroutines": ("shunt_coroutines", "_coroutines"), "programs": ("shunt_programs", "_programs")}
+SUITES = {
+    "primitives": ("shunt_bench", ""),
+    "coroutines": ("shunt_coroutines", "_coroutines"),
+    "programs": ("shunt_programs", "_programs"),
+}
 # Workloads that are held against another of Shunt's own, which differs in one option.
 BASELINES = {"lanes": "plain_pool", "thread_safe_handlers": "plain_pool", "evicting_limit": "plain_limit"}
 WITHOUT = "without the option"
