@@ -131,7 +131,7 @@ fn launch_limited(
 }
 
 fn define(parallel: bool, limit: Option<(u64, Overflow)>) -> (Arc<Agent>, Paused, Arc<State>) {
-    let (env, state) = (EnvShared::new(true), Arc::<State>::default());
+    let (env, state) = (EnvShared::new(false), Arc::<State>::default());
     let (metrics, owner, reaction) = (Metrics::new(c"".into(), None), state.clone(), Reaction::Deregister);
     let spec = AgentSpec {
         env: EnvLease::new(env.clone(), metrics),

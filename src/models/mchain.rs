@@ -24,7 +24,7 @@ fn limit(capacity: usize) -> Option<Limit> {
 fn check_stores(preemptions: usize, capacity: usize, model: fn(Arc<Chain>)) {
     for preallocate in [true, false] {
         let options = move || ChainOptions { limit: limit(capacity), preallocate, ..ChainOptions::default() };
-        check(preemptions, move || model(Chain::new(&EnvShared::new(true), options()).unwrap()));
+        check(preemptions, move || model(Chain::new(&EnvShared::new(false), options()).unwrap()));
     }
 }
 
@@ -87,7 +87,7 @@ fn a_reader_that_found_it_empty_is_notified_of_the_next_message() {
             count.add(1);
             Ok(())
         };
-        let chain = chain(&EnvShared::new(true), 2, Some(Box::new(notify)));
+        let chain = chain(&EnvShared::new(false), 2, Some(Box::new(notify)));
         assert!(send(&chain, 1));
         let join = spawn(&chain, |chain| send(&chain, 2));
         while receive(&chain, 0).is_ok() {}
