@@ -84,7 +84,7 @@ int main(int argc, char** argv) {
 
     shunt_stats* stats = NULL;
     OK(shunt_env_stats(env, &stats));
-    EXPECT(strstr(shunt_stats_prometheus_of(stats, 1U << SHUNT_STATS_AGENT), "kind=\"env\"") == NULL);
+    EXPECT(strstr(shunt_stats_prometheus_of(stats, 1U << (unsigned)SHUNT_STATS_AGENT), "kind=\"env\"") == NULL);
     shunt_stats_release(stats);
     OK(shunt_send(shunt_mchain_mbox(scene.release), scene.signal, NULL, 0));
     OK(shunt_env_stop(env, 0));

@@ -24,7 +24,7 @@ struct Stuck {
 
     /// Its handler of `Go` runs `wait` once the test says so.
     template <class F>
-    void blocks(const shunt::Agent& agent, F wait) {
+    void blocks(const shunt::Agent& agent, const F& wait) {
         agent.on([this, wait](const Go&) {
             go.wait();
             wait();
