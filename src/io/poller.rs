@@ -6,7 +6,7 @@ use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 
-use super::interest::Interest;
+use super::interest::{EVENTS_PER_POLL, Interest};
 use super::selector::{self, Queue, Selector};
 use super::shard::{FdWait, Shard, Wakers, descriptor_of};
 use crate::error::{Result, Status};
@@ -116,10 +116,19 @@ impl Poller {
 
 impl Polling<'_> {
     /// It may return early, with nothing.
-    pub fn wait(self, deadline: Deadline) -> Ready {
+    pub fn wait(self, mut deadline: Deadline) -> Ready {
         let (poller, mut found) = (self.0, Wakers::new());
-        for (token, ready_for) in poller.queue.lock().wait(deadline) {
-            poller.shard(descriptor_of(token)).fire(token, ready_for, &mut found);
+        loop {
+            let mut count = 0;
+            for (token, ready_for) in poller.queue.lock().wait(deadline) {
+                poller.shard(descriptor_of(token)).fire(token, ready_for, &mut found);
+                count += 1;
+            }
+            // Events that nobody wants may hide some that are wanted. One place may have gone to an interrupt.
+            if !found.is_empty() || count < EVENTS_PER_POLL - 1 {
+                break;
+            }
+            deadline = Deadline(0);
         }
         poller.polls.bump();
         poller.last_found.set(found.len() as u64);

@@ -76,6 +76,13 @@ fn each_wait_is_woken_once_and_exactly_when_its_side_is_ready() {
 }
 
 #[test]
+fn the_events_of_cancelled_waits_hide_no_other() {
+    let (poller, pairs) = (Poller::new().unwrap(), [(); 100].map(|()| pair()));
+    pairs.iter().for_each(|(near, _)| drop(Waiting::new(&poller, near, Interest::Writable)));
+    assert_eq!(Waiting::new(&poller, &pairs[0].1, Interest::Writable).wakes(), 1);
+}
+
+#[test]
 fn a_hang_up_or_an_error_counts_as_ready() {
     let (poller, (reader, writer)) = (Poller::new().unwrap(), std::io::pipe().unwrap());
     let read = Waiting::new(&poller, &reader, Interest::Readable);

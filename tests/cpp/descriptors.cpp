@@ -191,6 +191,17 @@ TEST_CASE_FIXTURE(Reader, "in a state with no handler the watch slows down, and 
     CHECK(run(64ms) == "a b");
 }
 
+TEST_CASE_FIXTURE(Reader, "a state that defers the message pauses the watch") {
+    const shunt::State busy = agent.add_state("busy");
+    agent.in(busy).defer<Readable>().on([this](const Go&) { agent.switch_to(shunt::default_state); });
+    agent.on(reading()).switch_to(busy);
+    start();
+    put("ab");
+    CHECK(run(1s) == "");
+    shunt::send<Go>(agent);
+    CHECK(run() == "a b");
+}
+
 TEST_CASE_FIXTURE(Reader, "a full destination loses no readiness") {
     const shunt::Mchain chain(env, shunt::Limit(1).wait(1h));
     shunt::send<Go>(chain);
