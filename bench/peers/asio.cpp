@@ -1,6 +1,8 @@
 // The peer for coroutines: Asio's awaitables, with its channels and its sockets.
 
-// Asio 1.22 uses std::exchange without including this.
+// Asio 1.22 does not detect the coroutines of Clang, and uses std::exchange without including its header.
+#define ASIO_HAS_CO_AWAIT 1
+#define ASIO_HAS_STD_COROUTINE 1
 #include <utility>
 
 #include "../coroutines.hpp"
