@@ -1728,6 +1728,24 @@ shunt_status shunt_await_reply(struct shunt_agent *agent,
                                uint64_t timeout_ns,
                                const struct shunt_continuation *then);
 
+/// Like shunt_await_send(), with a copy of `size` bytes. What they own passes to the message if this succeeds.
+shunt_status shunt_await_send_copy(struct shunt_agent *agent,
+                                   struct shunt_mbox *to,
+                                   const struct shunt_type *type,
+                                   const void *payload,
+                                   size_t size,
+                                   uint64_t timeout_ns,
+                                   const struct shunt_continuation *then);
+
+/// Like shunt_await_reply(), with a copy of `size` bytes. What they own passes to the request if this succeeds.
+shunt_status shunt_await_reply_copy(struct shunt_agent *agent,
+                                    struct shunt_mbox *to,
+                                    const struct shunt_type *type,
+                                    const void *payload,
+                                    size_t size,
+                                    uint64_t timeout_ns,
+                                    const struct shunt_continuation *then);
+
 /// Resumes with the next message of a type from an mbox; NULL is the direct one. The wait gets it in place of any
 /// handler. From now until the task ends, the agent is subscribed there, and such a message that finds neither a wait
 /// nor a handler is deferred for the next wait.

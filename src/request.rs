@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use crate::error::{Error, Result, Status};
 use crate::mbox::{MboxImpl, Topic};
-use crate::message::{Envelope, Request, RequestState};
+use crate::message::{Envelope, OnOutcome, Request, RequestState};
 use crate::metrics::EnvShared;
 use crate::sync::running::{Awaited, waiting_for};
 use crate::sync::{Latch, Mutex, OnStop, Wait, context, wait};
@@ -24,16 +24,18 @@ pub fn ask(
     note: impl FnOnce(Weak<Request>),
     on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static,
 ) -> Result {
+    let note = |request: &Weak<Request>| note(request.clone());
     if timeout >= NEVER {
-        return send(to, request, NEVER, note, on_outcome).map(drop);
+        return send(to, request, NEVER, note, OnOutcome::once(on_outcome)).map(drop);
     }
     let (timers, due) = (&to.header().env.timers, clock::after(to.header().env.now(), timeout));
     let timer = Arc::new(OnceLock::new());
     let unsettled = Arc::downgrade(&timer);
-    let request = send(to, request, due, note, move |outcome| {
+    let on_outcome = OnOutcome::once(move |outcome| {
         drop(timer);
         on_outcome(outcome);
-    })?;
+    });
+    let request = send(to, request, due, note, on_outcome)?;
     // The timeout starts after the send, so that it cannot settle a request that is then refused.
     if let Some(timer) = unsettled.upgrade() {
         let expiry = Expiry(request.clone());
@@ -90,10 +92,11 @@ pub fn ask_blocking(to: &dyn MboxImpl, request: &mut Envelope, timeout: u64) -> 
         told.ready.set();
     };
     let due = if env.simulation.is_some() || timeout == 0 { clock::after(env.now(), timeout) } else { deadline.0 };
-    let request = context::with_send_deadline(deadline, || send(to, request, due, drop, tell)).map_err(|error| {
-        let is_late = error.status == Status::Full && timeout != 0 && clock.has_passed(deadline);
-        if is_late { Status::Timeout.because("there was no room for the request in time") } else { error }
-    })?;
+    let request = context::with_send_deadline(deadline, || send(to, request, due, |_| {}, OnOutcome::once(tell)))
+        .map_err(|error| {
+            let is_late = error.status == Status::Full && timeout != 0 && clock.has_passed(deadline);
+            if is_late { Status::Timeout.because("there was no room for the request in time") } else { error }
+        })?;
     // A stop lets an agent finish its answer. With no timeout it cannot, as two agents may be asking each other.
     let progress = || if timeout < NEVER && is_attended(&request) { clock::now() } else { 0 };
     let how = Wait::on_clock(clock, deadline).interruptible(OnStop::InterruptIfStalled(&progress)).spinning(0);
@@ -127,14 +130,15 @@ fn check_may_block(to: &dyn MboxImpl, request: &Envelope) -> Result {
 }
 
 /// Answers a request. The reply stays with the caller on an error.
+#[inline]
 pub fn reply(request: &Request, reply: &mut Envelope) -> Result {
     if request.generation.is_inherited() {
         return Err(Status::Forked.into());
     }
-    let tell = request.settle(RequestState::Answered).ok_or_else(|| {
+    let asker = request.settle(RequestState::Answered).ok_or_else(|| {
         Status::Closed.because("the asker no longer waits: the request has been answered, or has timed out")
     })?;
-    tell(Ok(reply.take()));
+    asker.tell(Ok(reply));
     Ok(())
 }
 
@@ -144,15 +148,15 @@ pub fn send(
     to: &dyn MboxImpl,
     message: &mut Envelope,
     deadline: u64,
-    note: impl FnOnce(Weak<Request>),
-    on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static,
+    note: impl FnOnce(&Weak<Request>),
+    on_outcome: OnOutcome,
 ) -> Result<Weak<Request>> {
     if message.is_empty() {
         return Err(Status::Invalid.because("the request is empty"));
     }
     let request = Request::new(deadline, on_outcome);
     let weak = Arc::downgrade(&request);
-    note(weak.clone());
+    note(&weak);
     let earlier = message.metadata_mut().request.replace(request);
     let Err(error) = to.send(message) else { return Ok(weak) };
     if weak.upgrade().and_then(|request| request.settle(RequestState::Cancelled)).is_none() {

@@ -38,8 +38,16 @@ Reply ask(Destination to, Duration timeout, Request&& request) {
 /// Answers a request; the other arguments are those of send(). It does nothing if nobody asked or still waits.
 template <class T = detail::Deduced, class... Args>
 void reply(const Message& request, Args&&... args) {
-    const auto use = [&](shunt_message* answer) { return shunt_message_reply(request.get(), answer); };
-    detail::check_unless_closed(detail::with_message<detail::Payload<T, Args...>>(use, std::forward<Args>(args)...));
+    using Answer = detail::Payload<T, Args...>;
+    if constexpr (detail::is_plain_bytes<Answer>) {
+        const Answer answer = detail::build<Answer>(std::forward<Args>(args)...);
+        const void* const payload = detail::is_signal<Answer> ? nullptr : &answer;
+        detail::check_unless_closed(
+            shunt_reply(request.get(), type_of<Answer>().get(), payload, detail::payload_size<Answer>));
+    } else {
+        const auto use = [&](shunt_message* answer) { return shunt_message_reply(request.get(), answer); };
+        detail::check_unless_closed(detail::with_message<Answer>(use, std::forward<Args>(args)...));
+    }
 }
 
 namespace detail {

@@ -29,6 +29,11 @@ inline constexpr bool is_awaitable<Wait<Result, Begin>> = true;
 template <class A>
 concept Awaitable = is_awaitable<A>;
 
+template <class Begin>
+inline constexpr bool has_owning_temporary = false;
+template <class F>
+inline constexpr bool has_owning_temporary<BeginBlocking<F, true>> = !std::is_trivially_destructible_v<F>;
+
 struct PromiseBase {
     /// The outermost coroutine of this task. The library destroys that one, and each destroys the one that it awaits.
     PromiseBase* root = this;
@@ -59,6 +64,16 @@ struct PromiseBase {
 
     template <class Result, class Begin>
     WaitAwaiter<Result, Begin> await_transform(Wait<Result, Begin>&& wait) const noexcept {
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ < 13
+        static_assert(!has_owning_temporary<Begin>,
+                      "shunt: GCC 12 would destroy this lambda's captures twice; give the "
+                      "lambda or the wait a name first, and await that");
+#endif
+        return WaitAwaiter<Result, Begin>(wait, *this);
+    }
+
+    template <class Result, class Begin>
+    WaitAwaiter<Result, Begin> await_transform(Wait<Result, Begin>& wait) const noexcept {
         return WaitAwaiter<Result, Begin>(wait, *this);
     }
 
@@ -67,12 +82,7 @@ struct PromiseBase {
         // The library knows nothing of a foreign awaitable, and would end the task under it.
         static_assert(is_awaitable<std::remove_cvref_t<A>>,
                       "shunt: a Task awaits only an agent's waits and other Tasks");
-        if constexpr (requires { other.awaiter(*this); }) {
-            return other.awaiter(*this);
-        } else {
-            return await_transform(
-                std::move(other)); // NOLINT(bugprone-move-forwarding-reference): awaiting uses it up.
-        }
+        return other.awaiter(*this);
     }
 };
 

@@ -166,6 +166,11 @@ shunt_status with_constructor(Use use, Args&&... args) {
     return status;
 }
 
+/// Whether a `T` is best passed as a copy of its bytes.
+template <class T>
+inline constexpr bool is_plain_bytes = std::is_trivially_copyable_v<T>&& std::is_copy_constructible_v<T> &&
+                                       sizeof(T) <= 128;
+
 template <class T, class... Args>
 shunt_status create_message(Message& out, Args&&... args) {
     const shunt_type* const type = type_or_null<T>();

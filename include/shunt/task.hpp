@@ -64,10 +64,10 @@ private:
         try {
 #endif
             if constexpr (std::is_void_v<typename A::Value>) {
-                co_await std::move(awaitable);
+                co_await awaitable;
                 store(std::monostate());
             } else {
-                auto value = co_await std::move(awaitable);
+                auto value = co_await awaitable;
                 store(std::move(value));
             }
 #ifdef __cpp_exceptions

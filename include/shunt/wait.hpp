@@ -239,6 +239,18 @@ struct BeginWithTwo {
     }
 };
 
+/// For a message that is only its bytes, which so needs no handle.
+template <auto Await, class T>
+struct BeginWithBytes {
+    shunt_mbox* to;
+    T value;
+    std::uint64_t timeout;
+    const shunt_type* type = type_of<T>().get();
+    shunt_status operator()(shunt_agent* agent, const shunt_continuation& then) const noexcept {
+        return Await(agent, to, type, is_signal<T> ? nullptr : &value, payload_size<T>, timeout, &then);
+    }
+};
+
 /// For those that take one handle.
 template <auto Await, class Raw>
 struct BeginWithOne {
@@ -249,7 +261,8 @@ struct BeginWithOne {
     }
 };
 
-template <class F>
+/// `IsTemporary` tells whether the function was given as an rvalue.
+template <class F, bool IsTemporary>
 struct BeginBlocking {
     F function;
     std::uint64_t timeout;

@@ -49,12 +49,16 @@ TaskStart make_task_start(F body) {
     }
 }
 
-template <class T, class... Args>
-Message message_to_await(Args&&... args) {
+/// The beginning of a wait that sends a `T`, through one of two C functions.
+template <auto AwaitHandle, auto AwaitCopy, class T, class... Args>
+auto begin_sending(Destination to, Duration timeout, Args&&... args) {
+    using WithHandle = BeginWithTwo<AwaitHandle, shunt_mbox*, Message>;
     if constexpr (std::is_same_v<T, Message>) {
-        return (args.take(), ...);
+        return WithHandle{to.get(), args.take()..., timeout.timeout_ns()};
+    } else if constexpr (is_plain_bytes<T>) {
+        return BeginWithBytes<AwaitCopy, T>{to.get(), build<T>(std::forward<Args>(args)...), timeout.timeout_ns()};
     } else {
-        return make_message<T>(std::forward<Args>(args)...);
+        return WithHandle{to.get(), make_message<T>(std::forward<Args>(args)...), timeout.timeout_ns()};
     }
 }
 
@@ -120,18 +124,17 @@ public:
     /// Like send(), with a timeout.
     template <class T = detail::Deduced, class... Args>
     auto send_within(Destination to, Duration timeout, Args&&... args) const {
-        using Begin = detail::BeginWithTwo<shunt_await_send, shunt_mbox*, Message>;
-        Message message = detail::message_to_await<detail::Payload<T, Args...>>(std::forward<Args>(args)...);
-        return Wait<detail::FlagResult<SHUNT_CLOSED>, Begin>(get(),
-                                                             {to.get(), std::move(message), timeout.timeout_ns()});
+        auto begin = detail::begin_sending<shunt_await_send, shunt_await_send_copy, detail::Payload<T, Args...>>(
+            to, timeout, std::forward<Args>(args)...);
+        return Wait<detail::FlagResult<SHUNT_CLOSED>, decltype(begin)>(get(), std::move(begin));
     }
 
     /// Sends a request, and gives the reply. With `Message` as `Reply`, that may have any type.
     template <class Reply, class Request>
     auto ask(Destination to, Duration timeout, Request&& request) const {
-        using Begin = detail::BeginWithTwo<shunt_await_reply, shunt_mbox*, Message>;
-        Message message = detail::message_to_await<std::decay_t<Request>>(std::forward<Request>(request));
-        return Wait<detail::MessageResult<Reply>, Begin>(get(), {to.get(), std::move(message), timeout.timeout_ns()});
+        auto begin = detail::begin_sending<shunt_await_reply, shunt_await_reply_copy, std::decay_t<Request>>(
+            to, timeout, std::forward<Request>(request));
+        return Wait<detail::MessageResult<Reply>, decltype(begin)>(get(), std::move(begin));
     }
 
     /// Gives the next `T` that is sent to the agent, in place of any handler. With `Message` as `As` it gives the
@@ -161,9 +164,10 @@ public:
     /// Unwinding the task waits for a function that has begun. A timeout does not, so a function that has one must own
     /// what it uses.
     template <class F>
-    auto blocking(F function, Duration timeout = never) const {
-        return Wait<detail::BlockingCall<F>, detail::BeginBlocking<F>>(get(),
-                                                                       {std::move(function), timeout.timeout_ns()});
+    auto blocking(F&& function, Duration timeout = never) const {
+        using Begin = detail::BeginBlocking<std::decay_t<F>, !std::is_lvalue_reference_v<F>>;
+        return Wait<detail::BlockingCall<std::decay_t<F>>, Begin>(get(),
+                                                                  {std::forward<F>(function), timeout.timeout_ns()});
     }
 
     /// Gives a CoopEnded once a coop has ended. That counts as hearing of its failure, as with Agent::watch().

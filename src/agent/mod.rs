@@ -11,7 +11,7 @@
 //! | `intake`, `admission`, `parking` | the way in: filters and limits |
 //! | `reorder`, `urgent`, `deferral`, `batching` | messages that wait beside the mailbox |
 //! | `edit`, `subscriptions`, `states`, `feed`, `ask`, `watches` | what its handlers may do |
-//! | `waiter`, `task_table`, `task` | waits that hold no thread |
+//! | `waiter`, `open_request`, `task_table`, `task` | waits that hold no thread |
 //! | `life`, `launch`, `draining` | its start and its end |
 //! | `visible` | what it shows to a dump |
 //! | `address`, `pause` | what outlasts a restart |
@@ -37,6 +37,7 @@ mod job;
 mod kept;
 mod launch;
 mod life;
+mod open_request;
 mod parking;
 mod pause;
 mod quota;
@@ -63,6 +64,7 @@ pub use demand::{Executor, ExecutorRef, LocalQueue, Permits, Revocation};
 pub use feed::{Tap, back_up};
 pub use launch::Launch;
 pub use life::{AgentSpec, MAX_PRIORITY, Storage};
+pub use open_request::OpenRequest;
 pub use quota::LimitScope;
 #[cfg(test)]
 pub use state_tree::MAX_STATE_DEPTH;
@@ -70,6 +72,6 @@ pub use state_tree::{History, ListenerFn, StateId, StateSpec};
 pub use subscriptions::Action;
 pub use table::Transition;
 pub use task::{MAX_TASK_DEPTH, Placement, TaskHandle};
-pub use task_table::{Continuation, TaskBody};
+pub use task_table::{Awaited, Continuation, TaskBody};
 pub use visible::Suspended;
 pub use waiter::{Outcome, Poll, Purpose, Source, WaitKind, Waiter};

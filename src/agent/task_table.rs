@@ -7,8 +7,9 @@ use foldhash::HashSet;
 use slab::Slab;
 use smallvec::SmallVec;
 
+use super::open_request::OpenRequest;
 use super::state_tree::Index;
-use super::waiter::{Outcome, Purpose, STEP_ADDRESSES, Source, Waiter};
+use super::waiter::{Outcome, Purpose, STEP_ADDRESSES, Source, WaitKind, Waiter};
 use crate::error::Result;
 use crate::mbox::SourceId;
 use crate::message::{DrainHold, RawCallback, Type};
@@ -128,7 +129,10 @@ impl Task {
 /// The kinds of wait that need the agent's own state, and all the others.
 pub enum Awaited {
     Start,
-    Message(SourceId),
+    /// It has succeeded at once.
+    Done,
+    Message(SourceId, &'static Type),
+    Reply(OpenRequest),
     Children {
         has_timed_out: bool,
     },
@@ -147,13 +151,14 @@ pub struct WaitInStop {
 
 pub struct Wait {
     pub awaited: Awaited,
-    pub purpose: Purpose,
+    pub kind: WaitKind,
     /// `None` for a start.
     pub then: Option<Continuation>,
     pub task: u32,
     /// Its place among the task's waits.
     pub place: u32,
-    pub has_begun: bool,
+    /// Until the wait begins, when the waiter gets it.
+    pub unbegun: Option<Box<Purpose>>,
     /// A span until the wait has begun, and then a time.
     pub deadline: u64,
     pub in_stop: Option<Box<WaitInStop>>,
@@ -181,7 +186,7 @@ pub struct TaskTable {
     /// A slot that has no wait, for each value of `in_turn`.
     pub spares: [Option<u32>; 2],
     /// The waits to look at in this job, for each value of `in_turn`.
-    pub ready: [SmallVec<[u32; 4]>; 2],
+    pub ready: [VecDeque<u32>; 2],
     /// The root tasks that keep the turn.
     pub turn_holders: SmallVec<[u32; 4]>,
     /// The state that the handler which keeps the turn leads to.
@@ -248,6 +253,12 @@ impl TaskTable {
         let frame = wait.then.as_ref().map_or(0, Continuation::data_address);
         let status = task.status.as_deref().map_or(0, address_of);
         [address_of(self), address_of(wait), address_of(task), source, frame, status]
+    }
+
+    #[inline(always)]
+    pub fn next_ready(&mut self, in_turn_only: bool) -> Option<u32> {
+        let is_held = self.is_turn_held();
+        if in_turn_only && !is_held { None } else { self.ready[usize::from(is_held)].pop_front() }
     }
 
     pub fn root_of(&self, mut key: u32) -> u32 {
@@ -325,7 +336,7 @@ impl TaskTable {
     }
 
     /// A spare slot whose waiter no source holds any more.
-    #[inline]
+    #[inline(always)]
     pub fn take_spare(&mut self, in_turn: bool) -> Option<u32> {
         let key = self.spares[usize::from(in_turn)].take()?;
         if Arc::strong_count(&self.slots[key as usize].waiter) == 1 {
@@ -335,12 +346,13 @@ impl TaskTable {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fill_slot(&mut self, key: u32, mut wait: Wait) {
         let waits = &mut self.task(wait.task).waits;
         wait.place = waits.len() as u32;
         waits.push(key);
-        self.slots[key as usize].wait = Some(wait);
+        // The slot is empty, so there is nothing to drop.
+        std::mem::forget(self.slots[key as usize].wait.replace(wait));
     }
 
     /// Takes a wait out, with any outcome that nobody took. Only a spare slot `keeps_alarm`.
@@ -355,19 +367,33 @@ impl TaskTable {
         } else {
             self.slots.remove(key as usize);
         }
-        let waits = &mut self.task(wait.task).waits;
-        waits.swap_remove(wait.place as usize);
-        if let Some(&moved) = waits.get(wait.place as usize) {
-            self.wait(moved).place = wait.place;
-        }
-        if let (Awaited::Message(from), Some(ty)) = (&wait.awaited, wait.purpose.ty)
-            && let Some(Receivers { waits, .. }) = self.receivers_of(*from, ty)
+        self.unlist_wait(wait.task, wait.place);
+        if let Awaited::Message(from, ty) = wait.awaited
+            && let Some(Receivers { waits, .. }) = self.receivers_of(from, ty)
             && let Some(place) = waits.iter().position(|&waiting| waiting == key)
         {
             waits.remove(place);
             self.has_receivers_changed = true;
         }
         (wait, outcome)
+    }
+
+    #[inline(always)]
+    pub fn unlist_wait(&mut self, task: u32, place: u32) {
+        let waits = &mut self.task(task).waits;
+        let last = waits.pop().expect("the wait is listed");
+        if let Some(listed) = waits.get_mut(place as usize) {
+            *listed = last;
+            self.wait(last).place = place;
+        }
+    }
+
+    /// Returns the task that was running.
+    #[inline(always)]
+    pub fn begin_step(&mut self, task: u32) -> Option<u32> {
+        self.steps_left = self.steps_left.saturating_sub(1);
+        self.task(task).is_running = true;
+        self.current.replace(task)
     }
 
     pub fn receivers_of(&mut self, from: SourceId, ty: &'static Type) -> Option<&mut Receivers> {
@@ -380,6 +406,7 @@ impl TaskTable {
     }
 
     /// Gives the memory of a burst of tasks back.
+    #[inline]
     pub fn shrink(&mut self) {
         const FEW: usize = 16;
         if self.tasks.is_empty() && self.tasks.capacity().max(self.slots.capacity()) > FEW {

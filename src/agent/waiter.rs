@@ -9,7 +9,7 @@
 use std::sync::{Arc, Weak};
 
 use crate::error::{Error, Result, Status};
-use crate::message::{Envelope, Request, Type};
+use crate::message::{Asker, Envelope, Request, Type};
 use crate::sync::{Counter, SpinLock};
 use crate::sys::cache;
 use crate::sys::clock::NEVER;
@@ -26,20 +26,17 @@ pub struct Outcome {
     pub message: Envelope,
 }
 
+impl Default for Outcome {
+    #[inline]
+    fn default() -> Outcome {
+        Outcome { result: Ok(()), message: Envelope::default() }
+    }
+}
+
 impl From<Result> for Outcome {
     #[inline]
     fn from(result: Result) -> Outcome {
         Outcome { result, message: Envelope::default() }
-    }
-}
-
-impl From<Result<Envelope>> for Outcome {
-    #[inline]
-    fn from(result: Result<Envelope>) -> Outcome {
-        match result {
-            Ok(message) => Outcome { result: Ok(()), message },
-            Err(error) => Outcome { result: Err(error), message: Envelope::default() },
-        }
     }
 }
 
@@ -139,6 +136,16 @@ struct State {
     request: Weak<Request>,
 }
 
+impl State {
+    #[inline(always)]
+    fn end(&mut self, keeps_alarm: bool) {
+        (self.purpose, self.wake_at, self.request) = (None, NEVER, Weak::new());
+        if !keeps_alarm {
+            self.alarm = None;
+        }
+    }
+}
+
 pub struct Waiter {
     agent: Arc<dyn Resumable>,
     key: u32,
@@ -164,12 +171,6 @@ impl Waiter {
     #[inline]
     pub fn notify(&self) {
         self.agent.resume(self.key, self.in_turn);
-    }
-
-    #[inline]
-    pub fn complete_request(&self, mut outcome: Result<Envelope>) {
-        outcome.iter_mut().for_each(|reply| self.agent.on_reply(reply));
-        self.complete(outcome.into());
     }
 
     #[inline]
@@ -201,8 +202,17 @@ impl Waiter {
     }
 
     #[inline]
-    pub fn begin(self: &Arc<Self>, purpose: Purpose, now: u64, wake_at: u64) -> Result {
+    pub fn begin(
+        self: &Arc<Self>,
+        purpose: Purpose,
+        now: u64,
+        wake_at: u64,
+        request: Option<&Weak<Request>>,
+    ) -> Result {
         let mut state = self.state.lock();
+        if let Some(request) = request {
+            state.request = request.clone();
+        }
         state.purpose = Some((purpose, now));
         self.set_alarm(&mut state, wake_at)
     }
@@ -215,11 +225,20 @@ impl Waiter {
     #[inline]
     pub fn end(&self, keeps_alarm: bool) -> Option<Outcome> {
         let mut state = self.state.lock();
-        (state.purpose, state.wake_at, state.request) = (None, NEVER, Weak::new());
-        if !keeps_alarm {
-            state.alarm = None;
-        }
+        state.end(keeps_alarm);
         state.outcome.take()
+    }
+
+    /// Like `end`, if there is an outcome and that is a success, which it moves into the empty `out`.
+    #[inline(always)]
+    pub fn end_if_successful(&self, keeps_alarm: bool, out: &mut Outcome) -> bool {
+        let mut state = self.state.lock();
+        let Some(Outcome { result: Ok(()), message }) = &mut state.outcome else { return false };
+        std::mem::swap(message, &mut out.message);
+        // It owns nothing now.
+        std::mem::forget(state.outcome.take());
+        state.end(keeps_alarm);
+        true
     }
 
     #[inline]
@@ -256,6 +275,18 @@ impl Waiter {
         // The next wait can use this waiter only if nothing else holds it.
         drop(self);
         agent.resume(key, in_turn);
+    }
+}
+
+impl Asker for Waiter {
+    fn tell(&self, outcome: Result<&mut Envelope>) {
+        self.complete(match outcome {
+            Ok(reply) => {
+                self.agent.on_reply(reply);
+                Outcome { result: Ok(()), message: reply.take_by_words() }
+            }
+            Err(error) => error.into(),
+        });
     }
 }
 

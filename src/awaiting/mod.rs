@@ -10,5 +10,5 @@ mod simple;
 
 pub use blocking::Blocking;
 pub use mchain::Receive;
-pub use sending::{Ask, Delivery};
+pub use sending::{ask, send};
 pub use simple::{CoopEnding, Readiness, Time};

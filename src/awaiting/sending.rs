@@ -3,10 +3,10 @@
 use std::sync::{Arc, Weak};
 
 use super::room::Place;
-use crate::agent::{Exclusive, Outcome, Poll, Purpose, Source, WaitKind, Waiter};
+use crate::agent::{Awaited, Continuation, Exclusive, OpenRequest, Outcome, Poll, Purpose, Source, WaitKind, Waiter};
 use crate::error::{Error, Result, Status};
 use crate::mbox::{Mbox, MboxImpl, Parked, Parking};
-use crate::message::{Envelope, Request, Type};
+use crate::message::{Asker, Envelope, OnOutcome, Request, Type};
 use crate::metrics::Reason;
 use crate::request;
 use crate::sync::OVERDUE_AFTER;
@@ -26,7 +26,7 @@ struct Waiting {
 }
 
 /// One message on its way to every queue that its mbox leads to.
-pub struct Delivery {
+struct Delivery {
     to: Mbox,
     /// Until it is sent, and again if it is refused.
     message: Envelope,
@@ -37,16 +37,19 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    #[inline]
-    pub fn new(access: &Exclusive, to: &dyn MboxImpl, message: &mut Envelope) -> Delivery {
-        let held_gate = access.is_in_turn().then(|| access.mailbox().mailbox_address());
+    fn new(to: &dyn MboxImpl, message: &mut Envelope, held_gate: Option<usize>) -> Delivery {
         let (to, ty) = (to.header().retain(), message.ty());
         Delivery { to, message: message.take(), ty, held_gate, waiting: Vec::new(), refusal: None }
     }
 
-    #[inline]
-    fn send(&mut self, waiter: &Arc<Waiter>, send: impl FnOnce(&dyn MboxImpl, &mut Envelope) -> Result) {
-        let (sent, parked) = Parking::around(self.held_gate, false, || send(&*self.to, &mut self.message));
+    /// For a message that has been sent already, and may be gone.
+    fn of_type(mut self, ty: Option<&'static Type>) -> Delivery {
+        self.ty = ty;
+        self
+    }
+
+    /// Takes over what the first send has led to.
+    fn go_on_from(&mut self, sent: Result, parked: Vec<Parked>, waiter: &Arc<Waiter>) {
         self.refusal = sent.err();
         for parked in parked {
             self.wait_at(parked, waiter);
@@ -145,19 +148,16 @@ impl Delivery {
         let ty = self.ty.map(|ty| format!(", type {ty}")).unwrap_or_default();
         error.or_because(|text| format!("{text} ({}{ty})", self.to.header().subject()))
     }
-
-    fn describe(&self, kind: WaitKind) -> Purpose {
-        Purpose { kind, ty: self.ty, other: self.to.header().address() }
-    }
 }
 
 impl Source for Delivery {
     fn purpose(&self) -> Purpose {
-        self.describe(WaitKind::Room)
+        purpose_of(WaitKind::Room, &*self.to, self.ty)
     }
 
     fn begin(&mut self, waiter: &Arc<Waiter>, _: u64) -> Poll {
-        self.send(waiter, |to, message| to.send(message));
+        let (sent, parked) = Parking::around(self.held_gate, false, || self.to.send(&mut self.message));
+        self.go_on_from(sent, parked, waiter);
         self.outcome()
     }
 
@@ -193,124 +193,149 @@ impl Drop for Delivery {
     }
 }
 
-pub struct Ask {
+/// Has the running task, or a new one, wait until `message` has been accepted. It takes the message.
+#[inline(always)]
+pub fn send(access: &Exclusive, to: &dyn MboxImpl, message: &mut Envelope, timeout: u64, then: Continuation) {
+    let Some((beginning, waiter)) = access.try_begin_wait(timeout) else {
+        return access.wait_for(
+            Box::new(Delivery::new(to, message, held_gate(access, access.is_in_turn()))),
+            timeout,
+            then,
+        );
+    };
+    let (purpose, gate) = (purpose_of(WaitKind::Room, to, message.ty()), held_gate(access, beginning.in_turn));
+    let (sent, parked) = Parking::around(gate, false, || to.send(message));
+    if sent.is_ok() && parked.is_empty() {
+        return access.add_begun_wait(beginning, Awaited::Done, purpose, then);
+    }
+    let mut delivery = Delivery::new(to, message, gate).of_type(purpose.ty);
+    delivery.go_on_from(sent, parked, &waiter);
+    let has_outcome = delivery.waiting.is_empty();
+    access.add_begun_wait(beginning, Awaited::Source(Some(Box::new(delivery))), purpose, then);
+    if has_outcome {
+        waiter.notify();
+    }
+}
+
+/// The same for a request, and until its reply has come.
+#[inline(always)]
+pub fn ask(access: &Exclusive, to: &dyn MboxImpl, message: &mut Envelope, timeout: u64, then: Continuation) -> Result {
+    let (own, gate) = (&access.mailbox().header.env, held_gate(access, access.is_in_turn()));
+    if gate.is_some() && Parking::around(gate, false, || request::needs_this_thread(to, message)).0 {
+        let cause = "a handler keeps its agent's turn, so it cannot await a reply from there: spawn a task";
+        return Err(Status::WouldDeadlock.because(cause));
+    }
+    let foreign_timeout = (!Arc::ptr_eq(own, &to.header().env)).then(|| request::timeout_across(own, to, timeout));
+    let beginning = if foreign_timeout.is_none() { access.try_begin_wait(timeout) } else { None };
+    let Some((beginning, waiter)) = beginning else {
+        let ask = Ask { delivery: Delivery::new(to, message, gate), open: None, foreign_timeout };
+        access.wait_for(Box::new(ask), timeout, then);
+        return Ok(());
+    };
+    let (purpose, deadline) = (purpose_of(WaitKind::Reply, to, message.ty()), beginning.deadline);
+    let send = || request::send(to, message, deadline, |_| {}, OnOutcome::Asker(waiter));
+    match Parking::around(gate, false, send) {
+        (Ok(request), parked) if parked.is_empty() => {
+            let open = OpenRequest { request, ty: purpose.ty, to: to.header().retain(), has_timeout: deadline < NEVER };
+            access.add_begun_wait(beginning, Awaited::Reply(open), purpose, then);
+        }
+        (sent, parked) => {
+            let waiter = access.waiter_of(&beginning);
+            let delivery = Delivery::new(to, message, gate).of_type(purpose.ty);
+            let mut ask = Ask { delivery, open: None, foreign_timeout };
+            ask.go_on_from(sent, parked, &waiter, deadline);
+            let has_outcome = ask.delivery.refusal.is_some();
+            access.add_begun_wait(beginning, Awaited::Source(Some(Box::new(ask))), purpose, then);
+            if has_outcome {
+                waiter.notify();
+            }
+        }
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn held_gate(access: &Exclusive, in_turn: bool) -> Option<usize> {
+    in_turn.then(|| access.mailbox().mailbox_address())
+}
+
+#[inline(always)]
+fn purpose_of(kind: WaitKind, to: &dyn MboxImpl, ty: Option<&'static Type>) -> Purpose {
+    Purpose { kind, ty, other: to.header().address() }
+}
+
+/// A request that is yet to be sent, or that waits for room.
+struct Ask {
     delivery: Delivery,
-    /// `None` once the outcome has been taken.
-    request: Option<Weak<Request>>,
+    /// `None` until it is sent, and if it was refused.
+    open: Option<OpenRequest>,
     /// For a request to another environment, whose timers then keep the timeout as well.
     foreign_timeout: Option<u64>,
-    has_timeout: bool,
 }
 
 impl Ask {
-    #[inline]
-    pub fn new(access: &Exclusive, to: &dyn MboxImpl, message: &mut Envelope, timeout: u64) -> Result<Ask> {
-        let own = &access.mailbox().header.env;
-        if access.is_in_turn() {
-            let gate = Some(access.mailbox().mailbox_address());
-            if Parking::around(gate, false, || request::needs_this_thread(to, message)).0 {
-                let cause = "a handler keeps its agent's turn, so it cannot await a reply from there: spawn a task";
-                return Err(Status::WouldDeadlock.because(cause));
+    fn go_on_from(&mut self, sent: Result<Weak<Request>>, parked: Vec<Parked>, waiter: &Arc<Waiter>, deadline: u64) {
+        let sent = sent.map(|request| {
+            if self.foreign_timeout.is_none() {
+                waiter.time_request(request.clone());
             }
-        }
-        let foreign_timeout = (!Arc::ptr_eq(own, &to.header().env)).then(|| request::timeout_across(own, to, timeout));
-        Ok(Ask {
-            delivery: Delivery::new(access, to, message),
-            request: None,
-            foreign_timeout,
-            has_timeout: timeout < NEVER,
-        })
+            let (to, has_timeout) = (self.delivery.to.clone(), deadline < NEVER);
+            self.open = Some(OpenRequest { request, ty: self.delivery.ty, to, has_timeout });
+        });
+        self.delivery.go_on_from(sent, parked, waiter);
     }
 
-    /// A request that no queue has taken has failed, unless another receiver of it answers.
-    #[inline]
-    fn outcome(&mut self, waiter: &Waiter) -> Poll {
-        if self.delivery.refusal.is_some() {
-            self.fail_if_refused();
+    fn outcome(&mut self, waiter: &Arc<Waiter>) -> Poll {
+        let Some(open) = &mut self.open else { return self.delivery.outcome() };
+        // A subscriber that has not taken it gives nothing back, and another may still answer.
+        if let Some(error) = self.delivery.refusal.take().filter(|_| !self.delivery.message.is_empty()) {
+            request::fail(&open.request, error);
+            self.delivery.message.clear();
         }
-        let poll = if self.request.is_some() { waiter.take_outcome() } else { self.delivery.outcome() };
-        if matches!(poll, Poll::Ready(_)) {
-            self.request = None;
-        }
-        poll
-    }
-
-    #[cold]
-    fn fail_if_refused(&mut self) {
-        let Some(request) = &self.request else { return };
-        let refusal = self.delivery.refusal.take();
-        if let Some(error) = refusal.filter(|_| !self.delivery.message.is_empty()) {
-            request::fail(request, error);
-        }
-        self.delivery.message.clear();
+        open.poll(waiter)
     }
 }
 
 impl Source for Ask {
     fn purpose(&self) -> Purpose {
-        self.delivery.describe(WaitKind::Reply)
+        purpose_of(WaitKind::Reply, &*self.delivery.to, self.delivery.ty)
     }
 
     fn begin(&mut self, waiter: &Arc<Waiter>, deadline: u64) -> Poll {
-        let (told, foreign_timeout, mut sent) = (waiter.clone(), self.foreign_timeout, None);
-        let tell = move |outcome: Result<Envelope>| told.complete_request(outcome);
-        self.delivery.send(waiter, |to, message| {
-            let note = |request| sent = Some(request);
-            match foreign_timeout {
-                Some(timeout) => request::ask(to, message, timeout, note, tell),
-                None => request::send(to, message, deadline, note, tell).map(drop),
+        let (Delivery { to, message, held_gate, .. }, asker) = (&mut self.delivery, waiter.clone());
+        let (sent, parked) = Parking::around(*held_gate, false, || match self.foreign_timeout {
+            Some(timeout) => {
+                let mut sent = Weak::new();
+                let tell =
+                    move |mut outcome: Result<Envelope>| asker.tell(outcome.as_mut().map_err(|error| error.clone()));
+                request::ask(&**to, message, timeout, |request| sent = request, tell).map(|()| sent)
             }
+            None => request::send(&**to, message, deadline, |_| {}, OnOutcome::Asker(asker)),
         });
-        if self.delivery.message.is_empty() && (self.delivery.refusal.is_none() || !self.delivery.waiting.is_empty()) {
-            self.request = sent;
-        } else if let Some(request) = sent {
-            request::cancel(&request);
-            return self.delivery.outcome();
-        }
-        if let Some(request) = self.request.as_ref().filter(|_| self.has_timeout && foreign_timeout.is_none()) {
-            waiter.time_request(request.clone());
-        }
-        Poll::Pending
+        self.go_on_from(sent, parked, waiter, deadline);
+        if self.delivery.refusal.is_some() { self.outcome(waiter) } else { Poll::Pending }
     }
 
     fn poll(&mut self, waiter: &Arc<Waiter>) -> Poll {
-        if !self.delivery.waiting.is_empty() {
-            self.delivery.offer_again(waiter);
-        }
-        match self.outcome(waiter) {
-            Poll::Ready(Outcome { result: Err(error), .. }) if error.status == Status::Timeout => {
-                let (name, ty) = (self.delivery.to.header().subject(), self.delivery.ty.map(ToString::to_string));
-                let cause = format!("{name} did not answer {} in time", ty.unwrap_or_default());
-                Poll::Ready(Status::Timeout.because(cause).into())
-            }
-            Poll::Ready(Outcome { result: Err(error), message }) => {
-                Poll::Ready(Outcome { result: Err(self.delivery.named(error)), message })
-            }
-            poll => poll,
-        }
+        self.delivery.offer_again(waiter);
+        self.outcome(waiter)
     }
 
     fn time_out(&mut self, waiter: &Arc<Waiter>) -> Poll {
-        if let Some(request) = &self.request {
-            request::fail(request, Status::Timeout.into());
-        }
-        // If a reply has won the race, it is a few instructions away.
-        self.poll(waiter)
+        self.open.as_mut().map_or(Poll::Pending, |open| open.time_out(waiter))
     }
 
-    /// With no timeout, two handlers that keep their turns may be asking each other.
-    fn check_progress(&mut self, _: &Arc<Waiter>) -> Poll {
-        let may_wait = self.has_timeout || self.delivery.held_gate.is_none();
-        let is_attended = may_wait && self.request.as_ref().is_some_and(request::is_attended);
-        if is_attended || self.delivery.has_progressed() { Poll::Pending } else { Poll::Void }
+    fn check_progress(&mut self, waiter: &Arc<Waiter>) -> Poll {
+        match &mut self.open {
+            Some(open) if !self.delivery.has_progressed() => open.check_progress(waiter),
+            _ => Poll::Pending,
+        }
     }
 }
 
+/// The request is cancelled before its message goes, or the waiter would be told that nobody has replied.
 impl Drop for Ask {
-    #[inline]
     fn drop(&mut self) {
-        if let Some(request) = &self.request {
-            request::cancel(request);
-        }
+        self.open = None;
     }
 }

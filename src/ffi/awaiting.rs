@@ -13,14 +13,15 @@ use super::fd_watch::interest;
 use super::handle::{borrow, borrow_optional, share};
 use super::mbox::borrow_mbox;
 use super::mchain::shunt_mchain;
-use super::message::{filled, pass_on};
+use super::message::pass_on;
 use super::opaque::{lend_message, shunt_agent, shunt_mbox, shunt_message};
+use super::send::send_copy;
 use super::status::{SHUNT_OK, shunt_status};
 use super::task::shunt_task;
-use super::types::shunt_type;
+use super::types::{shunt_type, type_of};
 use super::watch::{describe, end_type};
 use crate::agent::{Continuation, Exclusive, Outcome};
-use crate::awaiting::{Ask, Blocking, CoopEnding, Delivery, Readiness, Receive, Time};
+use crate::awaiting::{self, Blocking, CoopEnding, Readiness, Receive, Time};
 use crate::error::{Result, Status};
 use crate::message::RunFn;
 
@@ -51,7 +52,7 @@ pub struct shunt_continuation {
     pub destroy: shunt_destroy_fn,
 }
 
-#[inline]
+#[inline(always)]
 unsafe fn resume_with(resume: ResumeFn, user: *mut c_void, outcome: &mut Outcome) -> Result {
     let status = std::mem::replace(&mut outcome.result, Ok(())).map_or_else(report, |()| SHUNT_OK);
     if outcome.message.is_empty() {
@@ -60,7 +61,7 @@ unsafe fn resume_with(resume: ResumeFn, user: *mut c_void, outcome: &mut Outcome
     lend_message(&mut outcome.message, |payload, message| notify(|| resume(user, status, payload, message)))
 }
 
-#[inline]
+#[inline(always)]
 unsafe fn take_continuation(then: *const shunt_continuation) -> Result<Continuation> {
     let &shunt_continuation { resume, user, destroy } = then.as_ref().ok_or_else(|| arguments::null("then"))?;
     let owned = User::new(user, destroy);
@@ -71,13 +72,19 @@ unsafe fn take_continuation(then: *const shunt_continuation) -> Result<Continuat
     Ok(Continuation::new(run, code, user, destroy))
 }
 
-#[inline]
+#[inline(always)]
 unsafe fn in_agent(agent: *mut shunt_agent, begin: impl FnOnce(&Exclusive) -> Result) -> Result {
-    borrow(agent, "agent")?.edit(|access| access.prepare_for_tasks().and_then(|()| begin(access)))
+    borrow(agent, "agent")?.edit(
+        #[inline(always)]
+        |access| {
+            access.prepare_for_tasks()?;
+            begin(access)
+        },
+    )
 }
 
 /// The body of a shunt_await_ function.
-#[inline]
+#[inline(always)]
 unsafe fn await_with(
     agent: *mut shunt_agent,
     then: *const shunt_continuation,
@@ -118,9 +125,10 @@ pub unsafe extern "C" fn shunt_await_send(
 ) -> shunt_status {
     await_with(agent, then, |access, then| {
         let to = borrow_mbox(to, "to")?;
-        let delivery = pass_on(message, "message", |message| Ok(Delivery::new(access, to, message)))?;
-        access.wait_for(Box::new(delivery), timeout_ns, then);
-        Ok(())
+        pass_on(message, "message", |message| {
+            awaiting::send(access, to, message, timeout_ns, then);
+            Ok(())
+        })
     })
 }
 
@@ -137,11 +145,66 @@ pub unsafe extern "C" fn shunt_await_reply(
     then: *const shunt_continuation,
 ) -> shunt_status {
     await_with(agent, then, |access, then| {
-        let (to, _) = (borrow_mbox(to, "to")?, filled(request, "request")?);
-        let ask = pass_on(request, "request", |request| Ask::new(access, to, request, timeout_ns))?;
-        access.wait_for(Box::new(ask), timeout_ns, then);
-        Ok(())
+        let to = borrow_mbox(to, "to")?;
+        pass_on(request, "request", |request| awaiting::ask(access, to, request, timeout_ns, then))
     })
+}
+
+/// Like shunt_await_send(), with a copy of `size` bytes. What they own passes to the message if this succeeds.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_await_send_copy(
+    agent: *mut shunt_agent,
+    to: *mut shunt_mbox,
+    r#type: *const shunt_type,
+    payload: *const c_void,
+    size: usize,
+    timeout_ns: u64,
+    then: *const shunt_continuation,
+) -> shunt_status {
+    await_with(
+        agent,
+        then,
+        #[inline(always)]
+        |access, then| {
+            let (to, ty) = (borrow_mbox(to, "to")?, type_of(payload, size, r#type)?);
+            send_copy(
+                ty,
+                payload,
+                #[inline(always)]
+                |message| {
+                    awaiting::send(access, to, message, timeout_ns, then);
+                    Ok(())
+                },
+            )
+        },
+    )
+}
+
+/// Like shunt_await_reply(), with a copy of `size` bytes. What they own passes to the request if this succeeds.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_await_reply_copy(
+    agent: *mut shunt_agent,
+    to: *mut shunt_mbox,
+    r#type: *const shunt_type,
+    payload: *const c_void,
+    size: usize,
+    timeout_ns: u64,
+    then: *const shunt_continuation,
+) -> shunt_status {
+    await_with(
+        agent,
+        then,
+        #[inline(always)]
+        |access, then| {
+            let (to, ty) = (borrow_mbox(to, "to")?, type_of(payload, size, r#type)?);
+            send_copy(
+                ty,
+                payload,
+                #[inline(always)]
+                |request| awaiting::ask(access, to, request, timeout_ns, then),
+            )
+        },
+    )
 }
 
 /// Resumes with the next message of a type from an mbox; NULL is the direct one. The wait gets it in place of any

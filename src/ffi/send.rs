@@ -276,8 +276,8 @@ pub unsafe extern "C" fn shunt_reply(
     size: usize,
 ) -> shunt_status {
     guard(|| {
-        let (asker, ty) = (asker_of(request)?, type_of(payload, size, r#type)?);
-        send_copy(ty, payload, |reply| answer(asker, reply))
+        let (asker, ty) = (filled(request, "request")?.request(), type_of(payload, size, r#type)?);
+        send_copy(ty, payload, |reply| answer(asker.cloned(), reply))
     })
 }
 
@@ -313,7 +313,11 @@ fn answer(asker: Option<Arc<Request>>, reply: &mut Envelope) -> Result {
 }
 
 #[inline(always)]
-unsafe fn send_copy(ty: &'static Type, payload: *const c_void, send: impl FnOnce(&mut Envelope) -> Result) -> Result {
+pub(super) unsafe fn send_copy(
+    ty: &'static Type,
+    payload: *const c_void,
+    send: impl FnOnce(&mut Envelope) -> Result,
+) -> Result {
     let mut message = Envelope::default();
     message.fill(ty, payload.cast())?;
     // If a custom mbox has kept the payload, the caller must not destroy it too.

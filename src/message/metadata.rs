@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use super::{Envelope, Firing, Tick};
 use crate::error::{Error, Result, Status};
 use crate::sync::context::HookBudget;
-use crate::sync::{AtomicU8, AtomicUsize, Cause, Mutex, Relaxed};
+use crate::sync::{AtomicU8, AtomicUsize, Cause, Relaxed, SpinLock};
 use crate::sys::fork::Generation;
 
 #[derive(Default)]
@@ -55,6 +55,7 @@ pub trait Receipt: Send + Sync {
 pub struct Attendance(Weak<Request>);
 
 impl Attendance {
+    #[inline]
     pub fn new(request: &Arc<Request>) -> Attendance {
         request.attendances.fetch_add(1, Relaxed);
         Attendance(Arc::downgrade(request))
@@ -114,7 +115,30 @@ pub struct Sample {
     pub weight: u64,
 }
 
-type OnOutcome = Box<dyn FnOnce(Result<Envelope>) + Send>;
+/// Hears the outcomes of one request after another. It takes a reply out of its envelope.
+pub trait Asker: Send + Sync {
+    fn tell(&self, outcome: Result<&mut Envelope>);
+}
+
+pub enum OnOutcome {
+    Once(Box<dyn FnOnce(Result<Envelope>) + Send>),
+    /// This needs no allocation.
+    Asker(Arc<dyn Asker>),
+}
+
+impl OnOutcome {
+    pub fn once(call: impl FnOnce(Result<Envelope>) + Send + 'static) -> OnOutcome {
+        OnOutcome::Once(Box::new(call))
+    }
+
+    #[inline]
+    pub fn tell(self, outcome: Result<&mut Envelope>) {
+        match self {
+            OnOutcome::Once(call) => call(outcome.map(Envelope::take)),
+            OnOutcome::Asker(asker) => asker.tell(outcome),
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
@@ -130,7 +154,7 @@ pub enum RequestState {
 /// The way back to an asker.
 pub struct Request {
     /// Only `settle` takes it, so one from before `fork` is leaked.
-    on_outcome: Mutex<Option<ManuallyDrop<OnOutcome>>>,
+    on_outcome: SpinLock<Option<ManuallyDrop<OnOutcome>>>,
     pub generation: Generation,
     /// When the asker gives up, on the clock of the environment that it asked in; or `NEVER`.
     pub deadline: u64,
@@ -141,10 +165,10 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn new(deadline: u64, on_outcome: impl FnOnce(Result<Envelope>) + Send + 'static) -> Arc<Request> {
-        let on_outcome: OnOutcome = Box::new(on_outcome);
+    #[inline]
+    pub fn new(deadline: u64, on_outcome: OnOutcome) -> Arc<Request> {
         Arc::new(Request {
-            on_outcome: Mutex::new(Some(ManuallyDrop::new(on_outcome))),
+            on_outcome: SpinLock::new(Some(ManuallyDrop::new(on_outcome))),
             generation: Generation::current(),
             deadline,
             state: AtomicU8::new(RequestState::Open as u8),
@@ -177,14 +201,16 @@ impl Request {
     /// Tells the asker that there will be no reply, unless the request is settled.
     pub fn fail(&self, error: Error) {
         let state = if error.status == Status::Timeout { RequestState::TimedOut } else { RequestState::Cancelled };
-        if let Some(tell) = self.settle(state) {
-            tell(Err(error));
+        if let Some(asker) = self.settle(state) {
+            asker.tell(Err(error));
         }
     }
 }
 
 impl Drop for Request {
     fn drop(&mut self) {
-        self.fail(Status::NoReply.into());
+        if self.state() == RequestState::Open {
+            self.fail(Status::NoReply.into());
+        }
     }
 }

@@ -17,7 +17,7 @@ pub use callback::{RawCallback, RunFn};
 pub use envelope::{Envelope, Tag};
 pub use firing::{Firing, Repeat};
 pub use loan::{KeptLoan, Loan};
-pub use metadata::{Attendance, Claims, DrainHold, Metadata, Receipt, Request, RequestState, Sample};
+pub use metadata::{Asker, Attendance, Claims, DrainHold, Metadata, OnOutcome, Receipt, Request, RequestState, Sample};
 pub use tick::{CancelToken, Tick};
 pub use types::{Destructor, Type, TypeSpec};
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::lifetime::Placement;
 use crate::agent::data::{Access, Agent, Exclusive, UnbornTask};
-use crate::agent::task_table::{Continuation, TaskBody, TaskEnd, TaskPhase, TaskStatus, TaskTable};
+use crate::agent::task_table::{Awaited, Continuation, TaskBody, TaskEnd, TaskPhase, TaskStatus, TaskTable};
 use crate::agent::waiter::{Poll, Purpose, Source, WaitKind, Waiter};
 use crate::error::{Error, Result, Status};
 use crate::sync::context::{self, address_of};
@@ -153,8 +153,12 @@ fn waits_for(table: &TaskTable, key: u32, last: u32) -> bool {
         let task = &table.tasks[key as usize];
         pending.extend(task.children());
         let waits = task.waits.iter().filter_map(|&wait| table.slots[wait as usize].wait.as_ref());
-        for wait in waits.filter(|wait| wait.purpose.kind == WaitKind::Task && wait.purpose.other != 0) {
-            let is_awaited = |status: &Arc<TaskStatus>| address_of(&**status) == wait.purpose.other;
+        let purposes = waits.filter_map(|wait| match &wait.awaited {
+            Awaited::Source(Some(source)) => Some(source.purpose()),
+            _ => None,
+        });
+        for purpose in purposes.filter(|purpose| purpose.kind == WaitKind::Task && purpose.other != 0) {
+            let is_awaited = |status: &Arc<TaskStatus>| address_of(&**status) == purpose.other;
             let awaited = table.tasks.iter().find(|(_, task)| task.status.as_ref().is_some_and(is_awaited));
             pending.extend(awaited.map(|(key, _)| key as u32));
         }

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `lifetime` | spawning, cancelling and ending tasks |
 //! | `steps` | beginning and ending waits, and running the steps that follow |
+//! | `shortcut` | the same for the common case, with less bookkeeping |
 //! | `turn` | getting a wake to the agent, also while a task keeps its turn |
 //! | `stopping` | what a draining stop does to waits |
 //! | `receiving` | waiting for a message |
@@ -19,6 +20,7 @@
 mod handle;
 mod lifetime;
 mod receiving;
+mod shortcut;
 mod steps;
 mod stopping;
 mod turn;

@@ -40,7 +40,7 @@ impl Exclusive<'_> {
             if outcome.is_ok() {
                 let purpose =
                     Purpose { kind: WaitKind::Message, ty: Some(ty), other: from.map_or(0, MboxHeader::address) };
-                self.add_wait(task, Awaited::Message(source.id()), purpose, timeout, Some(then));
+                self.add_wait(task, Awaited::Message(source.id(), ty), purpose, timeout, Some(then));
             }
             self.tasks(|table| table.task(task).is_running = was_running);
             self.settle(task);
@@ -97,8 +97,7 @@ impl Exclusive<'_> {
 
     pub(super) fn begin_receiving(&self, key: u32) -> Poll {
         self.tasks(|table| {
-            let wait = table.wait(key);
-            if let (&Awaited::Message(from), Some(ty)) = (&wait.awaited, wait.purpose.ty) {
+            if let Awaited::Message(from, ty) = table.wait(key).awaited {
                 table.receivers_of(from, ty).expect("the task has the interest").waits.push_back(key);
                 table.has_receivers_changed = true;
             }

@@ -52,40 +52,38 @@ impl Exclusive<'_> {
 
     /// Every way into the tasks goes through here. The outermost call looks at the waits that have become ready, if it
     /// `takes_steps`, and otherwise leaves them to a job that follows the running one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter_tasks(&self, takes_steps: bool, body: impl FnOnce()) {
         if self.tasks(|table| table.is_entered) {
             return body();
         }
-        self.tasks(|table| (table.is_entered, table.steps_left) = (true, STEPS_IN_A_JOB));
+        let was_held = self.tasks(|table| {
+            (table.is_entered, table.steps_left) = (true, STEPS_IN_A_JOB);
+            table.is_turn_held()
+        });
         body();
         if takes_steps {
             self.take_steps(true);
         }
-        let has_receivers_changed = self.tasks(|table| {
+        let (has_receivers_changed, is_plain) = self.tasks(|table| {
             table.is_entered = false;
             table.shrink();
-            std::mem::take(&mut table.has_receivers_changed)
+            let is_plain = !was_held && !table.is_turn_held() && table.ready[0].is_empty();
+            (std::mem::take(&mut table.has_receivers_changed), is_plain)
         });
         if has_receivers_changed {
             self.update_deferrals();
         }
-        self.update_gate();
+        if !is_plain {
+            self.update_gate();
+        }
     }
 
     /// Looks at the waits that are ready, of the tasks that keep the turn or, if there are none, of the others.
+    #[inline(always)]
     pub(super) fn take_steps(&self, in_turn_only: bool) {
-        loop {
-            let ready = self.tasks(|table| match table.is_turn_held() {
-                false if in_turn_only => Default::default(),
-                is_held => std::mem::take(&mut table.ready[usize::from(is_held)]),
-            });
-            if ready.is_empty() {
-                return;
-            }
-            for key in ready {
-                self.look_at(key);
-            }
+        while let Some(key) = self.tasks(|table| table.next_ready(in_turn_only)) {
+            self.look_at(key);
         }
     }
 
@@ -102,17 +100,17 @@ impl Exclusive<'_> {
             (in_turn, table.take_spare(in_turn))
         });
         let key = spare.unwrap_or_else(|| self.add_slot(in_turn));
-        let wait = Wait { awaited, purpose, then, task, place: 0, has_begun: false, deadline: timeout, in_stop: None };
-        let has_steps_left = self.tasks(|table| {
-            table.fill_slot(key, wait);
-            table.steps_left != 0
-        });
-        if !self.mailbox().is_sealed() {
+        let (kind, is_sealed) = (purpose.kind, self.mailbox().is_sealed());
+        let begins = is_sealed && (kind == WaitKind::Message || self.tasks(|table| table.steps_left != 0));
+        let unbegun = (!begins).then(|| Box::new(purpose));
+        let wait = Wait { awaited, kind, then, task, place: 0, unbegun, deadline: timeout, in_stop: None };
+        self.tasks(|table| table.fill_slot(key, wait));
+        if !is_sealed {
             self.mark_ready(key);
-        } else if has_steps_left || purpose.kind == WaitKind::Message {
+        } else if begins {
             // The source may run user code, which must not unwind the task under it.
             let was_running = self.tasks(|table| std::mem::replace(&mut table.task(task).is_running, true));
-            match self.begin(key) {
+            match self.begin(key, purpose) {
                 Poll::Pending => {}
                 Poll::Ready(outcome) => self.complete_here(key, outcome),
                 Poll::Void => self.void(key),
@@ -139,30 +137,28 @@ impl Exclusive<'_> {
     fn mark_ready(&self, key: u32) {
         self.tasks(|table| {
             let in_turn = table.slots[key as usize].waiter.in_turn;
-            table.ready[usize::from(in_turn)].push(key);
+            table.ready[usize::from(in_turn)].push_back(key);
         });
     }
 
     /// Has the step that follows a wait run as soon as this job allows.
     pub(super) fn complete_here(&self, key: u32, outcome: Outcome) {
-        let source = self.tasks(|table| {
-            table.slots[key as usize].waiter.set_outcome(outcome);
-            match &mut table.wait(key).awaited {
-                Awaited::Source(source) => source.take(),
-                _ => None,
-            }
+        let source = self.tasks(|table| match &mut table.wait(key).awaited {
+            source @ (Awaited::Source(_) | Awaited::Reply(_)) => Some(std::mem::replace(source, Awaited::Source(None))),
+            _ => None,
         });
         drop(source);
+        self.waiter(key).set_outcome(outcome);
         self.mark_ready(key);
     }
 
     #[inline]
-    fn begin(&self, key: u32) -> Poll {
+    fn begin(&self, key: u32, purpose: Purpose) -> Poll {
         let (now, waiter) = (self.mailbox().header.env.now(), self.waiter(key));
-        let (purpose, mut deadline, task) = self.tasks(|table| {
+        let (mut deadline, task) = self.tasks(|table| {
             let wait = table.wait(key);
-            (wait.has_begun, wait.deadline) = (true, clock::after(now, wait.deadline));
-            (wait.purpose, wait.deadline, wait.task)
+            wait.deadline = clock::after(now, wait.deadline);
+            (wait.deadline, wait.task)
         });
         let mut wake_at = deadline;
         if self.mailbox().is_restricted() {
@@ -172,11 +168,11 @@ impl Exclusive<'_> {
             (deadline, wake_at) = self.tasks(|table| (table.wait(key).deadline, wake_time(table.wait(key))));
         }
         // A wait that only polls needs no alarm.
-        if let Err(error) = waiter.begin(purpose, now, if deadline > now { wake_at } else { NEVER }) {
+        if let Err(error) = waiter.begin(purpose, now, if deadline > now { wake_at } else { NEVER }, None) {
             return Poll::Ready(error.into());
         }
         let poll = match purpose.kind {
-            WaitKind::Start => Poll::Ready(Result::Ok(()).into()),
+            WaitKind::Start => Poll::Ready(Outcome::default()),
             WaitKind::Children => self.outcome_of_children(key, task),
             WaitKind::Message => self.begin_receiving(key),
             WaitKind::Mchain => {
@@ -200,28 +196,36 @@ impl Exclusive<'_> {
     /// `Pending` if the source is gone, because its outcome is with the waiter.
     #[inline]
     pub(super) fn call_source(&self, key: u32, call: impl FnOnce(&mut dyn Source) -> Poll) -> Poll {
-        let swap = |new| match self.tasks(|table| std::mem::replace(&mut table.wait(key).awaited, new)) {
-            Awaited::Source(source) => source,
-            _ => unreachable!("the wait has a source"),
-        };
-        let Some(mut source) = swap(Awaited::Source(None)) else { return Poll::Pending };
         // What the source sets off, such as a hook, is not part of the task.
-        let current = self.tasks(|table| table.current.take());
-        let poll = call(&mut *source);
-        self.tasks(|table| table.current = current);
-        swap(Awaited::Source(Some(source)));
+        let (mut awaited, current) = self.tasks(|table| {
+            (std::mem::replace(&mut table.wait(key).awaited, Awaited::Source(None)), table.current.take())
+        });
+        let poll = match &mut awaited {
+            Awaited::Source(Some(source)) => call(&mut **source),
+            Awaited::Reply(open) => call(open),
+            _ => Poll::Pending,
+        };
+        self.tasks(|table| (table.wait(key).awaited, table.current) = (awaited, current));
         poll
     }
 
     /// Looks at a wait that may have ended, and then takes the step that follows. The slot may be empty or reused.
+    #[inline]
     pub(super) fn look_at(&self, key: u32) {
+        if !self.try_resume(key) {
+            self.look_closely_at(key);
+        }
+    }
+
+    #[inline(never)]
+    fn look_closely_at(&self, key: u32) {
         let is_discarding = self.mailbox().is(DISCARDING);
         let found = self.tasks(|table| {
             let Slot { waiter, wait } = table.slots.get(key as usize)?;
             let (in_turn, task) = (waiter.in_turn, wait.as_ref()?.task);
             if in_turn != table.is_turn_held() {
                 // A task before this one has taken the turn.
-                table.ready[usize::from(in_turn)].push(key);
+                table.ready[usize::from(in_turn)].push_back(key);
                 return None;
             }
             let cancelled = table.cancelled_by_handle(task);
@@ -246,12 +250,16 @@ impl Exclusive<'_> {
 
     #[inline]
     fn poll(&self, key: u32, task: u32) -> Poll {
-        let (has_begun, has_source, kind) = self.tasks(|table| {
-            let wait = table.wait(key);
-            (wait.has_begun, matches!(wait.awaited, Awaited::Source(Some(_))), wait.purpose.kind)
+        let (unbegun, is_done, has_source, kind) = self.tasks(|table| {
+            let Wait { unbegun, awaited, kind, .. } = table.wait(key);
+            let has_source = matches!(awaited, Awaited::Source(Some(_)) | Awaited::Reply(_));
+            (unbegun.take(), matches!(awaited, Awaited::Done), has_source, *kind)
         });
-        if !has_begun {
-            return self.begin(key);
+        if let Some(purpose) = unbegun {
+            return self.begin(key, *purpose);
+        }
+        if is_done {
+            return Poll::Ready(Outcome::default());
         }
         let waiter = self.waiter(key);
         let poll = match kind {
@@ -265,7 +273,7 @@ impl Exclusive<'_> {
     #[inline(never)]
     fn check_time(&self, key: u32, task: u32, waiter: &Arc<Waiter>) -> Poll {
         let (kind, deadline, wake_at) =
-            self.tasks(|table| (table.wait(key).purpose.kind, table.wait(key).deadline, wake_time(table.wait(key))));
+            self.tasks(|table| (table.wait(key).kind, table.wait(key).deadline, wake_time(table.wait(key))));
         if wake_at >= NEVER {
             return Poll::Pending;
         }
@@ -294,27 +302,26 @@ impl Exclusive<'_> {
     /// Ends a wait, and takes the step that follows it.
     #[inline]
     pub(super) fn resume_with(&self, key: u32, mut outcome: Outcome) {
-        let Wait { awaited, purpose, then, task, in_stop, .. } = self.take_wait(key);
+        let Wait { awaited, kind, then, task, in_stop, .. } = self.take_wait(key);
         if let Some(in_stop) = &in_stop {
-            self.charge_allowance(task, purpose.kind, in_stop.since);
+            self.charge_allowance(task, kind, in_stop.since);
         }
         if outcome.result.is_ok() {
-            if matches!(purpose.kind, WaitKind::Reply | WaitKind::Mchain) {
+            if matches!(kind, WaitKind::Reply | WaitKind::Mchain) {
                 self.mailbox().progress.handled.bump();
             }
-            if matches!(purpose.kind, WaitKind::Message | WaitKind::Mchain) {
+            if matches!(kind, WaitKind::Message | WaitKind::Mchain) {
                 self.begin_serving(task, &mut outcome.message);
             }
         }
         // An awaited message has the slice of a handler.
         let header = &self.mailbox().header;
-        let slice =
-            (purpose.kind != WaitKind::Message).then(|| header.begin_slice(Mark::Resumed, Some(&outcome.message)));
+        let slice = (kind != WaitKind::Message).then(|| header.begin_slice(Mark::Resumed, Some(&outcome.message)));
         self.step(task, || {
             // The source goes first, as the step may close the descriptor that it watches.
             drop(awaited);
             if self.tasks(|table| table.task(task).end.is_some()) {
-                self.discard_outcome(purpose.kind, outcome);
+                self.discard_outcome(kind, outcome);
                 return Ok(());
             }
             match then {
@@ -332,7 +339,7 @@ impl Exclusive<'_> {
         let keeps_alarm = self.mailbox().header.env.simulation.is_none();
         let (wait, untaken) = self.tasks(|table| table.empty_slot(key, keeps_alarm));
         if let Some(outcome) = untaken {
-            self.discard_outcome(wait.purpose.kind, outcome);
+            self.discard_outcome(wait.kind, outcome);
         }
         wait
     }
@@ -347,18 +354,24 @@ impl Exclusive<'_> {
     /// Runs a piece of a task's own code. If it fails, so do the task's whole family and the agent.
     #[inline]
     pub(super) fn step(&self, key: u32, body: impl FnOnce() -> Result) {
-        let outer = self.tasks(|table| {
-            table.steps_left = table.steps_left.saturating_sub(1);
-            table.task(key).is_running = true;
-            table.current.replace(key)
-        });
-        let outcome = self.in_cause_of(key, body);
-        self.tasks(|table| table.current = outer);
-        if let Err(error) = outcome {
+        let outer = self.tasks(|table| table.begin_step(key));
+        self.end_step(key, outer, self.in_cause_of(key, body));
+    }
+
+    #[inline(always)]
+    pub(super) fn end_step(&self, key: u32, outer: Option<u32>, result: Result) {
+        if let Err(error) = result {
             self.fail_task(key, &error);
         }
-        self.tasks(|table| table.task(key).is_running = false);
-        self.settle(key);
+        let goes_on = self.tasks(|table| {
+            table.current = outer;
+            let task = table.task(key);
+            task.is_running = false;
+            task.end.is_none() && !task.waits.is_empty()
+        });
+        if !goes_on {
+            self.settle(key);
+        }
     }
 
     #[inline(always)]
@@ -411,7 +424,7 @@ impl Exclusive<'_> {
             match table.wait(key).awaited {
                 Awaited::Children { has_timed_out: true } => Poll::Ready(Error::from(Status::Timeout).into()),
                 _ if has_lost_child => Poll::Void,
-                _ => Poll::Ready(Result::Ok(()).into()),
+                _ => Poll::Ready(Outcome::default()),
             }
         })
     }
@@ -433,8 +446,8 @@ impl Exclusive<'_> {
             }
             let in_turn = task.in_turn;
             for key in task.waits.clone() {
-                if table.wait(key).has_begun && table.wait(key).purpose.kind == WaitKind::Children {
-                    table.ready[usize::from(in_turn)].push(key);
+                if table.wait(key).unbegun.is_none() && table.wait(key).kind == WaitKind::Children {
+                    table.ready[usize::from(in_turn)].push_back(key);
                 }
             }
         });

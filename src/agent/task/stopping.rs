@@ -60,7 +60,7 @@ impl Exclusive<'_> {
             for key in keys {
                 let task = self.tasks(|table| {
                     let wait = table.slots.get(key as usize)?.wait.as_ref()?;
-                    (wait.has_begun && wait.in_stop.is_none()).then_some(wait.task)
+                    (wait.unbegun.is_none() && wait.in_stop.is_none()).then_some(wait.task)
                 });
                 let Some(task) = task else { continue };
                 let set_alarm = || self.waiter(key).wake_at(self.tasks(|table| wake_time(table.wait(key))));
@@ -79,7 +79,7 @@ impl Exclusive<'_> {
     pub(super) fn admit_to_stop(&self, key: u32, now: u64, is_new: bool) -> bool {
         use WaitKind::*;
         let verdict = self.tasks(|table| {
-            let (kind, deadline, task) = (table.wait(key).purpose.kind, table.wait(key).deadline, table.wait(key).task);
+            let (kind, deadline, task) = (table.wait(key).kind, table.wait(key).deadline, table.wait(key).task);
             let task = table.task(task);
             let (in_turn, is_serving, allowance) = (task.in_turn, task.is_serving, &mut task.extras().allowance);
             allowance.since.get_or_insert(now);
@@ -99,7 +99,7 @@ impl Exclusive<'_> {
         let hold = check_at.and_then(|_| self.mailbox().owner.clone().hold_drain());
         self.tasks(|table| {
             let wait = table.wait(key);
-            if check_at.is_none() && wait.purpose.kind != Children {
+            if check_at.is_none() && wait.kind != Children {
                 wait.deadline = NEVER;
             }
             wait.in_stop = Some(Box::new(WaitInStop { hold, since: now, check_at: check_at.unwrap_or(NEVER) }));

@@ -138,9 +138,10 @@ impl Exclusive<'_> {
         let agent = self.mailbox();
         agent.progress.running.store(agent.turn_type());
         let mut wakes = agent.turn().wakes.lock();
-        let (woken, must_look) = (std::mem::take(&mut wakes.woken), std::mem::take(&mut wakes.must_look));
+        self.tasks(|table| wakes.woken.iter().for_each(|&key| table.ready[1].push_back(key)));
+        wakes.woken.clear();
+        let must_look = std::mem::take(&mut wakes.must_look);
         drop(wakes);
-        self.tasks(|table| table.ready[1].extend(woken));
         if !must_look {
             return;
         }
