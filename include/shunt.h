@@ -667,8 +667,8 @@ typedef struct shunt_task_options {
     size_t struct_size;
     /// The default is SHUNT_TASK_FREE.
     shunt_task_kind kind;
-    /// Must be 0.
-    uint32_t reserved;
+    /// For SHUNT_TASK_CHILD: which children it is awaited and cancelled with. The C++ header keeps UINT32_MAX for itself.
+    uint32_t group;
     /// For SHUNT_TASK_IN_STATE: a state that is active.
     shunt_state state;
     /// A message for the task to keep, such as its handler's, or NULL. It is taken as by shunt_message_take().
@@ -1689,7 +1689,7 @@ shunt_status shunt_task_spawn(struct shunt_agent *agent,
 /// in a step, or a blocking function of its is running.
 shunt_status shunt_task_cancel(struct shunt_task *task);
 
-/// From a step of a SHUNT_TASK_CHILD task: cancels its parent's other children. That makes a wait for any of several.
+/// From a step of a SHUNT_TASK_CHILD task: cancels the other children in its group. That makes a wait for any of several.
 ///
 /// Returns SHUNT_WRONG_CONTEXT anywhere else.
 shunt_status shunt_task_cancel_siblings(struct shunt_agent *agent);
@@ -1800,11 +1800,12 @@ shunt_status shunt_await_task(struct shunt_agent *agent,
                               uint64_t timeout_ns,
                               const struct shunt_continuation *then);
 
-/// Resumes once the running task has no SHUNT_TASK_CHILD task left. A timeout cancels them, and is told once they have
+/// Resumes once the running task has no SHUNT_TASK_CHILD task left in a group. A timeout cancels them, and is told once they have
 /// been unwound.
 ///
 /// Returns SHUNT_WRONG_CONTEXT outside a step of a task.
 shunt_status shunt_await_children(struct shunt_agent *agent,
+                                  uint32_t group,
                                   uint64_t timeout_ns,
                                   const struct shunt_continuation *then);
 

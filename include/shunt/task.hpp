@@ -38,7 +38,9 @@ public:
     void add(A& awaitable, Store store) {
         if (!is_decided_) {
             const TaskStart start = Task<>::to_start(run(std::move(awaitable), std::move(store)));
-            if (const shunt_status status = spawn(agent_, SHUNT_TASK_CHILD, start); status != SHUNT_OK) {
+            const shunt_task_options options{sizeof(options), SHUNT_TASK_CHILD, group,      0,
+                                             nullptr,         start.function,   start.user, start.destroy};
+            if (const shunt_status status = shunt_task_spawn(agent_, &options, nullptr); status != SHUNT_OK) {
                 // It is thrown later, as the branches so far refer to the caller's frame.
                 is_decided_ = true;
                 refusal_.emplace(static_cast<Status>(status), last_error());
@@ -46,7 +48,9 @@ public:
         }
     }
 
-    Wait<NoResult, BeginChildren> all_ended(Duration timeout = never) const { return {agent_, {timeout.timeout_ns()}}; }
+    Wait<NoResult, BeginChildren> all_ended(Duration timeout = never) const {
+        return {agent_, {group, timeout.timeout_ns()}};
+    }
 
     void throw_failure() const {
         if (refusal_) {
@@ -58,6 +62,9 @@ public:
     }
 
 private:
+    /// A task awaits one set of branches at a time, so one number serves them all.
+    static constexpr std::uint32_t group = UINT32_MAX;
+
     template <class A, class Store>
     Task<> run(A awaitable, Store store) {
 #ifdef __cpp_exceptions

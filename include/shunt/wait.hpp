@@ -218,9 +218,10 @@ struct BeginTime {
 };
 
 struct BeginChildren {
+    std::uint32_t group;
     std::uint64_t timeout;
     shunt_status operator()(shunt_agent* agent, const shunt_continuation& then) const noexcept {
-        return shunt_await_children(agent, timeout, &then);
+        return shunt_await_children(agent, group, timeout, &then);
     }
 };
 

@@ -98,12 +98,12 @@ public:
         return start(SHUNT_TASK_CHILD, default_state, std::move(body));
     }
 
-    /// From a child task: cancels its parent's other children.
+    /// From a child task: cancels the others from spawn_child().
     void cancel_siblings() const { detail::check(shunt_task_cancel_siblings(get())); }
 
-    /// Waits until the running task has no child left. A timeout cancels them.
+    /// Waits until the running task has no child from spawn_child() left. A timeout cancels them.
     auto children(Duration timeout = never) const {
-        return Wait<detail::NoResult, detail::BeginChildren>(get(), {timeout.timeout_ns()});
+        return Wait<detail::NoResult, detail::BeginChildren>(get(), {0, timeout.timeout_ns()});
     }
 
     /// Waits for a time. With 0 it only lets the agent's other work go first.

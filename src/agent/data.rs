@@ -212,6 +212,7 @@ pub struct Turn {
     pub waiters: SpinLock<SmallVec<[Weak<Waiter>; 2]>>,
     /// The tasks that were spawned from outside, until their jobs come up.
     pub unborn: SpinLock<VecDeque<UnbornTask>>,
+    pub calls: SpinLock<BlockingCalls>,
 }
 
 /// What the task that keeps the turn has to look at.
@@ -221,6 +222,14 @@ pub struct Wakes {
     /// For a stop, a cancel, or waits that were ready in the job before.
     pub must_look: bool,
     pub parked: Option<Demand>,
+}
+
+/// The blocking functions that are running and awaited. The agent's finish comes after them.
+#[derive(Default)]
+pub struct BlockingCalls {
+    pub count: u32,
+    /// The arguments of a finish that has been put off.
+    pub finish: Option<Box<Option<DrainHold>>>,
 }
 
 pub struct UnbornTask {

@@ -300,6 +300,9 @@ fn dispatch_with_care(agent: &Agent, permit: Demand) {
 /// to, or for a ticket a proxy or nothing, or for an agent that is pausing nothing. It may use the `spare` proxy up.
 #[inline(never)]
 fn park(mut permit: Demand, context: &Context, spare: &mut Option<Demand>) -> Option<Demand> {
+    if permit.code() == Code::HELD.0 {
+        return permit.park_turn();
+    }
     loop {
         if permit.agent().is(PAUSING) {
             permit = pause::try_pause(permit)?;
@@ -308,9 +311,6 @@ fn park(mut permit: Demand, context: &Context, spare: &mut Option<Demand>) -> Op
         }
         if Code(permit.code()).kind() != Kind::Ticket || permit.is_deferred() {
             return Some(permit);
-        }
-        if permit.code() == Code::HELD.0 {
-            return permit.park_turn();
         }
         let (ty, is_shared) = (permit.ty()?, permit.is_shared());
         let code = Code::of(if is_shared { Kind::SharedProxy } else { Kind::Proxy });

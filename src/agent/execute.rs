@@ -36,6 +36,16 @@ pub fn run(job: Job, access: Access) {
 
 #[inline(never)]
 fn run_any(agent: &Agent, code: Code, message: &mut Envelope, access: Access) {
+    if let Some(exclusive) = access.exclusive().filter(|_| code.is_plain() && message.is_plain_request()) {
+        let mut attendance = None;
+        let before_call = |message: &mut Envelope| {
+            agent.count_taken(true);
+            attendance = message.metadata_mut().claims.attendance.take();
+        };
+        if exclusive.try_call_handler(code.source(), message, before_call) {
+            return;
+        }
+    }
     let job = Job { target: agent, code: code.0, message };
     let Some(exclusive) = access.exclusive().filter(|_| code.kind() != Kind::Message) else {
         let Some(ty) = job.message.ty() else { return };
@@ -148,6 +158,9 @@ impl Agent {
             self.header.env.note_handled(|| self.direct_mbox().address(), ty);
             return exclusive.end_callback();
         }
+        if self.is(AWAITS_MESSAGES) && access.exclusive().is_some_and(|exclusive| exclusive.try_keep(source, message)) {
+            return;
+        }
         if self.is(HAS_TRANSFERS)
             && access.exclusive().is_some_and(|exclusive| exclusive.follow_transfers(source, ty).is_err())
         {
@@ -183,7 +196,7 @@ impl Agent {
             let outcome = match access.exclusive() {
                 Some(exclusive) if found.thread_safe => exclusive.as_shared(call),
                 Some(exclusive) if found.transition == Transition::Switch => {
-                    call().and_then(|()| exclusive.switch_after_turn(found.next_state))
+                    exclusive.call_and_switch(call, found.next_state)
                 }
                 _ => call(),
             };
@@ -199,8 +212,25 @@ impl Exclusive<'_> {
     /// Returns false, having done nothing, unless the message needs only a call of its handler.
     #[inline(always)]
     fn try_handle_plain(&self, source: SourceId, message: &mut Envelope, before_call: impl FnOnce()) -> bool {
+        !message.has_metadata()
+            && self.try_call_handler(
+                source,
+                message,
+                #[inline(always)]
+                |_| before_call(),
+            )
+    }
+
+    /// The same for a message whose metadata, if it has any, ask for nothing.
+    #[inline(always)]
+    fn try_call_handler(
+        &self,
+        source: SourceId,
+        message: &mut Envelope,
+        before_call: impl FnOnce(&mut Envelope),
+    ) -> bool {
         let agent = self.mailbox();
-        if message.has_metadata() || agent.header.env.follows_each_message() {
+        if agent.header.env.follows_each_message() {
             return false;
         }
         let Some(ty) = message.ty() else { return false };
@@ -217,7 +247,7 @@ impl Exclusive<'_> {
                 let Some(handler) = table.get(key).and_then(|found| found.plain_handler(message.is_shared())) else {
                     return false;
                 };
-                before_call();
+                before_call(message);
                 agent.progress.handled.bump();
                 agent.progress.running.store(Some(ty));
                 agent.check(Some(ty), handler.call(message));

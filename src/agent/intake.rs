@@ -133,6 +133,10 @@ impl Agent {
 
     #[inline(never)]
     fn accept_with_care(&self, message: &mut Envelope) -> Result {
+        if message.is_plain_request() && !self.is(HAS_FILTERS | HAS_LIMITS) && !self.header.env.is_watching_sends() {
+            self.attend_to(message);
+            return self.store(Code(SourceId::DIRECT.0), message);
+        }
         if !self.take_in(SourceId::DIRECT, message)? {
             // The filter left the message with no receiver.
             self.header.drop_message(message, Reason::NoSubscriber);

@@ -101,6 +101,15 @@ impl Agent {
     /// Queues finish as the last job, and keeps `hold` until that has run. A second call does nothing, but must not be
     /// made for an agent that is pausing.
     pub fn finish(&self, hold: Option<DrainHold>) {
+        if let Some(turn) = self.turn.get() {
+            let mut calls = turn.calls.lock();
+            if calls.count != 0 {
+                if calls.finish.is_none() {
+                    calls.finish = Some(Box::new(hold));
+                }
+                return;
+            }
+        }
         if self.is(PAUSING) {
             return self.finish_in_pause();
         }
@@ -111,6 +120,24 @@ impl Agent {
             self.interrupt_turn();
         }
         self.wake_waiting_senders();
+    }
+
+    /// Puts the finish off until `end_blocking_call`. Returns false if the function is not to run any more.
+    pub fn begin_blocking_call(&self) -> bool {
+        let mut calls = self.turn.get().expect("only a task makes such a call").calls.lock();
+        let may_run = !self.is(DISCARDING);
+        calls.count += u32::from(may_run);
+        may_run
+    }
+
+    pub fn end_blocking_call(&self) {
+        let mut calls = self.turn.get().expect("the call has begun").calls.lock();
+        calls.count -= 1;
+        let finish = if calls.count == 0 { calls.finish.take() } else { None };
+        drop(calls);
+        if let Some(hold) = finish {
+            self.finish(*hold);
+        }
     }
 
     /// Ends the agents of a coop that will never be registered.

@@ -7,12 +7,13 @@ use foldhash::HashSet;
 use slab::Slab;
 use smallvec::SmallVec;
 
+use super::code::Code;
 use super::open_request::OpenRequest;
 use super::state_tree::Index;
 use super::waiter::{Outcome, Purpose, STEP_ADDRESSES, Source, WaitKind, Waiter};
 use crate::error::Result;
 use crate::mbox::SourceId;
-use crate::message::{DrainHold, RawCallback, Type};
+use crate::message::{DrainHold, Envelope, RawCallback, Type};
 use crate::sync::context::address_of;
 use crate::sync::{AtomicBool, Cause, Latch, SeqCst, SpinLock};
 
@@ -79,21 +80,34 @@ pub struct StopAllowance {
 #[derive(Default)]
 pub struct TaskExtras {
     pub children: Vec<u32>,
-    /// A stop has ended one of them, so they have no outcome.
-    pub has_lost_child: bool,
+    pub groups: SmallVec<[ChildGroup; 1]>,
     pub allowance: StopAllowance,
-    /// What it has awaited messages of, with its descendants. Only a root has any.
-    pub interests: Vec<Interest>,
+    /// The mboxes and types that it has awaited, with its descendants. Only a root has any.
+    pub interests: Vec<(SourceId, &'static Type)>,
+    /// The same for the last few mchains, oldest first.
+    pub memberships: Vec<(SourceId, Membership)>,
 }
 
-/// Keeps messages coming between a task's waits for them.
-pub struct Interest {
-    pub from: SourceId,
-    /// `None` for an mchain.
-    pub ty: Option<&'static Type>,
-    #[expect(dead_code, reason = "it is only kept, and dropped with the task")]
-    pub guard: Option<Box<dyn Send + Sync>>,
+impl TaskExtras {
+    pub fn group(&mut self, number: u32) -> &mut ChildGroup {
+        let place = self.groups.iter().position(|group| group.number == number).unwrap_or_else(|| {
+            self.groups.push(ChildGroup { number, size: 0, has_lost_one: false });
+            self.groups.len() - 1
+        });
+        &mut self.groups[place]
+    }
 }
+
+/// Children that are awaited together.
+pub struct ChildGroup {
+    pub number: u32,
+    pub size: u32,
+    /// A stop has ended one of them, so they have no outcome.
+    pub has_lost_one: bool,
+}
+
+/// Counts a task among the readers of an mchain.
+pub type Membership = Arc<dyn Send + Sync>;
 
 #[derive(Default)]
 pub struct Task {
@@ -108,7 +122,11 @@ pub struct Task {
     pub state: Option<Index>,
     /// Why it is being unwound.
     pub end: Option<TaskEnd>,
+    /// Among its parent's children.
+    pub group: u32,
     pub depth: u8,
+    /// A stop has voided its last wait.
+    pub is_cut_short: bool,
     pub in_turn: bool,
     /// It has a message in hand: it is a handler, or has awaited one.
     pub is_serving: bool,
@@ -134,6 +152,7 @@ pub enum Awaited {
     Message(SourceId, &'static Type),
     Reply(OpenRequest),
     Children {
+        group: u32,
         has_timed_out: bool,
     },
     /// `None` while it is being called.
@@ -176,8 +195,27 @@ pub struct Receivers {
     pub ty: &'static Type,
     /// Their waits, oldest first.
     pub waits: VecDeque<u32>,
+    /// Messages that found no wait, and that deferring their whole type could not keep. Each has its slots.
+    pub kept: VecDeque<(Code, Envelope)>,
     /// How many root tasks have the interest.
     pub interested: usize,
+}
+
+/// What most agents with tasks do without.
+#[derive(Default)]
+pub struct TableExtras {
+    pub receivers: Vec<Receivers>,
+    pub deferred_types: Vec<&'static Type>,
+    pub by_state: Vec<(Index, HashSet<u32>)>,
+    pub turn_hold: Option<DrainHold>,
+}
+
+/// Doubling would leave up to half of the memory for many tasks unused.
+#[inline]
+pub fn grow_gently<T>(slab: &mut Slab<T>) {
+    if slab.len() == slab.capacity() {
+        slab.reserve_exact(1 + slab.len() / 4);
+    }
 }
 
 pub struct TaskTable {
@@ -193,10 +231,10 @@ pub struct TaskTable {
     pub next_state: Option<Index>,
     /// The task whose step is running.
     pub current: Option<u32>,
-    pub receivers: Vec<Receivers>,
-    pub deferred_types: Vec<&'static Type>,
+    pub extras: Option<Box<TableExtras>>,
     pub has_receivers_changed: bool,
-    pub by_state: Vec<(Index, HashSet<u32>)>,
+    /// A task that kept the turn has not run to its end.
+    pub has_holder_given_up: bool,
     /// How many more steps this job may take before new waits have to queue up behind other work.
     pub steps_left: u8,
     /// A call further down the stack will look at what is ready.
@@ -217,10 +255,9 @@ impl Default for TaskTable {
             turn_holders: SmallVec::new(),
             next_state: None,
             current: None,
-            receivers: Vec::new(),
-            deferred_types: Vec::new(),
+            extras: None,
             has_receivers_changed: false,
-            by_state: Vec::new(),
+            has_holder_given_up: false,
             steps_left: 0,
             is_entered: false,
             is_starting: false,
@@ -230,6 +267,10 @@ impl Default for TaskTable {
 }
 
 impl TaskTable {
+    pub fn extras(&mut self) -> &mut TableExtras {
+        self.extras.get_or_insert_default()
+    }
+
     #[inline]
     pub fn task(&mut self, key: u32) -> &mut Task {
         &mut self.tasks[key as usize]
@@ -286,18 +327,20 @@ impl TaskTable {
 
     #[inline]
     pub fn insert(&mut self, mut task: Task) -> u32 {
+        grow_gently(&mut self.tasks);
         let key = self.tasks.vacant_key() as u32;
         if let Some((parent, place)) = &mut task.parent {
-            let children = &mut self.task(*parent).extras().children;
-            *place = children.len() as u32;
-            children.push(key);
+            let extras = self.task(*parent).extras();
+            *place = extras.children.len() as u32;
+            extras.children.push(key);
+            extras.group(task.group).size += 1;
         } else if task.in_turn {
             self.turn_holders.push(key);
         }
         if let Some(state) = task.state {
-            match self.by_state.iter_mut().find(|(known, _)| *known == state) {
+            match self.extras().by_state.iter_mut().find(|(known, _)| *known == state) {
                 Some((_, tied)) => drop(tied.insert(key)),
-                None => self.by_state.push((state, HashSet::from_iter([key]))),
+                None => self.extras().by_state.push((state, HashSet::from_iter([key]))),
             }
         }
         self.tasks.insert(task) as u32
@@ -317,7 +360,7 @@ impl TaskTable {
             self.turn_holders.retain(|holder| *holder != key);
         }
         if task.state.is_some() {
-            self.by_state.retain_mut(|(_, tied)| !(tied.remove(&key) && tied.is_empty()));
+            self.extras().by_state.retain_mut(|(_, tied)| !(tied.remove(&key) && tied.is_empty()));
         }
         task
     }
@@ -339,7 +382,7 @@ impl TaskTable {
     #[inline(always)]
     pub fn take_spare(&mut self, in_turn: bool) -> Option<u32> {
         let key = self.spares[usize::from(in_turn)].take()?;
-        if Arc::strong_count(&self.slots[key as usize].waiter) == 1 {
+        if self.slots[key as usize].waiter.try_reopen() {
             return Some(key);
         }
         self.slots.remove(key as usize);
@@ -370,7 +413,8 @@ impl TaskTable {
         self.unlist_wait(wait.task, wait.place);
         if let Awaited::Message(from, ty) = wait.awaited
             && let Some(Receivers { waits, .. }) = self.receivers_of(from, ty)
-            && let Some(place) = waits.iter().position(|&waiting| waiting == key)
+            // Messages and timeouts take the oldest, and unwinding the newest.
+            && let Some(place) = if waits.back() == Some(&key) { Some(waits.len() - 1) } else { waits.iter().position(|&waiting| waiting == key) }
         {
             waits.remove(place);
             self.has_receivers_changed = true;
@@ -397,12 +441,15 @@ impl TaskTable {
     }
 
     pub fn receivers_of(&mut self, from: SourceId, ty: &'static Type) -> Option<&mut Receivers> {
-        self.receivers.iter_mut().find(|receivers| receivers.from == from && receivers.ty == ty)
+        self.extras().receivers.iter_mut().find(|receivers| receivers.from == from && receivers.ty == ty)
     }
 
     /// Whether a task that is alive has ever awaited such a message.
     pub fn is_interested(&self, from: SourceId, ty: &'static Type) -> bool {
-        self.receivers.iter().any(|receivers| receivers.from == from && receivers.ty == ty)
+        self.extras
+            .iter()
+            .flat_map(|extras| &extras.receivers)
+            .any(|receivers| receivers.from == from && receivers.ty == ty)
     }
 
     /// Gives the memory of a burst of tasks back.

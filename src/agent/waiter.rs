@@ -2,7 +2,8 @@
 //!
 //! Invariants:
 //! - A wake only has the agent look at the wait, so one too many does no harm.
-//! - A waiter serves one wait after another, but only once no source holds it. So an outcome is never an earlier wait's.
+//! - A waiter takes no outcome once its wait has ended, and serves another only once no source holds it. So an outcome
+//!   is never an earlier wait's.
 //! - While a wait has a time to wake at, an alarm is set for that time or earlier. An alarm outlasts its wait, and moves
 //!   itself on when it rings early. So a run of short waits with long timeouts starts few timers.
 
@@ -10,7 +11,7 @@ use std::sync::{Arc, Weak};
 
 use crate::error::{Error, Result, Status};
 use crate::message::{Asker, Envelope, Request, Type};
-use crate::sync::{Counter, SpinLock};
+use crate::sync::{Acquire, AtomicBool, Counter, Relaxed, SpinLock, fence};
 use crate::sys::cache;
 use crate::sys::clock::NEVER;
 use crate::timer::{TimerHandle, Timers};
@@ -99,6 +100,9 @@ pub trait Source: Send + Sync {
         waiter.take_outcome()
     }
 
+    /// A hint: the waiter was told of success, and the source is about to be dropped.
+    fn on_success(&mut self) {}
+
     /// The deadline has passed. `Pending` means that it is too late to give up, and the outcome is on its way.
     fn time_out(&mut self, _waiter: &Arc<Waiter>) -> Poll {
         Poll::Ready(Error::from(Status::Timeout).into())
@@ -122,6 +126,9 @@ pub trait Resumable: Send + Sync {
 
     /// Is called on the thread that replies.
     fn on_reply(&self, _reply: &mut Envelope) {}
+
+    /// A source has told of a wait that has ended.
+    fn on_late_outcome(&self, _outcome: &mut Outcome) {}
 
     fn timers(&self) -> &Timers;
 }
@@ -151,6 +158,8 @@ pub struct Waiter {
     key: u32,
     /// Whether its waits belong to tasks that keep the agent's turn.
     pub in_turn: bool,
+    /// Whether it takes an outcome. Relaxed: it is cleared and read under the lock, and set while no source holds this.
+    is_open: AtomicBool,
     /// It is taken before the timers' locks.
     state: SpinLock<State>,
     /// Where the next step will first read. They are only ever prefetched.
@@ -160,7 +169,14 @@ pub struct Waiter {
 impl Waiter {
     pub fn new(agent: Arc<dyn Resumable>, key: u32, in_turn: bool) -> Arc<Waiter> {
         let state = State { purpose: None, outcome: None, wake_at: NEVER, alarm: None, request: Weak::new() };
-        Arc::new(Waiter { agent, key, in_turn, state: SpinLock::new(state), addresses: Default::default() })
+        Arc::new(Waiter {
+            agent,
+            key,
+            in_turn,
+            is_open: AtomicBool::new(true),
+            state: SpinLock::new(state),
+            addresses: Default::default(),
+        })
     }
 
     pub fn note_addresses(&self, addresses: [usize; STEP_ADDRESSES]) {
@@ -175,14 +191,35 @@ impl Waiter {
 
     #[inline]
     pub fn complete(&self, outcome: Outcome) {
-        self.set_outcome(outcome);
-        self.notify();
+        if self.set_outcome(outcome) {
+            self.notify();
+        }
     }
 
+    /// Returns false if the wait has ended.
     #[inline]
-    pub fn set_outcome(&self, outcome: Outcome) {
-        let earlier = self.state.lock().outcome.replace(outcome);
-        drop(earlier);
+    pub fn set_outcome(&self, mut outcome: Outcome) -> bool {
+        let mut state = self.state.lock();
+        if !self.is_open.load(Relaxed) {
+            drop(state);
+            self.agent.on_late_outcome(&mut outcome);
+            return false;
+        }
+        let earlier = state.outcome.replace(outcome);
+        drop((state, earlier));
+        true
+    }
+
+    /// Readies it for another wait. Returns false if a source still holds it.
+    #[inline(always)]
+    pub fn try_reopen(self: &Arc<Self>) -> bool {
+        if Arc::strong_count(self) != 1 {
+            return false;
+        }
+        // Pairs with the last source's release of its count, so all that it did comes first.
+        fence(Acquire);
+        self.is_open.store(true, Relaxed);
+        true
     }
 
     #[inline]
@@ -226,6 +263,7 @@ impl Waiter {
     pub fn end(&self, keeps_alarm: bool) -> Option<Outcome> {
         let mut state = self.state.lock();
         state.end(keeps_alarm);
+        self.is_open.store(false, Relaxed);
         state.outcome.take()
     }
 
@@ -238,6 +276,7 @@ impl Waiter {
         // It owns nothing now.
         std::mem::forget(state.outcome.take());
         state.end(keeps_alarm);
+        self.is_open.store(false, Relaxed);
         true
     }
 

@@ -28,13 +28,25 @@ impl Blocking {
     pub fn new(agent: &Agent, function: Box<BlockingFn>) -> Blocking {
         Blocking { agent: agent.retain(), phase: Arc::new(Mutex::new(Phase::Queued(function))) }
     }
+
+    /// Stops waiting. Returns whether the function is still running.
+    fn abandon(&self) -> bool {
+        let mut phase = self.phase.lock();
+        let is_running = matches!(*phase, Phase::Running(_));
+        let before = std::mem::replace(&mut *phase, if is_running { Phase::Running(false) } else { Phase::Over });
+        drop(phase);
+        if matches!(before, Phase::Running(true)) {
+            self.agent.end_blocking_call();
+        }
+        is_running
+    }
 }
 
 fn run(agent: &Agent, phase: &Mutex<Phase>, waiter: &Waiter) {
     let Ok(_keep_alive) = agent.keep_alive() else { return };
     let mut locked = phase.lock();
     let function = match std::mem::replace(&mut *locked, Phase::Running(true)) {
-        Phase::Queued(function) => function,
+        Phase::Queued(function) if agent.begin_blocking_call() => function,
         other => return *locked = other,
     };
     drop(locked);
@@ -46,6 +58,7 @@ fn run(agent: &Agent, phase: &Mutex<Phase>, waiter: &Waiter) {
         waiter.set_outcome(result.into());
         drop(locked);
         waiter.notify();
+        agent.end_blocking_call();
     }
 }
 
@@ -64,14 +77,13 @@ impl Source for Blocking {
 
     fn time_out(&mut self, waiter: &Arc<Waiter>) -> Poll {
         self.try_cancel();
-        let cause = match &mut *self.phase.lock() {
-            Phase::Over => return waiter.take_outcome(),
-            Phase::Running(is_awaited) => {
-                *is_awaited = false;
-                "the blocking function did not return in time"
-            }
-            _ => "no thread was free for the blocking function in time",
-        };
+        if matches!(*self.phase.lock(), Phase::Withdrawn(_)) {
+            return Poll::Ready(Status::Timeout.because("no thread was free for the blocking function in time").into());
+        }
+        if !self.abandon() {
+            return waiter.take_outcome();
+        }
+        let cause = "the blocking function did not return in time";
         Poll::Ready(Status::Timeout.because(cause).into())
     }
 
@@ -88,9 +100,6 @@ impl Source for Blocking {
 
 impl Drop for Blocking {
     fn drop(&mut self) {
-        let mut phase = self.phase.lock();
-        let next = if matches!(*phase, Phase::Running(_)) { Phase::Running(false) } else { Phase::Over };
-        let unstarted = std::mem::replace(&mut *phase, next);
-        drop((phase, unstarted));
+        self.abandon();
     }
 }

@@ -13,16 +13,17 @@ use crate::sync::Wake;
 pub struct Receive {
     tap: Tap,
     has_listened: bool,
+    _membership: Arc<dyn Send + Sync>,
 }
 
 impl Receive {
     pub fn new(access: &Exclusive, chain: Arc<Chain>) -> Receive {
-        access.join_mchain(chain.id, || {
+        let membership = access.join_mchain(chain.id, || {
             let reader = Arc::new(Reader(access.mailbox().retain()));
             chain.feeds.add(reader.clone(), None);
-            Box::new(Membership { chain: chain.clone(), reader })
+            Arc::new(Membership { chain: chain.clone(), reader })
         });
-        Receive { tap: Tap::new(access.mailbox(), &chain), has_listened: false }
+        Receive { tap: Tap::new(access.mailbox(), &chain), has_listened: false, _membership: membership }
     }
 }
 

@@ -57,12 +57,8 @@ impl Source for Readiness {
         Poll::Pending
     }
 
-    fn poll(&mut self, waiter: &Arc<Waiter>) -> Poll {
-        let poll = waiter.take_outcome();
-        if let (Poll::Ready(_), Some(wait)) = (&poll, &mut self.wait) {
-            wait.note_woken();
-        }
-        poll
+    fn on_success(&mut self) {
+        self.wait.iter_mut().for_each(FdWait::note_woken);
     }
 
     fn time_out(&mut self, _: &Arc<Waiter>) -> Poll {

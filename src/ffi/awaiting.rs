@@ -319,15 +319,16 @@ pub unsafe extern "C" fn shunt_await_task(
     await_with(agent, then, |access, then| access.wait_for_task(borrow(task, "task")?, timeout_ns, then))
 }
 
-/// Resumes once the running task has no SHUNT_TASK_CHILD task left. A timeout cancels them, and is told once they have
+/// Resumes once the running task has no SHUNT_TASK_CHILD task left in a group. A timeout cancels them, and is told once they have
 /// been unwound.
 ///
 /// Returns SHUNT_WRONG_CONTEXT outside a step of a task.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_await_children(
     agent: *mut shunt_agent,
+    group: u32,
     timeout_ns: u64,
     then: *const shunt_continuation,
 ) -> shunt_status {
-    await_with(agent, then, |access, then| access.wait_for_children(timeout_ns, then))
+    await_with(agent, then, |access, then| access.wait_for_children(group, timeout_ns, then))
 }

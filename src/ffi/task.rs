@@ -55,8 +55,8 @@ pub struct shunt_task_options {
     pub struct_size: usize,
     /// The default is SHUNT_TASK_FREE.
     pub kind: shunt_task_kind,
-    /// Must be 0.
-    pub reserved: u32,
+    /// For SHUNT_TASK_CHILD: which children it is awaited and cancelled with. The C++ header keeps UINT32_MAX for itself.
+    pub group: u32,
     /// For SHUNT_TASK_IN_STATE: a state that is active.
     pub state: shunt_state,
     /// A message for the task to keep, such as its handler's, or NULL. It is taken as by shunt_message_take().
@@ -70,11 +70,7 @@ pub struct shunt_task_options {
 }
 
 // SAFETY: integers, pointers and nullable functions.
-unsafe impl Options for shunt_task_options {
-    fn reserved(&self) -> u32 {
-        self.reserved
-    }
-}
+unsafe impl Options for shunt_task_options {}
 
 /// The user data goes first, as it may refer to the message.
 struct Body {
@@ -109,12 +105,15 @@ pub unsafe extern "C" fn shunt_task_spawn(
         let (user, out) = (User::new(given.user, given.destroy), optional_output(out));
         options.as_ref().map_or_else(|| Err(arguments::null("options")), |_| acceptable)?;
         let (agent, start) = (borrow(agent, "agent")?, required(given.start, "start")?);
+        if given.group != 0 && given.kind != SHUNT_TASK_CHILD {
+            return Err(Status::Invalid.because("`group` is only for SHUNT_TASK_CHILD"));
+        }
         let placement = match given.kind {
             SHUNT_TASK_IN_STATE => Placement::Free(Some(StateId(given.state))),
             _ if given.state != 0 => return Err(Status::Invalid.because("`state` is only for SHUNT_TASK_IN_STATE")),
             SHUNT_TASK_FREE => Placement::Free(None),
             SHUNT_TASK_KEEP_TURN => Placement::InTurn,
-            SHUNT_TASK_CHILD => Placement::Child,
+            SHUNT_TASK_CHILD => Placement::Child(given.group),
             other => return Err(unknown("kind", other)),
         };
         let make_body = || {
@@ -141,7 +140,7 @@ pub unsafe extern "C" fn shunt_task_cancel(task: *mut shunt_task) -> shunt_statu
     guard(|| borrow(task, "task").map(TaskHandle::cancel))
 }
 
-/// From a step of a SHUNT_TASK_CHILD task: cancels its parent's other children. That makes a wait for any of several.
+/// From a step of a SHUNT_TASK_CHILD task: cancels the other children in its group. That makes a wait for any of several.
 ///
 /// Returns SHUNT_WRONG_CONTEXT anywhere else.
 #[unsafe(no_mangle)]

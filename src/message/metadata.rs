@@ -92,6 +92,30 @@ impl Envelope {
         self.metadata()?.request.as_ref()
     }
 
+    /// Whether it is a request that is open, and has nothing else that a queue or a handler's caller must heed.
+    #[inline(always)]
+    pub fn is_plain_request(&self) -> bool {
+        // Each field is named, so that a new one has to be judged here.
+        let Some(Metadata {
+            request: Some(request),
+            max_age: None,
+            deadline: None,
+            tick: None,
+            firing: None,
+            sample: None,
+            hook_budget: None,
+            life: None,
+            claims: Claims { cause: None, drain_hold: None, receipt: None, attendance: _ },
+            missed_ticks: _,
+            stamp: _,
+            waiting_since: _,
+        }) = self.metadata()
+        else {
+            return false;
+        };
+        request.state() == RequestState::Open
+    }
+
     #[inline]
     pub fn tick_mut(&mut self) -> Option<&mut Tick> {
         self.metadata()?;

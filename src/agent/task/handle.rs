@@ -34,7 +34,8 @@ impl Agent {
         } else {
             self.edit(|access| {
                 access.check_placement(placement)?;
-                let in_turn = placement == Placement::InTurn || (placement == Placement::Child && access.is_in_turn());
+                let in_turn =
+                    placement == Placement::InTurn || (matches!(placement, Placement::Child(_)) && access.is_in_turn());
                 access.spawn(placement, make_body()?, status.clone());
                 Ok(in_turn)
             })
@@ -54,7 +55,12 @@ impl Agent {
         self.turn.get_or_init(Box::default).unborn.lock().push_back(unborn);
         self.post(|agent, access| {
             let Some(access) = access else { return agent.on_resumption_discarded() };
-            let Some(UnbornTask { body, status }) = agent.turn().unborn.lock().pop_front() else { return };
+            let mut unborn = agent.turn().unborn.lock();
+            let Some(UnbornTask { body, status }) = unborn.pop_front() else { return };
+            if unborn.is_empty() {
+                unborn.shrink_to_fit();
+            }
+            drop(unborn);
             access.prepare_for_tasks().expect("finish is the last job");
             access.spawn(Placement::Free(None), body, status);
         });

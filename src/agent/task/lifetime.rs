@@ -19,8 +19,8 @@ pub enum Placement {
     Free(Option<StateId>),
     /// It starts at once, and nothing else of the agent's runs until it has ended.
     InTurn,
-    /// It starts at once, as a part of the task that is running.
-    Child,
+    /// It starts at once, as a part of the task that is running, in this group of its children.
+    Child(u32),
 }
 
 impl Exclusive<'_> {
@@ -62,7 +62,7 @@ impl Exclusive<'_> {
             Placement::InTurn => {
                 Err(Status::WrongContext.because("an agent has no turn to keep before it has started"))
             }
-            Placement::Child => match self.tasks(|table| table.current.map(|current| table.task(current).depth)) {
+            Placement::Child(_) => match self.tasks(|table| table.current.map(|current| table.task(current).depth)) {
                 Some(depth) => at_most("the depth of a child task", usize::from(depth) + 1, MAX_TASK_DEPTH),
                 None => Err(Status::WrongContext.because("only a task can start a child task")),
             },
@@ -95,7 +95,8 @@ impl Exclusive<'_> {
             task.extras().allowance = self.allowance_to_inherit();
         }
         self.tasks(|table| {
-            if let Some(current) = table.current.filter(|_| placement == Placement::Child) {
+            if let (Placement::Child(group), Some(current)) = (placement, table.current) {
+                task.group = group;
                 let Task { in_turn, is_serving, depth, end, .. } = *table.task(current);
                 (task.parent, task.depth, task.end) = (Some((current, 0)), depth + 1, end);
                 (task.in_turn, task.is_serving) = (in_turn, is_serving);
@@ -123,19 +124,6 @@ impl Exclusive<'_> {
         }
     }
 
-    /// Cancels the other children of the running task's parent.
-    pub fn cancel_siblings(&self) -> Result {
-        self.prepare_for_tasks()?;
-        let family = self.tasks(|table| table.current.and_then(|own| Some((own, table.task(own).parent?.0))));
-        let (own, parent) = family.ok_or_else(|| Status::WrongContext.because("only a child task has siblings"))?;
-        self.unwind(TaskEnd::Cancelled, |table| {
-            let extras = table.task(parent).extras();
-            extras.has_lost_child = false;
-            extras.children.iter().copied().filter(|&child| child != own).collect()
-        });
-        Ok(())
-    }
-
     /// Cancels the tasks whose states are not active once `leaf` is the current one.
     #[inline]
     pub(in crate::agent) fn cancel_tasks_outside(&self, leaf: Index) {
@@ -143,7 +131,7 @@ impl Exclusive<'_> {
             return;
         }
         let mut left = self.with(|behaviour| {
-            let tied = behaviour.tasks.iter().flat_map(|table| &table.by_state);
+            let tied = behaviour.tasks.iter().flat_map(|table| &table.extras).flat_map(|extras| &extras.by_state);
             let left = tied.filter(|(state, _)| !behaviour.states().lineage(leaf).any(|kept| kept == *state));
             left.flat_map(|(_, tasks)| tasks).copied().collect::<Vec<_>>()
         });
@@ -163,13 +151,19 @@ impl Exclusive<'_> {
         result
     }
 
-    /// Switches now, or once the handler that keeps the turn has ended.
-    pub(in crate::agent) fn switch_after_turn(&self, next: Index) -> Result {
-        if self.mailbox().is(HAS_TASKS) && self.tasks(|table| table.is_turn_held()) {
-            self.tasks(|table| table.next_state = Some(next));
-            return Ok(());
+    /// Calls a handler, and switches once that has ended well, which is later if it keeps the turn.
+    pub(in crate::agent) fn call_and_switch(&self, call: impl FnOnce() -> Result, next: Index) -> Result {
+        if self.mailbox().is(HAS_TASKS) {
+            self.tasks(|table| table.has_holder_given_up = false);
         }
-        self.switch(next)
+        call()?;
+        let switches_now = |table: &mut TaskTable| {
+            if table.is_turn_held() {
+                table.next_state = Some(next);
+            }
+            !table.is_turn_held() && !table.has_holder_given_up
+        };
+        if !self.mailbox().is(HAS_TASKS) || self.tasks(switches_now) { self.switch(next) } else { Ok(()) }
     }
 
     /// Unwinds every task, and refuses new ones.
@@ -208,8 +202,10 @@ impl Exclusive<'_> {
             return;
         }
         // The task stays listed meanwhile, so that its parent outlasts its body.
-        let (body, end) =
-            self.tasks(|table| (table.task(key).body.take(), table.task(key).end.unwrap_or(TaskEnd::Done)));
+        let (body, end) = self.tasks(|table| {
+            let task = table.task(key);
+            (task.body.take(), task.end.unwrap_or(if task.is_cut_short { TaskEnd::Stopped } else { TaskEnd::Done }))
+        });
         if let Some(mut body) = body {
             self.outside_tasks(|| {
                 if end == TaskEnd::Done {
@@ -220,14 +216,14 @@ impl Exclusive<'_> {
         }
         let task = self.tasks(|table| table.remove(key));
         if let Some(extras) = task.extras {
-            self.drop_interests(extras.interests);
+            self.drop_interests(&extras.interests);
         }
         if let Some(status) = task.status {
             status.end(end);
         }
         match task.parent {
             Some((parent, _)) => {
-                self.on_child_ended(parent, end);
+                self.on_child_ended(parent, task.group, end);
                 self.settle(parent);
             }
             None if task.in_turn => self.on_holder_ended(end),
@@ -248,7 +244,7 @@ impl Exclusive<'_> {
         }
         let next = self.tasks(|table| {
             if end != TaskEnd::Done {
-                table.next_state = None;
+                (table.next_state, table.has_holder_given_up) = (None, true);
             }
             if table.is_turn_held() { None } else { table.next_state.take() }
         });

@@ -11,12 +11,14 @@
 //! | `turn` | getting a wake to the agent, also while a task keeps its turn |
 //! | `stopping` | what a draining stop does to waits |
 //! | `receiving` | waiting for a message |
+//! | `children` | waiting for child tasks |
 //! | `handle` | what other threads and agents may do with a task |
 //!
 //! Invariants:
 //! - Unwinding drops a task's waits, then its children, then its body. It is put off while the task is running.
 //! - A step of a task that does not keep the turn runs only in a job of its own, or in that of a message that it awaits.
 
+mod children;
 mod handle;
 mod lifetime;
 mod receiving;

@@ -91,9 +91,12 @@ impl Exclusive<'_> {
             #[inline(always)]
             |table| table.take_success(key, keeps_alarm, &mut outcome),
         );
-        let Some((task, kind, awaited, then)) = taken else { return false };
+        let Some((task, kind, mut awaited, then)) = taken else { return false };
         if kind == WaitKind::Reply {
             agent.progress.handled.bump();
+        }
+        if let Awaited::Source(Some(source)) = &mut awaited {
+            source.on_success();
         }
         drop(awaited);
         let result = then.call(&mut outcome);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::lifetime::Placement;
 use crate::agent::data::{DISCARDING, Exclusive};
-use crate::agent::task_table::{Awaited, Continuation, Slot, Task, TaskEnd, Wait};
+use crate::agent::task_table::{Awaited, Continuation, Slot, Task, TaskEnd, Wait, grow_gently};
 use crate::agent::waiter::{Outcome, Poll, Purpose, Source, WaitKind, Waiter};
 use crate::error::{Error, Result, Status};
 use crate::metrics::Reason;
@@ -23,16 +23,6 @@ impl Exclusive<'_> {
         self.await_in_current(Awaited::Source(Some(source)), purpose, timeout, then);
     }
 
-    /// Waits until the running task has no child left. A timeout cancels them.
-    pub fn wait_for_children(&self, timeout: u64, then: Continuation) -> Result {
-        if self.tasks(|table| table.current.is_none()) {
-            return Err(Status::WrongContext.because("only a task has children to wait for"));
-        }
-        let awaited = Awaited::Children { has_timed_out: false };
-        self.await_in_current(awaited, Purpose::of(WaitKind::Children), timeout, then);
-        Ok(())
-    }
-
     /// Whether the running task keeps the turn.
     #[inline]
     pub fn is_in_turn(&self) -> bool {
@@ -45,7 +35,7 @@ impl Exclusive<'_> {
     }
 
     #[inline]
-    fn await_in_current(&self, awaited: Awaited, purpose: Purpose, timeout: u64, then: Continuation) {
+    pub(super) fn await_in_current(&self, awaited: Awaited, purpose: Purpose, timeout: u64, then: Continuation) {
         let task = self.current_or_new_task();
         self.enter_tasks(false, || self.add_wait(task, awaited, purpose, timeout, Some(then)));
     }
@@ -74,7 +64,7 @@ impl Exclusive<'_> {
         if has_receivers_changed {
             self.update_deferrals();
         }
-        if !is_plain {
+        if !is_plain || self.mailbox().is_restricted() {
             self.update_gate();
         }
     }
@@ -101,7 +91,10 @@ impl Exclusive<'_> {
         });
         let key = spare.unwrap_or_else(|| self.add_slot(in_turn));
         let (kind, is_sealed) = (purpose.kind, self.mailbox().is_sealed());
-        let begins = is_sealed && (kind == WaitKind::Message || self.tasks(|table| table.steps_left != 0));
+        // No message may come before a wait for it, nor before a task that a handler has spawned.
+        let is_spawned_by_handler = kind == WaitKind::Start && self.is_in_turn();
+        let must_begin = kind == WaitKind::Message || is_spawned_by_handler;
+        let begins = is_sealed && (must_begin || self.tasks(|table| table.steps_left != 0));
         let unbegun = (!begins).then(|| Box::new(purpose));
         let wait = Wait { awaited, kind, then, task, place: 0, unbegun, deadline: timeout, in_stop: None };
         self.tasks(|table| table.fill_slot(key, wait));
@@ -124,7 +117,10 @@ impl Exclusive<'_> {
 
     #[inline(never)]
     fn add_slot(&self, in_turn: bool) -> u32 {
-        let key = self.tasks(|table| table.slots.vacant_key()) as u32;
+        let key = self.tasks(|table| {
+            grow_gently(&mut table.slots);
+            table.slots.vacant_key()
+        }) as u32;
         let waiter = Waiter::new(self.mailbox().retain(), key, in_turn);
         self.mailbox().list_waiter(key, &waiter);
         self.tasks(|table| table.slots.insert(Slot { waiter, wait: None })) as u32
@@ -134,7 +130,7 @@ impl Exclusive<'_> {
         self.tasks(|table| table.slots[key as usize].waiter.clone())
     }
 
-    fn mark_ready(&self, key: u32) {
+    pub(super) fn mark_ready(&self, key: u32) {
         self.tasks(|table| {
             let in_turn = table.slots[key as usize].waiter.in_turn;
             table.ready[usize::from(in_turn)].push_back(key);
@@ -264,6 +260,7 @@ impl Exclusive<'_> {
         let waiter = self.waiter(key);
         let poll = match kind {
             WaitKind::Children => self.outcome_of_children(key, task),
+            WaitKind::Message => self.take_kept_message(key),
             _ if has_source => self.call_source(key, |source| source.poll(&waiter)),
             _ => waiter.take_outcome(),
         };
@@ -345,7 +342,7 @@ impl Exclusive<'_> {
     }
 
     #[cold]
-    fn discard_outcome(&self, kind: WaitKind, mut outcome: Outcome) {
+    pub(super) fn discard_outcome(&self, kind: WaitKind, mut outcome: Outcome) {
         if kind == WaitKind::Reply && outcome.result.is_ok() {
             self.mailbox().header.drop_message(&mut outcome.message, Reason::Cancelled);
         }
@@ -389,15 +386,13 @@ impl Exclusive<'_> {
         self.unwind(TaskEnd::Failed, |table| vec![table.root_of(key)]);
     }
 
-    /// Ends a wait with no step after it. A task that has nothing else to wait for is then unwound, by `settle`.
+    /// Ends a wait with no step after it. If that was its last, the task counts as stopped once it has ended.
     #[cold]
     pub(super) fn void(&self, key: u32) {
         let wait = self.take_wait(key);
         self.tasks(|table| {
             let task = table.task(wait.task);
-            if task.waits.is_empty() && task.children().is_empty() {
-                task.end.get_or_insert(TaskEnd::Stopped);
-            }
+            task.is_cut_short |= task.waits.is_empty();
         });
         self.outside_tasks(|| drop(wait));
     }
@@ -413,44 +408,6 @@ impl Exclusive<'_> {
                 drop(self.take_wait(key));
             }
         }
-    }
-
-    fn outcome_of_children(&self, key: u32, task: u32) -> Poll {
-        self.tasks(|table| {
-            if !table.task(task).children().is_empty() {
-                return Poll::Pending;
-            }
-            let has_lost_child = std::mem::take(&mut table.task(task).extras().has_lost_child);
-            match table.wait(key).awaited {
-                Awaited::Children { has_timed_out: true } => Poll::Ready(Error::from(Status::Timeout).into()),
-                _ if has_lost_child => Poll::Void,
-                _ => Poll::Ready(Outcome::default()),
-            }
-        })
-    }
-
-    fn time_children_out(&self, key: u32, task: u32) -> Poll {
-        self.unwind(TaskEnd::Cancelled, |table| {
-            table.wait(key).awaited = Awaited::Children { has_timed_out: true };
-            table.task(task).children().to_vec()
-        });
-        self.outcome_of_children(key, task)
-    }
-
-    pub(super) fn on_child_ended(&self, parent: u32, end: TaskEnd) {
-        self.tasks(|table| {
-            let task = table.task(parent);
-            task.extras().has_lost_child |= end == TaskEnd::Stopped;
-            if !task.children().is_empty() {
-                return;
-            }
-            let in_turn = task.in_turn;
-            for key in task.waits.clone() {
-                if table.wait(key).unbegun.is_none() && table.wait(key).kind == WaitKind::Children {
-                    table.ready[usize::from(in_turn)].push_back(key);
-                }
-            }
-        });
     }
 }
 

@@ -8,7 +8,7 @@
 //!
 //! A task that would go on for ever is cut off by the number of its steps.
 //!
-//! Invariant: each wait that goes on has a hold on the drain, until the step after it has run.
+//! Invariant: each wait that goes on has a hold on the drain, until the step after it has run. So has the turn.
 
 use std::sync::Arc;
 
@@ -72,6 +72,18 @@ impl Exclusive<'_> {
                 }
             }
         });
+    }
+
+    /// A job that keeps the gate is followed by one that no hold of the mailbox's covers.
+    #[cold]
+    pub(super) fn update_turn_hold(&self, keeps_gate: bool) {
+        if !keeps_gate {
+            return drop(self.tasks(|table| table.extras().turn_hold.take()));
+        }
+        if self.tasks(|table| table.extras().turn_hold.is_none()) {
+            let hold = self.mailbox().owner.clone().hold_drain();
+            self.tasks(|table| table.extras().turn_hold = hold);
+        }
     }
 
     /// Returns false if the wait is void.

@@ -12,9 +12,10 @@ use crate::agent::code::Code;
 use crate::agent::data::{Agent, DISCARDING, Demand, Exclusive, Turn};
 use crate::agent::job::TICKET;
 use crate::agent::task_table::TaskEnd;
-use crate::agent::waiter::{Purpose, Resumable, Waiter};
+use crate::agent::waiter::{Outcome, Purpose, Resumable, Waiter};
 use crate::error::Status;
 use crate::message::{Envelope, Type};
+use crate::metrics::Reason;
 use crate::timer::Timers;
 
 impl Resumable for Agent {
@@ -32,6 +33,12 @@ impl Resumable for Agent {
 
     fn on_reply(&self, reply: &mut Envelope) {
         self.header.record_send(reply);
+    }
+
+    fn on_late_outcome(&self, outcome: &mut Outcome) {
+        if !outcome.message.is_empty() {
+            self.header.drop_message(&mut outcome.message, Reason::Cancelled);
+        }
     }
 
     fn timers(&self) -> &Timers {
@@ -119,6 +126,9 @@ impl Exclusive<'_> {
             agent.turn().wakes.lock().must_look = true;
         }
         self.keep_gate(is_held || has_ready);
+        if agent.is_restricted() {
+            self.update_turn_hold(is_held || has_ready);
+        }
     }
 
     /// The job of a wait that was woken, or with `TURN` that of a permit that was parked.

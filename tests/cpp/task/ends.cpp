@@ -355,3 +355,102 @@ TEST_CASE("a dispatcher that discards a step fails the agent, and an abandoned d
     shunt::Coop(stage.env).agent().spawn([owned] {});
     CHECK(owned.use_count() == 1);
 }
+
+TEST_CASE("a drain waits for a handler that began in it, through many sends and through branches") {
+    for_each_placement([](Placement placement) {
+        std::vector<int> handled;
+        const Stage stage(placement);
+        const shunt::Coop coop(stage.env, stage.dispatcher);
+        const shunt::Coop others(stage.env);
+        const Agent sink = others.agent().on([&](const Number& number) { handled.push_back(number.value); });
+        const Agent self = coop.agent();
+        self.on([&](const Go&) -> Task<> {
+            for (int value = 0; value < 40; ++value) {
+                co_await self.send<Number>(sink, value);
+            }
+            co_await when_all(self.after(1ms), self.after(2ms));
+            co_await self.send<Number>(sink, 40);
+        });
+        const Agent first = others.agent();
+        first.on([&](const Go&) {
+            first.sleep(watchdog);
+            shunt::send<Go>(self);
+        });
+        coop.start();
+        others.start();
+        shunt::send<Go>(first);
+        stage.shutdown();
+        CHECK(handled == range(0, 41));
+    });
+}
+
+TEST_CASE("the finish hook comes after a blocking function and after its frame, at a stop and at a restart") {
+    for (const int variant : {0, 1, 2, 3}) {
+        CAPTURE(variant);
+        const bool restarts = variant % 2 == 0;
+        Log log;
+        Latch has_begun;
+        Latch may_return;
+        shunt::Mbox sibling;
+        const Stage stage;
+        const auto call = [&](Agent self) -> Task<> {
+            const Noted noted(log, "~frame");
+            co_await self.blocking([&] {
+                has_begun.open();
+                may_return.wait();
+                log.note("returned");
+            });
+        };
+        const auto factory = [&](shunt::Coop& draft) {
+            if (!sibling) {
+                const Agent self = draft.agent(shunt::AgentOptions().on_finish(log.noting("finish")));
+                self.on([&, self](const Go&) { variant < 2 ? self.spawn(call(self)) : self.keep_turn(call(self)); });
+                shunt::send<Go>(self);
+                sibling = draft.agent().on(explode);
+            }
+        };
+        const shunt::Coop supervisor = shunt::supervise(stage.env, factory, {}, stage.dispatcher);
+        has_begun.wait();
+        restarts ? shunt::send<Boom>(sibling) : supervisor.deregister(shunt::Backlog::discard);
+        // This only gives a finish that is too early the time to show.
+        CHECK(supervisor.try_wait(20ms) == Status::timeout);
+        may_return.open();
+        stage.shutdown();
+        CHECK(log.take() == "returned ~frame finish");
+    }
+}
+
+TEST_CASE("a reply that races with a cancel never reaches the next wait") {
+    Latch is_done;
+    const Stage stage;
+    const shunt::Coop servers(stage.env, shunt::one_thread(stage.env));
+    const Agent server = doubler(servers);
+    servers.start();
+    const shunt::Coop coop(stage.env);
+    const Agent self = coop.agent();
+    self.spawn([&]() -> Task<> {
+        for (int round = 1; round <= 5000; ++round) {
+            co_await when_any(self.ask<Number>(server, watchdog, Number{-round}), self.after(0s));
+            REQUIRE((co_await self.ask<Number>(server, watchdog, Number{round})).value == 2 * round);
+        }
+        is_done.open();
+    });
+    coop.start();
+    is_done.wait();
+}
+
+TEST_CASE("a handler that fails before it suspends does not switch") {
+    Bench bench;
+    const Agent self = bench.coop.agent(shunt::AgentOptions().reaction(shunt::Reaction::ignore));
+    const shunt::State next = self.add_state(shunt::StateOptions("next").on_enter(bench.log.noting("entered")));
+    self.in(shunt::default_state).then(next).on([&](const Number& number) -> Task<> {
+        if (number.value == 1) {
+            explode({});
+        }
+        bench.log.note(number.value);
+        co_return;
+    });
+    send_range(self, 1, 3);
+    bench.coop.start();
+    CHECK(bench.run() == "2 entered");
+}

@@ -246,3 +246,69 @@ TEST_CASE("an urgent message waits for a suspended handler, and a handler of bat
     bench.env.shutdown();
     CHECK(bench.log.take() == "5");
 }
+
+TEST_CASE("a type that is awaited from two mboxes is kept from each") {
+    Bench bench;
+    const shunt::Mbox topic(bench.env);
+    const Agent self = bench.coop.agent().limit(Limit(2));
+    self.spawn([&]() -> Task<> {
+        for (;;) {
+            bench.log.note((co_await self.next<Number>()).value);
+            bench.log.note((co_await self.next<Number>(topic)).value);
+        }
+    });
+    bench.coop.start();
+    for (const int value : {1, 3, 5}) {
+        shunt::send<Number>(self, value);
+        bench.run();
+    }
+    CHECK(shunt::try_send<Number>(self, 7) == Status::full);
+    self.change_limit(Limit(3));
+    shunt::send<Number>(topic, 2);
+    CHECK(bench.run() == "2 3");
+}
+
+TEST_CASE("a task that a handler spawns begins before the backlog, however many steps that has taken") {
+    for (int sends = 0; sends < 20; ++sends) {
+        Bench bench;
+        const shunt::Mchain out(bench.env);
+        const Agent self = bench.coop.agent();
+        self.on([&](const Go&) -> Task<> {
+            for (int count = 0; count < sends; ++count) {
+                co_await self.send<Go>(out);
+            }
+            self.spawn([&]() -> Task<> { bench.log.note((co_await self.next<Number>()).value); });
+        });
+        shunt::send<Go>(self);
+        shunt::send<Number>(self, 1);
+        bench.coop.start();
+        CHECK(bench.run() == "1");
+    }
+}
+
+TEST_CASE("all and any leave a task's other children alone, and old mchains are let go") {
+    Bench bench;
+    const Agent self = bench.coop.agent();
+    const auto owned = std::make_shared<int>();
+    int beats = 0;
+    self.spawn([&]() -> Task<> {
+        self.spawn_child([&]() -> Task<> {
+            for (;; ++beats) {
+                co_await self.after(10ms);
+            }
+        });
+        co_await when_all(self.after(1ms), self.after(2ms));
+        co_await when_any(self.after(1ms), self.after(1h));
+        for (int round = 0; round < 100; ++round) {
+            const shunt::Mchain fresh(bench.env);
+            shunt::send<Number>(fresh, round);
+            shunt::send(fresh, owned);
+            co_await self.receive<Number>(fresh);
+        }
+        bench.log.note("done");
+    });
+    bench.coop.start();
+    CHECK(bench.run(100ms).ends_with("done"));
+    CHECK(beats == 10);
+    CHECK(owned.use_count() < 10);
+}
