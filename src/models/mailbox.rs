@@ -17,7 +17,7 @@ use crate::sync::{Signal, StopSignal};
 use crate::sys::clock::{Deadline, NEVER};
 
 /// Runs each demand where it is released, so that only the gate orders the handlers.
-struct OnTheSpot;
+pub struct OnTheSpot;
 
 impl Executor for OnTheSpot {
     fn push(&self, _: &Agent, demand: Demand) {
@@ -69,9 +69,9 @@ impl OneThread {
 }
 
 #[derive(Default)]
-struct State {
+pub struct State {
     /// What the exclusive handler has seen. The thread-safe one reads it.
-    orders: Plain<Vec<u32>>,
+    pub orders: Plain<Vec<u32>>,
     queries: Counter,
     handled: Counter,
     endings: Counter,
@@ -113,9 +113,9 @@ impl Owner for State {
     fn on_backlog_done(self: Arc<Self>) {}
 }
 
-const ENDED: u32 = 99;
+pub const ENDED: u32 = 99;
 
-fn launch(executor: Arc<dyn Executor>, parallel: bool) -> (Arc<Agent>, Arc<State>) {
+pub fn launch(executor: Arc<dyn Executor>, parallel: bool) -> (Arc<Agent>, Arc<State>) {
     launch_limited(executor, parallel, None)
 }
 
@@ -175,7 +175,7 @@ fn define(parallel: bool, limit: Option<(u64, Overflow)>) -> (Arc<Agent>, Paused
     (agent, paused.unwrap(), state)
 }
 
-fn send(agent: &Agent, ty: &'static Type, number: u32) -> bool {
+pub fn send(agent: &Agent, ty: &'static Type, number: u32) -> bool {
     (agent as &dyn MboxImpl).send(&mut seal(ty, letter(number))).is_ok()
 }
 

@@ -6,6 +6,7 @@
 mod lifo_slot;
 mod mailbox;
 mod mchain;
+mod task;
 mod timer;
 mod topic;
 mod waiting;

@@ -55,6 +55,7 @@ struct Scene {
     shunt_dispatcher* host = nullptr;
     shunt_timer* timer = nullptr;
     shunt_fd_watch* fd_watch = nullptr;
+    shunt_task* task = nullptr;
     shunt_select* select = nullptr;
     shunt_binding* binding = nullptr;
     shunt_stop_guard* guard = nullptr;

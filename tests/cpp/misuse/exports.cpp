@@ -1,6 +1,6 @@
 // Calls every export with each odd value of each argument, with stopped handles, and with handles from before fork().
 
-#include "arguments.hpp"
+#include "parameters.hpp"
 
 #include <algorithm>
 #include <cctype>
@@ -12,225 +12,9 @@
 
 namespace {
 
-constexpr Word huge = UINT64_MAX;
-constexpr Word unknown = 0x80000000;
-constexpr shunt_status invalid = SHUNT_INVALID;
-constexpr shunt_status too_large = SHUNT_TOO_LARGE;
-
-void must(shunt_status status) { REQUIRE(status == SHUNT_OK); }
-
-/// It stays open, and is never readable.
-int silent_descriptor() {
-    static int ends[2] = {-1, -1};
-    return ends[0] != -1 || pipe(ends) == 0 ? ends[0] : -1;
-}
+using namespace table;
 
 // NOLINTBEGIN(bugprone-throwing-static-initialization): a table that cannot be built fails the test either way.
-const Parameter env = required(member(&Scene::env));
-const Parameter empty_env = required(member(&Scene::empty_env));
-const Parameter any_type = member(&Scene::type, false);
-const Parameter type = required(any_type);
-const Parameter mchain = required(member(&Scene::mchain));
-const Parameter topic = required(member(&Scene::topic));
-const Parameter from = optional(member(&Scene::topic));
-const Parameter to = required({[](Scene& scene) { return to_word(shunt_mchain_mbox(scene.mchain)); }, {}, true});
-const Parameter message = required(member(&Scene::message, false));
-const Parameter draft = required(member(&Scene::draft));
-const Parameter agent = required(member(&Scene::agent));
-const Parameter state = member(&Scene::state, false).or_else(1000, invalid).or_else(huge - 2, invalid);
-const Parameter host = required(member(&Scene::host));
-const Parameter timer = required(member(&Scene::timer));
-const Parameter fd_watch = required(member(&Scene::fd_watch));
-const Parameter fd = value(silent_descriptor()).or_else(to_word(-1), invalid).or_else(INT32_MAX, invalid);
-const Parameter fd_events = value(SHUNT_FD_READABLE).or_else(0, invalid).or_else(unknown, invalid);
-const Parameter selection = required(member(&Scene::select));
-const Parameter stats = required(member(&Scene::stats, false));
-const Parameter dump = required(member(&Scene::dump, false));
-const Parameter demand = required(member(&Scene::demand));
-
-const Parameter name = optional(name_like("name"));
-const Parameter flags = value(0U).or_else(unknown, invalid);
-const Parameter time_span =
-    value(Word{1}).or_else(0, harmless).or_else(Word{1} << 63U, harmless).or_else(huge, harmless);
-const Parameter no_time = value(Word{0});
-const Parameter buffer{[](Scene& scene) { return to_word(&scene.payload); }};
-const Parameter payload = required(buffer);
-const Parameter size = value(sizeof(Word)).or_else(0, invalid).or_else(7, invalid).or_else(Word{1} << 40U, invalid);
-const Parameter count = value(std::size_t{1}).or_else(huge, too_large).or_else(Word{1} << 60U, too_large);
-const Parameter room = value(sizeof(Scene::payload)).or_else(0, harmless).or_else(1, harmless);
-const Parameter any_out{[](Scene& scene) { return to_word(&scene.outs[1]); }};
-const Parameter out = required(any_out);
-const Parameter user{[](Scene& scene) { return to_word(&scene.destructions); }};
-const Parameter destroy{value(count_destruction).good, {}, false, true};
-const Parameter callback = value<shunt_callback_fn>(succeed);
-const Parameter handler = required(value<shunt_handler_fn>(succeed));
-const Parameter hook = optional(value<shunt_event_fn>(succeed));
-
-const Parameter env_options =
-    options<shunt_env_options>(leave_zeroed, false)
-        .or_field(FIELD(shunt_env_options, flags), unknown, invalid)
-        .or_field(FIELD(shunt_env_options, max_blocking_threads), SHUNT_MAX_THREADS + 1, too_large)
-        .or_field(FIELD(shunt_env_options, reaction), SHUNT_REACTION_ABORT + 1, invalid);
-
-shunt_status make_virtual_env(void* /*user*/, std::uint64_t /*seed*/) {
-    const shunt_env_options options{0, SHUNT_ENV_VIRTUAL_TIME, 0, 0};
-    shunt_env* made = nullptr;
-    const shunt_status status = shunt_env_create(&options, &made);
-    shunt_env_release(made);
-    return status;
-}
-
-void fill_explore_options(shunt_explore_options& options, Scene& /*scene*/) { options.seeds = 2; }
-
-const Parameter explore_options = options<shunt_explore_options>(fill_explore_options, false)
-                                      .or_field(FIELD(shunt_explore_options, first_seed), huge, too_large)
-                                      .or_field(FIELD(shunt_explore_options, flags), unknown, invalid)
-                                      .or_field(FIELD(shunt_explore_options, reserved), 1, invalid);
-
-const Parameter send_options = options<shunt_send_options>(leave_zeroed, false)
-                                   .or_field(FIELD(shunt_send_options, max_age_ns), huge, harmless)
-                                   .or_field(FIELD(shunt_send_options, delay_ns), huge, harmless)
-                                   .or_field(FIELD(shunt_send_options, flags), unknown, invalid)
-                                   .or_field(FIELD(shunt_send_options, reserved), 1, invalid);
-
-void fill_limit(shunt_limit& limit, Scene& scene) {
-    limit.capacity = 1;
-    give_user_data(limit, scene);
-}
-
-const Parameter limit = options<shunt_limit>(fill_limit, true, invalid)
-                            .or_field(FIELD(shunt_limit, capacity), 0, invalid)
-                            .or_field(FIELD(shunt_limit, capacity), SHUNT_MAX_CAPACITY, harmless)
-                            .or_field(FIELD(shunt_limit, capacity), SHUNT_MAX_CAPACITY + 1, too_large)
-                            .or_field(FIELD(shunt_limit, wait_ns), huge, harmless)
-                            .or_field(FIELD(shunt_limit, max_age_ns), huge, harmless)
-                            .or_field(FIELD(shunt_limit, overflow), SHUNT_OVERFLOW_REDIRECT, invalid)
-                            .or_field(FIELD(shunt_limit, overflow), SHUNT_OVERFLOW_ABORT + 1, invalid)
-                            .or_field(FIELD(shunt_limit, reserved), 1, invalid);
-
-const Parameter mbox_options = options<shunt_mbox_options>(leave_zeroed, false)
-                                   .or_name_at(offsetof(shunt_mbox_options, name))
-                                   .or_field(FIELD(shunt_mbox_options, kind), SHUNT_MBOX_UNIQUE + 1, invalid)
-                                   .or_field(FIELD(shunt_mbox_options, reserved), 1, invalid);
-
-void fill_mbox_table(shunt_mbox_table& table, Scene& /*scene*/) {
-    table = {sizeof table, succeed, succeed, count_destruction};
-}
-
-const Parameter mbox_table =
-    options<shunt_mbox_table>(fill_mbox_table, true, invalid).or_field(FIELD(shunt_mbox_table, deliver), 0, invalid);
-
-void fill_dispatcher_table(shunt_dispatcher_table& table, Scene& /*scene*/) {
-    table = {sizeof table, succeed, succeed, succeed, count_destruction};
-}
-
-const Parameter dispatcher_table = options<shunt_dispatcher_table>(fill_dispatcher_table, true, invalid)
-                                       .or_field(FIELD(shunt_dispatcher_table, push), 0, invalid);
-
-const shunt_limit empty_limit{};
-const Parameter mchain_options =
-    options<shunt_mchain_options>(give_user_data, true)
-        .or_name_at(offsetof(shunt_mchain_options, name))
-        .or_field("limit", offsetof(shunt_mchain_options, limit), sizeof(void*), to_word(&empty_limit), invalid)
-        .or_field(FIELD(shunt_mchain_options, flags), SHUNT_MCHAIN_PREALLOCATE, invalid)
-        .or_field(FIELD(shunt_mchain_options, flags), unknown, invalid)
-        .or_field(FIELD(shunt_mchain_options, reserved), 1, invalid);
-
-const Parameter coop_options = options<shunt_coop_options>(leave_zeroed, false)
-                                   .or_name_at(offsetof(shunt_coop_options, name))
-                                   .or_field(FIELD(shunt_coop_options, reaction), SHUNT_REACTION_ABORT + 1, invalid)
-                                   .or_field(FIELD(shunt_coop_options, reserved), 1, invalid);
-
-const Parameter restart_options = options<shunt_restart_options>(leave_zeroed, false)
-                                      .or_field(FIELD(shunt_restart_options, max_restarts), huge, harmless)
-                                      .or_field(FIELD(shunt_restart_options, backoff_ns), huge, harmless)
-                                      .or_field(FIELD(shunt_restart_options, jitter), huge, invalid);
-
-void fill_batch_subscription(shunt_subscription& subscription, Scene& scene) {
-    subscription.type = scene.type;
-    give_user_data(subscription, scene);
-}
-
-const Parameter batch_subscription = options<shunt_subscription>(fill_batch_subscription, true, invalid)
-                                         .or_field(FIELD(shunt_subscription, type), 0, invalid)
-                                         .or_field(FIELD(shunt_subscription, handler), 1, invalid);
-
-const Parameter agent_options = options<shunt_agent_options>(give_user_data, true)
-                                    .or_name_at(offsetof(shunt_agent_options, name))
-                                    .or_field(FIELD(shunt_agent_options, priority), SHUNT_MAX_PRIORITY, harmless)
-                                    .or_field(FIELD(shunt_agent_options, priority), SHUNT_MAX_PRIORITY + 1, too_large)
-                                    .or_field(FIELD(shunt_agent_options, priority), 256, too_large)
-                                    .or_field(FIELD(shunt_agent_options, reaction), 99, invalid);
-
-const Parameter state_options = options<shunt_state_options>(give_user_data, true)
-                                    .or_name_at(offsetof(shunt_state_options, name))
-                                    .or_field(FIELD(shunt_state_options, parent), 1000, invalid)
-                                    .or_field(FIELD(shunt_state_options, parent), huge, invalid)
-                                    .or_field(FIELD(shunt_state_options, flags), unknown, invalid)
-                                    .or_field(FIELD(shunt_state_options, reserved), 1, invalid);
-
-Parameter subscription() {
-    return options<shunt_subscription>(give_user_data, true, invalid)
-        .or_field(FIELD(shunt_subscription, state), 1000, invalid)
-        .or_field(FIELD(shunt_subscription, state), SHUNT_STATE_ALL, invalid)
-        .or_field(FIELD(shunt_subscription, next_state), 1000, invalid)
-        .or_field(FIELD(shunt_subscription, flags), SHUNT_HANDLER_SWITCH + SHUNT_HANDLER_TRANSFER, invalid)
-        .or_field(FIELD(shunt_subscription, flags), unknown, invalid)
-        .or_field(FIELD(shunt_subscription, reserved), 1, invalid);
-}
-
-using Pool = shunt_dispatcher_options;
-
-const Parameter dispatcher_options = options<Pool>(give_user_data, true)
-                                         .or_name_at(offsetof(Pool, name))
-                                         .or_field(FIELD(Pool, threads), SHUNT_MAX_THREADS + 1, too_large)
-                                         .or_field(FIELD(Pool, max_threads), SHUNT_MAX_THREADS + 1, too_large)
-                                         .or_field(FIELD(Pool, demands_per_turn), huge, harmless)
-                                         .or_field(FIELD(Pool, flags), unknown, invalid)
-                                         .or_field(FIELD(Pool, lane_count), 1, invalid)
-                                         .or_field(FIELD(Pool, lane_count), SHUNT_MAX_LANES + 1, too_large)
-                                         .or_field(FIELD(Pool, stack_size), huge, too_large)
-                                         .or_field(FIELD(Pool, cpu_count), 1, invalid)
-                                         .or_field(FIELD(Pool, cpu_count), huge, too_large);
-
-const Parameter pool_options = Parameter(dispatcher_options).or_field(FIELD(Pool, idle_ns), huge, harmless);
-const Parameter plain_options =
-    Parameter(dispatcher_options).or_field(FIELD(Pool, idle_ns), 1, invalid).or_field(FIELD(Pool, threads), 2, invalid);
-
-/// Dispatcher options whose variants are those of their one lane.
-Parameter options_with_lane() {
-    Parameter parameter = options<shunt_lane>(leave_zeroed, false)
-                              .or_name_at(offsetof(shunt_lane, name))
-                              .or_field(FIELD(shunt_lane, type_count), 1, invalid)
-                              .or_field(FIELD(shunt_lane, type_count), huge, too_large)
-                              .or_field(FIELD(shunt_lane, priority), unknown, harmless)
-                              .or_field(FIELD(shunt_lane, max_workers), huge, harmless);
-    parameter.variants.front().expected = invalid;
-    static const shunt_lane* lane = nullptr;
-    static Pool pool{};
-    pool.lanes = &lane;
-    pool.lane_count = 1;
-    for (Variant& variant : parameter.variants) {
-        variant.make = [make = variant.make](Word good) {
-            lane = from_word<const shunt_lane*>(make(to_word(lane)));
-            return good;
-        };
-    }
-    parameter.good = [good = parameter.good](Scene& scene) {
-        lane = from_word<const shunt_lane*>(good(scene));
-        return to_word(&pool);
-    };
-    return parameter;
-}
-
-const shunt_event event{SHUNT_EVENT_DROPPED, SHUNT_DROP_FULL, nullptr, nullptr, nullptr, "", ""};
-const shunt_event wild_event{unknown, unknown, nullptr, nullptr, nullptr, nullptr, "\xff"};
-
-const Parameter out_message = out_handle(shunt_message_release);
-const Parameter out_mbox = out_handle(shunt_mbox_release);
-const Parameter out_coop = out_handle(shunt_coop_release);
-const Parameter out_dispatcher = out_handle(shunt_dispatcher_release);
-
 #define ROW(function, ...) Export(#function, function, {__VA_ARGS__})
 #define CONSTRUCTOR(kind, options) ROW(shunt_dispatcher_create_##kind, env, options, out_dispatcher).closes()
 #define RELEASE(kind, member) ROW(shunt_##kind##_release, optional(consumed(&Scene::member)))
@@ -397,6 +181,23 @@ const std::vector<Export> exports = {
     ROW(shunt_agent_ask, agent, to, message, time_span, required(value<shunt_reply_fn>(succeed)), user, destroy)
         .closes(),
     COUNTED(agent, agent, agent),
+    ROW(shunt_task_spawn, agent, task_options, value(Word{0})).closes(),
+    ROW(shunt_task_cancel, task),
+    ROW(shunt_task_cancel_siblings, agent).gives(SHUNT_WRONG_CONTEXT, SHUNT_CLOSED),
+    ROW(shunt_task_has_ended, task).falls_back_to(1),
+    COUNTED(task, task, task),
+    ROW(shunt_await_time, agent, time_span, then).closes(),
+    ROW(shunt_await_send, agent, to, message, time_span, then).closes(),
+    ROW(shunt_await_reply, agent, to, message, time_span, then).closes(),
+    ROW(shunt_await_send_copy, agent, to, type, payload, size, time_span, then).closes(),
+    ROW(shunt_await_reply_copy, agent, to, type, payload, size, time_span, then).closes(),
+    ROW(shunt_await_message, agent, from, type, time_span, then).closes(),
+    ROW(shunt_await_mchain, agent, mchain, time_span, then).closes(),
+    ROW(shunt_await_fd, agent, value(0).or_else(unknown, invalid), fd_events, time_span, then).closes(),
+    ROW(shunt_await_blocking, agent, required(callback), time_span, then).closes(),
+    ROW(shunt_await_coop, agent, draft, time_span, then).gives(SHUNT_WOULD_DEADLOCK, SHUNT_CLOSED),
+    ROW(shunt_await_task, agent, task, time_span, then).closes(),
+    ROW(shunt_await_children, agent, value(0U), time_span, then).gives(SHUNT_WRONG_CONTEXT, SHUNT_CLOSED),
     ROW(shunt_state_create, agent, state_options, out).closes(),
     ROW(shunt_state_switch, agent, state.or_else(huge, invalid)).closes(),
     ROW(shunt_state_current, agent, out).closes(),
@@ -482,93 +283,6 @@ void check_call(const Export& row, bool is_stopped, std::size_t changed = 0, con
 }
 
 } // namespace
-
-Scene::Scene(int& counter) : destructions(counter) {
-    const shunt_env_options options{0, SHUNT_ENV_VIRTUAL_TIME, 0, 0};
-    for (shunt_env** each : {&env, &empty_env, &held_env}) {
-        must(shunt_env_create(&options, each));
-        must(shunt_env_on_failure(*each, succeed, nullptr, nullptr));
-    }
-    must(shunt_type_register("misuse.word", sizeof(Word), alignof(Word), SHUNT_TYPE_RELOCATABLE, nullptr, &type));
-    must(shunt_mchain_create(env, nullptr, &mchain));
-    shunt_mbox* const queue = shunt_mchain_mbox(mchain);
-    must(shunt_mbox_create(env, nullptr, &topic));
-    must(shunt_binding_create(topic, type, queue, nullptr, &binding));
-    must(shunt_dispatcher_create_host(env, nullptr, &host));
-    must(shunt_coop_create(env, nullptr, &draft));
-    must(shunt_agent_create(draft, nullptr, &agent));
-    must(shunt_state_create(agent, nullptr, &state));
-    const auto with_message = [&](auto use) {
-        must(shunt_message_create(type, payload, sizeof(Word), &message));
-        must(use());
-        shunt_message_release(message);
-    };
-    with_message([&] { return shunt_agent_ask(agent, queue, message, SHUNT_NEVER, succeed, nullptr, nullptr); });
-    must(shunt_mchain_receive(mchain, 0, &request));
-    with_message([&] { return shunt_timer_start(queue, message, 1000, 0, 0, &timer); });
-    with_message([&] {
-        return shunt_fd_watch_start(queue, message, silent_descriptor(), SHUNT_FD_READABLE, SHUNT_SEND_MAY_SHARE,
-                                    &fd_watch);
-    });
-    with_message([&] { return shunt_message_send(queue, message, nullptr); });
-    must(shunt_message_create(type, payload, sizeof(Word), &message));
-    must(shunt_select_create(0, &select));
-    must(shunt_select_on(select, mchain, nullptr, 0, succeed, nullptr, nullptr));
-    must(shunt_env_stats(env, &stats));
-    must(shunt_env_start_timeline(env, 0));
-    must(shunt_env_dump(env, &dump));
-    must(shunt_stop_guard_create(held_env, "", nullptr, nullptr, nullptr, &guard));
-
-    shunt_dispatcher_table table{};
-    table.push = [](void* kept, shunt_demand* pushed) {
-        if (shunt_demand_kind(pushed) != SHUNT_DEMAND_START) {
-            return shunt_demand_run(pushed);
-        }
-        *static_cast<shunt_demand**>(kept) = pushed;
-        return SHUNT_OK;
-    };
-    shunt_coop_options on_custom{};
-    shunt_coop* coop = nullptr;
-    shunt_agent* starting = nullptr;
-    must(shunt_dispatcher_create_custom(held_env, "", &table, static_cast<void*>(&demand), &on_custom.dispatcher));
-    must(shunt_coop_create(held_env, &on_custom, &coop));
-    must(shunt_agent_create(coop, nullptr, &starting));
-    must(shunt_coop_register(coop));
-    shunt_agent_release(starting);
-    shunt_coop_release(coop);
-    shunt_dispatcher_release(on_custom.dispatcher);
-}
-
-void Scene::stop() const {
-    for (shunt_env* each : {env, empty_env, held_env}) {
-        must(shunt_env_stop(each, 0));
-        CHECK(shunt_env_wait(each, each == held_env ? 0 : SHUNT_NEVER) ==
-              (each == held_env ? SHUNT_TIMEOUT : SHUNT_OK));
-    }
-}
-
-Scene::~Scene() {
-    shunt_thread_on_wait(nullptr, nullptr, 0);
-    shunt_demand_release(demand);
-    shunt_stop_guard_release(guard);
-    // The environments go first: every other handle must be safe to release afterwards.
-    for (shunt_env* each : {env, empty_env, held_env}) {
-        shunt_env_release(each);
-    }
-    shunt_mchain_release(mchain);
-    shunt_mbox_release(topic);
-    shunt_message_release(message);
-    shunt_message_release(request);
-    shunt_coop_release(draft);
-    shunt_agent_release(agent);
-    shunt_dispatcher_release(host);
-    shunt_timer_release(timer);
-    shunt_fd_watch_release(fd_watch);
-    shunt_select_release(select);
-    shunt_binding_release(binding);
-    shunt_stats_release(stats);
-    shunt_dump_release(dump);
-}
 
 TEST_CASE("every function in the header is in the table") {
     std::set<std::string> covered;

@@ -1,7 +1,8 @@
 // Runs random programs, and checks that the process does not grow meanwhile.
 //
 // Each round runs one program in an environment that lasts for the whole soak, and several in environments of their
-// own, which may be stopped at any step; then several pipelines. All are at rest when the process is measured.
+// own, which may be stopped at any step; then several pipelines and coroutines. All are at rest when the process is
+// measured.
 
 #include "../resources.hpp"
 #include "program.hpp"
@@ -91,6 +92,7 @@ int main(int count, char** arguments) {
         for (std::uint64_t brief = 1; brief <= brief_programs; ++brief) {
             handled += Program(true).run(current_seed + (brief << 50U), 100);
             handled += run_pipeline(current_seed + (brief << 50U));
+            handled += run_tasks(current_seed + (brief << 50U));
         }
         if (!threads_fall_to(most_threads) || descriptor_count() != descriptors) {
             broken("threads and descriptors stay flat");

@@ -1,4 +1,4 @@
-// The two kinds of seeded random program, which check what the library promises.
+// The kinds of seeded random program, which check what the library promises.
 
 #ifndef SHUNT_TESTS_SOAK_PROGRAM_HPP
 #define SHUNT_TESTS_SOAK_PROGRAM_HPP
@@ -12,6 +12,9 @@
 /// Checks progress and outcomes: runs a pipeline of random features to its end, in an environment of its own. Returns
 /// how many messages were handled.
 std::uint64_t run_pipeline(std::uint64_t seed);
+
+/// Checks coroutines: their order, their outcomes and their ends. Returns how many messages were handled.
+std::uint64_t run_tasks(std::uint64_t seed);
 
 /// Checks safety: uses one environment through the C ABI, in any way that a race allows.
 class Program {
