@@ -77,7 +77,8 @@ impl Exclusive<'_> {
     /// A job that keeps the gate is followed by one that no hold of the mailbox's covers.
     #[cold]
     pub(super) fn update_turn_hold(&self, keeps_gate: bool) {
-        if !keeps_gate {
+        // No job follows a finish.
+        if !keeps_gate || self.with(|behaviour| behaviour.has_finished) {
             return drop(self.tasks(|table| table.extras().turn_hold.take()));
         }
         if self.tasks(|table| table.extras().turn_hold.is_none()) {

@@ -269,8 +269,12 @@ std::uint64_t run_tasks(std::uint64_t seed) {
             }
         }
         env.stop(drains ? shunt::Backlog::drain : shunt::Backlog::discard);
+        const shunt::Status ended = env.try_wait(60s);
         // A failure that comes too late for a restart is the stop's error.
-        expect(env.try_wait() == shunt::Status::ok || restarts, "a stop is no failure");
+        if (ended != shunt::Status::ok && !(ended == shunt::Status::failed && restarts)) {
+            const std::string cause = shunt::last_error();
+            broken("a stop ends well", (cause + "\n" + env.dump().text()).c_str());
+        }
     }
     std::uint64_t handled = 0;
     for (const Subject& subject : world.subjects) {
