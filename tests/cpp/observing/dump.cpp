@@ -180,7 +180,8 @@ TEST_CASE_FIXTURE(Stuck, "a pool whose workers all wait for an agent of the same
     const auto server = coop.agent({"server", pool}).on(ignore);
     asks(coop.agent({"client", pool}), server);
     asks(coop.agent({"client", pool}), server);
-    CHECK_HAS(run().text(), R"(cycle: agent "client" -> agent "server" -> agent "client")");
+    const std::string text = run().text();
+    CHECK_HAS(text, R"(cycle: agent "client" -> agent "server" -> agent "client")");
 }
 
 TEST_CASE_FIXTURE(Stuck, "waiting for a coop whose agent asks the waiter is a cycle") {

@@ -97,7 +97,8 @@ TEST_CASE_FIXTURE(Bench, "a timeline has handlers, arrows, depths, drops, states
 
 TEST_CASE_FIXTURE(Bench, "arrows lead through topics, mchains, timers and requests") {
     const shunt::Mbox news(env);
-    const shunt::Mchain jobs(env, "jobs");
+    // A maximum age gives its messages metadata after they have been stamped.
+    const shunt::Mchain jobs(env, shunt::MchainOptions("jobs").limit(shunt::Limit(8).max_age(1h)));
     const shunt::Mchain results(env, "results");
     for (const char* name : {"one", "two"}) {
         coop.agent(name).from(news).on([&](const std::string& text) { shunt::send(jobs, text); });
