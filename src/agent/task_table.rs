@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::code::Code;
 use super::open_request::OpenRequest;
 use super::state_tree::Index;
-use super::waiter::{Outcome, Purpose, STEP_ADDRESSES, Source, WaitKind, Waiter};
+use super::waiter::{Outcome, PREFETCHED, Purpose, STEP_ADDRESSES, Source, WaitKind, Waiter};
 use crate::error::Result;
 use crate::mbox::SourceId;
 use crate::message::{DrainHold, Envelope, RawCallback, Type};
@@ -293,7 +293,8 @@ impl TaskTable {
         let source = if let Awaited::Source(Some(source)) = &wait.awaited { address_of(&**source) } else { 0 };
         let frame = wait.then.as_ref().map_or(0, Continuation::data_address);
         let status = task.status.as_deref().map_or(0, address_of);
-        [address_of(self), address_of(wait), address_of(task), source, frame, status]
+        // A coroutine's awaiter lies behind the start of its frame.
+        [address_of(self), address_of(wait), address_of(task), source, frame.wrapping_sub(PREFETCHED), frame, status]
     }
 
     #[inline(always)]

@@ -17,8 +17,8 @@ use crate::sys::clock::NEVER;
 use crate::timer::{TimerHandle, Timers};
 
 /// How many places a waiter can have fetched ahead of a step, and how much at each.
-pub const STEP_ADDRESSES: usize = 6;
-const PREFETCHED: usize = 3 * cache::LINE;
+pub const STEP_ADDRESSES: usize = 7;
+pub const PREFETCHED: usize = 3 * cache::LINE;
 
 /// How a wait has ended.
 pub struct Outcome {
