@@ -9,6 +9,7 @@ project(shunt VERSION ${CMAKE_MATCH_1} DESCRIPTION "An actor and CSP runtime wit
 option(SHUNT_BUILD_EXAMPLES "Build the programs in cpp_examples/" ${PROJECT_IS_TOP_LEVEL})
 option(SHUNT_BUILD_BENCH "Build shunt_bench" ${PROJECT_IS_TOP_LEVEL})
 option(SHUNT_BUILD_TESTS "Build the C and C++ tests" ${PROJECT_IS_TOP_LEVEL})
+option(SHUNT_NET "Build the network part: NATS and the live page" OFF)
 option(SHUNT_INSTALL "Add the install and package rules" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

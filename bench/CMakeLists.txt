@@ -10,6 +10,8 @@ shunt_add_program(shunt_corners ${corners})
 add_library(shunt_sharing OBJECT EXCLUDE_FROM_ALL sharing/main.cpp sharing/probes.cpp)
 target_link_libraries(shunt_sharing PRIVATE shunt::shunt)
 
+add_subdirectory(nats)
+
 # The peers are built only on request: the target shunt_peers makes those that are installed.
 add_custom_target(shunt_peers)
 function(shunt_add_peer name)

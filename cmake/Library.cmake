@@ -30,12 +30,17 @@ endif()
 set(shunt_lib_dir "${PROJECT_BINARY_DIR}/lib$<$<BOOL:${CMAKE_CONFIGURATION_TYPES}>:/$<CONFIG>>")
 set(shunt_cargo_out "${SHUNT_CARGO_TARGET_DIR}/${SHUNT_RUST_TARGET}/$<IF:$<CONFIG:Debug>,debug,release>")
 
+set(shunt_features "")
+if(SHUNT_NET)
+    set(shunt_features --features net)
+endif()
+
 # Always runs, so that cargo alone judges what is stale. Asking for no rlib is what lets cargo use LTO.
 add_custom_target(shunt_cargo ALL
     COMMAND "${CMAKE_COMMAND}" -E env ${SHUNT_CARGO_ENV}
         "${SHUNT_CARGO}" rustc --lib --locked --crate-type cdylib,staticlib --target ${SHUNT_RUST_TARGET}
         --profile $<IF:$<CONFIG:Debug>,dev,release> --target-dir "${SHUNT_CARGO_TARGET_DIR}" ${SHUNT_CARGO_FLAGS}
-        -- -C link-arg=${shunt_link_flags}
+        ${shunt_features} -- -C link-arg=${shunt_link_flags}
     COMMAND "${CMAKE_COMMAND}" -E make_directory "${shunt_lib_dir}"
     COMMAND "${CMAKE_COMMAND}" -E copy_if_different
         "${shunt_cargo_out}/${shunt_link_name}" "${shunt_lib_dir}/${shunt_shared_name}"

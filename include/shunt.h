@@ -121,7 +121,7 @@
 #define SHUNT_EVENT_SLOW_HANDLER 8
 
 /// The number of reasons in this version. A later library may report more, so check before indexing by one.
-#define SHUNT_DROP_REASONS 14
+#define SHUNT_DROP_REASONS 18
 
 /// Row kind: the whole environment. This is the first row.
 #define SHUNT_STATS_ENV 0
@@ -230,6 +230,32 @@
 /// send while it holds a lock that another takes.
 #define SHUNT_EXPLORE_PREEMPT 1
 
+/// Connection flag: return at once, and keep trying to make the first connection.
+#define SHUNT_NATS_IN_BACKGROUND 1
+
+/// Connection flag: do not reconnect to the other servers that a cluster names.
+#define SHUNT_NATS_ONLY_GIVEN_SERVERS 2
+
+/// Connection event: there is a connection, for the first time or again. The text is the server's name.
+#define SHUNT_NATS_CONNECTED 0
+
+/// Connection event: the connection has broken.
+#define SHUNT_NATS_DISCONNECTED 1
+
+/// Connection event: an attempt to connect has failed, or the server has complained. A repeat is not sent.
+#define SHUNT_NATS_ERROR 2
+
+/// Subject and import flag, for peers that know nothing of Shunt: send no header, and take what comes without one for
+/// the only type.
+#define SHUNT_NATS_BARE 1
+
+/// Subject flag: messages of one type that wait next to each other may go as one. None is held back for that.
+#define SHUNT_NATS_PACKED 2
+
+/// Subject flag: keep each message, and publish it again, until a durable queue has stored it. A request is answered
+/// then, with a shunt_nats_stored.
+#define SHUNT_NATS_DURABLE 4
+
 /// Handlers, limits and states behind one mailbox.
 ///
 /// One thread at a time may change an agent's handlers, filters, limits and states, or ask for its state, while its
@@ -272,6 +298,17 @@ typedef struct shunt_mchain shunt_mchain;
 /// A handle that a callback borrows differs in two ways. It keeps a shared message however often that is sent. And it
 /// keeps the payload alive until the callback returns, though whoever owns a mutable message next may change it.
 typedef struct shunt_message shunt_message;
+
+/// A connection to a NATS server or cluster, with one thread. It reconnects by itself. It flushes and closes when its
+/// environment ends, or once its handles, subjects and imports are released and its messages are gone.
+typedef struct shunt_nats shunt_nats;
+
+/// Where an encoder writes. It is borrowed for the encoder's call.
+typedef struct shunt_nats_bytes shunt_nats_bytes;
+
+/// Brings the messages of a subject or a durable queue to an mbox, until it is released, the mbox closes, or the
+/// environment begins to stop.
+typedef struct shunt_nats_import shunt_nats_import;
 
 /// Cases on mchains, prepared once and run any number of times. It retains its chains. While it runs, any other call on
 /// it returns SHUNT_WRONG_CONTEXT.
@@ -356,7 +393,8 @@ typedef struct shunt_event {
     const struct shunt_mbox *receiver;
     /// The receiver's name, or "".
     const char *receiver_name;
-    /// The text of a failure, the name of the agent's state, what a slow handler is doing, or "".
+    /// The text of a failure, the name of the agent's state, what a slow handler is doing, why the network has
+    /// dropped a message, or "".
     const char *detail;
 } shunt_event;
 
@@ -792,6 +830,95 @@ typedef struct shunt_explore_options {
     uint32_t reserved;
 } shunt_explore_options;
 
+/// How to connect. Give at most one of a token, a user with a password, and a credentials file.
+typedef struct shunt_nats_options {
+    /// The size of this struct, or 0.
+    size_t struct_size;
+    /// Its name in statistics and for the server. The default is "nats".
+    const char *name;
+    /// Bounds its outbox, where messages wait to be written. The default is 16384, with a wait of `timeout_ns`.
+    const struct shunt_limit *limit;
+    /// Is sent a shunt_nats_event for each change. The connection retains it.
+    struct shunt_mbox *events;
+    /// How long the server may take to answer. The default is 5 s, and the most is an hour.
+    uint64_t timeout_ns;
+    /// SHUNT_NATS_IN_BACKGROUND and SHUNT_NATS_ONLY_GIVEN_SERVERS.
+    uint32_t flags;
+    /// Must be 0.
+    uint32_t reserved;
+    /// A token.
+    const char *token;
+    /// A user's name.
+    const char *username;
+    /// That user's password.
+    const char *password;
+    /// The path of a file with a user's JWT and seed.
+    const char *credentials_file;
+    /// The path of the PEM certificates to trust in place of the system's. It makes TLS required, as `tls://` does.
+    const char *ca_file;
+    /// The path of the PEM certificate to show to the server. It makes TLS required.
+    const char *certificate_file;
+    /// The path of that certificate's PEM key.
+    const char *key_file;
+} shunt_nats_options;
+
+/// Writes a payload with shunt_nats_append(). Runs on the threads that send and reply, also several at once.
+typedef shunt_status (*shunt_encode_fn)(void *user, const void *payload, struct shunt_nats_bytes *out);
+
+/// Builds a payload at `payload` from bytes that nobody has checked, and that do not end with a NUL. If it fails, nothing
+/// is there to destroy, and the bytes become a dead letter. Runs on the connection's thread, and should not block.
+typedef shunt_status (*shunt_decode_fn)(void *user, const void *bytes, size_t size, void *payload);
+
+/// How to send to a subject.
+typedef struct shunt_nats_subject_options {
+    /// The size of this struct, or 0.
+    size_t struct_size;
+    /// The only types that a reply may have. Any other fails the request with SHUNT_NETWORK.
+    const struct shunt_type *const *reply_types;
+    /// How many there are.
+    size_t reply_type_count;
+    /// SHUNT_NATS_PACKED, or any of SHUNT_NATS_BARE and SHUNT_NATS_DURABLE.
+    uint32_t flags;
+    /// Must be 0.
+    uint32_t reserved;
+} shunt_nats_subject_options;
+
+/// How to make a durable queue.
+typedef struct shunt_nats_queue_options {
+    /// The size of this struct, or 0.
+    size_t struct_size;
+    /// The subject whose messages it stores, which may have wildcards. The default is the queue's name.
+    const char *subject;
+    /// How many servers keep a copy. The default is 1, and the most is 5.
+    size_t replicas;
+    /// It refuses a message while it holds this many. The default is no limit.
+    uint64_t max_messages;
+    /// It refuses a message while it holds this many bytes. The default is no limit.
+    uint64_t max_bytes;
+} shunt_nats_queue_options;
+
+/// How to import.
+typedef struct shunt_nats_import_options {
+    /// The size of this struct, or 0.
+    size_t struct_size;
+    /// Each message goes to only one of the imports in a group. The default is none for a subject, and "shunt" for a
+    /// queue, where it is the name of the JetStream consumer.
+    const char *group;
+    /// How many of its messages may exist in this process at once. The default is 65536 for a subject, where more are
+    /// dead letters, and 64 for a queue, where more are not pulled.
+    size_t capacity;
+    /// The same in bytes. The default is 64 MiB.
+    size_t max_bytes;
+    /// SHUNT_NATS_BARE.
+    uint32_t flags;
+    /// For a queue: how often a message is delivered at most. The default is 10, or what the group has.
+    uint32_t max_deliveries;
+    /// For a queue: how long after its importer's death a message comes again. The default is 30 s, or what the group has.
+    uint64_t ack_wait_ns;
+    /// For a queue: how long after a failure a message comes again. The default is 1 s.
+    uint64_t retry_delay_ns;
+} shunt_nats_import_options;
+
 /// The payload of the message that tells a watcher of a coop's end. It owns nothing, and may be copied and sent on.
 typedef struct shunt_coop_end {
     /// The coop. Only compare it with a handle that you still hold.
@@ -807,6 +934,26 @@ typedef struct shunt_coop_end {
     /// The text of its first failure, or "". A longer one is cut short.
     char failure[1024];
 } shunt_coop_end;
+
+/// The payload of the message that tells of a change in a connection. It owns nothing.
+typedef struct shunt_nats_event {
+    /// SHUNT_NATS_CONNECTED, SHUNT_NATS_DISCONNECTED or SHUNT_NATS_ERROR. Later versions may add kinds.
+    uint32_t kind;
+    /// Is 0.
+    uint32_t reserved;
+    /// For a broken connection, how many messages had been written and not confirmed. Any of them may be lost.
+    uint64_t unconfirmed;
+    /// The connection's name. A longer one is cut short.
+    char name[128];
+    /// What happened, or "". A longer text is cut short.
+    char text[256];
+} shunt_nats_event;
+
+/// The payload of the reply to a request that was sent to a durable subject.
+typedef struct shunt_nats_stored {
+    /// The message's number in its queue.
+    uint64_t sequence;
+} shunt_nats_stored;
 
 /// Success.
 #define SHUNT_OK 0
@@ -855,6 +1002,12 @@ typedef struct shunt_coop_end {
 
 /// A bug in the library.
 #define SHUNT_PANIC 15
+
+/// The library was built without the part that the function belongs to.
+#define SHUNT_UNSUPPORTED 16
+
+/// A server could not be reached or has refused, or what came back was not acceptable.
+#define SHUNT_NETWORK 17
 
 /// As the parent coop or the environment does; at the top, SHUNT_REACTION_DEREGISTER.
 #define SHUNT_REACTION_INHERIT 0
@@ -912,6 +1065,18 @@ typedef struct shunt_coop_end {
 
 /// A filter, key or transform failed on it.
 #define SHUNT_DROP_FAILED 13
+
+/// It came from the network while its import was at its capacity.
+#define SHUNT_DROP_SLOW_CONSUMER 14
+
+/// It is larger than the server takes.
+#define SHUNT_DROP_TOO_LARGE 15
+
+/// It came from the network with a header, type or payload that is not accepted. The event's detail says which.
+#define SHUNT_DROP_UNDECODABLE 16
+
+/// The server or a durable queue would not take it, or has stopped delivering it. The event's detail says why.
+#define SHUNT_DROP_REJECTED 17
 
 /// The send returns SHUNT_FULL.
 #define SHUNT_OVERFLOW_REFUSE 0
@@ -1941,6 +2106,126 @@ shunt_status shunt_explore(shunt_test_fn test,
                            void *user,
                            const struct shunt_explore_options *options,
                            uint64_t *seed);
+
+/// Returns whether the library was built with `SHUNT_NET`. Without it, the functions whose names start with
+/// `shunt_nats_` return SHUNT_UNSUPPORTED.
+bool shunt_net_is_built(void);
+
+/// Returns the type whose payload is a shunt_nats_event. Its name is "shunt.nats_event".
+const struct shunt_type *shunt_nats_event_type(void);
+
+/// Returns the type whose payload is a shunt_nats_stored. Its name is "shunt.nats_stored".
+const struct shunt_type *shunt_nats_stored_type(void);
+
+/// Connects to one of `servers`: URLs such as `nats://host:4222` or `tls://user:password@host`, with commas between
+/// them. No error quotes a credential.
+///
+/// Blocks until it is connected or has tried each server. Returns SHUNT_NETWORK if none is reached, trusted and lets it
+/// in, SHUNT_CLOSED if the environment is stopping, and SHUNT_WRONG_CONTEXT in virtual time.
+shunt_status shunt_nats_connect(struct shunt_env *env,
+                                const char *servers,
+                                const struct shunt_nats_options *options,
+                                struct shunt_nats **out);
+
+/// Adds a reference, and returns `nats`.
+struct shunt_nats *shunt_nats_retain(struct shunt_nats *nats);
+
+/// Releases a reference. What has been sent still goes out.
+void shunt_nats_release(struct shunt_nats *nats);
+
+/// Returns whether there is a connection now.
+bool shunt_nats_is_connected(const struct shunt_nats *nats);
+
+/// Blocks until the server has read all that was sent before, and has stored what is durable.
+///
+/// Returns SHUNT_NETWORK if, since a flush last said so, a message was refused by the server or was on its way when the
+/// connection broke. Also returns SHUNT_TIMEOUT, SHUNT_CLOSED, SHUNT_INTERRUPTED, and SHUNT_WOULD_DEADLOCK on the
+/// connection's own thread.
+shunt_status shunt_nats_flush(struct shunt_nats *nats, uint64_t timeout_ns);
+
+/// Lets a type cross the connection as the bytes of its payload. You vouch that any bytes of that size are a valid
+/// payload, that it has no padding with secrets in it, and that all processes lay it out alike. A signal needs this too.
+///
+/// Returns SHUNT_INVALID for a private type or one with a destructor, and SHUNT_EXISTS if it has a codec.
+shunt_status shunt_nats_add_plain(struct shunt_nats *nats,
+                                  const struct shunt_type *type);
+
+/// Lets a type cross the connection through a codec, which is kept until the connection closes.
+///
+/// Returns SHUNT_INVALID for a private type, and SHUNT_EXISTS if the connection has the type already.
+shunt_status shunt_nats_add_codec(struct shunt_nats *nats,
+                                  const struct shunt_type *type,
+                                  shunt_encode_fn encode,
+                                  shunt_decode_fn decode,
+                                  void *user,
+                                  shunt_destroy_fn destroy);
+
+/// Adds `size` bytes to what an encoder has written.
+///
+/// Returns SHUNT_NO_RESOURCES if there is no memory for them.
+shunt_status shunt_nats_append(struct shunt_nats_bytes *out, const void *bytes, size_t size);
+
+/// Makes an mbox that publishes to `subject`, which has no wildcards or spaces. Delivery is at most once, unless it is
+/// durable.
+///
+/// A send to it waits and fails by the connection's limit. It also returns SHUNT_INVALID for a type that the connection
+/// does not have, SHUNT_TOO_LARGE past the server's limit, and SHUNT_FAILED if the codec fails.
+shunt_status shunt_nats_subject(struct shunt_nats *nats,
+                                const char *subject,
+                                const struct shunt_nats_subject_options *options,
+                                struct shunt_mbox **out);
+
+/// Writes `size` bytes as one token of a subject, the way shunt_last_error() writes its text. The token has no dot,
+/// wildcard, space or line break, and different bytes give different tokens. Returns 0 only on an error.
+size_t shunt_nats_token(const void *text, size_t size, char *buf, size_t cap);
+
+/// Makes a durable queue unless there is one with that name: a JetStream stream, on disk, that keeps each message until
+/// it is acknowledged.
+///
+/// Blocks for up to twice the connection's timeout. Returns SHUNT_EXISTS if the queue differs in an option that is set,
+/// SHUNT_NETWORK if the server refuses, and otherwise fails like shunt_nats_flush().
+shunt_status shunt_nats_create_queue(struct shunt_nats *nats,
+                                     const char *name,
+                                     const struct shunt_nats_queue_options *options);
+
+/// Sends what arrives on `subject`, which may have wildcards, to `to`. Only the `count` types in `types` get in, and
+/// anything else is a dead letter. Filters and hooks run on the connection's thread.
+///
+/// While there is a connection, it blocks until the server has the subscription. Returns SHUNT_NETWORK if the server does
+/// not permit that, and SHUNT_CLOSED if the environment is stopping.
+shunt_status shunt_nats_import_subject(struct shunt_nats *nats,
+                                       const char *subject,
+                                       const struct shunt_type *const *types,
+                                       size_t count,
+                                       struct shunt_mbox *to,
+                                       const struct shunt_nats_import_options *options,
+                                       struct shunt_nats_import **out);
+
+/// Like shunt_nats_import_subject(), for a durable queue or any other JetStream stream. It pulls only what `to` has room
+/// for. A message is acknowledged once it and all its copies are destroyed, unless a handler of one did not return
+/// SHUNT_OK or one became a dead letter: then it comes again.
+///
+/// Blocks and fails like shunt_nats_create_queue(), where SHUNT_EXISTS is about the group.
+shunt_status shunt_nats_import_queue(struct shunt_nats *nats,
+                                     const char *queue,
+                                     const struct shunt_type *const *types,
+                                     size_t count,
+                                     struct shunt_mbox *to,
+                                     const struct shunt_nats_import_options *options,
+                                     struct shunt_nats_import **out);
+
+/// Ends an import. A delivery that is under way may still finish, and what has been delivered is still answered and
+/// acknowledged.
+void shunt_nats_import_release(struct shunt_nats_import *import);
+
+/// Writes the subject that a message was imported from, or "", the way shunt_last_error() writes its text.
+size_t shunt_nats_subject_of(const struct shunt_message *message, char *buf, size_t cap);
+
+/// Returns how often an imported message has been delivered, this time included; and 0 for any other.
+uint64_t shunt_nats_deliveries(const struct shunt_message *message);
+
+/// Has a message from a durable queue come again, as if its handler had failed. It does nothing to any other.
+shunt_status shunt_nats_redeliver(struct shunt_message *message);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -30,7 +30,7 @@ def struct_facts(name: str, body: str) -> Iterator[str]:
 def describe(header: str) -> set[str]:
     """Returns what compiled programs rely on in a header written by cbindgen."""
     code = re.sub(r"/\*.*?\*/|//[^\n]*", "", header, flags=re.DOTALL)
-    constants = re.findall(r"^#define (?!SHUNT_VERSION)(\w+) +(\S.*)", code, flags=re.MULTILINE)
+    constants = re.findall(r"^#define (?!SHUNT_VERSION|SHUNT_DROP_REASONS)(\w+) +(\S.*)", code, flags=re.MULTILINE)
     facts = {f"constant {name}: {value.strip()}" for name, value in constants}
 
     code = re.sub(r"#ifdef __cplusplus.*?#endif|#[^\n]*", "", code, flags=re.DOTALL)

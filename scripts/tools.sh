@@ -42,6 +42,21 @@ configure_tests() {
     configure "$test_build" -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 }
 
+# configure_with_net FOLDER [CMAKE ARGUMENT...]: the same with SHUNT_NET. Cargo keeps only one build of the library in a
+# folder, so this one has its own.
+net_target=$root/target/net
+configure_with_net() {
+    configure "$1" -DSHUNT_NET=ON -DSHUNT_CARGO_TARGET_DIR="$net_target" "${@:2}"
+}
+
+net_build=$root/build-net
+configure_net_tests() {
+    need_doctest
+    need_pip nats-py==2.17.0 nkeys==0.2.1
+    configure_with_net "$net_build" -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+        -DPython3_EXECUTABLE="$tools/venv/bin/python"
+}
+
 # skip WHAT: says that a check cannot run on this machine. With SHUNT_NO_SKIP set, as in CI, that is a failure.
 skip() {
     echo "Skipped: $*" >&2

@@ -24,10 +24,12 @@ pub enum Status {
     NoReply,
     Forked,
     Panic,
+    Unsupported,
+    Network,
 }
 
 impl Status {
-    const TEXTS: [(Status, &'static CStr); 15] = [
+    const TEXTS: [(Status, &'static CStr); 17] = [
         (Status::Full, c"the destination is full"),
         (Status::Empty, c"no message is ready"),
         (Status::Timeout, c"the time ran out"),
@@ -43,6 +45,8 @@ impl Status {
         (Status::NoReply, c"the request was destroyed without a reply"),
         (Status::Forked, c"the handle was made before fork()"),
         (Status::Panic, c"internal error"),
+        (Status::Unsupported, c"left out of this build"),
+        (Status::Network, c"the network or the other side failed"),
     ];
 
     pub fn from_code(code: i32) -> Option<Status> {

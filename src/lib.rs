@@ -18,6 +18,7 @@
 //! | `dispatch` | where demands wait and on which thread they run |
 //! | `env` | coops, supervision, shutdown, statistics |
 //! | `awaiting` | what a task can wait for |
+//! | `net` | NATS and the live page, with the feature of that name |
 //! | [`ffi`] | the C ABI |
 
 #![cfg_attr(feature = "loom", allow(dead_code, unused_imports, reason = "the models leave out the C ABI"))]
@@ -50,6 +51,9 @@ mod dispatch;
 mod env;
 
 mod awaiting;
+
+#[cfg(feature = "net")]
+mod net;
 
 #[cfg(not(feature = "loom"))]
 pub mod ffi;

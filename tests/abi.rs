@@ -75,6 +75,14 @@ fn c_and_rust_agree_on_layouts() {
         shunt_select_result { extracted, handled, sent, closed }
         shunt_coop_options { struct_size, name, parent, dispatcher, reaction, reserved }
         shunt_restart_options { struct_size, max_restarts, backoff_ns, max_backoff_ns, reset_after_ns, jitter }
+        shunt_nats_options { struct_size, name, limit, events, timeout_ns, flags, reserved, token, username, password,
+            credentials_file, ca_file, certificate_file, key_file }
+        shunt_nats_event { kind, reserved, unconfirmed, name, text }
+        shunt_nats_stored { sequence }
+        shunt_nats_subject_options { struct_size, reply_types, reply_type_count, flags, reserved }
+        shunt_nats_queue_options { struct_size, subject, replicas, max_messages, max_bytes }
+        shunt_nats_import_options { struct_size, group, capacity, max_bytes, flags, max_deliveries, ack_wait_ns,
+            retry_delay_ns }
         shunt_coop_end { coop, tag, reason, reserved, name, failure }
         shunt_agent_options { struct_size, name, dispatcher, priority, reaction, on_start, on_finish, user, destroy }
         shunt_subscription { struct_size, from, r#type, state, next_state, flags, reserved, handler, user, destroy }

@@ -40,6 +40,10 @@ enum class DropReason : std::uint32_t {
     not_mutable = SHUNT_DROP_NOT_MUTABLE,     ///< It is shared, and the handler takes ownership.
     too_many_hops = SHUNT_DROP_TOO_MANY_HOPS, ///< It was going round a loop.
     failed = SHUNT_DROP_FAILED,               ///< A filter, key or transform failed.
+    slow_consumer = SHUNT_DROP_SLOW_CONSUMER, ///< Its import from the network was at its capacity.
+    too_large = SHUNT_DROP_TOO_LARGE,         ///< It is larger than the server takes.
+    undecodable = SHUNT_DROP_UNDECODABLE,     ///< Its header, type or bytes are not accepted.
+    rejected = SHUNT_DROP_REJECTED,           ///< The server would not take it, or deliver it again.
 };
 
 /// The name of a reason.

@@ -32,6 +32,8 @@ enum class [[nodiscard]] Status : shunt_status{
     no_reply = SHUNT_NO_REPLY,             ///< The request was destroyed unanswered.
     forked = SHUNT_FORKED,                 ///< The handle is from before `fork()`.
     panic = SHUNT_PANIC,                   ///< A bug in the library.
+    unsupported = SHUNT_UNSUPPORTED,       ///< The library was built without that part.
+    network = SHUNT_NETWORK,               ///< A server could not be reached, or has refused.
 };
 
 /// Describes a status in a few words.

@@ -16,8 +16,8 @@ use super::behaviour::{Link, LinkKey};
 use super::data::{Agent, PAUSING, Supervised};
 use crate::error::{Result, Status};
 use crate::io::Poller;
-use crate::mbox::{MboxHeader, MboxImpl, Offer, SourceId, Subscriber};
-use crate::message::Envelope;
+use crate::mbox::{MboxHeader, MboxImpl, Offer, Room, SourceId, Subscriber};
+use crate::message::{Envelope, Type};
 use crate::metrics::{Hook, Reason};
 use crate::sync::context::{self, address_of};
 use crate::sync::{AtomicBool, AtomicU64, Mutex, Relaxed};
@@ -227,6 +227,10 @@ impl MboxImpl for Address {
         Ok(())
     }
 
+    fn room(&self, ty: &'static Type) -> Option<Room> {
+        MboxImpl::room(&**self.current.get()?, ty)
+    }
+
     fn on_timer_start(&self, message: &mut Envelope) {
         self.mark_if_own(message);
     }
@@ -249,6 +253,10 @@ impl MboxImpl for Address {
 impl Subscriber for Address {
     fn offer(&self, source: SourceId, message: &mut Envelope) -> Offer {
         self.header.offer_from(self.deliver(source, message), message)
+    }
+
+    fn room(&self, ty: &'static Type) -> Option<Room> {
+        MboxImpl::room(self, ty)
     }
 
     fn drop_as_closed(&self, message: &mut Envelope) {

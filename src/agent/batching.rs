@@ -17,7 +17,7 @@ use super::subscriptions::Action;
 use super::table::{BatchRule, Key, Transition};
 use crate::error::{Result, Status, at_most};
 use crate::mbox::{MAX_CAPACITY, MboxHeader, SourceId};
-use crate::message::{Envelope, RawCallback, Tag, Type};
+use crate::message::{Attempt, Envelope, RawCallback, Tag, Type};
 use crate::metrics::Reason;
 use crate::sync::{SpinLock, context};
 use crate::sys::clock::NEVER;
@@ -54,7 +54,10 @@ impl Exclusive<'_> {
         let handler = RawCallback::boxed(move |last: &mut Envelope| {
             let mut messages = std::mem::take(&mut *earlier.lock());
             messages.push(last.take());
-            handler(&mut messages)
+            let attempts: Vec<_> = messages.iter().filter_map(Attempt::begin).collect();
+            let outcome = handler(&mut messages);
+            attempts.into_iter().for_each(|attempt| attempt.end(&outcome));
+            outcome
         });
         self.subscribe(from, Some(ty), state, Action { handler: Some(handler), ..action })?;
         let key = Key {

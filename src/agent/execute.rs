@@ -154,7 +154,11 @@ impl Agent {
             header.trace(EventKind::Handled, message);
             self.progress.running.store(Some(ty));
             let _slice = self.header.begin_slice(Mark::Handler, Some(message));
-            header.timed(&self.header, message, |message| exclusive.receive(wait, message));
+            // The task reports its own failure.
+            let _ = header.timed(&self.header, message, |message| {
+                exclusive.receive(wait, message);
+                Ok(())
+            });
             self.header.env.note_handled(|| self.direct_mbox().address(), ty);
             return exclusive.end_callback();
         }

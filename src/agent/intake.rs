@@ -8,7 +8,7 @@ use super::quota::{AppliedLimit, Both, LimitScope};
 use super::subscriptions::Source;
 use crate::error::{Result, Status};
 use crate::io::Poller;
-use crate::mbox::{FilterFn, Limit, MboxHeader, MboxImpl, Offer, SourceId, Subscriber};
+use crate::mbox::{FilterFn, Limit, MboxHeader, MboxImpl, Offer, Room, SourceId, Subscriber};
 use crate::message::{Attendance, Envelope, Type};
 use crate::metrics::{EventKind, Metrics, Reason};
 use crate::sync::context;
@@ -83,6 +83,11 @@ impl MboxImpl for Agent {
         self.is_closed_to_this_thread()
     }
 
+    fn room(&self, ty: &'static Type) -> Option<Room> {
+        let (_, limits) = self.rules_for(Code(SourceId::DIRECT.0), ty);
+        Some(limits.iter().flatten().map(AppliedLimit::room).fold(Room::ENDLESS, Room::and))
+    }
+
     fn address(&self) -> Option<&MboxHeader> {
         Some(self.direct_mbox())
     }
@@ -99,6 +104,10 @@ impl MboxImpl for Agent {
 impl Subscriber for Agent {
     fn offer(&self, source: SourceId, message: &mut Envelope) -> Offer {
         self.header.offer_from(self.take_in(source, message), message)
+    }
+
+    fn room(&self, ty: &'static Type) -> Option<Room> {
+        MboxImpl::room(self, ty)
     }
 
     fn drop_as_closed(&self, message: &mut Envelope) {

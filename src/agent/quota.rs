@@ -11,7 +11,7 @@ use crossbeam_utils::CachePadded;
 use super::code::Code;
 use super::evictable::Evictable;
 use crate::error::{Result, Status};
-use crate::mbox::{Limit, Overflow};
+use crate::mbox::{Limit, Overflow, Room};
 use crate::message::{Envelope, Type};
 use crate::metrics::Hook;
 use crate::sync::{Acquire, AtomicBool, AtomicU8, AtomicU64, Event, Relaxed, Release, SeqCst};
@@ -182,6 +182,11 @@ impl AppliedLimit<'_> {
         }
         freed_seen.store(self.freed(), Relaxed);
         self.seems_full()
+    }
+
+    pub fn room(&self) -> Room {
+        let used = self.quota.senders.taken.load(Relaxed).saturating_sub(self.freed());
+        Room { free: self.rule.capacity().saturating_sub(used) as usize, wait: self.rule.wait() }
     }
 
     /// Without the lock, it may be out of date.

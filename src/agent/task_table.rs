@@ -13,7 +13,7 @@ use super::state_tree::Index;
 use super::waiter::{Outcome, PREFETCHED, Purpose, STEP_ADDRESSES, Source, WaitKind, Waiter};
 use crate::error::Result;
 use crate::mbox::SourceId;
-use crate::message::{DrainHold, Envelope, RawCallback, Type};
+use crate::message::{DrainHold, Envelope, Origin, RawCallback, Type};
 use crate::sync::context::address_of;
 use crate::sync::{AtomicBool, Cause, Latch, SeqCst, SpinLock};
 
@@ -21,8 +21,10 @@ use crate::sync::{AtomicBool, Cause, Latch, SeqCst, SpinLock};
 pub trait TaskBody: Send + Sync {
     fn start(&self) -> Result;
 
-    /// The task has run to its end.
-    fn on_done(&mut self) {}
+    /// That of the message that it handles, if it was imported.
+    fn origin(&self) -> Option<&Arc<dyn Origin>> {
+        None
+    }
 }
 
 /// What a task does once a wait has ended.
@@ -86,6 +88,8 @@ pub struct TaskExtras {
     pub interests: Vec<(SourceId, &'static Type)>,
     /// The same for the last few mchains, oldest first.
     pub memberships: Vec<(SourceId, Membership)>,
+    /// Those of the imported messages that it has last awaited. Only a root has any.
+    pub origins: Vec<Arc<dyn Origin>>,
 }
 
 impl TaskExtras {

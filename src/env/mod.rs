@@ -21,6 +21,8 @@ mod groups;
 mod mboxes;
 mod prometheus;
 mod recycling;
+#[cfg(feature = "net")]
+mod services;
 mod shard;
 mod simulation;
 mod stats;
@@ -38,6 +40,8 @@ pub use deregistration::END_PARENT;
 pub use deregistration::{END_FAILURE, END_NORMAL, END_SHUTDOWN};
 pub use dump::Dump;
 pub use exploration::explore;
+#[cfg(feature = "net")]
+pub use services::Service;
 pub use shard::Binder;
 pub use stats::{Row, Snapshot};
 pub use stop::StopGuard;
@@ -61,6 +65,8 @@ pub struct Env {
     /// Gone once the environment has ended.
     root: Hook<Coop>,
     mboxes: Registry,
+    #[cfg(feature = "net")]
+    services: Mutex<services::Services>,
     shards: Sharded<SpinLock<shard::Shard>>,
     stopping: Mutex<stop::Stopping>,
     /// SeqCst: of `run` and the end of the last coop, one sees the other.
@@ -126,6 +132,8 @@ impl Env {
             reaction: reaction.unwrap_or(Reaction::Deregister),
             root: Hook::default(),
             mboxes: Registry::default(),
+            #[cfg(feature = "net")]
+            services: Mutex::default(),
             shards: Sharded::default(),
             stopping: Mutex::default(),
             stops_when_empty: AtomicBool::new(false),

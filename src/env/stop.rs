@@ -120,6 +120,8 @@ impl Env {
         self.root.set(None);
         self.clear_shards();
         self.abandon_drafts();
+        #[cfg(feature = "net")]
+        self.close_services();
         self.shared.io.shut_down();
         self.shared.timers.shut_down();
         self.mboxes.shut_down();

@@ -10,6 +10,7 @@ use super::status::{SHUNT_CLOSED, SHUNT_OK, shunt_status};
 use crate::error::{Error, Result, Status};
 use crate::mbox::Subject;
 use crate::message::Type;
+use crate::sync::Context;
 use crate::sys::sanitizer::TsanEdge;
 
 const TEXT_CAPACITY: usize = 2048;
@@ -169,7 +170,11 @@ pub fn outcome_unless_closed(code: shunt_status) -> Result {
     #[cold]
     #[inline(never)]
     fn unusual(code: shunt_status) -> Result {
-        if code == SHUNT_CLOSED { Ok(()) } else { Err(failure(code)) }
+        if code != SHUNT_CLOSED {
+            return Err(failure(code));
+        }
+        Context::with(|context| context.closed_callbacks.set(context.closed_callbacks.get().wrapping_add(1)));
+        Ok(())
     }
     if code == SHUNT_OK { Ok(()) } else { unusual(code) }
 }

@@ -63,8 +63,16 @@ pub const SHUNT_DROP_NOT_MUTABLE: shunt_drop_reason = 11;
 pub const SHUNT_DROP_TOO_MANY_HOPS: shunt_drop_reason = 12;
 /// A filter, key or transform failed on it.
 pub const SHUNT_DROP_FAILED: shunt_drop_reason = 13;
+/// It came from the network while its import was at its capacity.
+pub const SHUNT_DROP_SLOW_CONSUMER: shunt_drop_reason = 14;
+/// It is larger than the server takes.
+pub const SHUNT_DROP_TOO_LARGE: shunt_drop_reason = 15;
+/// It came from the network with a header, type or payload that is not accepted. The event's detail says which.
+pub const SHUNT_DROP_UNDECODABLE: shunt_drop_reason = 16;
+/// The server or a durable queue would not take it, or has stopped delivering it. The event's detail says why.
+pub const SHUNT_DROP_REJECTED: shunt_drop_reason = 17;
 /// The number of reasons in this version. A later library may report more, so check before indexing by one.
-pub const SHUNT_DROP_REASONS: u32 = 14;
+pub const SHUNT_DROP_REASONS: u32 = 18;
 
 /// Something that happened in an environment. It and all that it points to are borrowed for the hook's call.
 #[repr(C)]
@@ -81,7 +89,8 @@ pub struct shunt_event {
     pub receiver: *const shunt_mbox,
     /// The receiver's name, or "".
     pub receiver_name: *const c_char,
-    /// The text of a failure, the name of the agent's state, what a slow handler is doing, or "".
+    /// The text of a failure, the name of the agent's state, what a slow handler is doing, why the network has
+    /// dropped a message, or "".
     pub detail: *const c_char,
 }
 

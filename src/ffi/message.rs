@@ -187,7 +187,7 @@ pub(super) fn new_message(fill: impl FnOnce(&mut Envelope) -> Result) -> Result<
 }
 
 #[inline(always)]
-unsafe fn read<'a>(message: *const shunt_message) -> Result<&'a Envelope> {
+pub(super) unsafe fn read<'a>(message: *const shunt_message) -> Result<&'a Envelope> {
     match loan_of(message) {
         Some(loan) => Ok(loan.message()),
         None => message.cast::<Envelope>().as_ref().ok_or_else(|| arguments::null("message")),

@@ -68,11 +68,20 @@ mod thread;
 
 mod testing;
 
+mod net;
+
+mod net_nats;
+
+mod net_codec;
+
+mod net_subject;
+
 #[cfg(test)]
 mod tests;
 
 pub use self::{
     agent::*, awaiting::*, batch::*, callback::*, coop::*, demand::*, dispatcher::*, dump::*, env::*, event::*,
-    fd_watch::*, limit::*, mbox::*, mchain::*, message::*, opaque::*, select::*, send::*, state::*, stats::*,
-    status::*, task::*, testing::*, text::*, thread::*, timeline::*, timer::*, types::*, watch::*,
+    fd_watch::*, limit::*, mbox::*, mchain::*, message::*, net::*, net_codec::*, net_nats::*, net_subject::*,
+    opaque::*, select::*, send::*, state::*, stats::*, status::*, task::*, testing::*, text::*, thread::*, timeline::*,
+    timer::*, types::*, watch::*,
 };

@@ -35,6 +35,10 @@ pub const SHUNT_NO_REPLY: shunt_status = 13;
 pub const SHUNT_FORKED: shunt_status = 14;
 /// A bug in the library.
 pub const SHUNT_PANIC: shunt_status = 15;
+/// The library was built without the part that the function belongs to.
+pub const SHUNT_UNSUPPORTED: shunt_status = 16;
+/// A server could not be reached or has refused, or what came back was not acceptable.
+pub const SHUNT_NETWORK: shunt_status = 17;
 
 /// This time, which is 2^62, and every longer one mean never.
 pub const SHUNT_NEVER: u64 = 4611686018427387904;

@@ -15,7 +15,7 @@ use super::status::shunt_status;
 use super::subject::guard_about;
 use crate::agent::{MAX_TASK_DEPTH, Placement, StateId, TaskBody, TaskHandle};
 use crate::error::{Result, Status};
-use crate::message::{Attendance, KeptLoan};
+use crate::message::{Attendance, KeptLoan, Origin};
 use crate::metrics::EnvShared;
 
 /// How a task relates to its agent's other work: one of the SHUNT_TASK_ values.
@@ -78,9 +78,14 @@ struct Body {
     user: User,
     kept: Option<KeptLoan>,
     _attendance: Option<Attendance>,
+    origin: Option<Arc<dyn Origin>>,
 }
 
 impl TaskBody for Body {
+    fn origin(&self) -> Option<&Arc<dyn Origin>> {
+        self.origin.as_ref()
+    }
+
     fn start(&self) -> Result {
         let (payload, message) = self.kept.as_ref().map_or((null(), null_mut()), lend_kept);
         // SAFETY: the user data and the loan live as long as this.
@@ -117,9 +122,10 @@ pub unsafe extern "C" fn shunt_task_spawn(
             other => return Err(unknown("kind", other)),
         };
         let make_body = || {
-            let mut body = Body { start, user, kept: None, _attendance: None };
+            let mut body = Body { start, user, kept: None, _attendance: None, origin: None };
             if !given.message.is_null() {
                 body._attendance = filled(given.message, "message")?.request().map(Attendance::new);
+                body.origin = filled(given.message, "message")?.origin().cloned();
                 body.kept = Some(KeptLoan::new(take_from(given.message)?));
             }
             Ok(Box::new(body) as Box<dyn TaskBody>)

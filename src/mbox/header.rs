@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 
 use super::{Mbox, MboxImpl, Offer, Parking};
 use crate::error::{Error, Result, Status};
-use crate::message::{Envelope, RequestState, Sample, Type};
+use crate::message::{Attempt, Envelope, RequestState, Sample, Type};
 use crate::metrics::timeline::Mark;
 use crate::metrics::{EnvShared, Event, EventKind, Metrics, Reason, Timing};
 use crate::sync::{Lease, Relaxed, context};
@@ -31,6 +31,7 @@ pub(super) fn reason_for(status: Status) -> Reason {
     match status {
         Status::Closed => Reason::Closed,
         Status::Full | Status::Interrupted | Status::WouldDeadlock => Reason::Full,
+        Status::TooLarge => Reason::TooLarge,
         _ => Reason::Failed,
     }
 }
@@ -117,6 +118,10 @@ impl MboxHeader {
     #[cold]
     pub fn count_dropped(&self, message: &Envelope, reason: Reason, state: &str) {
         message.note_unhandled();
+        // A durable message that came again would replace the newer one.
+        if reason != Reason::Replaced {
+            message.fail_origin();
+        }
         self.count(message, EventKind::Dropped, reason, state, |metrics| metrics.dropped[reason as usize].add(1));
     }
 
@@ -304,9 +309,18 @@ impl MboxHeader {
     /// Runs the handler of a message that has passed `on_dequeue`, and times it if it is a sample. `taker` is the mbox
     /// of the handler's agent, or else this one.
     #[inline(always)]
-    pub fn timed<R>(&self, taker: &MboxHeader, message: &mut Envelope, handle: impl FnOnce(&mut Envelope) -> R) -> R {
-        let sample = if message.has_metadata() { self.take_sample(message) } else { None };
+    pub fn timed(
+        &self,
+        taker: &MboxHeader,
+        message: &mut Envelope,
+        handle: impl FnOnce(&mut Envelope) -> Result,
+    ) -> Result {
+        let (sample, attempt) =
+            if message.has_metadata() { (self.take_sample(message), Attempt::begin(message)) } else { (None, None) };
         let outcome = handle(message);
+        if let Some(attempt) = attempt {
+            attempt.end(&outcome);
+        }
         if let Some((ty, sample, began)) = sample {
             self.record_run(taker, ty, sample, began);
         }

@@ -10,7 +10,7 @@ use super::header::reason_for;
 use super::release::{OnRelease, ReleaseWatch};
 use super::retained::{Delivery, Retained};
 use super::route::{Route, Subscribers};
-use super::{ForwardFn, MboxHeader, MboxImpl, Offer, Registration, SourceId, Subscriber};
+use super::{ForwardFn, MboxHeader, MboxImpl, Offer, Registration, Room, SourceId, Subscriber};
 use crate::error::{Result, Status};
 use crate::message::{Envelope, Type};
 use crate::metrics::{EnvShared, EventKind, Hook, Metrics, Reason};
@@ -325,6 +325,7 @@ impl Topic {
                 // A kept request would keep its asker waiting, and a kept firing its source. This is not their last
                 // envelope, so no user code runs.
                 kept.metadata_mut().request = None;
+                kept.metadata_mut().origin = None;
                 kept.metadata_mut().firing = None;
                 // Keeping a tick is beginning on it, or a cancel would leave the subscribers on the value before.
                 if let Some(tick) = kept.metadata_mut().tick.take() {
@@ -384,6 +385,20 @@ impl MboxImpl for Topic {
             Policy::Retained => self.retain(message),
             Policy::Custom => self.call_custom(message),
         }
+    }
+
+    fn room(&self, ty: &'static Type) -> Option<Room> {
+        if self.policy == Policy::Custom {
+            return Some(Room::ENDLESS);
+        }
+        // A round robin too may give the next messages to its fullest subscriber.
+        let mut least = None;
+        context::hop(self, || {
+            let subscribers = self.entry(ty)?.route.snapshot();
+            least = subscribers.circle_from(0).filter_map(|(_, subscriber)| subscriber.room(ty)).reduce(Room::and);
+            Some(())
+        });
+        least
     }
 
     fn shares(&self) -> bool {

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::{MboxHeader, Registration};
+use super::{MboxHeader, Registration, Room};
 use crate::error::{Result, Status};
 use crate::io::Poller;
 use crate::message::{Envelope, Type};
@@ -42,6 +42,12 @@ pub trait MboxImpl: Any + Destination {
     /// Whether nothing sent here can be handled while the calling thread waits.
     fn needs_this_thread(&self) -> bool {
         false
+    }
+
+    /// `None` if nobody would receive a message of that type.
+    #[cfg_attr(not(feature = "net"), allow(dead_code, reason = "only imports ask"))]
+    fn room(&self, _ty: &'static Type) -> Option<Room> {
+        Some(Room::ENDLESS)
     }
 
     /// The mbox that users know this one by, if that is another.
@@ -162,6 +168,12 @@ pub trait Subscriber: Send + Sync {
     /// Whether nothing offered here can be handled while the calling thread waits.
     fn needs_this_thread(&self) -> bool {
         false
+    }
+
+    /// As for an mbox.
+    #[cfg_attr(not(feature = "net"), allow(dead_code, reason = "only imports ask"))]
+    fn room(&self, _ty: &'static Type) -> Option<Room> {
+        Some(Room::ENDLESS)
     }
 
     /// The key under which a topic holds this subscriber.

@@ -27,8 +27,8 @@ use self::feeds::Feeds;
 use self::ready::Selectors;
 pub use self::select::{Progress, Select, Until};
 use crate::error::{Result, Status};
-use crate::mbox::{Limit, MboxHeader, MboxImpl, Registration, SourceId};
-use crate::message::Envelope;
+use crate::mbox::{Limit, MboxHeader, MboxImpl, Registration, Room, SourceId};
+use crate::message::{Envelope, Type};
 use crate::metrics::{Callback, EnvShared, Hook, Metrics, Owner, QueueStats, Reason};
 use crate::sync::mpmc::{Queue, UNBOUNDED};
 use crate::sync::{AtomicBool, Counter, Event, SeqCst, context};
@@ -230,6 +230,11 @@ impl MboxImpl for Chain {
 
     fn accept_many(&self, count: usize, fill: &mut dyn FnMut(&mut Envelope)) -> usize {
         self.send_many(count, fill)
+    }
+
+    fn room(&self, _: &'static Type) -> Option<Room> {
+        let free = self.queue.capacity().saturating_sub(self.queue.len());
+        Some(Room { free: free.try_into().unwrap_or(usize::MAX), wait: self.wait })
     }
 
     fn is_closed(&self) -> bool {

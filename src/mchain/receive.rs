@@ -116,7 +116,7 @@ impl Chain {
     }
 
     /// Counts a message that was set aside.
-    fn count_handled(&self) {
+    pub fn count_handled(&self) {
         self.handled_later.by_threads.add(1);
     }
 
@@ -219,7 +219,7 @@ impl Chain {
         Some(oldest)
     }
 
-    pub(super) fn drop_content(&self, reason: Reason) {
+    pub fn drop_content(&self, reason: Reason) {
         while let Some(mut message) = self.remove_oldest() {
             self.header.drop_message(&mut message, reason);
         }

@@ -183,6 +183,13 @@ impl Envelope {
 
     #[inline(always)]
     pub fn prefetch_payload(&self) {
+        // Every message from the network has them.
+        if cfg!(feature = "net")
+            && let Some(metadata) = self.metadata()
+        {
+            let start = ptr::from_ref(metadata).cast::<u8>();
+            (0..size_of::<Metadata>()).step_by(cache::LINE).for_each(|at| cache::prefetch(start.wrapping_add(at)));
+        }
         if self.has(HEAP) {
             cache::prefetch(self.heap_payload());
             cache::prefetch(self.heap_payload().wrapping_add(cache::LINE - 1));

@@ -5,7 +5,7 @@
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Weak};
 
-use super::{Envelope, Firing, Tick};
+use super::{Envelope, Firing, Origin, Route, Tick};
 use crate::error::{Error, Result, Status};
 use crate::sync::context::HookBudget;
 use crate::sync::{AtomicU8, AtomicUsize, Cause, Relaxed, SpinLock};
@@ -31,6 +31,9 @@ pub struct Metadata {
     /// When its sender began to wait for room, if a restart has cut that wait short.
     pub waiting_since: Option<u64>,
     pub claims: Claims,
+    pub origin: Option<Arc<dyn Origin>>,
+    #[cfg_attr(not(feature = "net"), allow(dead_code, reason = "only the network reads it"))]
+    pub route: Option<Route>,
 }
 
 /// Keeps a draining stop from taking its next step. Dropping it may run user code.
@@ -79,6 +82,8 @@ impl Metadata {
             firing: self.firing.clone(),
             hook_budget,
             request: self.request.clone(),
+            origin: self.origin.clone(),
+            route: None,
             sample: None,
             claims: Claims::default(),
             ..*self
@@ -106,6 +111,8 @@ impl Envelope {
             hook_budget: None,
             life: None,
             claims: Claims { cause: None, drain_hold: None, receipt: None, attendance: _ },
+            origin: None,
+            route: _,
             missed_ticks: _,
             stamp: _,
             waiting_since: _,

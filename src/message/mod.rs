@@ -6,6 +6,7 @@ mod envelope;
 mod firing;
 mod loan;
 mod metadata;
+mod origin;
 #[cfg(all(test, not(feature = "loom")))]
 pub mod tests;
 mod tick;
@@ -18,8 +19,9 @@ pub use envelope::{Envelope, Tag};
 pub use firing::{Firing, Repeat};
 pub use loan::{KeptLoan, Loan};
 pub use metadata::{Asker, Attendance, Claims, DrainHold, Metadata, OnOutcome, Receipt, Request, RequestState, Sample};
+pub use origin::{Attempt, Origin, Route, closed_callbacks};
 pub use tick::{CancelToken, Tick};
-pub use types::{Destructor, Type, TypeSpec};
 #[cfg(test)]
-pub use types::{MAX_ALIGN, MAX_PAYLOAD};
+pub use types::MAX_ALIGN;
+pub use types::{Destructor, MAX_PAYLOAD, Type, TypeSpec};
 pub use value::{AtomicType, ValueType};

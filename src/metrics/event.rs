@@ -45,15 +45,19 @@ pub enum Reason {
     NotMutable,
     TooManyHops,
     Failed,
+    SlowConsumer,
+    TooLarge,
+    Undecodable,
+    Rejected,
 }
 
 impl Reason {
-    pub const COUNT: usize = 14;
+    pub const COUNT: usize = 18;
     #[rustfmt::skip]
     pub const ALL: [Reason; Reason::COUNT] = {
         use Reason::*;
         [None, NoSubscriber, NoHandler, Closed, Full, Evicted, Replaced, Expired, Cancelled, Coalesced, Discarded,
-         NotMutable, TooManyHops, Failed]
+         NotMutable, TooManyHops, Failed, SlowConsumer, TooLarge, Undecodable, Rejected]
     };
     pub const NAMES: [&'static CStr; Reason::COUNT] = [
         c"none",
@@ -70,6 +74,10 @@ impl Reason {
         c"not_mutable",
         c"too_many_hops",
         c"failed",
+        c"slow_consumer",
+        c"too_large",
+        c"undecodable",
+        c"rejected",
     ];
 }
 
@@ -82,7 +90,7 @@ pub struct Event<'a> {
     /// The address of the receiver's port, or null.
     pub receiver: *const (),
     pub receiver_name: &'a CStr,
-    /// The text of a failure, or the name of the agent's state.
+    /// The text of a failure, the name of the agent's state, or why the network has dropped a message.
     pub detail: &'a str,
 }
 
@@ -121,11 +129,15 @@ impl fmt::Display for Event<'_> {
                 if c.is_control() { write!(out, "{}", c.escape_default()) } else { write!(out, "{c}") }
             });
         }
-        if !self.detail.is_empty() {
+        let explains = matches!(self.reason, Reason::TooLarge | Reason::Undecodable | Reason::Rejected);
+        if !self.detail.is_empty() && !explains {
             write!(out, " in state {:?}", self.detail)?;
         }
         if self.reason != Reason::None {
             write!(out, ": {}", Reason::NAMES[self.reason as usize].to_string_lossy())?;
+        }
+        if !self.detail.is_empty() && explains {
+            write!(out, " {:?}", self.detail)?;
         }
         Ok(())
     }

@@ -96,6 +96,8 @@ pub struct Context {
     pub hooks: Nesting,
     hook_call: Cell<*const HookCall>,
     pub is_in_tracer: Cell<bool>,
+    /// How many callbacks have returned `Closed`, which is no failure, but is no success to a durable queue either.
+    pub closed_callbacks: Cell<u32>,
     pub(super) record: Cell<&'static Record>,
     /// Null on the thread's own stack.
     pub(super) fiber: Cell<*const FiberLink>,
@@ -120,6 +122,7 @@ impl Context {
             hooks: Nesting::new(),
             hook_call: Cell::new(null()),
             is_in_tracer: Cell::new(false),
+            closed_callbacks: Cell::new(0),
             record: Cell::new(&NO_RECORD),
             fiber: Cell::new(null()),
         }

@@ -182,7 +182,7 @@ pub enum StopLevel {
 pub struct StopSignal {
     /// SeqCst: pairs with the fence in `Event::listen`.
     level: AtomicU8,
-    pub(super) event: Event,
+    pub event: Event,
 }
 
 impl StopSignal {

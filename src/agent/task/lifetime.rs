@@ -204,15 +204,14 @@ impl Exclusive<'_> {
         // The task stays listed meanwhile, so that its parent outlasts its body.
         let (body, end) = self.tasks(|table| {
             let task = table.task(key);
-            (task.body.take(), task.end.unwrap_or(if task.is_cut_short { TaskEnd::Stopped } else { TaskEnd::Done }))
+            let end = task.end.unwrap_or(if task.is_cut_short { TaskEnd::Stopped } else { TaskEnd::Done });
+            if end != TaskEnd::Done {
+                task.fail_origins();
+            }
+            (task.body.take(), end)
         });
-        if let Some(mut body) = body {
-            self.outside_tasks(|| {
-                if end == TaskEnd::Done {
-                    body.on_done();
-                }
-                drop(body);
-            });
+        if let Some(body) = body {
+            self.outside_tasks(|| drop(body));
         }
         let task = self.tasks(|table| table.remove(key));
         if let Some(extras) = task.extras {

@@ -21,6 +21,7 @@
 mod children;
 mod handle;
 mod lifetime;
+mod origins;
 mod receiving;
 mod shortcut;
 mod steps;

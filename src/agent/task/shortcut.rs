@@ -99,7 +99,7 @@ impl Exclusive<'_> {
             source.on_success();
         }
         drop(awaited);
-        let result = then.call(&mut outcome);
+        let result = self.noting_closed(task, || then.call(&mut outcome));
         drop((then, outcome));
         self.end_step(task, None, result);
         self.apply_pending();

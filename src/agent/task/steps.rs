@@ -85,6 +85,9 @@ impl Exclusive<'_> {
         timeout: u64,
         then: Option<Continuation>,
     ) {
+        if cfg!(feature = "net") && matches!(purpose.kind, WaitKind::Message | WaitKind::Mchain) {
+            self.release_origins(task);
+        }
         let (in_turn, spare) = self.tasks(|table| {
             let in_turn = table.task(task).in_turn;
             (in_turn, table.take_spare(in_turn))
@@ -309,6 +312,7 @@ impl Exclusive<'_> {
             }
             if matches!(kind, WaitKind::Message | WaitKind::Mchain) {
                 self.begin_serving(task, &mut outcome.message);
+                self.keep_origin(task, &outcome.message);
             }
         }
         // An awaited message has the slice of a handler.
@@ -343,6 +347,7 @@ impl Exclusive<'_> {
 
     #[cold]
     pub(super) fn discard_outcome(&self, kind: WaitKind, mut outcome: Outcome) {
+        outcome.message.fail_origin();
         if kind == WaitKind::Reply && outcome.result.is_ok() {
             self.mailbox().header.drop_message(&mut outcome.message, Reason::Cancelled);
         }
@@ -352,7 +357,7 @@ impl Exclusive<'_> {
     #[inline]
     pub(super) fn step(&self, key: u32, body: impl FnOnce() -> Result) {
         let outer = self.tasks(|table| table.begin_step(key));
-        self.end_step(key, outer, self.in_cause_of(key, body));
+        self.end_step(key, outer, self.noting_closed(key, || self.in_cause_of(key, body)));
     }
 
     #[inline(always)]

@@ -1,0 +1,269 @@
+//! The way in, for both kinds of import: checking and decoding what arrives, bounding it, and delivering it.
+//!
+//! Invariants:
+//! - A message counts against its import's capacity from its arrival until its last envelope is gone, wherever that has
+//!   been forwarded. So a mailbox with no limit does not let the network fill the memory.
+//! - The thread never waits for room. A message that should wait stays in the backlog, and those behind it do too.
+
+use std::collections::VecDeque;
+use std::ffi::{CStr, CString};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::Message;
+use tokio::sync::Notify;
+
+use super::link::{Connection, Link, Lost};
+use super::types::{Accepted, WireType};
+use super::wire::{self, Parts};
+use crate::error::{Result, Status, at_most};
+use crate::mbox::{MAX_CAPACITY, Mbox};
+use crate::message::{Envelope, Origin, Type};
+use crate::metrics::{EnvShared, Reason};
+use crate::sync::{AtomicBool, AtomicUsize, Relaxed, SeqCst};
+use crate::sys::clock::{self, MILLISECOND, NEVER};
+
+const DEFAULT_MAX_BYTES: usize = 64 << 20;
+/// Nothing tells an import of the room that other senders' messages leave, so it looks, ever less often.
+const SHORTEST_LOOK: u64 = MILLISECOND;
+const LONGEST_LOOK: u64 = 50 * MILLISECOND;
+
+pub struct ImportOptions {
+    pub types: Vec<&'static Type>,
+    pub to: Mbox,
+    pub group: Option<String>,
+    pub capacity: Option<usize>,
+    pub max_bytes: Option<usize>,
+    pub allows_bare: bool,
+}
+
+/// Dropping it ends the import. A delivery that is under way may still finish.
+pub struct Import(pub(super) Arc<Intake>);
+
+impl Import {
+    pub fn env(&self) -> &EnvShared {
+        self.0.connection.env()
+    }
+}
+
+impl Drop for Import {
+    fn drop(&mut self) {
+        self.0.is_released.store(true, SeqCst);
+        self.0.changed.notify_one();
+    }
+}
+
+/// What an import's task shares with its handle and its messages.
+pub struct Intake {
+    connection: Arc<Connection>,
+    name: CString,
+    pub capacity: usize,
+    max_bytes: usize,
+    /// Relaxed: they guard no data, and the task looks again in any case.
+    messages: AtomicUsize,
+    bytes: AtomicUsize,
+    wants_room: AtomicBool,
+    /// SeqCst: a delivery that begins after the release sees it.
+    is_released: AtomicBool,
+    pub changed: Notify,
+}
+
+impl Intake {
+    pub fn link(&self) -> &Arc<Link> {
+        &self.connection.0
+    }
+
+    pub fn name(&self) -> &CStr {
+        &self.name
+    }
+
+    /// How many more messages may be in the process.
+    pub fn free(&self) -> usize {
+        if self.bytes.load(Relaxed) >= self.max_bytes {
+            return 0;
+        }
+        self.capacity.saturating_sub(self.messages.load(Relaxed))
+    }
+
+    /// How many of them may have this size. One always may, or a large one would never pass.
+    pub fn free_for(&self, size: usize) -> usize {
+        self.free().min((self.max_bytes.saturating_sub(self.bytes.load(Relaxed)) / size.max(1)).max(1))
+    }
+
+    pub fn occupy(self: &Arc<Self>, messages: usize, size_of_each: usize) -> Slots {
+        let bytes = messages.saturating_mul(size_of_each);
+        self.messages.fetch_add(messages, Relaxed);
+        self.bytes.fetch_add(bytes, Relaxed);
+        Slots { intake: self.clone(), messages, bytes }
+    }
+}
+
+/// A part of an import's capacity.
+pub struct Slots {
+    pub intake: Arc<Intake>,
+    messages: usize,
+    bytes: usize,
+}
+
+impl Drop for Slots {
+    fn drop(&mut self) {
+        self.intake.messages.fetch_sub(self.messages, Relaxed);
+        self.intake.bytes.fetch_sub(self.bytes, Relaxed);
+        if self.intake.wants_room.load(Relaxed) && self.intake.link().env.check_not_forked().is_ok() {
+            self.intake.changed.notify_one();
+        }
+    }
+}
+
+/// A message from the server whose header and framing are sound.
+pub struct Checked<'a> {
+    pub known: Arc<WireType>,
+    pub parts: Parts<'a>,
+    pub timeout: Option<u64>,
+    pub is_pack: bool,
+    /// What each part counts for.
+    pub size_of_each: usize,
+}
+
+/// The part of an import that only its task has.
+pub struct Inlet {
+    pub intake: Arc<Intake>,
+    accepted: Accepted,
+    allows_bare: bool,
+    to: Mbox,
+    pub backlog: VecDeque<Envelope>,
+    /// Whether a full receiver is waited for, whatever its limit says.
+    always_waits: bool,
+    blocked_since: Option<u64>,
+}
+
+impl Inlet {
+    pub fn new(
+        connection: Arc<Connection>,
+        name: CString,
+        options: ImportOptions,
+        default_capacity: usize,
+        always_waits: bool,
+    ) -> Result<Inlet> {
+        let ImportOptions { types, to, capacity, max_bytes, allows_bare, .. } = options;
+        if types.is_empty() || (allows_bare && types.len() > 1) {
+            return Err(Status::Invalid.because("an import needs at least one type, and a bare one exactly one"));
+        }
+        if connection.env().stop.is_set() {
+            return Err(Status::Closed.because("the environment has been told to stop"));
+        }
+        let accepted = connection.0.types.get_all(&types)?;
+        let capacity = capacity.unwrap_or(default_capacity);
+        at_most("an import's capacity", capacity, MAX_CAPACITY)?;
+        let (messages, bytes, wants_room, is_released, changed) = Default::default();
+        let max_bytes = max_bytes.unwrap_or(DEFAULT_MAX_BYTES);
+        let intake =
+            Intake { connection, name, capacity, max_bytes, messages, bytes, wants_room, is_released, changed };
+        let (intake, backlog) = (Arc::new(intake), VecDeque::new());
+        Ok(Inlet { intake, accepted, allows_bare, to, backlog, always_waits, blocked_since: None })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.intake.is_released.load(SeqCst) || self.to.is_closed()
+    }
+
+    pub fn turn_away(&self, ty: Option<&'static Type>, reason: Reason, detail: &str) {
+        self.intake.link().dead_letter(&self.intake.name, Lost::Bytes(ty), reason, detail);
+    }
+
+    /// `None` if it has become a dead letter.
+    pub fn check<'a>(&self, arrival: &'a Message) -> Option<Checked<'a>> {
+        let check = || -> std::result::Result<Checked, String> {
+            if arrival.status.is_some() {
+                return Err("it is a status".into());
+            }
+            let header = wire::read_header(arrival.headers.as_ref())?;
+            let known = self.accepted.type_of(header.as_ref(), self.allows_bare)?.clone();
+            let wire::Header { timeout, count, .. } = header.unwrap_or_default();
+            let parts = wire::unpack(&arrival.payload, count)?;
+            let size_of_each = known.ty.size.max(arrival.payload.len() / parts.left);
+            Ok(Checked { known, parts, timeout, is_pack: count.is_some(), size_of_each })
+        };
+        check().inspect_err(|flaw| self.turn_away(None, Reason::Undecodable, flaw)).ok()
+    }
+
+    /// Adds the first `count` parts to the backlog. Returns whether all of those could be decoded.
+    pub fn decode(&mut self, checked: &Checked, count: usize, origin: &Arc<dyn Origin>) -> bool {
+        let mut is_whole = true;
+        for bytes in checked.parts.clone().take(count) {
+            let mut message = Envelope::default();
+            match checked.known.decode(bytes, &mut message) {
+                Ok(()) => {
+                    message.metadata_mut().origin = Some(origin.clone());
+                    self.backlog.push_back(message);
+                }
+                Err(error) => {
+                    self.turn_away(Some(checked.known.ty), Reason::Undecodable, error.text());
+                    is_whole = false;
+                }
+            }
+        }
+        is_whole
+    }
+
+    /// Delivers the backlog, up to a message that has to wait for room.
+    pub fn deliver(&mut self) {
+        while let Some(ty) = self.backlog.front().and_then(Envelope::ty) {
+            let room = self.to.room(ty);
+            if room.is_some_and(|room| room.free == 0 && self.keeps_waiting(room.wait)) {
+                break;
+            }
+            self.blocked_since = None;
+            for _ in 0..room.map_or(1, |room| room.free.max(1)) {
+                if self.intake.is_released.load(SeqCst) {
+                    return;
+                }
+                let Some(next) = self.backlog.front_mut().filter(|next| next.ty() == Some(ty)) else { break };
+                self.to.post(next);
+                self.backlog.pop_front();
+            }
+        }
+    }
+
+    fn keeps_waiting(&mut self, limits_wait: u64) -> bool {
+        let (wait, now) = (if self.always_waits { NEVER } else { limits_wait }, clock::now());
+        now - *self.blocked_since.get_or_insert(now) < wait
+    }
+
+    /// How many messages the receiver could take now, of the type that it has most room for.
+    pub fn room(&self) -> usize {
+        self.accepted.0.iter().filter_map(|known| self.to.room(known.ty)).map(|room| room.free).max().unwrap_or(0)
+    }
+
+    /// Returns when the import is released. If it has been `short_of_room` since some time, also when there may be more.
+    pub async fn changed(&self, short_of_room: Option<u64>) {
+        let short_of_room = short_of_room.or(self.blocked_since);
+        if self.intake.wants_room.load(Relaxed) != short_of_room.is_some() {
+            self.intake.wants_room.store(short_of_room.is_some(), Relaxed);
+        }
+        let Some(since) = short_of_room else { return self.intake.changed.notified().await };
+        let pause = ((clock::now() - since) / 4).clamp(SHORTEST_LOOK, LONGEST_LOOK);
+        drop(tokio::time::timeout(Duration::from_nanos(pause), self.intake.changed.notified()).await);
+    }
+
+    pub fn drop_backlog(&mut self) {
+        for message in std::mem::take(&mut self.backlog) {
+            self.intake.link().dead_letter(&self.intake.name, Lost::Message(&message), Reason::Closed, "");
+        }
+    }
+}
+
+impl Drop for Inlet {
+    fn drop(&mut self) {
+        self.drop_backlog();
+    }
+}
+
+/// The next message that the client has already, if any.
+///
+/// An import takes all of them before it yields, because the client's queue is unbounded. The client does not read
+/// meanwhile, so that ends.
+pub fn next_at_hand(subscriber: &mut async_nats::Subscriber) -> Option<Message> {
+    use futures_util::{FutureExt, StreamExt};
+    tokio::task::unconstrained(subscriber.next()).now_or_never().flatten()
+}

@@ -1,0 +1,287 @@
+// Durable queues on one server. test_cluster.py kills servers and consumers.
+
+#include "support.hpp"
+
+#include <set>
+
+namespace {
+
+struct Rig {
+    Server server;
+    Node node{server};
+    const shunt::Mbox jobs = node.nats.subject("jobs", shunt::SubjectOptions().durable());
+    shunt::ImportOptions quick = shunt::ImportOptions().retry_delay(1ms);
+
+    explicit Rig(int count = 0) {
+        node.nats.create_queue("jobs");
+        for (int number = 0; number < count; ++number) {
+            shunt::send<Number>(jobs, number);
+        }
+        node.nats.flush();
+    }
+
+    [[nodiscard]] long stored() const { return Peer(server).jetstream_number("STREAM.INFO.jobs", "messages"); }
+    [[nodiscard]] long of_consumer(const char* field) const {
+        return Peer(server).jetstream_number("CONSUMER.INFO.jobs.shunt", field);
+    }
+    [[nodiscard]] bool empties() const {
+        return eventually([this] { return stored() == 0; });
+    }
+
+    /// Tells the inbox how often a message has been delivered.
+    void note(const shunt::Message& message) const {
+        shunt::send<Number>(node.inbox, static_cast<int>(shunt::deliveries_of(message)));
+    }
+};
+
+} // namespace
+
+TEST_CASE("a sender learns that its message is stored, or why not") {
+    const Rig rig(700);
+    CHECK(rig.stored() == 700);
+    // It takes the message for a request, unless it knows better.
+    const auto onlooker = rig.node.nats.import_subject<Ping>("jobs", rig.node.inbox);
+    CHECK(shunt::ask<shunt::Stored>(rig.jobs, watchdog, Ping{}).sequence == 701);
+    CHECK(!rig.node.inbox.receive(watchdog).is_request());
+
+    shunt::Message answer;
+    const auto durable = shunt::SubjectOptions().durable();
+    CHECK(shunt::try_ask(rig.node.nats.subject("nowhere", durable), watchdog, Ping{}, answer) == Status::network);
+    CHECK(has(shunt::last_error(), "no queue stores"));
+
+    rig.node.nats.create_queue("small", shunt::QueueOptions().subject("small.*").max_messages(1));
+    const shunt::Mbox small = rig.node.nats.subject("small.a", durable);
+    CHECK(shunt::try_ask(small, watchdog, Ping{}, answer) == Status::ok);
+    CHECK(shunt::try_ask(small, watchdog, Ping{}, answer) == Status::full);
+    shunt::send<Ping>(small);
+    CHECK(rig.node.nats.try_flush(watchdog) == Status::network);
+    CHECK(rig.node.dead(DropReason::rejected).size() == 3);
+}
+
+TEST_CASE("a queue or group that exists is taken as it is, unless it differs in what was asked for") {
+    const Rig rig;
+    rig.node.nats.create_queue("jobs");
+    CHECK(status_of([&] { rig.node.nats.create_queue("jobs", shunt::QueueOptions().max_messages(5)); }) ==
+          Status::exists);
+    const auto import = [&](const char* queue, const shunt::ImportOptions& options) {
+        return status_of([&] { return rig.node.nats.import_queue<Ping>(queue, rig.node.inbox, options); });
+    };
+    CHECK(import("missing", {}) == Status::network);
+    CHECK(import("jobs", shunt::ImportOptions().max_deliveries(2)) == Status::ok);
+    CHECK(import("jobs", {}) == Status::ok);
+    CHECK(import("jobs", shunt::ImportOptions().max_deliveries(3)) == Status::exists);
+}
+
+TEST_CASE("a message comes again until its handler has run to its end") {
+    const Rig rig(1);
+    const auto worker = rig.node.agent([&](const shunt::Agent& self) {
+        self.on([&](const Number&, const shunt::Message& message) {
+            rig.note(message);
+            switch (shunt::deliveries_of(message)) {
+            case 1:
+                throw std::runtime_error("a failure");
+            case 2:
+                return Status::closed;
+            case 3:
+                shunt::redeliver(message);
+                return Status::ok;
+            default:
+                return Status::ok;
+            }
+        });
+    });
+    const auto import = rig.node.nats.import_queue<Number>("jobs", worker, rig.quick);
+    CHECK(rig.empties());
+    REQUIRE(rig.node.inbox.size() == 4);
+    for (int delivery = 1; delivery <= 4; ++delivery) {
+        CHECK(rig.node.next_number() == delivery);
+    }
+}
+
+TEST_CASE("what always fails stays in the queue after its last delivery, and holds nothing up") {
+    Rig rig;
+    shunt::send<Ping>(rig.jobs);
+    shunt::send<Text>(rig.jobs, "unreadable");
+    shunt::send<Answer>(rig.jobs, 0);
+    shunt::send<Number>(rig.jobs, 0);
+    const auto worker = rig.node.agent([&](const shunt::Agent& self) {
+        self.on([&](const Number&, const shunt::Message& message) { rig.note(message); });
+    });
+    const auto import = rig.node.nats.import_queue<Number, Ping, Text>("jobs", worker, rig.quick.max_deliveries(3));
+    CHECK(rig.node.next_number() == 1);
+    CHECK(eventually([&] { return rig.node.dead(DropReason::rejected).size() == 3; }));
+    CHECK(rig.node.dead(DropReason::no_handler).size() == 3);
+    CHECK(rig.node.dead(DropReason::undecodable).size() == 6);
+    CHECK(eventually([&] { return rig.stored() == 3; }));
+}
+
+TEST_CASE("the acknowledgement waits for every copy, wherever it has been forwarded") {
+    const Rig rig(1);
+    const shunt::Mbox topic(rig.node.env);
+    const shunt::Mchain kept(rig.node.env);
+    const auto forwarder = rig.node.agent([&](const shunt::Agent& self) {
+        self.from(topic).on([&](const Number&, const shunt::Message& message) { shunt::forward(kept, message); });
+    });
+    const auto reader = rig.node.agent([&](const shunt::Agent& self) {
+        self.from(topic).on([&](const Number&, const shunt::Message& message) { rig.note(message); });
+    });
+    const auto import = rig.node.nats.import_queue<Number>("jobs", topic, rig.quick);
+    CHECK(rig.node.next_number() == 1);
+    REQUIRE(eventually([&] { return kept.size() == 1; }));
+    CHECK(status_of([&] {
+              shunt::receive(kept, shunt::Until().count(1), [](const Number&) { throw std::runtime_error("no"); });
+          }) == Status::failed);
+    CHECK(rig.node.next_number() == 2);
+
+    shunt::Message held = kept.receive(watchdog);
+    rig.node.nats.flush();
+    CHECK(rig.stored() == 1);
+    held.reset();
+    CHECK(rig.empties());
+}
+
+TEST_CASE("only as much is pulled as the receiver's limit has room for, whatever its reaction") {
+    Gate gate;
+    const Rig rig(300);
+    const shunt::Mbox topic(rig.node.env);
+    const auto handle = [&](const Number& number, const shunt::Message& message) {
+        gate.pass();
+        shunt::send<Number>(rig.node.inbox, shunt::deliveries_of(message) == 1 ? number.value : -1);
+    };
+    shunt::Import import;
+    long most = 0;
+    SUBCASE("an agent") {
+        most = 3 + 1;
+        const auto define = [&](const shunt::Agent& self) { self.on(handle).limit(shunt::Limit(3).drop_oldest()); };
+        import = rig.node.nats.import_queue<Number>("jobs", rig.node.agent(define));
+    }
+    SUBCASE("a subscriber that comes late") {
+        most = 2 + 1;
+        import = rig.node.nats.import_queue<Number>("jobs", topic);
+        rig.node.nats.flush();
+        CHECK(rig.of_consumer("num_pending") == 300);
+        rig.node.agent([&](const shunt::Agent& self) {
+            self.limit<Number>(shunt::Limit(2).abort());
+            self.from(topic).on(handle);
+        });
+    }
+    SUBCASE("no limit") {
+        most = 20;
+        const auto define = [&](const shunt::Agent& self) { self.on(handle); };
+        import =
+            rig.node.nats.import_queue<Number>("jobs", rig.node.agent(define), shunt::ImportOptions().capacity(20));
+    }
+    CHECK(eventually([&] { return rig.of_consumer("num_ack_pending") >= most; }));
+    rig.node.nats.flush();
+    CHECK(rig.of_consumer("num_ack_pending") == most);
+    gate.open();
+    for (int number = 0; number < 300; ++number) {
+        REQUIRE(rig.node.next_number() == number);
+    }
+    CHECK(rig.empties());
+    CHECK(rig.node.has_no_dead_letters());
+}
+
+TEST_CASE("a handler may take longer than the wait for its acknowledgement") {
+    const Rig rig(1);
+    const auto import =
+        rig.node.nats.import_queue<Number>("jobs", rig.node.inbox, shunt::ImportOptions().ack_wait(900ms));
+    shunt::Message held = rig.node.inbox.receive(watchdog);
+    CHECK(!rig.node.inbox.receive(1500ms));
+    held.reset();
+    CHECK(rig.empties());
+}
+
+TEST_CASE("a supervised agent that fails gets the message again in its next life") {
+    const Rig rig(20);
+    shunt::Mbox worker;
+    const auto supervisor = shunt::supervise(rig.node.env, [&](shunt::Coop& draft) {
+        const shunt::Agent self = draft.agent("worker");
+        if (!worker) {
+            worker = self;
+        }
+        self.limit(shunt::Limit(4)).on([&](const Number& number, const shunt::Message& message) {
+            if (number.value == 5 && shunt::deliveries_of(message) == 1) {
+                throw std::runtime_error("a failure");
+            }
+            shunt::send(rig.node.inbox, number);
+        });
+    });
+    const auto import = rig.node.nats.import_queue<Number>("jobs", worker, rig.quick);
+    CHECK(rig.empties());
+    CHECK(rig.node.inbox.size() == 20);
+}
+
+TEST_CASE("a stop acknowledges what was handled, and leaves the rest to others") {
+    Gate gate;
+    std::atomic<int> handled{0};
+    const Rig rig(30);
+    const Node leaver(rig.server);
+    const auto worker = leaver.agent([&](const shunt::Agent& self) {
+        self.limit(shunt::Limit(4)).on([&](const Number& number) {
+            gate.pass();
+            shunt::send(rig.node.inbox, number);
+            ++handled;
+        });
+    });
+    const auto first = leaver.nats.import_queue<Number>("jobs", worker, rig.quick);
+    REQUIRE(eventually(
+        [&] { return gate.is_reached() && leaver.env.stats().total().waiting == 4 + leaver.events.size(); }));
+    shunt::Backlog backlog = shunt::Backlog::drain;
+    SUBCASE("draining") {}
+    SUBCASE("discarding") { backlog = shunt::Backlog::discard; }
+    leaver.env.stop(backlog);
+    gate.open();
+    leaver.env.wait(watchdog);
+    CHECK(handled == (backlog == shunt::Backlog::drain ? 5 : 1));
+    CHECK(eventually([&] { return rig.stored() == 30 - handled; }));
+
+    const auto second = rig.node.nats.import_queue<Number>("jobs", rig.node.inbox);
+    std::set<int> seen;
+    for (int count = 0; count < 30; ++count) {
+        seen.insert(rig.node.next_number());
+    }
+    CHECK(seen.size() == 30);
+}
+
+TEST_CASE("durable messages outlast a server that is killed, and each is stored once") {
+    Rig rig(10);
+    rig.server.freeze();
+    for (int number = 10; number < 600; ++number) {
+        shunt::send<Number>(rig.jobs, number);
+    }
+    CHECK(rig.node.nats.try_flush(50ms) == Status::timeout);
+    rig.server.kill();
+    rig.server.start();
+    rig.node.nats.flush(watchdog);
+    CHECK(rig.stored() == 600);
+
+    const auto import = rig.node.nats.import_queue<Number>("jobs", rig.node.inbox, shunt::ImportOptions().ack_wait(1s));
+    std::set<int> seen;
+    while (seen.size() < 300) {
+        seen.insert(rig.node.next_number());
+    }
+    rig.server.kill(SIGINT);
+    rig.server.start();
+    while (seen.size() < 600) {
+        seen.insert(rig.node.next_number());
+    }
+}
+
+TEST_CASE("a message whose confirmation is late is sent again, and still stored once") {
+    const Rig rig;
+    const Node impatient(rig.server, shunt::NatsOptions().timeout(400ms));
+    Peer peer(rig.server);
+    peer.subscribe("jobs");
+    rig.server.freeze();
+    shunt::send<Ping>(impatient.nats.subject("jobs", shunt::SubjectOptions().durable()));
+    CHECK(impatient.nats.try_flush(500ms) == Status::timeout);
+    rig.server.thaw();
+    const auto id_of = [](const Frame& frame) {
+        const std::size_t at = frame.headers.find("Nats-Msg-Id: ");
+        return frame.headers.substr(at, frame.headers.find('\r', at) - at);
+    };
+    CHECK(id_of(peer.next()) == id_of(peer.next()));
+    impatient.nats.flush(watchdog);
+    CHECK(rig.stored() == 1);
+}
