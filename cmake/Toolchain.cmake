@@ -30,3 +30,7 @@ if(NOT shunt_answer MATCHES "native-static-libs: ([^\n]+)")
     message(FATAL_ERROR "rustc cannot build for ${SHUNT_RUST_TARGET}:\n${shunt_answer}")
 endif()
 set(shunt_system_libs "${CMAKE_MATCH_1}")
+if(SHUNT_NET AND APPLE)
+    # For the system's certificates.
+    string(APPEND shunt_system_libs " -framework Security -framework CoreFoundation")
+endif()

@@ -310,6 +310,9 @@ typedef struct shunt_nats_bytes shunt_nats_bytes;
 /// environment begins to stop.
 typedef struct shunt_nats_import shunt_nats_import;
 
+/// An HTTP server with one thread that shows an environment, until it is released or that has ended.
+typedef struct shunt_page shunt_page;
+
 /// Cases on mchains, prepared once and run any number of times. It retains its chains. While it runs, any other call on
 /// it returns SHUNT_WRONG_CONTEXT.
 typedef struct shunt_select shunt_select;
@@ -918,6 +921,20 @@ typedef struct shunt_nats_import_options {
     /// For a queue: how long after a failure a message comes again. The default is 1 s.
     uint64_t retry_delay_ns;
 } shunt_nats_import_options;
+
+/// Where to serve the live page.
+typedef struct shunt_page_options {
+    /// The size of this struct, or 0.
+    size_t struct_size;
+    /// The IPv4 or IPv6 address to listen on. The default is 127.0.0.1. Whoever can reach it can read the page.
+    const char *address;
+    /// The host names that it answers to, with commas between them, besides `localhost` and numeric addresses.
+    const char *hosts;
+    /// The default is any free one.
+    uint32_t port;
+    /// Must be 0.
+    uint32_t reserved;
+} shunt_page_options;
 
 /// The payload of the message that tells a watcher of a coop's end. It owns nothing, and may be copied and sent on.
 typedef struct shunt_coop_end {
@@ -2108,7 +2125,7 @@ shunt_status shunt_explore(shunt_test_fn test,
                            uint64_t *seed);
 
 /// Returns whether the library was built with `SHUNT_NET`. Without it, the functions whose names start with
-/// `shunt_nats_` return SHUNT_UNSUPPORTED.
+/// `shunt_nats_` or `shunt_page_` return SHUNT_UNSUPPORTED.
 bool shunt_net_is_built(void);
 
 /// Returns the type whose payload is a shunt_nats_event. Its name is "shunt.nats_event".
@@ -2226,6 +2243,22 @@ uint64_t shunt_nats_deliveries(const struct shunt_message *message);
 
 /// Has a message from a durable queue come again, as if its handler had failed. It does nothing to any other.
 shunt_status shunt_nats_redeliver(struct shunt_message *message);
+
+/// Serves a page that updates itself at `/`, Prometheus's metrics at `/metrics`, and the dump at `/dump` and
+/// `/dump.json`. No request changes anything.
+///
+/// Returns SHUNT_EXISTS if the port is taken, SHUNT_NETWORK if it cannot listen for another reason, SHUNT_CLOSED if the
+/// environment is stopping, and SHUNT_WRONG_CONTEXT in virtual time.
+shunt_status shunt_page_serve(struct shunt_env *env, const struct shunt_page_options *options, struct shunt_page **out);
+
+/// Returns where a browser on this machine finds the page, such as "http://127.0.0.1:40123/". It lasts as long as `page`.
+const char *shunt_page_url(const struct shunt_page *page);
+
+/// Returns the port that it listens on.
+uint32_t shunt_page_port(const struct shunt_page *page);
+
+/// Stops serving. Blocks until the port is closed.
+void shunt_page_release(struct shunt_page *page);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -52,7 +52,7 @@ configure_with_net() {
 net_build=$root/build-net
 configure_net_tests() {
     need_doctest
-    need_pip nats-py==2.17.0 nkeys==0.2.1
+    need_pip nats-py==2.17.0 nkeys==0.2.1 playwright==1.66.1
     configure_with_net "$net_build" -DCMAKE_CXX_FLAGS_RELEASE=-O0 -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
         -DPython3_EXECUTABLE="$tools/venv/bin/python"
 }

@@ -74,6 +74,8 @@ static const fact layouts[] = {
     FIELD(shunt_nats_import_options, max_bytes), FIELD(shunt_nats_import_options, flags),
     FIELD(shunt_nats_import_options, max_deliveries), FIELD(shunt_nats_import_options, ack_wait_ns),
     FIELD(shunt_nats_import_options, retry_delay_ns),
+    SIZE(shunt_page_options), FIELD(shunt_page_options, struct_size), FIELD(shunt_page_options, address),
+    FIELD(shunt_page_options, hosts), FIELD(shunt_page_options, port), FIELD(shunt_page_options, reserved),
     SIZE(shunt_coop_end), FIELD(shunt_coop_end, coop), FIELD(shunt_coop_end, tag), FIELD(shunt_coop_end, reason),
     FIELD(shunt_coop_end, reserved), FIELD(shunt_coop_end, name), FIELD(shunt_coop_end, failure),
     SIZE(shunt_agent_options), FIELD(shunt_agent_options, struct_size), FIELD(shunt_agent_options, name),

@@ -6,6 +6,7 @@
 #define SHUNT_NET_HPP
 
 #include "../shunt.hpp"
+#include "page.hpp"
 
 #include <cstddef>
 #include <cstdint>

@@ -8,6 +8,8 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "net")]
+mod agent_counts;
 mod coop;
 mod delay;
 mod deregistration;
@@ -47,6 +49,8 @@ pub use stats::{Row, Snapshot};
 pub use stop::StopGuard;
 pub use supervisor::RestartPolicy;
 pub use watching::{CoopEnd, EndListener};
+#[cfg(feature = "net")]
+pub use {agent_counts::AgentCounts, dump::AgentEntry};
 
 pub use crate::agent::Reaction;
 use crate::dispatch::{Dispatchers, task};

@@ -76,12 +76,14 @@ mod net_codec;
 
 mod net_subject;
 
+mod net_page;
+
 #[cfg(test)]
 mod tests;
 
 pub use self::{
     agent::*, awaiting::*, batch::*, callback::*, coop::*, demand::*, dispatcher::*, dump::*, env::*, event::*,
-    fd_watch::*, limit::*, mbox::*, mchain::*, message::*, net::*, net_codec::*, net_nats::*, net_subject::*,
-    opaque::*, select::*, send::*, state::*, stats::*, status::*, task::*, testing::*, text::*, thread::*, timeline::*,
-    timer::*, types::*, watch::*,
+    fd_watch::*, limit::*, mbox::*, mchain::*, message::*, net::*, net_codec::*, net_nats::*, net_page::*,
+    net_subject::*, opaque::*, select::*, send::*, state::*, stats::*, status::*, task::*, testing::*, text::*,
+    thread::*, timeline::*, timer::*, types::*, watch::*,
 };

@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char};
 use crate::error::{Result, Status};
 
 /// Returns whether the library was built with `SHUNT_NET`. Without it, the functions whose names start with
-/// `shunt_nats_` return SHUNT_UNSUPPORTED.
+/// `shunt_nats_` or `shunt_page_` return SHUNT_UNSUPPORTED.
 #[unsafe(no_mangle)]
 pub extern "C" fn shunt_net_is_built() -> bool {
     cfg!(feature = "net")

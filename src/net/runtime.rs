@@ -57,10 +57,11 @@ impl Thread {
         self.0.lock().as_ref().is_none_or(JoinHandle::is_finished)
     }
 
+    /// A second caller waits for the first.
     pub fn join(&self) {
-        let thread = self.0.lock().take();
+        let mut thread = self.0.lock();
         // A panic has been reported.
-        drop(thread.map(JoinHandle::join));
+        drop(thread.take().map(JoinHandle::join));
     }
 }
 

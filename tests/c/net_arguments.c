@@ -44,6 +44,13 @@ int main(void) {
     shunt_nats_release(NULL);
     shunt_nats_import_release(NULL);
 
+    const shunt_page_options nowhere = {.address = "nowhere"};
+    shunt_page* page = NULL;
+    EXPECT(shunt_page_serve(env, &nowhere, &page) == refusal && page == NULL);
+    EXPECT(shunt_page_serve(NULL, NULL, &page) == SHUNT_INVALID && shunt_page_serve(env, NULL, NULL) == SHUNT_INVALID);
+    EXPECT(shunt_page_url(NULL) == NULL && shunt_page_port(NULL) == 0);
+    shunt_page_release(NULL);
+
     char text[4] = "old";
     EXPECT(shunt_nats_token(NULL, 1, text, sizeof text) == 0 && text[0] == '\0');
     EXPECT(shunt_nats_token("a.b", 3, text, sizeof text) == (is_built ? 5 : 0));

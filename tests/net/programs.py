@@ -32,7 +32,9 @@ class NetTest(unittest.TestCase):
 
     def start(self, program: str, *arguments: str) -> subprocess.Popen[str]:
         """It is killed at the end of the test."""
-        process = subprocess.Popen([BIN / program, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        process = subprocess.Popen(
+            [BIN / program, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
         self.enterContext(process)
         self.addCleanup(process.kill)
         return process

@@ -7,6 +7,7 @@ import os
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from programs import NetTest, run
 
@@ -28,8 +29,17 @@ class Key:
             return base64.urlsafe_b64encode(data).decode().rstrip("=")
 
         unlimited = {"subs": -1, "data": -1, "payload": -1}
-        limits = {"operator": {}, "account": {"limits": unlimited | {"conn": -1, "wildcards": True}}, "user": unlimited}
-        claims = {"iss": self.public, "sub": other.public, "iat": 1, "nats": {"type": kind, "version": 2, **limits[kind]}}
+        limits: dict[str, dict[str, Any]] = {
+            "operator": {},
+            "account": {"limits": unlimited | {"conn": -1, "wildcards": True}},
+            "user": unlimited,
+        }
+        claims = {
+            "iss": self.public,
+            "sub": other.public,
+            "iat": 1,
+            "nats": {"type": kind, "version": 2, **limits[kind]},
+        }
         claims["jti"] = hashlib.sha256(other.public.encode()).hexdigest()
         text = ".".join(encode(json.dumps(part).encode()) for part in [{"typ": "JWT", "alg": "ed25519-nkey"}, claims])
         return f"{text}.{encode(self.pair.sign(text.encode()))}"
@@ -58,7 +68,9 @@ class SecurityTest(NetTest):
         return self.folder / f"{name}.pem"
 
     def tls_url(self, certificate: Path, more: str = "") -> str:
-        server = self.server(f'tls {{ cert_file: "{certificate}", key_file: "{certificate.with_suffix(".key")}", {more} }}')
+        server = self.server(
+            f'tls {{ cert_file: "{certificate}", key_file: "{certificate.with_suffix(".key")}", {more} }}'
+        )
         return f"tls://127.0.0.1:{server.port}"
 
     def test_only_a_trusted_certificate_for_the_right_address_is_accepted(self) -> None:
@@ -118,6 +130,8 @@ class SecurityTest(NetTest):
         file = self.folder / "user.creds"
         for seed, expected in [(user.seed, "echoed"), (stranger.seed, "does not accept"), (SECRET, "does not hold")]:
             parts = [("NATS USER JWT", account.vouch_for(user, "user")), ("USER NKEY SEED", seed)]
-            file.write_text("".join(f"-----BEGIN {name}-----\n{text}\n------END {name}------\n\n" for name, text in parts))
+            file.write_text(
+                "".join(f"-----BEGIN {name}-----\n{text}\n------END {name}------\n\n" for name, text in parts)
+            )
             self.log_in(expected, url, credentials=file)
         self.log_in("cannot read `credentials_file`", url, credentials=user.seed)

@@ -297,7 +297,8 @@ TEST_CASE("every function in the header is in the table") {
     for (std::string line; std::getline(header, line);) {
         const std::size_t end = line.find('(');
         // These need real time and a server. tests/c/net_arguments.c and tests/net have their odd arguments.
-        const bool is_network = line.find("shunt_nats_") < end || line.find("shunt_net_") < end;
+        const bool is_network =
+            line.find("shunt_nats_") < end || line.find("shunt_net_") < end || line.find("shunt_page_") < end;
         if (end != std::string::npos && std::islower(line[0]) != 0 && line.rfind("typedef", 0) != 0 && !is_network) {
             const std::size_t start = line.find_last_of(" *", end) + 1;
             INFO(line);
