@@ -67,10 +67,12 @@ fn busy_for(entry: &AgentEntry) -> Option<u64> {
     entry.running.iter().map(|call| call.duration).chain(turns).max()
 }
 
-/// In the words of the dump, which has all the lines.
+/// The longest calls, in the words of the dump, which has them all.
 fn describe_work(entry: &AgentEntry) -> String {
     let state = entry.state.iter().map(|state| format!("in state {state:?}"));
-    let work = entry.running.iter().map(ToString::to_string).chain(entry.suspended.iter().map(ToString::to_string));
+    let mut running: Vec<_> = entry.running.iter().collect();
+    running.sort_by_key(|call| std::cmp::Reverse(call.duration));
+    let work = running.iter().map(ToString::to_string).chain(entry.suspended.iter().map(ToString::to_string));
     let more = (entry.running.len() + entry.suspended.len()).saturating_sub(MOST_CALLS);
     let rest = (more != 0).then(|| format!("and {more} more"));
     work.take(MOST_CALLS).chain(rest).chain(state).collect::<Vec<_>>().join("\n")
