@@ -6,6 +6,7 @@
 
 mod placement;
 mod pool;
+mod run;
 mod shortcut;
 mod waiting;
 mod waits;

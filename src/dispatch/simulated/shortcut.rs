@@ -5,23 +5,19 @@
 //!
 //! Invariant: while a demand is here, a step of the shortcut is on the agenda or is running.
 
-use std::any::Any;
-use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::pool::{SimulatedPool, as_worker};
 use crate::agent::{Demand, LocalQueue, Permits, Revocation};
 use crate::dispatch::single::Injected;
-use crate::dispatch::worker::MAX_POLL;
 use crate::metrics::EnvShared;
-use crate::sync::context::{self, Context, Scope, address_of};
-use crate::sync::{Job, Simulation, SpinLock};
+use crate::sync::{Simulation, SpinLock};
 use crate::sys::blocks::shrink;
 
 #[derive(Default)]
 struct Inbox {
     /// What was released by a thread that did not hold the local queue.
-    items: std::collections::VecDeque<Injected>,
+    items: VecDeque<Injected>,
     is_scheduled: bool,
 }
 
@@ -47,7 +43,7 @@ impl Shortcut {
         self.schedule(Some(Injected::Revocation(Box::new(revocation))));
     }
 
-    fn schedule(self: &Arc<Self>, item: Option<Injected>) {
+    pub(super) fn schedule(self: &Arc<Self>, item: Option<Injected>) {
         let mut inbox = self.inbox.lock();
         inbox.items.extend(item);
         let was_scheduled = std::mem::replace(&mut inbox.is_scheduled, true);
@@ -57,7 +53,7 @@ impl Shortcut {
         }
     }
 
-    fn empty_inbox(&self, queue: &Permits) {
+    pub(super) fn empty_inbox(&self, queue: &Permits) {
         loop {
             let mut inbox = self.inbox.lock();
             while let Some(Injected::Demand(_)) = inbox.items.front() {
@@ -77,98 +73,5 @@ impl Shortcut {
     /// Lets go of the revocations for agents that have ended.
     pub fn close(&self) {
         let _items = std::mem::take(&mut self.inbox.lock().items);
-    }
-}
-
-/// One step of the shortcut.
-struct Run<'a> {
-    shortcut: &'a Arc<Shortcut>,
-    /// That of the demand which is running, or ran last.
-    pool: RefCell<Option<Arc<SimulatedPool>>>,
-    is_running: Cell<bool>,
-    has_worker: Cell<bool>,
-}
-
-impl Run<'_> {
-    #[inline(always)]
-    fn serve(&self, queue: &Permits, context: &Context) {
-        let simulation = &*self.shortcut.simulation;
-        for _ in 0..MAX_POLL {
-            let Some(demand) = queue.pop() else { return };
-            let Some(demand) = self.admit(demand) else { continue };
-            simulation.demands.bump();
-            self.is_running.set(true);
-            let again = demand.run_next(context);
-            self.end_demand();
-            again.into_iter().for_each(|again| queue.push(again));
-            if simulation.should_pause() {
-                return;
-            }
-        }
-    }
-
-    /// Returns the demand if it may start now, and otherwise leaves it with its pool.
-    #[inline(always)]
-    fn admit(&self, demand: Demand) -> Option<Demand> {
-        let executor = &demand.agent().executor_ref().expect("it was dispatched").executor;
-        let mut last = self.pool.borrow_mut();
-        let pool = match &*last {
-            Some(pool) if address_of(&**pool) == address_of(&**executor) => pool,
-            _ => {
-                let any: Arc<dyn Any + Send + Sync> = executor.clone();
-                last.insert(any.downcast().expect("only simulated pools share this queue"))
-            }
-        };
-        if pool.is_clear() {
-            return Some(demand);
-        }
-        pool.enqueue(demand);
-        None
-    }
-
-    #[inline(always)]
-    fn end_demand(&self) {
-        self.is_running.set(false);
-        if self.has_worker.replace(false) {
-            self.pool.borrow().iter().for_each(|pool| pool.release_worker(0));
-        }
-    }
-
-    fn leave_the_rest(&self) {
-        if self.shortcut.local.with(|queue| queue.is_some_and(|queue| !queue.is_empty())) {
-            self.shortcut.schedule(None);
-        }
-    }
-}
-
-impl Scope for Run<'_> {
-    fn holds_up(&self, _: usize) -> bool {
-        false
-    }
-
-    fn before_blocking(&self) {
-        if self.is_running.get() && !self.has_worker.replace(true) {
-            self.pool.borrow().iter().for_each(|pool| pool.occupy_worker());
-        }
-        self.leave_the_rest();
-    }
-}
-
-impl Job for Shortcut {
-    fn run(self: Arc<Self>) {
-        let (pool, is_running, has_worker) = Default::default();
-        let run = Run { shortcut: &self, pool, is_running, has_worker };
-        let serve = |queue: &Permits| {
-            as_worker(&self.env, |context| {
-                context::enter(&run, || {
-                    self.empty_inbox(queue);
-                    run.serve(queue, context);
-                });
-            });
-            // A panic may have cut a demand short.
-            run.end_demand();
-            run.leave_the_rest();
-        };
-        self.local.hold(serve).expect("a step that is blocked has lent the queue");
     }
 }
