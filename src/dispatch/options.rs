@@ -2,7 +2,6 @@
 
 use std::ffi::CString;
 
-use super::policy::Policy;
 use crate::error::{Result, Status, at_most};
 use crate::message::Type;
 use crate::metrics::{Callback, MAX_NAME};
@@ -114,21 +113,12 @@ impl Options {
         Ok(self)
     }
 
-    /// How a dispatcher of this kind chooses among agents' priorities, if it heeds them.
-    pub(super) fn levels(&self, kind: Kind) -> Option<Policy> {
-        match kind {
-            Kind::StrictPriority => Some(Policy::Strict),
-            Kind::RoundRobinPriority => Some(Policy::round_robin((0..PRIORITIES).map(|at| self.quota(at)).collect())),
-            _ => None,
-        }
-    }
-
     pub(super) fn turn(&self) -> u32 {
         if self.demands_per_turn == 0 { DEFAULT_TURN } else { self.demands_per_turn }
     }
 
     /// How many demands in a row round robin gives to a priority.
-    fn quota(&self, priority: usize) -> u32 {
+    pub(super) fn quota(&self, priority: usize) -> u32 {
         self.quotas.map(|quotas| quotas[priority]).filter(|&quota| quota != 0).unwrap_or(self.turn())
     }
 }

@@ -1,5 +1,7 @@
 //! Which lane a worker serves next. The levels of a priority dispatcher are lanes too, from priority 0 up.
 
+use super::options::{Kind, Options, PRIORITIES};
+
 /// A lane that has been passed over this often goes next, whatever its priority.
 const MAX_PASSES: u32 = 32;
 
@@ -75,6 +77,17 @@ pub enum Policy {
 }
 
 impl Policy {
+    /// How a dispatcher of this kind chooses among agents' priorities, if it heeds them.
+    pub fn of_levels(kind: Kind, options: &Options) -> Option<Policy> {
+        match kind {
+            Kind::StrictPriority => Some(Policy::Strict),
+            Kind::RoundRobinPriority => {
+                Some(Policy::round_robin((0..PRIORITIES).map(|at| options.quota(at)).collect()))
+            }
+            _ => None,
+        }
+    }
+
     pub fn lanes(priorities: Vec<i32>) -> Policy {
         Policy::Lanes { passes: vec![0; priorities.len()], priorities }
     }

@@ -57,7 +57,7 @@ impl Pool {
         } else {
             Scheduler::Single(Injector::default(), Arc::default())
         };
-        let levels = options.levels(kind);
+        let levels = Policy::of_levels(kind, options);
         // A priority is chosen before every demand, and a host counts demands and minds its deadline.
         let takes_turns = levels.is_none() && kind != Kind::Host;
         Ok(Arc::new(Pool {

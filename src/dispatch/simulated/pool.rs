@@ -36,11 +36,17 @@ struct Lane {
     handled: u64,
 }
 
+/// What a worker keeps while it is idle.
+struct Worker {
+    /// Each chooses for itself, as in real time.
+    policy: Policy,
+    idle_since: u64,
+}
+
 struct State {
     lanes: Vec<Lane>,
-    policy: Policy,
-    /// When each idle worker became so. The last is used first, as in real time, so that the others can retire.
-    idle_since: VecDeque<u64>,
+    /// The last is used first, as in real time, so that the others can retire.
+    idle: VecDeque<Worker>,
     workers: u32,
     peak_workers: u32,
     /// How many of its steps are on the agenda.
@@ -73,11 +79,13 @@ pub struct SimulatedPool {
     shortcut: Option<Arc<Shortcut>>,
     lanes: Option<Lanes>,
     has_levels: bool,
+    /// That of a new worker.
+    policy: Policy,
     least_workers: u32,
     most_workers: u32,
     retire_after: u64,
     pub host: Option<Host>,
-    /// Whether a demand would start at once. Relaxed: only the thread that has the turn acts on it.
+    /// Whether a demand of the shortcut would start at once. Relaxed: only the thread that has the turn acts on it.
     is_clear: AtomicBool,
     state: Mutex<State>,
 }
@@ -89,7 +97,7 @@ impl SimulatedPool {
         if lanes.is_some() {
             env.has_lanes.store(true, Relaxed);
         }
-        let (levels, is_seeded) = (options.levels(kind), simulation.is_seeded());
+        let (levels, is_seeded) = (Policy::of_levels(kind, options), simulation.is_seeded());
         let has_levels = levels.is_some();
         let (caps, policy) = match (&lanes, levels) {
             (Some(lanes), _) => (lanes.caps.clone(), Policy::lanes(lanes.priorities.clone())),
@@ -102,8 +110,7 @@ impl SimulatedPool {
                 .into_iter()
                 .map(|cap| Lane { waiting: Waiting::new(is_seeded), cap, busy: 0, handled: 0 })
                 .collect(),
-            policy,
-            idle_since: vec![env.now(); options.threads as usize].into(),
+            idle: (0..options.threads).map(|_| Worker { policy: policy.clone(), idle_since: env.now() }).collect(),
             workers: options.threads,
             peak_workers: options.threads,
             steps: 0,
@@ -117,6 +124,7 @@ impl SimulatedPool {
             shortcut: (is_plain && !is_seeded).then(|| shortcut.clone()),
             lanes,
             has_levels,
+            policy,
             least_workers: options.threads,
             most_workers: options.max_threads,
             retire_after: options.idle_ns,
@@ -140,14 +148,19 @@ impl SimulatedPool {
         let state = &mut *self.state.lock();
         let now = self.env.now();
         while state.workers > self.least_workers
-            && state.idle_since.front().is_some_and(|since| now - since >= self.retire_after)
+            && state.idle.front().is_some_and(|worker| now - worker.idle_since >= self.retire_after)
         {
-            state.idle_since.pop_front();
+            state.idle.pop_front();
             state.workers -= 1;
         }
         let result = change(state);
-        let (waiting, has_idle) = (state.waiting(), !state.idle_since.is_empty());
-        self.is_clear.store(waiting == 0 && has_idle, Relaxed);
+        let (waiting, has_idle) = (state.waiting(), !state.idle.is_empty());
+        let is_clear = waiting == 0 && has_idle;
+        if let Some(shortcut) = &self.shortcut
+            && self.is_clear.swap(is_clear, Relaxed) != is_clear
+        {
+            shortcut.note_pool(is_clear);
+        }
         if !state.ready_lanes().is_empty() {
             if has_idle && state.steps < waiting {
                 state.steps += 1;
@@ -168,8 +181,8 @@ impl SimulatedPool {
     fn grow(&self) {
         self.edit(|state| {
             state.is_growing = false;
-            if state.idle_since.is_empty() && !state.ready_lanes().is_empty() {
-                state.idle_since.push_back(self.env.now());
+            if state.idle.is_empty() && !state.ready_lanes().is_empty() {
+                state.idle.push_back(Worker { policy: self.policy.clone(), idle_since: self.env.now() });
                 state.workers += 1;
                 state.peak_workers = state.peak_workers.max(state.workers);
             }
@@ -191,14 +204,18 @@ impl SimulatedPool {
     /// For a demand of the shortcut, which began while the pool was clear and has now blocked.
     pub(super) fn occupy_worker(&self) {
         self.edit(|state| {
-            state.idle_since.pop_back();
+            state.idle.pop_back();
             state.lanes[0].busy += 1;
         });
     }
 
-    pub(super) fn release_worker(&self, lane: usize) {
+    pub(super) fn release_occupied_worker(&self) {
+        self.release_worker(0, self.policy.clone());
+    }
+
+    fn release_worker(&self, lane: usize, policy: Policy) {
         self.edit(|state| {
-            state.idle_since.push_back(self.env.now());
+            state.idle.push_back(Worker { policy, idle_since: self.env.now() });
             state.lanes[lane].busy -= 1;
         });
     }
@@ -206,7 +223,7 @@ impl SimulatedPool {
     pub fn activity(&self) -> Activity {
         self.edit(|state| Activity {
             workers: if state.is_closed { 0 } else { state.workers.into() },
-            busy_workers: u64::from(state.workers) - state.idle_since.len() as u64,
+            busy_workers: u64::from(state.workers) - state.idle.len() as u64,
             peak_workers: state.peak_workers.into(),
             ..Activity::default()
         })
@@ -244,19 +261,18 @@ impl Job for SimulatedPool {
     fn run(self: Arc<Self>) {
         let taken = self.edit(|state| {
             state.steps -= 1;
-            state.idle_since.back()?;
-            let index = state.policy.choose(state.ready_lanes())?;
+            let ready = state.ready_lanes();
+            let index = state.idle.back_mut()?.policy.choose(ready)?;
             let lane = &mut state.lanes[index];
             let demand = lane.waiting.pop()?;
             lane.busy += 1;
             lane.handled += u64::from(demand.ty().is_some());
-            state.idle_since.pop_back();
-            Some((index, demand))
+            Some((index, state.idle.pop_back()?.policy, demand))
         });
-        let Some((lane, demand)) = taken else { return };
+        let Some((lane, policy, demand)) = taken else { return };
         self.simulation.demands.bump();
         as_worker(&self.env, |context| demand.run_next(context).into_iter().for_each(Demand::dispatch));
-        self.release_worker(lane);
+        self.release_worker(lane, policy);
     }
 }
 

@@ -1,22 +1,33 @@
 //! One step of the shortcut: a run of demands, each of which takes a worker of its pool only if it blocks.
 
 use std::any::Any;
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::pool::{SimulatedPool, as_worker};
 use super::shortcut::Shortcut;
-use crate::agent::{Demand, Permits};
+use crate::agent::{Agent, Demand, Permits};
 use crate::dispatch::worker::MAX_POLL;
 use crate::sync::Job;
-use crate::sync::context::{self, Context, Scope, address_of};
+use crate::sync::context::{self, Context, Scope};
 
 struct Run<'a> {
     shortcut: &'a Arc<Shortcut>,
-    /// That of the demand which is running, or ran last.
-    pool: RefCell<Option<Arc<SimulatedPool>>>,
-    is_running: Cell<bool>,
-    has_worker: Cell<bool>,
+    /// The pool whose worker the running demand has taken.
+    occupied: Cell<Option<Arc<SimulatedPool>>>,
+}
+
+fn pool_of(agent: &Agent) -> Option<Arc<SimulatedPool>> {
+    let executor: Arc<dyn Any + Send + Sync> = agent.executor_ref()?.executor.clone();
+    executor.downcast().ok()
+}
+
+/// Returns the demand if it may start now, and otherwise leaves it with its pool.
+#[inline(never)]
+fn admit(demand: Demand) -> Option<Demand> {
+    let Some(pool) = pool_of(demand.agent()).filter(|pool| !pool.is_clear()) else { return Some(demand) };
+    pool.enqueue(demand);
+    None
 }
 
 impl Run<'_> {
@@ -24,10 +35,12 @@ impl Run<'_> {
     fn serve(&self, queue: &Permits, context: &Context) {
         let simulation = &*self.shortcut.simulation;
         for _ in 0..MAX_POLL {
-            let Some(demand) = queue.pop() else { return };
-            let Some(demand) = self.admit(demand) else { continue };
+            let Some(mut demand) = queue.pop() else { return };
+            if !self.shortcut.is_every_pool_clear() {
+                let Some(admitted) = admit(demand) else { continue };
+                demand = admitted;
+            }
             simulation.demands.bump();
-            self.is_running.set(true);
             let again = demand.run_next(context);
             self.end_demand();
             again.into_iter().for_each(|again| queue.push(again));
@@ -37,31 +50,23 @@ impl Run<'_> {
         }
     }
 
-    /// Returns the demand if it may start now, and otherwise leaves it with its pool.
-    #[inline(always)]
-    fn admit(&self, demand: Demand) -> Option<Demand> {
-        let executor = &demand.agent().executor_ref().expect("it was dispatched").executor;
-        let mut last = self.pool.borrow_mut();
-        let pool = match &*last {
-            Some(pool) if address_of(&**pool) == address_of(&**executor) => pool,
-            _ => {
-                let any: Arc<dyn Any + Send + Sync> = executor.clone();
-                last.insert(any.downcast().expect("only simulated pools share this queue"))
-            }
-        };
-        if pool.is_clear() {
-            return Some(demand);
-        }
-        pool.enqueue(demand);
-        None
-    }
-
     #[inline(always)]
     fn end_demand(&self) {
-        self.is_running.set(false);
-        if self.has_worker.replace(false) {
-            self.pool.borrow().iter().for_each(|pool| pool.release_worker(0));
+        if let Some(pool) = self.occupied.take() {
+            pool.release_occupied_worker();
         }
+    }
+
+    /// That of the outermost agent which the thread has entered in this run.
+    fn pool_of_running_demand(&self) -> Option<Arc<SimulatedPool>> {
+        let mut outermost = None;
+        context::find(|scope| {
+            if let Some(agent) = scope.as_any().and_then(<dyn Any>::downcast_ref::<Agent>) {
+                outermost = pool_of(agent);
+            }
+            std::ptr::addr_eq(scope, self).then_some(())
+        });
+        outermost
     }
 
     fn leave_the_rest(&self) {
@@ -77,17 +82,15 @@ impl Scope for Run<'_> {
     }
 
     fn before_blocking(&self) {
-        if self.is_running.get() && !self.has_worker.replace(true) {
-            self.pool.borrow().iter().for_each(|pool| pool.occupy_worker());
-        }
+        let take_worker = || self.pool_of_running_demand().inspect(|pool| pool.occupy_worker());
+        self.occupied.set(self.occupied.take().or_else(take_worker));
         self.leave_the_rest();
     }
 }
 
 impl Job for Shortcut {
     fn run(self: Arc<Self>) {
-        let (pool, is_running, has_worker) = Default::default();
-        let run = Run { shortcut: &self, pool, is_running, has_worker };
+        let run = Run { shortcut: &self, occupied: Cell::new(None) };
         let serve = |queue: &Permits| {
             as_worker(&self.env, |context| {
                 context::enter(&run, || {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use crate::agent::{Demand, LocalQueue, Permits, Revocation};
 use crate::dispatch::single::Injected;
 use crate::metrics::EnvShared;
-use crate::sync::{Simulation, SpinLock};
+use crate::sync::{AtomicUsize, Relaxed, Simulation, SpinLock};
 use crate::sys::blocks::shrink;
 
 #[derive(Default)]
@@ -26,13 +26,35 @@ pub struct Shortcut {
     pub(super) simulation: Arc<Simulation>,
     pub(super) local: Arc<LocalQueue>,
     inbox: SpinLock<Inbox>,
+    /// How many of its pools are not clear. Relaxed: only the thread that has the turn changes one.
+    crowded: AtomicUsize,
 }
 
 impl Shortcut {
     pub fn new(env: &Arc<EnvShared>, simulation: &Arc<Simulation>) -> Arc<Shortcut> {
         let local = Arc::<LocalQueue>::default();
         simulation.share(local.clone());
-        Arc::new(Shortcut { env: env.clone(), simulation: simulation.clone(), local, inbox: SpinLock::default() })
+        Arc::new(Shortcut {
+            env: env.clone(),
+            simulation: simulation.clone(),
+            local,
+            inbox: SpinLock::default(),
+            crowded: AtomicUsize::new(0),
+        })
+    }
+
+    /// A pool has become clear, or has ceased to be.
+    pub(super) fn note_pool(&self, is_clear: bool) {
+        if is_clear {
+            self.crowded.fetch_sub(1, Relaxed)
+        } else {
+            self.crowded.fetch_add(1, Relaxed)
+        };
+    }
+
+    #[inline(always)]
+    pub(super) fn is_every_pool_clear(&self) -> bool {
+        self.crowded.load(Relaxed) == 0
     }
 
     pub(super) fn push(self: &Arc<Self>, demand: Demand) {

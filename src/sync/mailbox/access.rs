@@ -217,4 +217,8 @@ impl<T: Actor> context::Scope for Mailbox<T> {
     fn agent_handle(&self) -> Option<*const ()> {
         self.actor.agent_handle()
     }
+
+    fn as_any(&self) -> Option<&dyn std::any::Any> {
+        Some(self)
+    }
 }

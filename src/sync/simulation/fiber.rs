@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use corosensei::stack::{DefaultStack, Stack};
 use corosensei::{Coroutine, Yielder};
+use crossbeam_utils::atomic::AtomicCell;
 
 use super::{Job, Simulation};
 use crate::sync::context::{self, Context};
@@ -21,6 +22,9 @@ use crate::sys::thread::DEFAULT_STACK;
 
 /// A job to begin, or with `None` the order to go on: with the suspended job, or else to the fiber's end.
 type Input = Option<(Arc<Simulation>, Arc<dyn Job>)>;
+
+/// Mapping a stack takes longer than a small test does, and an exploration runs thousands.
+static SPARE_STACK: AtomicCell<Option<Box<DefaultStack>>> = AtomicCell::new(None);
 
 /// What the code on a fiber needs to leave it. It lies at the bottom of the fiber's stack.
 pub struct FiberLink {
@@ -59,7 +63,7 @@ impl Fiber {
         if !stack_switch::IS_SUPPORTED {
             return None;
         }
-        let stack = DefaultStack::new(DEFAULT_STACK).ok()?;
+        let stack = SPARE_STACK.take().map(|spare| *spare).or_else(|| DefaultStack::new(DEFAULT_STACK).ok())?;
         let bounds = Bounds::new(stack.limit().get(), stack.base().get());
         let coroutine = Coroutine::with_stack(stack, |yielder, mut input: Input| {
             let link = FiberLink { yielder, parent: Cell::new(Switch::FIRST.finish()) };
@@ -129,12 +133,16 @@ fn run_linked(link: &FiberLink, simulation: Arc<Simulation>, job: Arc<dyn Job>) 
 
 impl Drop for Fiber {
     fn drop(&mut self) {
-        if !self.is_suspended() {
-            if self.coroutine.started() && !self.coroutine.done() {
-                self.switch(None);
-            }
-            // SAFETY: it is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.coroutine) };
+        if self.is_suspended() {
+            return;
+        }
+        if self.coroutine.started() && !self.coroutine.done() {
+            self.switch(None);
+        }
+        // SAFETY: it is not used again.
+        let coroutine = unsafe { ManuallyDrop::take(&mut self.coroutine) };
+        if coroutine.done() {
+            SPARE_STACK.store(Some(Box::new(coroutine.into_stack())));
         }
     }
 }

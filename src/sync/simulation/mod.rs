@@ -28,7 +28,7 @@ pub(super) use sleeper::Sleeper;
 
 use super::context::{self, Scope, address_of};
 use super::thread_bound::Lendable;
-use super::{AtomicBool, AtomicUsize, Counter, Event, Mutex, Relaxed, ThreadBound};
+use super::{AtomicBool, AtomicUsize, Counter, Event, Relaxed, SpinLock, ThreadBound};
 use crate::error::{Result, Status};
 use crate::sys::clock::{Deadline, NEVER};
 
@@ -168,7 +168,7 @@ impl State {
 pub struct Simulation {
     pub clock: Arc<VirtualClock>,
     world: OnceLock<Weak<dyn World>>,
-    state: Mutex<State>,
+    state: SpinLock<State>,
     /// The number of the thread that made it or drove it last. Relaxed: a thread only asks whether it is itself.
     owner: AtomicUsize,
     /// Asks a job of many demands to end after this one. Relaxed: only a wake from outside can be missed, for a while.
@@ -180,7 +180,7 @@ pub struct Simulation {
     /// What a step gives up while it is blocked.
     lent: OnceLock<Arc<dyn Lendable>>,
     /// The driver's second stack, while it is not on it.
-    fiber: Mutex<Option<Fiber>>,
+    fiber: SpinLock<Option<Fiber>>,
 }
 
 impl Simulation {
@@ -205,13 +205,13 @@ impl Simulation {
         Arc::new(Simulation {
             clock: Arc::default(),
             world: OnceLock::new(),
-            state: Mutex::new(state),
+            state: SpinLock::new(state),
             owner: AtomicUsize::new(context::thread_number()),
             should_pause: AtomicBool::new(false),
             demands: Counter::default(),
             has_news: Event::default(),
             lent: OnceLock::new(),
-            fiber: Mutex::default(),
+            fiber: SpinLock::default(),
         })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Goal, Simulation, State, Step};
 use crate::error::Status;
 use crate::sync::parker::Parker;
-use crate::sync::{Mutex, Relaxed, Wake};
+use crate::sync::{Relaxed, SpinLock, Wake};
 use crate::sys::clock::{Deadline, NEVER};
 use crate::sys::sanitizer;
 
@@ -26,13 +26,13 @@ pub(super) struct Sleep {
 
 pub struct Sleeper {
     pub(super) simulation: Arc<Simulation>,
-    pub(super) sleep: Mutex<Sleep>,
+    pub(super) sleep: SpinLock<Sleep>,
     parker: Parker,
 }
 
 impl Sleeper {
     pub fn new(simulation: &Arc<Simulation>) -> Arc<Sleeper> {
-        Arc::new(Sleeper { simulation: simulation.clone(), sleep: Mutex::default(), parker: Parker::default() })
+        Arc::new(Sleeper { simulation: simulation.clone(), sleep: SpinLock::default(), parker: Parker::default() })
     }
 
     /// Lets the simulation go on until a wake, the virtual `deadline`, or soon after the real `alarm`. Returns whether

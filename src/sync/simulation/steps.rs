@@ -86,13 +86,14 @@ impl Simulation {
                 let sleeper = driver.sleeper.clone();
                 return Some(state.resume_now(&sleeper, None));
             }
+            let may_await_outside = driver.goal.patience != Deadline(0) || driver.cover.is_some();
             if self.demands.get() < state.endless_at
                 && let Some(step) = state.pop(now)
             {
                 return Some(step);
             }
             drop(state);
-            let outlook = self.outlook();
+            let outlook = self.outlook(may_await_outside);
             let decision = self.decide(&mut self.state.lock(), &outlook);
             match decision {
                 Decision::Take(step) => return Some(step),
@@ -107,12 +108,12 @@ impl Simulation {
         }
     }
 
-    fn outlook(&self) -> Outlook {
+    fn outlook(&self, may_await_outside: bool) -> Outlook {
         let Some(world) = self.world() else {
             return Outlook { next_timer: NEVER, has_descriptors: false, has_outside: false };
         };
         let has_descriptors = world.has_descriptors();
-        let has_outside = has_descriptors || world.has_custom_dispatcher();
+        let has_outside = may_await_outside && (has_descriptors || world.has_custom_dispatcher());
         Outlook { next_timer: world.next_timer(), has_descriptors, has_outside }
     }
 
