@@ -207,6 +207,7 @@ impl<'a> Waiter<'a> {
         let count = places.len();
         places.extend(stop.map(|stop| (&stop.event, None)));
         let parker = match how.clock.0 {
+            Some(simulation) if count == 0 => AnyParker::Simulated(Sleeper::for_time_alone(simulation)),
             Some(simulation) => AnyParker::Simulated(Sleeper::new(simulation)),
             None => AnyParker::Real(Arc::default()),
         };

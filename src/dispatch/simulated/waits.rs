@@ -7,7 +7,7 @@ use crate::dispatch::worker::MAX_POLL;
 use crate::error::{Result, Status};
 use crate::metrics::EnvShared;
 use crate::sync::{Latch, OnStop, Simulation, Wait, context, wait};
-use crate::sys::clock::Deadline;
+use crate::sys::clock::{Deadline, NEVER};
 
 /// Takes the steps that are ready, up to a bound and unless `is_done`.
 fn poll(simulation: &Arc<Simulation>, is_done: impl Fn() -> bool) -> Result {
@@ -49,13 +49,21 @@ pub fn wait_for(env: &EnvShared, simulation: &Arc<Simulation>, latch: &Latch, ti
     Ok(latch.is_set())
 }
 
-/// Runs a host dispatcher for a time, and with it all the others. Returns the number of demands.
+/// Runs a host dispatcher for a time, or until nothing more can happen, and with it all the others. Returns the number of demands.
 pub fn run_host(env: &EnvShared, host: &Host, duration: u64) -> Result<usize> {
     let simulation = env.simulation.as_ref().filter(|_| !env.closed.is_set());
     let simulation = simulation.ok_or_else(|| Status::Closed.because("the environment has ended"))?;
     let is_free = !context::holds_up(env) && !simulation.has_driver();
     let before = simulation.demands.get();
-    let outcome = if is_free { host.run_alone(|| wait_for(env, simulation, &env.closed, duration)) } else { None };
+    let run = || {
+        if duration < NEVER {
+            return wait_for(env, simulation, &env.closed, duration).map(drop);
+        }
+        simulation
+            .advance_to(NEVER)
+            .or_else(|error| if error.status == Status::WouldDeadlock { Ok(()) } else { Err(error) })
+    };
+    let outcome = if is_free { host.run_alone(run) } else { None };
     outcome.ok_or_else(|| Status::WrongContext.because("the host dispatcher is being run already"))??;
     Ok((simulation.demands.get() - before) as usize)
 }

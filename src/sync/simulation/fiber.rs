@@ -49,6 +49,8 @@ pub struct Fiber {
     context: Box<Context>,
     _record: SecondRecord,
     exceptions: Exceptions,
+    /// The number of the thread that made it.
+    maker: usize,
     /// The number of the thread whose job is suspended.
     suspended_on: Option<usize>,
 }
@@ -81,6 +83,7 @@ impl Fiber {
             context,
             _record: record,
             exceptions: Exceptions::default(),
+            maker: context::thread_number(),
             suspended_on: None,
         })
     }
@@ -136,7 +139,11 @@ impl Drop for Fiber {
         if self.is_suspended() {
             return;
         }
-        if self.coroutine.started() && !self.coroutine.done() {
+        if cfg!(instrumented_for_threads) && self.maker != context::thread_number() {
+            // SAFETY: no frame on it has anything to drop. Returning from them would unbalance the sanitizer's record of
+            // this thread's calls.
+            unsafe { self.coroutine.force_reset() };
+        } else if self.coroutine.started() && !self.coroutine.done() {
             self.switch(None);
         }
         // SAFETY: it is not used again.

@@ -12,7 +12,7 @@ impl Simulation {
         if let Some(idle) = state.idle_helpers.pop() {
             return Some(idle);
         }
-        let (helper, driver) = (Sleeper::new(self), state.driver().thread);
+        let (helper, driver) = (Sleeper::of(self, true), state.driver().thread);
         let own = helper.clone();
         let serve = move || {
             // Which shard a step uses must not depend on which thread takes it.

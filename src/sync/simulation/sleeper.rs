@@ -5,9 +5,12 @@ use std::sync::Arc;
 use super::{Goal, Simulation, State, Step};
 use crate::error::Status;
 use crate::sync::parker::Parker;
-use crate::sync::{Relaxed, SpinLock, Wake};
-use crate::sys::clock::{Deadline, NEVER};
+use crate::sync::{AdaptiveSpin, Relaxed, SpinLock, Wake};
+use crate::sys::clock::{Deadline, MICROSECOND, NEVER};
 use crate::sys::sanitizer;
+use crate::sys::thread::processors;
+
+const HELPER_SPIN: u64 = 50 * MICROSECOND;
 
 #[derive(Default)]
 pub(super) struct Sleep {
@@ -27,12 +30,25 @@ pub(super) struct Sleep {
 pub struct Sleeper {
     pub(super) simulation: Arc<Simulation>,
     pub(super) sleep: SpinLock<Sleep>,
+    pub(super) is_helper: bool,
     parker: Parker,
 }
 
 impl Sleeper {
     pub fn new(simulation: &Arc<Simulation>) -> Arc<Sleeper> {
-        Arc::new(Sleeper { simulation: simulation.clone(), sleep: SpinLock::default(), parker: Parker::default() })
+        Sleeper::of(simulation, false)
+    }
+
+    /// For a wait that only time or a stop can end, and that so gives the outside no real time.
+    pub fn for_time_alone(simulation: &Arc<Simulation>) -> Arc<Sleeper> {
+        let sleeper = Sleeper::new(simulation);
+        sleeper.sleep.lock().patience = Some(Deadline(0));
+        sleeper
+    }
+
+    pub(super) fn of(simulation: &Arc<Simulation>, is_helper: bool) -> Arc<Sleeper> {
+        let (sleep, parker) = Default::default();
+        Arc::new(Sleeper { simulation: simulation.clone(), sleep, is_helper, parker })
     }
 
     /// Lets the simulation go on until a wake, the virtual `deadline`, or soon after the real `alarm`. Returns whether
@@ -70,6 +86,13 @@ impl Sleeper {
     pub(super) fn give(&self, step: Option<Step>) {
         self.sleep.lock().given = step;
         self.parker.wake();
+    }
+
+    /// The helper that became idle last is the next to be needed, usually before it could fall asleep and be woken.
+    pub(super) fn spin_for_turn(&self) {
+        if processors() > 1 {
+            AdaptiveSpin::poll(HELPER_SPIN, Deadline::NEVER, || self.sleep.lock().given.is_some().then_some(()));
+        }
     }
 
     pub(super) fn await_turn(&self, mut alarm: Deadline) -> Option<Step> {

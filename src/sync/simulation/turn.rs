@@ -120,6 +120,8 @@ impl Simulation {
         if place == Place::InJob {
             self.state.lock().driver().cover = None;
         }
+        // If this is the driver's thread, the job's further demands are for helpers.
+        self.should_pause.store(true, Relaxed);
         sleeper.take_outcome()
     }
 
@@ -172,6 +174,9 @@ impl Simulation {
             return Some(step);
         }
         next.give(Some(step));
+        if own.is_helper {
+            own.spin_for_turn();
+        }
         own.await_turn(alarm)
     }
 }

@@ -114,6 +114,8 @@ TEST_CASE_FIXTURE(World, "a host dispatcher is polled, run for a time, and has a
     CHECK(host.run(50ms) == 1);
     CHECK(take() == "go@0 go@30");
     CHECK(now_ms() == 50);
+    shunt::send_delayed<Go>(agent, 1h);
+    CHECK(host.run() == 1);
     shunt::send<Quick>(agent);
     CHECK(host.poll() == 1024);
     env.shutdown();
@@ -145,6 +147,23 @@ TEST_CASE("a custom dispatcher's own thread works beside virtual time, and the t
     CHECK(env.now() == 0s);
     CHECK_FALSE(shunt::Mchain(env).receive(5ms));
     CHECK(env.now() == 5ms);
+    CHECK(agent.sleep(1h));
     shunt::send(agent, 3);
     env.shutdown(shunt::Backlog::drain, 60s);
+}
+
+TEST_CASE("blocking functions run side by side, up to the size of their pool") {
+    std::string log;
+    const shunt::Environment env(shunt::EnvironmentOptions().clock(shunt::Clock::virtual_time).max_blocking_threads(2));
+    const shunt::Coop coop(env);
+    for (int count = 0; count < 3; ++count) {
+        const shunt::Agent agent = coop.agent();
+        agent.on([&, agent](const Go&) {
+            agent.blocking([agent] { agent.sleep(100ms); }).then([&] { log += std::to_string(env.now() / 1ms) + " "; });
+        });
+        shunt::send<Go>(agent);
+    }
+    coop.start();
+    env.advance(1s);
+    CHECK(log == "100 100 200 ");
 }

@@ -143,7 +143,7 @@ TEST_CASE("when nothing can ever happen, the test's wait says so and names who w
                 shunt::Message answer;
                 static_cast<void>(shunt::try_ask(other, shunt::never, Quick{}, answer));
             });
-            shunt::send<Go>(self);
+            shunt::send<Go>(self.on([](const Quick&) {}));
         }
         coop.start();
         const shunt::Mchain empty(world.env), full(world.env, shunt::Limit(1).wait(shunt::never));
