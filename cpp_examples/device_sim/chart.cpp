@@ -1,4 +1,4 @@
-// The chart, as SVG: a column for each dispatcher and a row for each measure. A row shares its axes.
+// The chart, as SVG: a plot for each dispatcher and measure. The plots of one measure share their axes.
 
 #include "report.hpp"
 
@@ -11,12 +11,10 @@
 namespace {
 
 constexpr double margin_left = 72;
-constexpr double header_height = 62;
 constexpr double column_gap = 28;
-constexpr double chart_width = 960;
-constexpr double plot_height = 84;
-constexpr double above_plot = 48;
-constexpr double row_height = above_plot + plot_height + 30;
+constexpr double title_height = 24;
+constexpr double above_plot = 24;
+constexpr double below_plot = 30;
 constexpr std::size_t most_steps = 240;
 /// Waits are on a log scale, where one long stall does not flatten all the rest.
 constexpr int decades = 4;
@@ -52,7 +50,7 @@ struct Measure {
 
 template <Work Kind>
 constexpr Measure worst_wait(const char* title) {
-    return {title, true, false, [](const Interval& interval) { return interval.waits[Kind].max_ms; },
+    return {title, true, false, [](const Interval& interval) { return interval.waits[Kind].worst_ms(); },
             [](const Result& run) {
                 const Waits& waits = run.waits[Kind];
                 return waits.count == 0 ? "none ran"
@@ -61,11 +59,11 @@ constexpr Measure worst_wait(const char* title) {
 }
 
 constexpr Measure measures[]{
-    worst_wait<Work::io>("Worst I/O wait in each second (log scale)"),
+    worst_wait<Work::io>("Worst I/O wait each second (log scale)"),
     {"I/O operations per second", false, true,
      [](const Interval& interval) { return static_cast<double>(interval.waits[Work::io].count); },
      [](const Result& run) { return count_text(run.waits[Work::io].count) + " in all"; }},
-    worst_wait<Work::reinit>("Worst reinit wait in each second (log scale)"),
+    worst_wait<Work::reinit>("Worst reinit wait each second (log scale)"),
     {"Threads", false, false, [](const Interval& interval) { return static_cast<double>(interval.threads); },
      [](const Result& run) { return "at most " + count_text(run.peak_threads); }},
 };
@@ -113,11 +111,12 @@ void text(std::ostream& out, const char* classes, double x, double y, const std:
     out << "<text class=\"" << classes << "\" x=\"" << x << "\" y=\"" << y << "\">" << words << "</text>\n";
 }
 
-/// One dispatcher's share of one row.
+/// One measure of one dispatcher.
 struct Plot {
     double left;
     double width;
     double bottom;
+    double height;
     double most_s;
     double most;
     bool is_log;
@@ -125,12 +124,21 @@ struct Plot {
     double x(double seconds) const { return left + width * seconds / most_s; }
 
     double y(double value) const {
-        return bottom - plot_height * (is_log ? std::max(0.0, 1 + std::log10(value / most) / decades) : value / most);
+        return bottom - height * (is_log ? std::max(0.0, 1 + std::log10(value / most) / decades) : value / most);
     }
 
     std::vector<double> ticks() const {
         return is_log ? std::vector{most / 1e4, most / 1e3, most / 100, most / 10, most}
                       : std::vector{0.0, most / 2, most};
+    }
+
+    /// Times are the measures on a log scale.
+    void draw_scale(std::ostream& out) const {
+        for (const double value : ticks()) {
+            const bool in_seconds = is_log && value >= 1000;
+            text(out, "end", left - 8, y(value) + 4,
+                 in_seconds ? tick_text(value / 1000, " s") : tick_text(value, is_log ? " ms" : ""));
+        }
     }
 
     void draw(std::ostream& out, const std::vector<Step>& steps) const {
@@ -148,7 +156,7 @@ struct Plot {
             if (step.value > 0) {
                 out << 'V' << y(step.value) << 'H' << x(step.end_s);
             } else {
-                // A gap, since a line would pass a second in which nothing ran for one with no wait.
+                // A gap, since there was no such work, or it did not wait.
                 out << 'V' << bottom << 'M' << x(step.end_s) << ' ' << bottom;
             }
         }
@@ -158,17 +166,26 @@ struct Plot {
 
 class Chart {
 public:
-    Chart(std::ostream& out, const Results& results)
-        : out_(out), results_(results), pitch_((chart_width - margin_left) / static_cast<double>(results.size())) {}
-
-    void draw_header() const {
-        in_each_column([&](const Result& result, double left) {
-            text(out_, "name", left, 32, result.dispatcher);
-            text(out_, "summary", left, 50, result.summary);
-        });
+    Chart(const Results& results, Layout layout)
+        : results_(results), is_narrow_(layout == Layout::narrow), width_(is_narrow_ ? 360 : 960),
+          columns_(is_narrow_ ? 1 : results.size()), pitch_((width_ - margin_left) / static_cast<double>(columns_)) {
+        out_ << std::fixed << std::setprecision(1);
     }
 
-    void draw_row(const Measure& measure, double top) const {
+    void draw_header() {
+        for_each_result([&](const Result& result, double left, double row) {
+            if (is_narrow_) {
+                text(out_, "figure", 16, 26 + 18 * row, result.dispatcher);
+                text(out_, "summary", left, 26 + 18 * row, result.summary);
+            } else {
+                text(out_, "name", left, 32, result.dispatcher);
+                text(out_, "summary", left, 50, result.summary);
+            }
+        });
+        top_ = is_narrow_ ? 24 + 18 * rows() : 62;
+    }
+
+    void draw(const Measure& measure) {
         double highest = measure.is_time ? 10 : 2;
         for (const Result& result : results_) {
             for (const Step& step : steps_of(result, measure)) {
@@ -178,51 +195,63 @@ public:
         const double most =
             measure.is_time ? round_up(highest, {1}) : 2 * std::ceil(round_up(highest / 2, {1, 1.5, 2, 2.5, 3, 4, 5}));
         const double most_s = results_.front().intervals.back().end_s;
-        Plot plot{margin_left, pitch_ - column_gap, top + above_plot + plot_height, most_s, most, measure.is_time};
+        const double height = is_narrow_ ? 64 : 84;
+        const double row_height = above_plot + height + below_plot;
 
-        text(out_, "measure", 16, top + 18, measure.title);
-        for (const double value : plot.ticks()) {
-            const bool in_seconds = measure.is_time && value >= 1000;
-            text(out_, "end", margin_left - 8, plot.y(value) + 4,
-                 in_seconds ? tick_text(value / 1000, " s") : tick_text(value, measure.is_time ? " ms" : ""));
-        }
-        in_each_column([&](const Result& result, double left) {
-            plot.left = left;
-            text(out_, "figure", left, top + above_plot - 8, measure.figure(result));
+        text(out_, "measure", 16, top_ + 18, measure.title);
+        for_each_result([&](const Result& result, double left, double row) {
+            const double top = top_ + title_height + row * row_height + above_plot;
+            const Plot plot{left, pitch_ - column_gap, top + height, height, most_s, most, measure.is_time};
+            if (is_narrow_ || &result == &results_.front()) {
+                plot.draw_scale(out_);
+            }
+            text(out_, "figure", left, top - 8, (is_narrow_ ? result.dispatcher + ": " : "") + measure.figure(result));
             plot.draw(out_, steps_of(result, measure));
         });
+        top_ += title_height + rows() * row_height;
+    }
+
+    void write(std::ostream& out) const {
+        const double height = top_ + 6;
+        out << std::fixed << std::setprecision(1) << R"(<svg xmlns="http://www.w3.org/2000/svg" role="img" width=")"
+            << width_ << R"(" height=")" << height << R"(" viewBox="0 0 )" << width_ << ' ' << height << "\">\n"
+            << "<title>Waits, I/O throughput and threads over time, for each dispatcher</title>\n"
+            << style << R"(<rect class="card" x=".5" y=".5" rx="8" width=")" << width_ - 1 << R"(" height=")"
+            << height - 1 << "\"/>\n"
+            << out_.str() << "</svg>\n";
     }
 
 private:
+    double rows() const { return is_narrow_ ? static_cast<double>(results_.size()) : 1; }
+
+    /// Calls `draw(result, left, row)` in the result's colour.
     template <class Draw>
-    void in_each_column(Draw draw) const {
-        for (std::size_t column = 0; column < results_.size(); ++column) {
-            out_ << "<g style=\"color: var(--c" << column << ")\">\n";
-            draw(results_[column], margin_left + pitch_ * static_cast<double>(column));
+    void for_each_result(Draw draw) {
+        for (std::size_t index = 0; index < results_.size(); ++index) {
+            const auto place = static_cast<double>(index);
+            out_ << "<g style=\"color: var(--c" << index << ")\">\n";
+            draw(results_[index], margin_left + (is_narrow_ ? 0 : pitch_ * place), is_narrow_ ? place : 0);
             out_ << "</g>\n";
         }
     }
 
-    std::ostream& out_;
     const Results& results_;
+    bool is_narrow_;
+    double width_;
+    std::size_t columns_;
     double pitch_;
+    /// What has been drawn, and where that ends.
+    std::ostringstream out_;
+    double top_ = 0;
 };
 
 } // namespace
 
-void write_chart(std::ostream& out, const Results& results) {
-    const double height = header_height + row_height * std::size(measures) + 6;
-    out << std::fixed << std::setprecision(1) << R"(<svg xmlns="http://www.w3.org/2000/svg" role="img" width=")"
-        << chart_width << R"(" height=")" << height << R"(" viewBox="0 0 )" << chart_width << ' ' << height << "\">\n"
-        << "<title>Waits, I/O throughput and threads over time, for each dispatcher</title>\n"
-        << style << R"(<rect class="card" x=".5" y=".5" rx="8" width=")" << chart_width - 1 << R"(" height=")"
-        << height - 1 << "\"/>\n";
-    const Chart chart(out, results);
+void write_chart(std::ostream& out, const Results& results, Layout layout) {
+    Chart chart(results, layout);
     chart.draw_header();
-    double top = header_height;
     for (const Measure& measure : measures) {
-        chart.draw_row(measure, top);
-        top += row_height;
+        chart.draw(measure);
     }
-    out << "</svg>\n";
+    chart.write(out);
 }

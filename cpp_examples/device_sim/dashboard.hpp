@@ -6,30 +6,43 @@
 
 #include <shunt.hpp>
 
+#include <algorithm>
 #include <chrono>
+#include <set>
 
-using Clock = std::chrono::steady_clock;
+/// A time on the environment's clock, which is real or virtual.
+using Time = std::chrono::nanoseconds;
 using Milliseconds = std::chrono::duration<double, std::milli>;
 
-/// A handler has started, this long after it was due.
+/// Work has been sent, now or for later.
+struct Scheduled {
+    Work work;
+    Time due;
+};
+
+/// Its handler has started.
 struct Started {
     Work work;
-    Milliseconds late;
+    Time due;
+    Time at;
 };
 
 /// A device has finished its first init.
 struct DeviceUp {
-    Clock::time_point at;
+    Time at;
 };
 
 /// Asks for the WaitsByWork since the last such request.
-struct CloseInterval {};
+struct CloseInterval {
+    Time at;
+};
 
 class Dashboard {
 public:
     /// Fills in the waits and `all_up_ms` of `result`, which may be read once the agent has finished.
-    Dashboard(const shunt::Agent& self, std::uint32_t devices, Clock::time_point start, Result& result)
+    Dashboard(const shunt::Agent& self, std::uint32_t devices, Time start, Result& result)
         : devices_down_(devices), start_(start), result_(result) {
+        self.on<&Dashboard::on_scheduled>(this);
         self.on<&Dashboard::on_started>(this);
         self.on<&Dashboard::on_device_up>(this);
         self.on<&Dashboard::on_close_interval>(this);
@@ -40,9 +53,13 @@ public:
 private:
     using Histograms = std::array<Histogram, 3>;
 
+    void on_scheduled(const Scheduled& scheduled) { unstarted_[scheduled.work].insert(scheduled.due); }
+
     void on_started(const Started& started) {
-        whole_run_[started.work].add(started.late.count());
-        interval_[started.work].add(started.late.count());
+        unstarted_[started.work].extract(started.due);
+        const double wait_ms = Milliseconds(started.at - started.due).count();
+        whole_run_[started.work].add(wait_ms);
+        interval_[started.work].add(wait_ms);
     }
 
     void on_device_up(const DeviceUp& device) {
@@ -51,8 +68,13 @@ private:
         }
     }
 
-    void on_close_interval(const CloseInterval& /*request*/, const shunt::Message& message) {
-        shunt::reply(message, summary(interval_));
+    void on_close_interval(const CloseInterval& request, const shunt::Message& message) {
+        WaitsByWork waits = summary(interval_);
+        for (const Work work : all_work) {
+            const Time oldest = unstarted_[work].empty() ? request.at : std::min(request.at, *unstarted_[work].begin());
+            waits[work].oldest_ms = Milliseconds(request.at - oldest).count();
+        }
+        shunt::reply(message, waits);
         interval_ = {};
     }
 
@@ -61,8 +83,10 @@ private:
     }
 
     std::uint32_t devices_down_;
-    Clock::time_point start_;
+    Time start_;
     Result& result_;
     Histograms whole_run_;
     Histograms interval_;
+    /// When each piece of work that has not started is due, by its kind.
+    std::array<std::multiset<Time>, 3> unstarted_;
 };

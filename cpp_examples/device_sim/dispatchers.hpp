@@ -36,11 +36,13 @@ struct Contender {
     const char* name;
     const char* summary;
     shunt::Dispatcher (*make)(const shunt::Environment&, const Options&);
+    /// Virtual time cannot take turns with such threads.
+    bool has_own_threads = false;
 };
 
 inline constexpr std::array<Contender, 4> contenders{{
     {"fifo", "one queue for all work", fifo},
-    {"tricky", "custom: threads kept for I/O", tricky},
+    {"tricky", "custom: threads kept for I/O", tricky, true},
     {"lanes", "I/O first, slow work capped", lanes},
     {"elastic", "lanes, and threads on demand", elastic},
 }};

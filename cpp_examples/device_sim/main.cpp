@@ -2,6 +2,7 @@
 //
 // Read manager.hpp first, then dispatchers.hpp and tricky.hpp.
 
+#include "command_line.hpp"
 #include "report.hpp"
 #include "run.hpp"
 
@@ -17,7 +18,11 @@
 namespace {
 
 using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
+
+/// Enough for the whole of a run with the default settings.
+constexpr std::size_t timeline_events = 1 << 18;
 
 std::atomic<bool> interrupted{false};
 
@@ -40,7 +45,7 @@ Seconds sleep_until(Clock::time_point start, Seconds until) {
     return until;
 }
 
-Results simulate(const Options& options, std::ostream& console) {
+std::list<Run> prepare(const Options& options) {
     std::list<Run> runs;
     for (const std::string& name : options.dispatchers) {
         const auto has_name = [&](const Contender& contender) { return contender.name == name; };
@@ -50,6 +55,14 @@ Results simulate(const Options& options, std::ostream& console) {
             throw std::runtime_error("cannot start the threads of " + name + ": " + error.what());
         }
     }
+    const auto is_trace = [](const Output& output) { return output.format == Format::trace; };
+    if (std::any_of(options.outputs.begin(), options.outputs.end(), is_trace)) {
+        runs.front().env().start_timeline(timeline_events);
+    }
+    return runs;
+}
+
+Results simulate(std::list<Run>& runs, const Options& options, std::ostream& console) {
     print_heading(console, options);
 
     const Clock::time_point start = Clock::now();
@@ -58,7 +71,14 @@ Results simulate(const Options& options, std::ostream& console) {
     }
     Seconds now = 0s;
     for (bool is_last = false; !is_last;) {
-        now = sleep_until(start, std::min(now + 1s, options.duration));
+        now = std::min(now + 1s, options.duration);
+        if (options.is_virtual) {
+            for (const Run& run : runs) {
+                run.advance_to(std::chrono::round<Time>(now));
+            }
+        } else {
+            now = sleep_until(start, now);
+        }
         is_last = interrupted || now >= options.duration;
         std::vector<Interval> intervals;
         intervals.reserve(runs.size());
@@ -71,6 +91,14 @@ Results simulate(const Options& options, std::ostream& console) {
     Results results;
     std::transform(runs.begin(), runs.end(), std::back_inserter(results), [](Run& run) { return run.finish(); });
     return results;
+}
+
+bool save_timeline(const Output& output, const Run& run) try {
+    run.env().write_timeline(output.is_stdout() ? "/dev/stdout" : output.path);
+    return true;
+} catch (const shunt::Error& error) {
+    std::cerr << "device_sim: " << output.option << ": " << error.what() << '\n';
+    return false;
 }
 
 bool save(const Output& output, const Options& options, const Results& results) {
@@ -90,11 +118,17 @@ bool save(const Output& output, const Options& options, const Results& results) 
 } // namespace
 
 int main(int argc, char** argv) try {
-    std::vector<std::string> names(contenders.size());
-    std::transform(contenders.begin(), contenders.end(), names.begin(), std::mem_fn(&Contender::name));
-    const Options options = parse_options(argc, argv, names);
+    std::vector<KnownDispatcher> known(contenders.size());
+    std::transform(contenders.begin(), contenders.end(), known.begin(), [](const Contender& contender) {
+        return KnownDispatcher{contender.name, contender.has_own_threads};
+    });
+    const Options options = parse_options(argc, argv, known);
     if (options.wants_help) {
         std::cout << usage;
+        return 0;
+    }
+    if (options.wants_version) {
+        std::cout << "device_sim (Shunt) " << shunt_version() << '\n';
         return 0;
     }
     const auto& outputs = options.outputs;
@@ -102,12 +136,23 @@ int main(int argc, char** argv) try {
         std::any_of(outputs.begin(), outputs.end(), std::mem_fn(&Output::is_stdout)) ? std::cerr : std::cout;
 
     catch_signals();
-    const Results results = simulate(options, console);
-    print_table(console, results, static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
+    const Clock::time_point start = Clock::now();
+    std::list<Run> runs = prepare(options);
+    const Results results = simulate(runs, options, console);
+    print_table(console, results);
+    const double duration_s = results.front().intervals.back().end_s;
+    if (options.is_virtual) {
+        const double real_ms = Milliseconds(Clock::now() - start).count();
+        console << fixed(duration_s, 1) << " s of virtual time took " << time_text(real_ms) << '.' << std::endl;
+    } else {
+        const double cpu_s = static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+        console << "The whole process used " << fixed(100 * cpu_s / duration_s, 1) << "% of one core." << std::endl;
+    }
 
     bool all_saved = true;
     for (const Output& output : outputs) {
-        all_saved &= save(output, options, results);
+        all_saved &=
+            output.format == Format::trace ? save_timeline(output, runs.front()) : save(output, options, results);
     }
     return all_saved ? 0 : 1;
 } catch (const UsageError& error) {

@@ -4,11 +4,10 @@
 
 #include <chrono>
 #include <cstdint>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
-enum class Format { csv, json, html, svg };
+enum class Format { csv, json, html, svg, trace };
 
 struct Output {
     Format format;
@@ -32,15 +31,17 @@ struct Options {
     std::uint64_t seed = 1;
     std::vector<std::string> dispatchers;
     std::vector<Output> outputs;
+    bool is_virtual = false;
     bool wants_help = false;
+    bool wants_version = false;
 };
 
-/// A mistake on the command line. Its text names the option.
-struct UsageError : std::runtime_error {
-    using runtime_error::runtime_error;
+struct KnownDispatcher {
+    std::string name;
+    bool has_own_threads;
 };
 
 /// Throws UsageError, also for an output file that could not be written later.
-Options parse_options(int argc, char** argv, const std::vector<std::string>& known_dispatchers);
+Options parse_options(int argc, char** argv, const std::vector<KnownDispatcher>& known_dispatchers);
 
 extern const char* const usage;

@@ -54,6 +54,14 @@ std::string wait_cell(const Result& result) {
     return wait_text(result.waits[Kind], Figure);
 }
 
+std::string oldest_cell(const Result& result) {
+    double oldest_ms = 0;
+    for (const Waits& waits : result.intervals.back().waits) {
+        oldest_ms = std::max(oldest_ms, waits.oldest_ms);
+    }
+    return oldest_ms > 0 ? time_text(oldest_ms) : "-";
+}
+
 constexpr Row comparison[]{
     {"Quick work"},
     {"I/O operations", count_cell<Work::io>},
@@ -70,6 +78,7 @@ constexpr Row comparison[]{
     {"Resources"},
     {"threads, at most", [](const Result& run) { return count_text(run.peak_threads); }},
     {"backlog at the end", [](const Result& run) { return count_text(run.intervals.back().backlog); }},
+    {"age of its oldest work", oldest_cell},
 };
 
 void write_csv(std::ostream& out, const Results& results) {
@@ -79,6 +88,9 @@ void write_csv(std::ostream& out, const Results& results) {
             out << ',' << work << '_' << figure;
         }
     }
+    for (const char* work : work_names) {
+        out << ',' << work << "_oldest_ms";
+    }
     out << '\n';
     for (const Result& result : results) {
         for (const Interval& interval : result.intervals) {
@@ -86,6 +98,9 @@ void write_csv(std::ostream& out, const Results& results) {
             for (const Waits& waits : interval.waits) {
                 out << ',' << waits.count << ',' << waits.mean_ms << ',' << waits.p50_ms << ',' << waits.p99_ms << ','
                     << waits.max_ms;
+            }
+            for (const Waits& waits : interval.waits) {
+                out << ',' << waits.oldest_ms;
             }
             out << '\n';
         }
@@ -122,12 +137,21 @@ constexpr const char* page_start = R"(<!DOCTYPE html>
 body { margin: 2rem auto; padding: 0 1rem; max-width: 960px; background: var(--page); color: var(--ink);
   font: 16px/1.5 system-ui, sans-serif; }
 p { color: var(--soft); }
-.wide { overflow-x: auto; }
-svg { display: block; min-width: 640px; max-width: 100%; height: auto; }
+svg { display: block; width: 100%; height: auto; }
+.narrow { display: none; }
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap; }
 th, td { padding: .25rem 0 .25rem 1rem; border-bottom: 1px solid var(--rule); text-align: right; width: 9rem; }
 th[scope=row] { text-align: left; font-weight: normal; width: 16rem; }
 th[scope=rowgroup] { text-align: left; padding: 1rem 0 .25rem; }
+@media (max-width: 760px) {
+  body { margin: 1rem auto; padding: 0 .75rem; max-width: 30rem; }
+  h1 { font-size: 1.5rem; }
+  .wide { display: none; }
+  .narrow { display: block; }
+  table { font-size: .75rem; }
+  th, td, th[scope=row] { padding-left: .625rem; width: auto; }
+  th[scope=row] { padding-left: 0; white-space: normal; }
+}
 </style>
 </head>
 <body>
@@ -137,11 +161,15 @@ th[scope=rowgroup] { text-align: left; padding: 1rem 0 .25rem; }
 void write_html(std::ostream& out, const Options& options, const Results& results) {
     out << page_start << "<p>" << settings_text(options) << " A reinit follows 1 to " << options.max_io_ops
         << " operations, and a new device 1 to " << options.max_reinits << " reinits. The run took "
-        << fixed(results.front().intervals.back().end_s, 1) << " s, with seed " << options.seed << ".</p>\n"
+        << fixed(results.front().intervals.back().end_s, 1) << (options.is_virtual ? " s of virtual time" : " s")
+        << ", with seed " << options.seed << ".</p>\n"
         << "<p>A wait is the time from when work was due until its handler started. "
-           "The waits leave out work that was still in the backlog at the end.</p>\n<div class=\"wide\">\n";
-    write_chart(out, results);
-    out << "</div>\n<h2>Comparison</h2>\n<div class=\"wide\"><table>\n<tr><td></td>";
+           "The chart also counts how long the oldest work that had not started had been waiting. "
+           "The figures leave out work that was still in the backlog at the end.</p>\n<div class=\"wide\">\n";
+    write_chart(out, results, Layout::wide);
+    out << "</div>\n<div class=\"narrow\">\n";
+    write_chart(out, results, Layout::narrow);
+    out << "</div>\n<h2>Comparison</h2>\n<table>\n<tr><td></td>";
     for (const Result& result : results) {
         out << R"(<th scope="col">)" << result.dispatcher << "</th>";
     }
@@ -156,13 +184,14 @@ void write_html(std::ostream& out, const Options& options, const Results& result
             out << "<td>" << row.cell(result) << "</td>";
         }
     }
-    out << "</tr>\n</table></div>\n</body>\n</html>\n";
+    out << "</tr>\n</table>\n</body>\n</html>\n";
 }
 
 } // namespace
 
 void print_heading(std::ostream& out, const Options& options) {
-    out << settings_text(options) << "\nEach second: the I/O operations that started, and their worst wait. "
+    out << settings_text(options)
+        << "\nEach second: the I/O operations that started, and the worst wait, theirs or still going on.\n"
         << "Ctrl-C stops early.\n\n"
         << std::setw(progress_time_width) << "time";
     for (const std::string& name : options.dispatchers) {
@@ -176,12 +205,12 @@ void print_progress(std::ostream& out, const std::vector<Interval>& intervals) {
     for (const Interval& interval : intervals) {
         const Waits& waits = interval.waits[Work::io];
         out << std::setw(progress_cell_width) << waits.count << std::setw(progress_cell_width)
-            << wait_text(waits, &Waits::max_ms);
+            << (waits.count != 0 || waits.oldest_ms > 0 ? time_text(waits.worst_ms()) : "-");
     }
     out << std::endl;
 }
 
-void print_table(std::ostream& out, const Results& results, double cpu_s) {
+void print_table(std::ostream& out, const Results& results) {
     constexpr int label_width = 24;
     constexpr int cell_width = 12;
     out << '\n' << std::setw(label_width) << "";
@@ -198,8 +227,7 @@ void print_table(std::ostream& out, const Results& results, double cpu_s) {
             out << std::setw(cell_width) << row.cell(result);
         }
     }
-    out << "\n\nThe whole process used " << fixed(100 * cpu_s / results.front().intervals.back().end_s, 1)
-        << "% of one core." << std::endl;
+    out << "\n\n";
 }
 
 void write_report(std::ostream& out, Format format, const Options& options, const Results& results) {
@@ -216,7 +244,9 @@ void write_report(std::ostream& out, Format format, const Options& options, cons
         write_html(text, options, results);
         break;
     case Format::svg:
-        write_chart(text, results);
+        write_chart(text, results, Layout::wide);
+        break;
+    case Format::trace: // The library writes that.
         break;
     }
     out << text.str();

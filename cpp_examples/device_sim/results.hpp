@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -20,6 +21,11 @@ struct Waits {
     double p50_ms = 0;
     double p99_ms = 0;
     double max_ms = 0;
+    /// In an interval: how long, at its end, the oldest work that had not started had been due.
+    double oldest_ms = 0;
+
+    /// Work that is still waiting counts too, or a stall would look like no wait at all.
+    double worst_ms() const { return std::max(max_ms, oldest_ms); }
 };
 
 using WaitsByWork = std::array<Waits, 3>;

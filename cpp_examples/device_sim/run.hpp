@@ -8,7 +8,8 @@
 
 class Run {
 public:
-    Run(const Contender& contender, const Options& options) : options_(options) {
+    Run(const Contender& contender, const Options& options)
+        : options_(options), env_(options.is_virtual ? shunt::Clock::virtual_time : shunt::Clock::real) {
         result_.dispatcher = contender.name;
         result_.summary = contender.summary;
         dispatcher_ = contender.make(env_, options);
@@ -16,7 +17,7 @@ public:
 
     void start() {
         const shunt::Coop observers(env_, "observers");
-        dashboard_ = observers.make_with<Dashboard>("dashboard", options_.devices, Clock::now(), result_);
+        dashboard_ = observers.make_with<Dashboard>("dashboard", options_.devices, env_.now(), result_);
         observers.start();
 
         devices_ = observers.child({"devices", dispatcher_});
@@ -24,8 +25,14 @@ public:
         devices_.start();
     }
 
+    const shunt::EnvironmentRef& env() const { return env_; }
+
+    /// In virtual time, which begins at 0.
+    void advance_to(Time time) const { env_.advance(time - env_.now()); }
+
     /// Ends an interval. The last one also stops the manager, so that the intervals add up to the whole run.
     const Interval& close_interval(double end_s, bool is_last) {
+        const Time end = env_.now();
         const shunt::Stats stats = env_.stats();
         const shunt::StatsRow& pool = stats.at(shunt::StatsKind::dispatcher, result_.dispatcher);
         // The library cannot see the threads of a custom dispatcher.
@@ -38,7 +45,7 @@ public:
             devices_.deregister(shunt::Backlog::discard);
             devices_.wait();
         }
-        const auto waits = shunt::ask<WaitsByWork>(dashboard_, shunt::never, CloseInterval{});
+        const auto waits = shunt::ask<WaitsByWork>(dashboard_, shunt::never, CloseInterval{end});
         return result_.intervals.emplace_back(Interval{end_s, waits, threads, backlog});
     }
 

@@ -89,6 +89,52 @@ class DeviceSim(unittest.TestCase):
             self.assertTrue(0 <= waits["p50_ms"] <= waits["p99_ms"] <= waits["max_ms"], waits)
             self.assertTrue(0 < waits["mean_ms"] <= waits["max_ms"], waits)
 
+    def test_virtual_time_is_exact_and_the_same_each_time(self) -> None:
+        arguments = ["--virtual", "--devices", "30", "--threads", "5", "--max-threads", "20", "--duration", "12s"]
+        runs = self.runs(*arguments)
+        self.assertEqual(runs, self.runs(*arguments, "--dispatcher", "all"))
+        # Inits of 1,250 ms, five, three and twelve at a time. A worker takes a millisecond to be added.
+        all_up = {run["dispatcher"]: run["all_up_ms"] for run in runs}
+        self.assertEqual(all_up, {"fifo": 7500, "lanes": None, "elastic": 3754})
+        self.assertEqual([run["devices_created"] - run["devices_destroyed"] for run in runs], [0] * 3)
+
+    def test_work_that_waits_shows_before_it_starts(self) -> None:
+        stalled = ["--virtual", "--dispatcher=fifo", "-d8", "-t2", "-i1s", "-m100", "-M100", "--duration=3.5"]
+        done = self.call(*stalled, "--csv", "-", "--svg", "a.svg")
+        rows = list(csv.DictReader(done.stdout.splitlines()))
+        self.assertEqual([int(row["io_count"]) for row in rows], [0] * 4)
+        self.assertEqual([float(row["io_oldest_ms"]) for row in rows], [0, 900, 1900, 2400])
+        self.assertRegex(done.stderr, r"3\.0 s +0 +1\.9 s")
+        self.assertRegex(done.stderr, r"age of its oldest work +2\.4 s")
+        chart = ElementTree.parse(self.folder / "a.svg")
+        self.assertEqual(chart.findall(".//*[@class='series']")[0].attrib["d"].count("H"), 3)
+
+    def test_times_take_units(self) -> None:
+        done = self.call("--virtual", "-d1", "-i", "1.5s", "-o", "7ms", "-m", "1m", "-M", "0.5h", "--duration", "2min")
+        self.assertIn("init blocks for 1500 ms, I/O for 7 ms with pauses of 60000 to 1800000 ms", done.stdout)
+        self.assertIn("120.0 s of virtual time", done.stdout)
+
+    def test_an_unknown_option_gets_a_suggestion_if_one_is_near(self) -> None:
+        for typed, said in [
+            ("--durtion=5", "unknown option --durtion; did you mean --duration?"),
+            ("--thraeds", "unknown option --thraeds; did you mean --threads?"),
+            ("--reinits-before-recreation", "did you mean --reinits-before-recreate?"),
+            ("--pool", "did you mean --thread-pool?"),
+            ("--v", "it may be --virtual, --version"),
+            ("--bananas", "unknown option --bananas\n"),
+        ]:
+            self.assertIn(said, self.call(typed, status=2).stderr)
+
+    def test_the_version_is_the_library_s(self) -> None:
+        self.assertRegex(self.call("--version").stdout, r"^device_sim \(Shunt\) \d+\.\d+\.\d+\n$")
+
+    def test_a_trace_has_a_slice_for_each_handler_of_the_first_dispatcher(self) -> None:
+        for clock in ([], ["--virtual"]):
+            run = self.runs(*BRISK, *clock, "--duration", "100ms", "--trace", "trace.json")[0]
+            events = json.loads((self.folder / "trace.json").read_text())["traceEvents"]
+            slices = [event for event in events if event["ph"] == "X" and event.get("cat") == "handler"]
+            self.assertEqual(sum(event["name"] == "manager: Io" for event in slices), run["io"]["count"])
+
     def test_a_life_is_init_io_reinit_io(self) -> None:
         for run in self.runs(*BRISK, "-d", "1", "-I", "1", "-R", "1", "--duration", "0.3"):
             inits, reinits, ios = (run[work]["count"] for work in WORK)
@@ -150,18 +196,22 @@ class DeviceSim(unittest.TestCase):
             "--reinits-before-recreate": ["0"],
             "--io-ops-time-min": ["301"],
             "--io-ops-time-max": ["99"],
-            "--init-time": ["-5", "1s"],
+            "--init-time": ["-5", "1.5", "0.5ms", "1x", "s", "2h"],
             "--io-op-time": ["3600001"],
-            "--duration": ["0", "-1", "nan", "inf", "5s", ""],
+            "--duration": ["0", "-1", "nan", "inf", "5 parsecs", "169h", ""],
             "--seed": ["x"],
             "--dispatcher": ["fifo,fast", "", ","],
             "--json": ["missing/a.json", ".", "", "./old.csv", "--html"],
             "--svg": ["old.csv/a.svg"],
+            "--trace": ["missing/a.json"],
         }
         cases = [([option, value], option) for option, values in bad.items() for value in values]
         cases += [(["-d", "0"], "-d"), (["-t"], "--thread-pool"), (["--seed"], "--seed"), (["--help=1"], "--help")]
         cases += [([word], word) for word in ("--fast", "--io", "-x", "stray")]
         cases += [(["--json", "-", "--svg", "-"], "--svg")]
+        cases += [(["--virtual", "--dispatcher", "fifo,tricky"], "tricky")]
+        cases += [(["--dispatcher=tricky", "--virtual"], "tricky")]
+        cases += [(["--virtual", "-i0", "-o0", "-m0", "-M0"], "--virtual")]
         for arguments, named in cases:
             with self.subTest(arguments):
                 done = self.call("--csv", "old.csv", "--html", "new.html", *arguments, status=2)
