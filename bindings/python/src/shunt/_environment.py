@@ -98,7 +98,7 @@ class Environment(Handle):
         return float(lib.shunt_env_now(self._raw) / 1e9)
 
     def advance(self, duration: Duration = 0) -> None:
-        """Moves virtual time on, running handlers and timers in order on this thread."""
+        """Moves virtual time on, running handlers and timers in order."""
         call(lib.shunt_env_advance, self._raw, nanoseconds(duration))
 
     def on_dead_letter(self, hook: Hook) -> Hook:
