@@ -22,7 +22,7 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 /// Enough for the whole of a run with the default settings.
-constexpr std::size_t timeline_events = 1 << 18;
+constexpr std::size_t timeline_events = 262'144;
 
 std::atomic<bool> interrupted{false};
 

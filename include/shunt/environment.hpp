@@ -36,9 +36,9 @@ enum class Clock : std::uint32_t {
     /// The monotonic clock.
     real = 0,
     /// A simulated one, for tests: handlers run one at a time, and only while the test advances it or waits.
-    virtual_time = SHUNT_ENV_VIRTUAL_TIME | SHUNT_ENV_SECOND_STACK,
+    virtual_time = std::uint32_t{SHUNT_ENV_VIRTUAL_TIME} | std::uint32_t{SHUNT_ENV_SECOND_STACK},
     /// The same, but no handler runs on the test's thread.
-    virtual_time_on_helpers = SHUNT_ENV_VIRTUAL_TIME | SHUNT_ENV_HELPER_THREADS,
+    virtual_time_on_helpers = std::uint32_t{SHUNT_ENV_VIRTUAL_TIME} | std::uint32_t{SHUNT_ENV_HELPER_THREADS},
 };
 
 /// A handle to an environment, to copy and keep. Unlike its owner, Environment, it does not stop it when it ends.
@@ -85,7 +85,7 @@ public:
         const auto test = [](void* user, bool* holds) noexcept {
             return detail::guard([&] { *holds = static_cast<bool>((*static_cast<F*>(user))()); });
         };
-        return is_in_time(shunt_env_run_until(get(), test, &condition, timeout.timeout_ns()));
+        return is_in_time(shunt_env_run_until(get(), test, static_cast<void*>(&condition), timeout.timeout_ns()));
     }
     /// Like run_until(), until the next time that the agent's handler of `T` has ended.
     template <class T, class AnyAgent>

@@ -34,7 +34,7 @@ public:
     /// Lets other handlers run in the middle of one, before each of its sends. None may send while it holds a lock that
     /// another takes.
     ExploreOptions& preempt() noexcept {
-        options_.flags |= SHUNT_EXPLORE_PREEMPT;
+        options_.flags |= std::uint32_t{SHUNT_EXPLORE_PREEMPT};
         return *this;
     }
 
@@ -73,7 +73,7 @@ shunt_status run_test(void* user, std::uint64_t seed) noexcept {
 template <class Test>
 [[nodiscard]] std::optional<std::uint64_t> find_failing_seed(Test test, const ExploreOptions& options = {}) {
     std::uint64_t seed = 0;
-    const shunt_status status = shunt_explore(&detail::run_test<Test>, &test, options.get(), &seed);
+    const shunt_status status = shunt_explore(&detail::run_test<Test>, static_cast<void*>(&test), options.get(), &seed);
     if (status == SHUNT_FAILED) {
         return seed;
     }
@@ -84,7 +84,7 @@ template <class Test>
 /// Like find_failing_seed(), but throws an Error that names the seed and the cause.
 template <class Test>
 void explore(Test test, const ExploreOptions& options = {}) {
-    detail::check(shunt_explore(&detail::run_test<Test>, &test, options.get(), nullptr));
+    detail::check(shunt_explore(&detail::run_test<Test>, static_cast<void*>(&test), options.get(), nullptr));
 }
 
 } // namespace shunt

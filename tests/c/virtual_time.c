@@ -28,7 +28,8 @@ static shunt_status on_letter(void* user, const void* payload, shunt_message* me
 /* Sends "a" to one agent and "b" to another. */
 static void begin(Scene* scene, uint32_t flags, uint64_t sleep_ns) {
     *scene = (Scene){.sleep_ns = sleep_ns};
-    EXPECT(shunt_env_create(&(shunt_env_options){.flags = SHUNT_ENV_VIRTUAL_TIME | flags}, &scene->env) == SHUNT_OK);
+    const shunt_env_options options = {.flags = (uint32_t)SHUNT_ENV_VIRTUAL_TIME | flags};
+    EXPECT(shunt_env_create(&options, &scene->env) == SHUNT_OK);
     EXPECT(shunt_coop_create(scene->env, NULL, &scene->coop) == SHUNT_OK);
     for (int index = 0; index < 2; ++index) {
         EXPECT(shunt_agent_create(scene->coop, NULL, &scene->agents[index]) == SHUNT_OK);

@@ -93,7 +93,10 @@ private:
         const auto options = shunt::AgentOptions(name, dispatcher).priority(index % 2 == 0 ? 1 : 0);
         const shunt::Agent self = draft.agent(shunt::AgentOptions(options).on_finish([=] { note("end" + name); }));
         self.limit<Hop>(shunt::Limit(2).wait(3ms));
-        self.on([this](const Boom&) { throw ++handled_, std::runtime_error("boom"); });
+        self.on([this](const Boom&) {
+            ++handled_;
+            throw std::runtime_error("boom");
+        });
         self.on([=](const Hop& hop) {
             ++handled_;
             CHECK(std::exchange(last_heard_[hop.from][index], hop.number) < hop.number);
