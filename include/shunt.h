@@ -729,8 +729,9 @@ typedef struct shunt_task_options {
 /// Otherwise it makes a SHUNT_TASK_FREE task of its own. They take `user` over even if they fail.
 typedef struct shunt_continuation {
     /// Runs once, as an exclusive handler and never during the call that began the wait, unless the task is unwound
-    /// first. It returns as a handler does. `outcome` is SHUNT_TIMEOUT if the time has run out, and shunt_last_error()
-    /// has the cause of any failure. It borrows `message`, which is NULL unless the wait says otherwise.
+    /// first. It returns as a handler does, but if a spawned task passes on the SHUNT_CLOSED of a request outside a stop,
+    /// that is a failure. `outcome` is SHUNT_TIMEOUT if the time has run out, and shunt_last_error() has the cause of
+    /// any failure. It borrows `message`, which is NULL unless the wait says otherwise.
     shunt_status (*resume)(void *user, shunt_status outcome, const void *payload, struct shunt_message *message);
     /// For `resume`.
     void *user;

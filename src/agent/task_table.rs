@@ -70,7 +70,10 @@ impl TaskStatus {
 pub struct StopAllowance {
     /// When it first waited in the stop.
     pub since: Option<u64>,
-    pub steps: u32,
+    pub waits: u32,
+    /// These two count the waits since it had a message in hand.
+    pub sends: u32,
+    pub other_waits: u32,
     /// Its last wait was for an mchain, and gave no message.
     pub has_received_nothing: bool,
     /// How long it has waited for what a stop does not bring about.
@@ -84,6 +87,8 @@ pub struct TaskExtras {
     pub children: Vec<u32>,
     pub groups: SmallVec<[ChildGroup; 1]>,
     pub allowance: StopAllowance,
+    /// For a root: of the message that it or a descendant has last awaited.
+    pub type_in_hand: Option<&'static Type>,
     /// The mboxes and types that it has awaited, with its descendants. Only a root has any.
     pub interests: Vec<(SourceId, &'static Type)>,
     /// The same for the last few mchains, oldest first.
@@ -132,8 +137,8 @@ pub struct Task {
     /// A stop has voided its last wait.
     pub is_cut_short: bool,
     pub in_turn: bool,
-    /// It has a message in hand: it is a handler, or has awaited one.
-    pub is_serving: bool,
+    /// For a free root: until when a stop takes it to be working on a message.
+    pub in_hand_until: u64,
     /// User code of its own is on the stack, so it cannot be unwound yet.
     pub is_running: bool,
 }

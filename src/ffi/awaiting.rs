@@ -16,7 +16,7 @@ use super::mchain::shunt_mchain;
 use super::message::pass_on;
 use super::opaque::{lend_message, shunt_agent, shunt_mbox, shunt_message};
 use super::send::send_copy;
-use super::status::{SHUNT_OK, shunt_status};
+use super::status::{SHUNT_CLOSED, SHUNT_OK, shunt_status};
 use super::task::shunt_task;
 use super::types::{shunt_type, type_of};
 use super::watch::{describe, end_type};
@@ -36,8 +36,9 @@ type ResumeFn = unsafe extern "C" fn(*mut c_void, shunt_status, *const c_void, *
 #[derive(Clone, Copy)]
 pub struct shunt_continuation {
     /// Runs once, as an exclusive handler and never during the call that began the wait, unless the task is unwound
-    /// first. It returns as a handler does. `outcome` is SHUNT_TIMEOUT if the time has run out, and shunt_last_error()
-    /// has the cause of any failure. It borrows `message`, which is NULL unless the wait says otherwise.
+    /// first. It returns as a handler does, but if a spawned task passes on the SHUNT_CLOSED of a request outside a stop,
+    /// that is a failure. `outcome` is SHUNT_TIMEOUT if the time has run out, and shunt_last_error() has the cause of
+    /// any failure. It borrows `message`, which is NULL unless the wait says otherwise.
     pub resume: Option<
         unsafe extern "C" fn(
             user: *mut c_void,
@@ -55,10 +56,15 @@ pub struct shunt_continuation {
 #[inline(always)]
 unsafe fn resume_with(resume: ResumeFn, user: *mut c_void, outcome: &mut Outcome) -> Result {
     let status = std::mem::replace(&mut outcome.result, Ok(())).map_or_else(report, |()| SHUNT_OK);
+    // If a step passes its wait's own SHUNT_CLOSED on, the core decides whether that is a failure.
+    let call = |payload, message| match status {
+        SHUNT_CLOSED => invoke(|| resume(user, status, payload, message)),
+        _ => notify(|| resume(user, status, payload, message)),
+    };
     if outcome.message.is_empty() {
-        return notify(|| resume(user, status, null(), null_mut()));
+        return call(null(), null_mut());
     }
-    lend_message(&mut outcome.message, |payload, message| notify(|| resume(user, status, payload, message)))
+    lend_message(&mut outcome.message, call)
 }
 
 #[inline(always)]

@@ -90,16 +90,18 @@ impl Exclusive<'_> {
 
     #[inline]
     pub(super) fn add_task(&self, placement: Placement, mut task: Task) -> u32 {
-        (task.in_turn, task.is_serving) = (placement == Placement::InTurn, placement == Placement::InTurn);
+        task.in_turn = placement == Placement::InTurn;
+        if let Placement::Free(_) = placement {
+            task.in_hand_until = self.message_to_inherit();
+        }
         if self.mailbox().is_restricted() {
             task.extras().allowance = self.allowance_to_inherit();
         }
         self.tasks(|table| {
             if let (Placement::Child(group), Some(current)) = (placement, table.current) {
                 task.group = group;
-                let Task { in_turn, is_serving, depth, end, .. } = *table.task(current);
-                (task.parent, task.depth, task.end) = (Some((current, 0)), depth + 1, end);
-                (task.in_turn, task.is_serving) = (in_turn, is_serving);
+                let Task { in_turn, depth, end, .. } = *table.task(current);
+                (task.parent, task.depth, task.end, task.in_turn) = (Some((current, 0)), depth + 1, end, in_turn);
             }
             table.insert(task)
         })
@@ -216,6 +218,9 @@ impl Exclusive<'_> {
         let task = self.tasks(|table| table.remove(key));
         if let Some(extras) = task.extras {
             self.drop_interests(&extras.interests);
+            if let Some((parent, _)) = task.parent {
+                self.charge_parent(parent, &extras.allowance);
+            }
         }
         if let Some(status) = task.status {
             status.end(end);
@@ -225,7 +230,12 @@ impl Exclusive<'_> {
                 self.on_child_ended(parent, task.group, end);
                 self.settle(parent);
             }
-            None if task.in_turn => self.on_holder_ended(end),
+            None if task.in_turn => {
+                if task.is_cut_short && task.end.is_none() && !self.mailbox().is(DISCARDING) {
+                    self.report_unfinished_handler();
+                }
+                self.on_holder_ended(end);
+            }
             None => {}
         }
     }

@@ -94,6 +94,9 @@ impl Exclusive<'_> {
         });
         let key = spare.unwrap_or_else(|| self.add_slot(in_turn));
         let (kind, is_sealed) = (purpose.kind, self.mailbox().is_sealed());
+        if matches!(kind, WaitKind::Message | WaitKind::Mchain) {
+            self.end_message_in_hand(task, &purpose);
+        }
         // No message may come before a wait for it, nor before a task that a handler has spawned.
         let is_spawned_by_handler = kind == WaitKind::Start && self.is_in_turn();
         let must_begin = kind == WaitKind::Message || is_spawned_by_handler;
@@ -311,7 +314,7 @@ impl Exclusive<'_> {
                 self.mailbox().progress.handled.bump();
             }
             if matches!(kind, WaitKind::Message | WaitKind::Mchain) {
-                self.begin_serving(task, &mut outcome.message);
+                self.take_in_hand(task, &mut outcome.message);
                 self.keep_origin(task, &outcome.message);
             }
         }
@@ -326,12 +329,23 @@ impl Exclusive<'_> {
                 return Ok(());
             }
             match then {
-                Some(then) => then.call(&mut outcome),
+                Some(then) => then.call(&mut outcome).or_else(|error| self.excuse_closed(task, kind, error)),
                 None => self.start_body(task),
             }
         });
         drop((slice, in_stop));
         self.apply_pending();
+    }
+
+    /// `Closed` ends a task quietly, unless the task would so give up for good on a request that nobody can answer.
+    #[cold]
+    fn excuse_closed(&self, task: u32, kind: WaitKind, error: Error) -> Result {
+        let is_own_request = kind == WaitKind::Reply && !self.tasks(|table| table.task(task).in_turn);
+        if error.status != Status::Closed || (is_own_request && !self.mailbox().is_stopping()) {
+            return Err(error);
+        }
+        self.tasks(|table| table.task(task).is_cut_short |= is_own_request);
+        Ok(())
     }
 
     #[inline]

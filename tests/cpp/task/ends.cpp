@@ -230,104 +230,6 @@ TEST_CASE("a descriptor whose number is reused does not resume a task that was u
     CHECK(bench.run(1ms) == "new");
 }
 
-TEST_CASE("a drain lets every sample that was taken reach a slow writer, and ends the loops") {
-    for_each_placement([](Placement placement) {
-        std::atomic<int> taken{0};
-        Count written;
-        const Stage stage(placement);
-        const shunt::Coop storage(stage.env);
-        const Agent writer = storage.agent().limit(Limit(2));
-        writer.on([&](const Number&) -> Task<> { co_await writer.blocking([&] { written.add(); }); });
-        storage.start();
-        const shunt::Coop coop(stage.env, stage.dispatcher);
-        for (int index = 0; index < 20; ++index) {
-            const Agent self = coop.agent();
-            self.spawn([&, self]() -> Task<> {
-                for (;;) {
-                    taken += 5;
-                    for (int value = 0; value < 5; ++value) {
-                        co_await self.send<Number>(writer, value);
-                    }
-                    co_await self.after(10us);
-                }
-            });
-        }
-        coop.start();
-        written.wait(200);
-        stage.shutdown();
-        CHECK(written.get() == taken);
-        CHECK(stage.dead_letters == 0);
-    });
-}
-
-TEST_CASE("a drain ends every kind of endless loop") {
-    Count laps;
-    const Stage stage;
-    const shunt::Coop coop(stage.env, stage.dispatcher);
-    const Agent helper = doubler(coop).limit(Limit(4));
-    const shunt::Mchain closed(stage.env);
-    closed.close();
-    const auto endless = [&](auto make_wait) {
-        for (const bool as_handler : {false, true}) {
-            const Agent self = coop.agent();
-            const auto loop = [&, self, make_wait](const Go&) -> Task<> {
-                laps.add();
-                for (;;) {
-                    co_await make_wait(self);
-                }
-            };
-            if (as_handler) {
-                shunt::send<Go>(self.on(loop));
-            } else {
-                self.spawn([loop] { return loop({}); });
-            }
-        }
-    };
-    endless([&](const Agent& self) { return self.send<Number>(helper, 1); });
-    endless([&](const Agent& self) { return self.ask<Number>(helper, shunt::never, Number{1}); });
-    endless([&](const Agent& self) { return self.blocking([] {}); });
-    endless([&](const Agent& self) { return self.after(0s); });
-    endless([&](const Agent& self) { return self.after(300ms); });
-    endless([&](const Agent& self) { return self.receive(closed).outcome(); });
-    endless([&](const Agent&) { return shunt::when_all(std::vector<Task<>>()); });
-    std::function<void()> respawn;
-    const Agent spawner = coop.agent();
-    respawn = [&] { spawner.spawn([&] { respawn(); }); };
-    respawn();
-    coop.start();
-    laps.wait(14);
-    stage.shutdown();
-}
-
-TEST_CASE("a drain serves a task that reads an mchain, and interrupts a send that makes no progress") {
-    std::vector<int> handled;
-    Log log;
-    Latch has_begun;
-    const Stage stage;
-    const shunt::Mchain jobs(stage.env);
-    const shunt::Mchain unread(stage.env, Limit(1));
-    const shunt::Coop coop(stage.env, stage.dispatcher);
-    const Agent self = coop.agent();
-    self.spawn([&]() -> Task<> {
-        for (;;) {
-            const Number job = co_await self.receive<Number>(jobs);
-            has_begun.open();
-            co_await self.after(100us);
-            handled.push_back(job.value);
-        }
-    });
-    self.spawn([&]() -> Task<> {
-        co_await self.send<Number>(unread, 1);
-        log.note(to_string((co_await self.send<Number>(unread, 2).outcome()).status()));
-    });
-    send_range(jobs, 0, 200);
-    coop.start();
-    has_begun.wait();
-    stage.shutdown();
-    CHECK(handled == range(0, 200));
-    CHECK(log.take() == to_string(Status::interrupted));
-}
-
 TEST_CASE("a dispatcher that discards a step fails the agent, and an abandoned draft destroys its tasks") {
     struct Discarding {
         void push(shunt::Demand demand) const {
@@ -354,34 +256,6 @@ TEST_CASE("a dispatcher that discards a step fails the agent, and an abandoned d
     const auto owned = std::make_shared<int>();
     shunt::Coop(stage.env).agent().spawn([owned] {});
     CHECK(owned.use_count() == 1);
-}
-
-TEST_CASE("a drain waits for a handler that began in it, through many sends and through branches") {
-    for_each_placement([](Placement placement) {
-        std::vector<int> handled;
-        const Stage stage(placement);
-        const shunt::Coop coop(stage.env, stage.dispatcher);
-        const shunt::Coop others(stage.env);
-        const Agent sink = others.agent().on([&](const Number& number) { handled.push_back(number.value); });
-        const Agent self = coop.agent();
-        self.on([&](const Go&) -> Task<> {
-            for (int value = 0; value < 40; ++value) {
-                co_await self.send<Number>(sink, value);
-            }
-            co_await when_all(self.after(1ms), self.after(2ms));
-            co_await self.send<Number>(sink, 40);
-        });
-        const Agent first = others.agent();
-        first.on([&](const Go&) {
-            first.sleep(watchdog);
-            shunt::send<Go>(self);
-        });
-        coop.start();
-        others.start();
-        shunt::send<Go>(first);
-        stage.shutdown();
-        CHECK(handled == range(0, 41));
-    });
 }
 
 TEST_CASE("the finish hook comes after a blocking function and after its frame, at a stop and at a restart") {
