@@ -84,6 +84,8 @@ fn c_and_rust_agree_on_layouts() {
         shunt_nats_import_options { struct_size, group, capacity, max_bytes, flags, max_deliveries, ack_wait_ns,
             retry_delay_ns }
         shunt_page_options { struct_size, address, hosts, port, reserved }
+        shunt_task_options { struct_size, kind, group, state, message, start, user, destroy }
+        shunt_continuation { resume, user, destroy }
         shunt_coop_end { coop, tag, reason, reserved, name, failure }
         shunt_agent_options { struct_size, name, dispatcher, priority, reaction, on_start, on_finish, user, destroy }
         shunt_subscription { struct_size, from, r#type, state, next_state, flags, reserved, handler, user, destroy }

@@ -46,7 +46,13 @@ fn spawn_waiting(
         state.orders.edit(|orders| orders.push(open(&outcome.message)));
         Ok(())
     });
-    let first = move || own.edit(|access| Ok(access.wait_for(Box::new(Lent(Some(lend))), NEVER, then))).unwrap();
+    let first = move || {
+        let begun = own.edit(|access| {
+            access.wait_for(Box::new(Lent(Some(lend))), NEVER, then);
+            Ok(())
+        });
+        begun.unwrap();
+    };
     agent.spawn(placement, true, || Ok(Box::new(Body(Mutex::new(Some(first)))))).unwrap().unwrap()
 }
 
