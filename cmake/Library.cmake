@@ -37,10 +37,10 @@ endif()
 
 # Always runs, so that cargo alone judges what is stale. Asking for no rlib is what lets cargo use LTO.
 add_custom_target(shunt_cargo ALL
-    COMMAND "${CMAKE_COMMAND}" -E env ${SHUNT_CARGO_ENV}
+    COMMAND "${CMAKE_COMMAND}" -E env ${shunt_cross_env} ${SHUNT_CARGO_ENV}
         "${SHUNT_CARGO}" rustc --lib --locked --crate-type cdylib,staticlib --target ${SHUNT_RUST_TARGET}
         --profile $<IF:$<CONFIG:Debug>,dev,release> --target-dir "${SHUNT_CARGO_TARGET_DIR}" ${SHUNT_CARGO_FLAGS}
-        ${shunt_features} -- -C link-arg=${shunt_link_flags}
+        ${shunt_features} -- -C link-arg=${shunt_link_flags} ${shunt_cross_flags}
     COMMAND "${CMAKE_COMMAND}" -E make_directory "${shunt_lib_dir}"
     COMMAND "${CMAKE_COMMAND}" -E copy_if_different
         "${shunt_cargo_out}/${shunt_link_name}" "${shunt_lib_dir}/${shunt_shared_name}"

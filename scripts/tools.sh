@@ -20,6 +20,15 @@ need_conda() {
     touch "$tools/.$1"
 }
 
+# need_rust_for TARGET...: puts a Rust that has these targets in .tools/bin. A standard library fits one compiler only.
+need_rust_for() {
+    local version=1.90.0 target
+    need_conda "rust==$version"
+    for target in "$(rustc --print host-tuple)" "$@"; do
+        need_conda "rust-std-$target==$version"
+    done
+}
+
 need_cmake() {
     cmake --version 2>/dev/null | grep -E 'version (3\.(2[2-9]|[3-9][0-9])|[4-9])' >/dev/null || need_pip 'cmake>=3.22'
     command -v ninja >/dev/null || need_pip ninja

@@ -29,6 +29,11 @@ endif()
 
 include(../cmake/DocSnippets.cmake)
 
+# What follows starts programs by itself, with no emulator.
+if(CMAKE_CROSSCOMPILING)
+    return()
+endif()
+
 find_package(Python3 3.10 COMPONENTS Interpreter)
 if(NOT Python3_FOUND)
     message(STATUS "Skipping tests/cli and the ABI check: Python was not found")

@@ -70,7 +70,9 @@ class FromSource(ConsumerTest):
         self.assertNotIn("Compiling", run("cmake", "--build", self.build))
         self.assertEqual(snapshot(self.build, "with_*") | snapshot(self.build, "*.o"), before)
 
-    def test_add_subdirectory_cpp17_multi_config(self) -> None:
+    def test_add_subdirectory_in_a_cargo_workspace_cpp17_multi_config(self) -> None:
+        # The project has Rust of its own, and so the copy lies inside a Cargo workspace.
+        (self.scratch / "Cargo.toml").write_text("[workspace]\nmembers = []\n")
         source = copy_library(self.scratch / "source")
         before = snapshot(source)
         options = [f"-DSUBDIRECTORY={source}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *QUICK_CARGO]
@@ -108,6 +110,24 @@ class FromSource(ConsumerTest):
         cargo.write_text("#!/bin/sh\necho cargo 1.60.0\n")
         cargo.chmod(0o755)
         self.assertRegex(self.configure_with_cargo(cargo), "needs Rust .* cargo is 1.60.0: run rustup update")
+
+    def configure_with_toolchain(self, text: str) -> str:
+        toolchain = self.scratch / "toolchain.cmake"
+        toolchain.write_text(f"set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)\n{text}\n")
+        command = ["cmake", "-S", ROOT, "-B", self.build, "-G", "Ninja", "--toolchain", toolchain]
+        return " ".join(run(*map(str, command), status=1, env=self.env).split())
+
+    def test_unknown_system_fails_at_configure_time(self) -> None:
+        answer = self.configure_with_toolchain("set(CMAKE_SYSTEM_NAME Generic)\nset(CMAKE_C_FLAGS_INIT -U__linux__)")
+        self.assertIn("knows no Rust target for Generic", answer)
+
+    def test_missing_rust_target_fails_at_configure_time(self) -> None:
+        toolchain = "set(CMAKE_SYSTEM_NAME Linux)\nset(SHUNT_RUST_TARGET m68k-unknown-linux-gnu CACHE STRING target)"
+        self.assertIn("rustup target add m68k-unknown-linux-gnu", self.configure_with_toolchain(toolchain))
+
+    def test_failing_linker_fails_at_configure_time(self) -> None:
+        toolchain = "set(CMAKE_SYSTEM_NAME Linux)\nset(CMAKE_SHARED_LINKER_FLAGS_INIT -labsent)"
+        self.assertRegex(self.configure_with_toolchain(toolchain), "cannot link for .*-labsent")
 
 
 class Installed(ConsumerTest):
@@ -177,6 +197,13 @@ class Installed(ConsumerTest):
 
     def test_pkg_config_cpp20_clang(self) -> None:
         self.check_pkg_config("clang++", "CXX", "c++20")
+
+    def test_pkg_config_fully_static(self) -> None:
+        self.use_pkg_config()
+        flags = shlex.split(run("pkg-config", "--cflags", "--libs", "--static", "shunt", env=self.env))
+        for compiler, language in [("cc", "C"), ("c++", "CXX")]:
+            run(compiler, "-static", HELLO[language], *flags, "-o", self.scratch / "program")
+            self.assertIn("hello", run(self.scratch / "program").lower())
 
     def test_tarball(self) -> None:
         (tarball,) = self.home.glob("*.tar.gz")
