@@ -214,6 +214,10 @@
 /// objects and a thread per priority refuse it.
 #define SHUNT_DISPATCHER_COOP_FIFO 1
 
+/// Dispatcher flag: messages run in the order in which they were queued, across all its agents and coops. Only one
+/// thread, an active group and a host dispatcher take it.
+#define SHUNT_DISPATCHER_FIFO 2
+
 /// Demand kind: it handles a message.
 #define SHUNT_DEMAND_MESSAGE 0
 
@@ -1151,7 +1155,8 @@ size_t shunt_last_error(char *buf, size_t cap);
 shunt_status shunt_fail(const char *text);
 
 /// Registers a type, or finds the one with that name. A `size` of 0 makes a signal, and an `align` of 0 is malloc()'s.
-/// `destroy`, which may be NULL, destroys each payload in place.
+/// `destroy`, which may be NULL, destroys each payload in place. The shared object with the `destroy` of a type's first
+/// registration stays loaded from then on.
 ///
 /// Returns SHUNT_EXISTS if the name has another layout.
 shunt_status shunt_type_register(const char *name,
@@ -1160,6 +1165,17 @@ shunt_status shunt_type_register(const char *name,
                                  uint32_t flags,
                                  shunt_destroy_fn destroy,
                                  const struct shunt_type **out);
+
+/// Like shunt_type_register() for a private type, but finds the one that has the same `key` and layout, if there is one.
+/// It is for bindings whose language has its own idea of a type's identity: C++ passes the mangled name. A key may have
+/// any length, and is copied. `flags` may be SHUNT_TYPE_RELOCATABLE.
+shunt_status shunt_type_register_keyed(const char *key,
+                                       const char *name,
+                                       size_t size,
+                                       size_t align,
+                                       uint32_t flags,
+                                       shunt_destroy_fn destroy,
+                                       const struct shunt_type **out);
 
 /// Returns the type with that name, or NULL.
 const struct shunt_type *shunt_type_find(const char *name);
@@ -1375,6 +1391,10 @@ struct shunt_env *shunt_env_retain(struct shunt_env *env);
 /// Releases a handle. The last one stops the environment and blocks until it has ended, unless a stop guard is left or
 /// the caller is one of its callbacks.
 void shunt_env_release(struct shunt_env *env);
+
+/// Releases a handle, and never waits. The last one stops the environment, which then ends by itself: keep running its
+/// host dispatchers until they return SHUNT_CLOSED. In virtual time it is shunt_env_release().
+void shunt_env_detach(struct shunt_env *env);
 
 /// Makes a guard, so that work can be wound up while the agents still run. `on_stop`, which may be NULL, is called on
 /// the thread that asks for the stop. A wait that times out reports `name`.
@@ -1609,6 +1629,13 @@ shunt_status shunt_select_on(struct shunt_select *select,
                              void *user,
                              shunt_destroy_fn destroy);
 
+/// Has the select read a chain even with no handler for it. Such messages count as extracted, and are dead letters.
+shunt_status shunt_select_read(struct shunt_select *select, struct shunt_mchain *mchain);
+
+/// Removes all the cases for a chain, if there are any, and destroys their user data. What its send cases still hold
+/// becomes dead letters, with the reason "discarded".
+shunt_status shunt_select_remove(struct shunt_select *select, struct shunt_mchain *mchain);
+
 /// Adds a case that sends the message once, when the chain has room, and then calls `on_sent`, which may be NULL.
 /// Empties the handle on success.
 shunt_status shunt_select_send(struct shunt_select *select,
@@ -1720,6 +1747,12 @@ struct shunt_coop *shunt_agent_coop(const struct shunt_agent *agent);
 /// Returns the agent whose callback is running on this thread, borrowed for that callback, or NULL.
 struct shunt_agent *shunt_agent_current(void);
 
+/// Returns the agent's name, or "" if it has none. The text lasts as long as the agent.
+const char *shunt_agent_name(const struct shunt_agent *agent);
+
+/// Gives a new handle to the agent's dispatcher. Returns SHUNT_CLOSED once its coop has ended.
+shunt_status shunt_agent_dispatcher(struct shunt_agent *agent, struct shunt_dispatcher **out);
+
 /// Returns the agent's priority.
 uint32_t shunt_agent_priority(const struct shunt_agent *agent);
 
@@ -1749,6 +1782,14 @@ shunt_status shunt_agent_unsubscribe(struct shunt_agent *agent,
                                      struct shunt_mbox *from,
                                      const struct shunt_type *type,
                                      shunt_state state);
+
+/// Tells whether there is a handler that shunt_agent_unsubscribe() would remove, given the same arguments. One that the
+/// state only inherits does not count. It is for whoever may change the agent, and for its thread-safe handlers.
+shunt_status shunt_agent_is_subscribed(struct shunt_agent *agent,
+                                       struct shunt_mbox *from,
+                                       const struct shunt_type *type,
+                                       shunt_state state,
+                                       bool *out);
 
 /// Returns the agent to its default state and removes all its handlers and filters. It stays in its coop, hears the
 /// outcomes of its requests, and gets its finish. A later subscription, filter or switch is SHUNT_WRONG_CONTEXT.
@@ -1821,6 +1862,14 @@ shunt_status shunt_state_current(struct shunt_agent *agent, shunt_state *out);
 
 /// Tells whether a state or one of its substates is the current one. A thread-safe handler may call it too.
 shunt_status shunt_state_is_active(struct shunt_agent *agent, shunt_state state, bool *out);
+
+/// Copies the names of a state's ancestors and its own, joined by dots, to `buf`: cut to `cap` bytes with the NUL. Gives
+/// the whole length without it. `buf` and `length` may be NULL. A thread-safe handler may call it too.
+shunt_status shunt_state_full_name(struct shunt_agent *agent,
+                                   shunt_state state,
+                                   char *buf,
+                                   size_t cap,
+                                   size_t *length);
 
 /// Makes the agent switch to `next` after `limit_ns` in `state`; SHUNT_NEVER removes the limit. If the state is active,
 /// its time starts anew.

@@ -14,6 +14,10 @@
 #ifndef SHUNT_HPP
 #define SHUNT_HPP
 
+#if __cplusplus < 201703L
+#error "shunt: <shunt.hpp> needs C++17 or newer: compile with -std=c++17, or use <shunt.h>"
+#else
+
 #include "shunt/agent.hpp"
 #include "shunt/ask.hpp"
 #include "shunt/binding.hpp"
@@ -28,5 +32,7 @@
 #include "shunt/select.hpp"
 #include "shunt/send.hpp"
 #include "shunt/timer.hpp"
+
+#endif
 
 #endif

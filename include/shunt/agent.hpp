@@ -5,6 +5,7 @@
 #define SHUNT_AGENT_HPP
 
 #include "ask.hpp"
+#include "dispatcher.hpp"
 #include "limit.hpp"
 #include "state.hpp"
 #include "subscriber.hpp"
@@ -39,6 +40,13 @@ public:
     [[nodiscard]] Coop coop() const noexcept;
     /// Its environment.
     [[nodiscard]] EnvironmentRef env() const noexcept { return {retain, shunt_coop_env(shunt_agent_coop(get()))}; }
+    /// Its name, or "".
+    [[nodiscard]] std::string name() const {
+        const char* const text = shunt_agent_name(get());
+        return text != nullptr ? text : "";
+    }
+    /// Its dispatcher, on which other agents can be placed too. Throws once its coop has ended.
+    [[nodiscard]] Dispatcher dispatcher() const { return detail::create<Dispatcher>(shunt_agent_dispatcher, get()); }
     /// Its priority.
     [[nodiscard]] std::uint32_t priority() const noexcept { return shunt_agent_priority(get()); }
     /// Whether its coop is being deregistered: the sign for a long handler to give up.
@@ -90,6 +98,12 @@ public:
     template <class T>
     void unsubscribe() const {
         in(all_states).unsubscribe<T>();
+    }
+
+    /// Whether it has a handler for `T` on the direct mbox, in any state.
+    template <class T>
+    [[nodiscard]] bool is_subscribed() const {
+        return in(all_states).is_subscribed<T>();
     }
 
     /// Leaves its states, and removes its handlers and filters for good. It stays in its coop, and gets its finish.
@@ -179,6 +193,15 @@ public:
         bool active = false;
         detail::check(shunt_state_is_active(get(), static_cast<shunt_state>(state), &active));
         return active;
+    }
+
+    /// The names of the state's ancestors and its own: "on.heating".
+    [[nodiscard]] std::string full_name(State state) const {
+        return detail::read_text([&](char* text, std::size_t room) {
+            std::size_t length = 0;
+            detail::check(shunt_state_full_name(get(), static_cast<shunt_state>(state), text, room, &length));
+            return length;
+        });
     }
 
     /// Switches to `next` after this long in `state`. shunt::never removes the limit.

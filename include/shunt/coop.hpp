@@ -6,6 +6,7 @@
 
 #include "agent.hpp"
 #include "dispatcher.hpp"
+#include "members.hpp"
 
 #include <cstdint>
 #include <optional>
@@ -215,8 +216,8 @@ public:
 
     /// Adds an agent that owns a `T(Agent self, args...)`, whose constructor subscribes.
     ///
-    /// Public `on_start()` and `on_finish()` members are called if there are any. A constructor that throws discards
-    /// the whole draft.
+    /// Public `on_start()` and `on_finish()` members are called if there are any, and other members with those names
+    /// do not compile. A constructor that throws discards the whole draft.
     template <class T, class... Args>
     Agent make(Args&&... args) const {
         return make_with<T>({}, std::forward<Args>(args)...);
@@ -228,6 +229,10 @@ public:
         constexpr bool takes_self = std::is_constructible_v<T, Agent&, Args...>;
         static_assert(takes_self,
                       "shunt: make<T>(arguments...) needs a constructor T(shunt::Agent self, arguments...)");
+        static_assert(!detail::has_uncallable<detail::NamesOnStart, detail::OnStart, T>(),
+                      "shunt: on_start must be public and take no arguments");
+        static_assert(!detail::has_uncallable<detail::NamesOnFinish, detail::OnFinish, T>(),
+                      "shunt: on_finish must be public and take no arguments");
         if (options.hooks_.first || options.hooks_.second) {
             detail::raise(Status::invalid, "an agent that owns an object has that object's on_start and on_finish");
         }

@@ -6,6 +6,7 @@
 
 #include "agent.hpp"
 #include "dispatcher.hpp"
+#include "members.hpp"
 
 #include <cstdint>
 
@@ -76,6 +77,10 @@ struct PushOnly {
 /// dispatcher's demands, so it can join its threads.
 template <class Placer, class... Args>
 [[nodiscard]] Dispatcher make_dispatcher(const EnvironmentRef& env, const std::string& name, Args&&... args) {
+    static_assert(!detail::has_uncallable<detail::NamesBind, detail::Bind, Placer>(),
+                  "shunt: bind must be public and take (const shunt::Agent&)");
+    static_assert(!detail::has_uncallable<detail::NamesUnbind, detail::Unbind, Placer>(),
+                  "shunt: unbind must be public and take (const shunt::Agent&)");
     auto table = detail::defaults<shunt_dispatcher_table>();
     table.push = [](void* user, shunt_demand* demand) noexcept {
         return detail::guard([=] { return static_cast<Placer*>(user)->push(Demand(adopt, demand)); });

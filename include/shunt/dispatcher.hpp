@@ -131,6 +131,13 @@ public:
         return *this;
     }
 
+    /// Runs messages in the order in which they were queued, across all its agents. It is for one_thread(),
+    /// active_group() and a HostDispatcher.
+    DispatcherOptions& fifo() noexcept {
+        raw_.flags |= std::uint32_t{SHUNT_DISPATCHER_FIFO};
+        return *this;
+    }
+
     /// The stack size of each thread.
     DispatcherOptions& stack_size(std::size_t bytes) noexcept {
         raw_.stack_size = bytes;

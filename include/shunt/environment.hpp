@@ -216,6 +216,14 @@ public:
         return *this;
     }
 
+    /// Begins a stop, and leaves this empty without waiting for the end. Keep running its host dispatchers until then.
+    void detach() noexcept {
+        if (get() != nullptr) {
+            shunt_env_stop(get(), 0);
+            shunt_env_detach(release());
+        }
+    }
+
     /// Drains and waits. It cannot throw, so call shutdown() or run() first to hear of a failure.
     ~Environment() {
         if (get() != nullptr) {

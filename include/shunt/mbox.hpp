@@ -6,6 +6,7 @@
 
 #include "closure.hpp"
 #include "environment.hpp"
+#include "members.hpp"
 #include "message.hpp"
 
 #include <cstddef>
@@ -87,6 +88,8 @@ using OnSubscribers = decltype(std::declval<T&>().on_subscribers(Type(), std::si
 /// `on_subscribers(Type, std::size_t count)` hears when the number of subscribers has changed.
 template <class Router, class... Args>
 [[nodiscard]] Mbox make_mbox(const EnvironmentRef& env, const std::string& name, Args&&... args) {
+    static_assert(!detail::has_uncallable<detail::NamesOnSubscribers, detail::OnSubscribers, Router>(),
+                  "shunt: on_subscribers must be public and take (shunt::Type, std::size_t)");
     auto table = detail::defaults<shunt_mbox_table>();
     table.deliver = [](void* user, const void* /*payload*/, shunt_message* message, shunt_mbox* self) noexcept {
         return detail::guard_passing_on([=] {

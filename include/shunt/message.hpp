@@ -5,6 +5,7 @@
 #define SHUNT_MESSAGE_HPP
 
 #include "duration.hpp"
+#include "fit.hpp"
 #include "handle.hpp"
 #include "type.hpp"
 
@@ -114,33 +115,13 @@ struct PayloadOf<Deduced, Value> {
 template <class T, class... Args>
 using Payload = typename PayloadOf<T, Args...>::Is;
 
-// Forwarding hides that an argument was a literal, so braces would refuse send<Size>(to, 7) for an unsigned field.
-// With these off, an aggregate converts its arguments as it does in C++20's emplace.
-#ifdef __GNUC__
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wnarrowing"
-#pragma GCC diagnostic ignored "-Wconversion"
-#pragma GCC diagnostic ignored "-Wsign-conversion"
-#pragma GCC diagnostic ignored "-Wmissing-braces"
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
-#endif
-template <class T, class... Args>
-T build(Args&&... args) {
-    if constexpr (std::is_constructible_v<T, Args...>) {
-        return T(std::forward<Args>(args)...);
-    } else {
-        return T{std::forward<Args>(args)...};
-    }
-}
-#ifdef __GNUC__
-#pragma GCC diagnostic pop
-#endif
-
 /// Calls `use` with a C function that builds a `T`, and its user data. A constructor's exception goes round the
 /// library's frames and on to the caller, with its type intact.
 template <class T, class Use, class... Args>
 shunt_status with_constructor(Use use, Args&&... args) {
-    const auto construct = [&](void* payload) { ::new (payload) T(detail::build<T>(std::forward<Args>(args)...)); };
+    const auto construct = [&](void* payload) {
+        ::new (payload) T(detail::build_unchecked<T>(std::forward<Args>(args)...));
+    };
     struct Attempt {
         decltype(construct)& run;
         std::exception_ptr thrown;
@@ -174,13 +155,13 @@ inline constexpr bool is_plain_bytes = std::is_trivially_copyable_v<T>&& std::is
 template <class T, class... Args>
 shunt_status create_message(Message& out, Args&&... args) {
     const shunt_type* const type = type_or_null<T>();
-    if (type == nullptr) {
+    if (type == nullptr || !detail::fits<T, Args...>(args...)) {
         return SHUNT_INVALID;
     }
     shunt_message* raw = nullptr;
     shunt_status status = SHUNT_OK;
     if constexpr (is_signal<T>) {
-        static_cast<void>(detail::build<T>(std::forward<Args>(args)...));
+        static_cast<void>(detail::build_unchecked<T>(std::forward<Args>(args)...));
         status = shunt_message_create(type, nullptr, 0, &raw);
     } else {
         const auto use = [&](shunt_construct_fn construct, void* user) {

@@ -73,6 +73,9 @@ inline shunt_status send_bytes(Destination to, const SendOptions* options, const
 template <class T, class... Args>
 inline shunt_status send_as(Destination to, const SendOptions* options, Args&&... args) {
     constexpr bool is_built = sizeof...(Args) == 1 && (std::is_same_v<std::decay_t<Args>, T> && ...);
+    if (!detail::fits<T, Args...>(args...)) {
+        return SHUNT_INVALID;
+    }
     if constexpr (std::is_same_v<T, Message>) {
         return shunt_message_send(to.get(), args.get()..., options != nullptr ? options->get() : nullptr);
     } else if constexpr (std::is_trivially_copyable_v<T> && is_built) {
@@ -80,7 +83,7 @@ inline shunt_status send_as(Destination to, const SendOptions* options, Args&&..
     } else if constexpr (is_relocatable<T> && sizeof(T) <= max_stack_payload) {
         // Not a plain local: once its bytes are sent, what it owns is the library's to destroy.
         alignas(T) unsigned char storage[sizeof(T)];
-        T* const value = ::new (static_cast<void*>(storage)) T(detail::build<T>(std::forward<Args>(args)...));
+        T* const value = ::new (static_cast<void*>(storage)) T(detail::build_unchecked<T>(std::forward<Args>(args)...));
         const shunt_status status = detail::send_bytes(to, options, *value);
         if (status != SHUNT_OK) {
             value->~T();

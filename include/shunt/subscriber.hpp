@@ -124,6 +124,14 @@ public:
         return *this;
     }
 
+    /// Whether there is a subscription to `T` for this mbox and this very state.
+    template <class T>
+    [[nodiscard]] bool is_subscribed() const {
+        bool found = false;
+        detail::check(shunt_agent_is_subscribed(agent_.get(), raw_.from, type_of<T>().get(), raw_.state, &found));
+        return found;
+    }
+
     /// Delivers a `T` from this mbox only if `passes(const T&)`, which runs on the sender's thread, in every state.
     template <class F>
     const Subscriber& filter(F passes) const {

@@ -10,13 +10,14 @@
 #include <cstdint>
 #include <string_view>
 #include <type_traits>
+#include <typeinfo>
 
 namespace shunt {
 
 /// The public name of a message type, by which C, other languages and plug-ins know it.
 ///
 /// Give the type a `static constexpr const char* shunt_name`, or specialise this for a type that you cannot change. A
-/// derived type inherits `shunt_name` and so needs its own. A type with no name is private and merges with no other.
+/// derived type inherits `shunt_name` and so needs its own. A type with no name is known only to C++.
 template <class T, class = void>
 inline constexpr const char* message_name = nullptr;
 
@@ -62,6 +63,40 @@ inline std::string label_from(std::string_view decorated) {
     return label;
 }
 
+/// Whether a type is the same one wherever it is named: neither it nor a template argument is local, unnamed or in an
+/// anonymous namespace. The mangling marks those with letters that stand outside its identifiers.
+inline bool has_linkage(std::string_view mangled, std::string_view decorated) noexcept {
+    if (mangled.find("_GLOBAL__N") != std::string_view::npos) {
+        return false;
+    }
+    while (!mangled.empty()) {
+        std::size_t length = 0;
+        for (; !mangled.empty() && mangled[0] >= '0' && mangled[0] <= '9'; mangled.remove_prefix(1)) {
+            length = (length * 10) + static_cast<std::size_t>(mangled[0] - '0');
+        }
+        // A number is the length of an identifier only if what follows is in the readable name too.
+        if (length == 0 || length > mangled.size() ||
+            decorated.find(mangled.substr(0, length)) == std::string_view::npos) {
+            length = mangled.empty() ? 0 : 1;
+            if (mangled.substr(0, 1).find_first_of("ZU$.") == 0) {
+                return false;
+            }
+        }
+        mangled.remove_prefix(length);
+    }
+    return true;
+}
+
+/// What every shared object calls a `T`, or null if each has its own or there is no telling.
+template <class T>
+const char* key_of() noexcept {
+#if defined(__cpp_rtti) && defined(__GNUC__)
+    return has_linkage(typeid(T).name(), decorated_name<T>()) ? typeid(T).name() : nullptr;
+#else
+    return nullptr;
+#endif
+}
+
 template <class T>
 void destroy_in_place(void* payload) noexcept {
     static_cast<T*>(payload)->~T();
@@ -72,12 +107,17 @@ template <class T>
 [[gnu::cold, gnu::noinline]] const shunt_type* register_type() noexcept {
     const char* const name = message_name<T>;
     const std::string label = label_from(decorated_name<T>());
-    const std::uint32_t flags =
-        (is_relocatable<T> ? SHUNT_TYPE_RELOCATABLE : 0U) | (name != nullptr ? 0U : SHUNT_TYPE_PRIVATE);
+    const std::uint32_t flags = is_relocatable<T> ? SHUNT_TYPE_RELOCATABLE : 0U;
+    const std::size_t align = is_signal<T> ? 0 : alignof(T);
     const shunt_destroy_fn destroy = std::is_trivially_destructible_v<T> ? nullptr : &destroy_in_place<T>;
     const shunt_type* type = nullptr;
-    shunt_type_register(name != nullptr ? name : label.c_str(), payload_size<T>, is_signal<T> ? 0 : alignof(T), flags,
-                        destroy, &type);
+    if (name != nullptr) {
+        shunt_type_register(name, payload_size<T>, align, flags, destroy, &type);
+    } else if (const char* const key = key_of<T>()) {
+        shunt_type_register_keyed(key, label.c_str(), payload_size<T>, align, flags, destroy, &type);
+    } else {
+        shunt_type_register(label.c_str(), payload_size<T>, align, flags | SHUNT_TYPE_PRIVATE, destroy, &type);
+    }
     return type;
 }
 

@@ -10,13 +10,13 @@ use super::evictable::Parked;
 use super::job::{TICKET, type_of};
 use super::quota::Stored;
 use super::table::Table;
-use super::{execute, pause};
+use super::{execute, pause, sequence};
 use crate::io::Poller;
 use crate::message::{Envelope, Type};
 use crate::metrics::{Metrics, Reason};
 use crate::sync::mailbox::{self, Actor};
 use crate::sync::running::{self, Work};
-use crate::sync::{Context, context};
+use crate::sync::{AtomicUsize, Context, context};
 
 pub type LocalQueue = mailbox::LocalQueue<AgentData>;
 pub type Permits = mailbox::Permits<AgentData>;
@@ -41,6 +41,11 @@ pub trait Executor: Any + Send + Sync {
     /// Whether it must be given a start and a finish even for an agent that does nothing in them.
     fn sees_every_demand(&self) -> bool {
         false
+    }
+
+    /// For one FIFO across its agents: counts the senders that hold one of their gates.
+    fn scheduling_senders(&self) -> Option<&AtomicUsize> {
+        None
     }
 
     /// A poller that its own workers attend to, made at the first call.
@@ -112,6 +117,24 @@ impl Actor for AgentData {
 
     fn revoke(executor: &dyn Executor, revocation: Revocation) {
         executor.revoke(revocation);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn number(code: u64, message: &mut Envelope) {
+        sequence::number(Code(code), message);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn on_scheduling(agent: &Agent) {
+        agent.begin_scheduling();
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn on_scheduled(agent: &Agent) {
+        agent.end_scheduling();
     }
 
     fn discard(job: Job) {

@@ -15,7 +15,7 @@ impl Agent {
         })
     }
 
-    fn edit_draft<R>(&self, change: impl FnOnce(&Exclusive) -> Result<R>) -> Result<R> {
+    pub(super) fn edit_draft<R>(&self, change: impl FnOnce(&Exclusive) -> Result<R>) -> Result<R> {
         let _keep_alive = self.keep_alive().map_err(|_| Status::Closed.because("the agent has ended"))?;
         let has_started = || self.is_sealed() || self.is_closed();
         let define = |access: &Exclusive| {

@@ -1,5 +1,7 @@
 //! Runs or discards one job. The gate has already made that safe.
 
+use smallvec::SmallVec;
+
 use super::behaviour::Lifecycle;
 use super::code::{Code, Kind};
 use super::data::{
@@ -7,7 +9,7 @@ use super::data::{
     PAUSING, UNSTARTED,
 };
 use super::job::{run_system_job, take_message};
-use super::state_tree::{ANY, DEFAULT};
+use super::state_tree::DEFAULT;
 use super::table::{Key, Transition};
 use crate::error::{Result, Status};
 use crate::mbox::{MboxHeader, SourceId};
@@ -295,17 +297,22 @@ impl Exclusive<'_> {
     /// Switches for as long as the subscription for a message is a transfer. An error has been reported.
     fn follow_transfers(&self, source: SourceId, ty: &'static Type) -> Result {
         let follow = || {
-            for _ in self.with(|behaviour| behaviour.all_states()).chain([ANY]) {
+            let mut followed = SmallVec::<[_; 8]>::new();
+            loop {
                 let next = self.handlers(|table| {
                     let found = self.with(|behaviour| behaviour.find(table, source, ty))?;
                     (found.transition == Transition::Transfer).then_some(found.next_state)
                 });
                 let Some(next) = next else { return Ok(()) };
+                let step = (self.with(|behaviour| behaviour.states().current), next);
+                if followed.contains(&step) {
+                    return Err(Status::Invalid.because("the states transfer this message in a loop"));
+                }
+                followed.push(step);
                 self.switch(next)?;
                 // The new state's enter hook may have subscribed to it.
                 self.apply_pending();
             }
-            Err(Status::Invalid.because("the states transfer this message in a loop"))
         };
         follow().inspect_err(|error| self.mailbox().fail(Some(ty), error))
     }

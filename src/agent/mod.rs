@@ -42,6 +42,7 @@ mod parking;
 mod pause;
 mod quota;
 mod reorder;
+mod sequence;
 mod small_map;
 mod state_tree;
 mod states;

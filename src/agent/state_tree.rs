@@ -151,6 +151,15 @@ impl StateTree {
         self.list.get(self.current as usize).map(|state| state.spec.name.to_string_lossy().into()).unwrap_or_default()
     }
 
+    /// The names of its ancestors and its own, joined by dots.
+    pub fn full_name(&self, state: Index) -> String {
+        let name =
+            |index: Index| self.list.get(index as usize).map_or("default".into(), |it| it.spec.name.to_string_lossy());
+        let mut names: Vec<_> = self.lineage(state).map(name).collect();
+        names.reverse();
+        names.join(".")
+    }
+
     /// The current state and its ancestors, innermost first.
     pub fn active(&self) -> impl Iterator<Item = Index> {
         self.lineage(self.current)

@@ -34,6 +34,10 @@ impl Agent {
         self.inspect(|behaviour| Ok(behaviour.states().current_id()))
     }
 
+    pub fn full_state_name(&self, id: StateId) -> Result<String> {
+        self.inspect(|behaviour| Ok(behaviour.states().full_name(behaviour.states().index(id)?)))
+    }
+
     /// Whether it is the current state or an ancestor of that.
     pub fn is_in_state(&self, id: StateId) -> Result<bool> {
         self.inspect(|behaviour| Ok(behaviour.states().is_active(behaviour.states().index(id)?)))

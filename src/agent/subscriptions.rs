@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::behaviour::{Link, LinkKey};
-use super::data::{Agent, Exclusive, HAS_PUT_OFF, HAS_TRANSFERS};
+use super::behaviour::{Behaviour, Link, LinkKey};
+use super::data::{Access, Agent, Exclusive, HAS_PUT_OFF, HAS_TRANSFERS};
 use super::feed::Feed;
 use super::state_tree::{ANY, Index, StateId};
 use super::table::{Key, Subscription, Table, Transition};
@@ -53,6 +53,34 @@ impl Link for Topic {
 }
 
 impl Agent {
+    /// Takes what `Exclusive::unsubscribe` does. A thread-safe handler may ask too.
+    pub fn has_subscription(
+        &self,
+        from: Option<&MboxHeader>,
+        ty: Option<&'static Type>,
+        state: Option<StateId>,
+    ) -> Result<bool> {
+        let look = |access: &Access| {
+            let source = self.source(from)?.id();
+            let is_in = |state| is_subscribed(access, Key { ty, source, state });
+            Ok(access.read(|behaviour| states_meant(behaviour, state))?.into_iter().any(is_in))
+        };
+        self.with_access(|access| match access {
+            Some(access) => look(&access),
+            None => self.edit_draft(|access| look(&access.to_access())),
+        })
+    }
+
+    pub(super) fn source(&self, from: Option<&MboxHeader>) -> Result<Source> {
+        match from {
+            Some(header) if !std::ptr::eq(header, self.direct_mbox()) => {
+                let source = header.retain_as().map(Source::Topic).or_else(|| header.retain_as().map(Source::Chain));
+                source.ok_or_else(|| Status::Invalid.because("only its owner can subscribe to a direct mbox"))
+            }
+            _ => Ok(Source::Direct),
+        }
+    }
+
     /// What stands for the agent in a topic or an mchain.
     pub(super) fn subscriber(&self) -> Arc<dyn Subscriber> {
         match self.supervised() {
@@ -101,11 +129,7 @@ impl Exclusive<'_> {
     /// With no `state`, in all of them. Dropping a subscription that is not there does nothing.
     pub fn unsubscribe(&self, from: Option<&MboxHeader>, ty: Option<&'static Type>, state: Option<StateId>) -> Result {
         let source = self.source(from)?;
-        let states: Vec<Index> = self.with(|behaviour| match state {
-            Some(state) => behaviour.index_or_any(state).map(|index| vec![index]),
-            None => Ok(behaviour.all_states().chain([ANY]).collect()),
-        })?;
-        for state in states {
+        for state in self.with(|behaviour| states_meant(behaviour, state))? {
             self.remove(&source, Key { ty, source: source.id(), state });
             if let (Source::Direct, Some(ty)) = (&source, ty) {
                 self.remove_deferral(state, ty);
@@ -123,8 +147,7 @@ impl Exclusive<'_> {
     }
 
     fn is_subscribed(&self, key: Key) -> bool {
-        let pending = self.with(|behaviour| Some(behaviour.cold.as_ref()?.pending.get(&key)?.is_some()));
-        pending.unwrap_or_else(|| self.handlers(|table| table.get(key).is_some()))
+        is_subscribed(&self.to_access(), key)
     }
 
     fn put_off(&self, key: Key, change: Option<Subscription>) {
@@ -162,13 +185,7 @@ impl Exclusive<'_> {
     }
 
     pub(super) fn source(&self, from: Option<&MboxHeader>) -> Result<Source> {
-        match from {
-            Some(header) if !std::ptr::eq(header, self.mailbox().direct_mbox()) => {
-                let source = header.retain_as().map(Source::Topic).or_else(|| header.retain_as().map(Source::Chain));
-                source.ok_or_else(|| Status::Invalid.because("only its owner can subscribe to a direct mbox"))
-            }
-            _ => Ok(Source::Direct),
-        }
+        self.mailbox().source(from)
     }
 
     pub(super) fn link(&self, source: &Source, key: Key) -> Result {
@@ -232,6 +249,20 @@ impl Exclusive<'_> {
         if let Some((link, _)) = unused {
             link.cut(link_key, &*self.mailbox().subscriber());
         }
+    }
+}
+
+/// Counts the changes that the running callback has asked for.
+fn is_subscribed(access: &Access, key: Key) -> bool {
+    let pending = access.read(|behaviour| Some(behaviour.cold.as_ref()?.pending.get(&key)?.is_some()));
+    pending.unwrap_or_else(|| access.handlers(|table| table.get(key).is_some()))
+}
+
+/// `None` means all.
+fn states_meant(behaviour: &Behaviour, state: Option<StateId>) -> Result<Vec<Index>> {
+    match state {
+        Some(state) => behaviour.index_or_any(state).map(|index| vec![index]),
+        None => Ok(behaviour.all_states().chain([ANY]).collect()),
     }
 }
 

@@ -18,7 +18,7 @@ use super::housekeeper::Housekeeper;
 use super::placement::Placement;
 use super::pool::{Pool, Scheduler};
 use super::simulated::{SimulatedPool, run_host};
-use super::tasks::task;
+use super::tasks::{Task, task};
 use super::worker::poll_host;
 use super::worker_set::Activity;
 use crate::agent::{Agent, Executor};
@@ -70,9 +70,11 @@ pub struct Dispatcher {
     pub name: CString,
     /// The agents of a coop share one mailbox.
     pub coop_fifo: bool,
+    /// Its agents' messages run in the order in which they came.
+    pub fifo: bool,
     /// Thread-safe handlers of one agent may overlap.
     pub parallel: bool,
-    pub(super) is_host: bool,
+    pub is_host: bool,
     /// `None` only while it is dropped.
     pub(super) engine: Option<Engine>,
     pub(super) housekeeper: Arc<Housekeeper>,
@@ -155,6 +157,13 @@ impl Dispatcher {
             return Ok((host, pool));
         }
         Err(Status::Invalid.because("this is not a host dispatcher"))
+    }
+
+    /// Has a host dispatcher's thread run `task`. In virtual time every thread is as good.
+    pub fn defer_to_host(&self, task: Arc<dyn Task>) {
+        let Ok((host, pool)) = self.host() else { return self.housekeeper.defer(task) };
+        host.tasks.push(task, &self.housekeeper);
+        pool.notify();
     }
 
     /// Runs a host dispatcher's demands on this thread for a time, or until the environment ends. Returns how many.

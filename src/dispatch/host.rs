@@ -3,6 +3,9 @@
 //! Invariant: `announce` follows every push, the stop, and every `run_alone`, so waiters and the descriptor miss
 //! nothing.
 
+use std::sync::Arc;
+
+use super::host_tasks::HostTasks;
 use crate::sync::context::thread_number;
 use crate::sync::{AtomicBool, AtomicUsize, Event, Relaxed, SeqCst, fence};
 use crate::sys::ReadinessFd;
@@ -14,12 +17,15 @@ pub struct Host {
     is_running: AtomicBool,
     pub has_news: Event,
     pub readiness: ReadinessFd,
+    pub tasks: Arc<HostTasks>,
 }
 
 impl Host {
     pub fn new() -> Host {
         let (is_running, has_news, readiness) = Default::default();
-        Host { thread: AtomicUsize::new(thread_number()), is_running, has_news, readiness }
+        let tasks = Arc::<HostTasks>::default();
+        tasks.claim();
+        Host { thread: AtomicUsize::new(thread_number()), is_running, has_news, readiness, tasks }
     }
 
     pub fn is_on_this_thread(&self) -> bool {
@@ -42,7 +48,10 @@ impl Host {
         if self.is_running.swap(true, SeqCst) {
             return None;
         }
-        self.thread.store(thread_number(), Relaxed);
+        if !self.is_on_this_thread() {
+            self.thread.store(thread_number(), Relaxed);
+            self.tasks.claim();
+        }
         let result = body();
         self.is_running.store(false, SeqCst);
         Some(result)

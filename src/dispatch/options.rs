@@ -61,6 +61,7 @@ pub struct Options {
     pub max_threads: u32,
     pub demands_per_turn: u32,
     pub coop_fifo: bool,
+    pub fifo: bool,
     pub idle_ns: u64,
     pub spin_ns: u64,
     pub lanes: Vec<Lane>,
@@ -81,6 +82,16 @@ impl Options {
         at_most("a thread's stack size", self.stack_size, MAX_STACK)?;
         if self.coop_fifo && matches!(kind, Kind::ActiveObject | Kind::ThreadPerPriority) {
             return Err(Status::Invalid.because("agents that have threads of their own cannot share a coop's FIFO"));
+        }
+        if self.fifo && !matches!(kind, Kind::OneThread | Kind::ActiveGroup | Kind::Host) {
+            return Err(
+                Status::Invalid.because("only one_thread, active_group and a host dispatcher can keep one FIFO")
+            );
+        }
+        if self.fifo && self.demands_per_turn > 1 {
+            return Err(
+                Status::Invalid.because("in one FIFO the agents take no turns, so it takes no demands_per_turn")
+            );
         }
         if self.quotas.is_some() && kind != Kind::RoundRobinPriority {
             return Err(Status::Invalid.because("only round_robin_priority takes quotas"));

@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::io::Poller;
 use crate::message::Type;
 use crate::metrics::{EnvShared, Metrics};
-use crate::sync::{Relaxed, context};
+use crate::sync::{AtomicUsize, Relaxed, context};
 use crate::sys::thread::Signals;
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each pool, and a box would cost every push a load")]
@@ -34,6 +34,8 @@ pub struct Pool {
     pub scheduler: Scheduler,
     /// How a single worker chooses among agents' priorities, if it heeds them.
     pub levels: Option<Policy>,
+    /// For a single worker that keeps one FIFO: how many senders hold a gate.
+    pub scheduling: Option<AtomicUsize>,
     pub workers: WorkerSet,
     /// The most demands of one mailbox that a worker runs in a row.
     pub turn: u32,
@@ -58,12 +60,13 @@ impl Pool {
             Scheduler::Single(Injector::default(), Arc::default())
         };
         let levels = Policy::of_levels(kind, options);
-        // A priority is chosen before every demand, and a host counts demands and minds its deadline.
-        let takes_turns = levels.is_none() && kind != Kind::Host;
+        // A priority or a number is chosen before every demand, and a host counts demands and minds its deadline.
+        let takes_turns = levels.is_none() && !options.fifo && kind != Kind::Host;
         Ok(Arc::new(Pool {
             env: env.clone(),
             scheduler,
             levels,
+            scheduling: options.fifo.then(|| AtomicUsize::new(0)),
             workers: WorkerSet::new(env, options),
             turn: if takes_turns { options.turn() } else { 1 },
             extends_turns: options.demands_per_turn == 0 && options.max_threads > 1,
@@ -88,9 +91,10 @@ impl Pool {
         self.queues().is_some_and(|queues| queues.find_work(&self.workers, own).is_some())
     }
 
-    /// Whether a host's pool has demands.
+    /// Whether a host's pool has demands or tasks.
     pub fn has_host_work(&self) -> bool {
         matches!(&self.scheduler, Scheduler::Single(injector, _) if !injector.is_empty())
+            || self.host.as_ref().is_some_and(|host| !host.tasks.is_empty())
     }
 
     /// Tells a worker, or the host's thread, to look for work or for the stop.
@@ -136,7 +140,15 @@ impl Executor for Pool {
     }
 
     fn local_queue(&self) -> Option<Arc<LocalQueue>> {
-        if let Scheduler::Single(_, local) = &self.scheduler { Some(local.clone()) } else { None }
+        match &self.scheduler {
+            // A biased gate would let messages in with no number.
+            Scheduler::Single(_, local) if self.scheduling.is_none() => Some(local.clone()),
+            _ => None,
+        }
+    }
+
+    fn scheduling_senders(&self) -> Option<&AtomicUsize> {
+        self.scheduling.as_ref()
     }
 
     fn revoke(&self, revocation: Revocation) {

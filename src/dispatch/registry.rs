@@ -61,7 +61,7 @@ impl Dispatchers {
 
     pub fn create(&self, kind: Kind, options: Options) -> Result<Arc<Dispatcher>> {
         let options = options.settle(kind)?;
-        let (name, coop_fifo) = (options.name.clone(), options.coop_fifo);
+        let (name, coop_fifo, fifo) = (options.name.clone(), options.coop_fifo, options.fifo);
         let group = (kind == Kind::ActiveGroup && !name.is_empty()).then(|| name.clone());
         if let Some(existing) = find_group(&self.list.lock(), group.as_ref())? {
             return Ok(existing);
@@ -75,6 +75,7 @@ impl Dispatchers {
         };
         let mut dispatcher = self.unlisted(name, Engine::BuiltIn(Arc::new(placement)));
         dispatcher.coop_fifo = coop_fifo;
+        dispatcher.fifo = fifo;
         dispatcher.parallel = parallel;
         dispatcher.is_host = kind == Kind::Host;
         self.enlist(dispatcher, group)
@@ -91,6 +92,7 @@ impl Dispatchers {
             metrics: Metrics::of(Owner::Dispatcher(name.clone()), CString::default(), Some(&self.env.metrics)),
             name,
             coop_fifo: false,
+            fifo: false,
             parallel: true,
             is_host: false,
             engine: Some(engine),

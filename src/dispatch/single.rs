@@ -61,6 +61,11 @@ impl SingleWorker<'_> {
         std::iter::from_fn(|| self.queue.pop())
     }
 
+    /// For a demand that `take_all` gave, and that has not run.
+    pub fn put_back(&self, demand: Demand) {
+        self.queue.push(demand);
+    }
+
     #[inline(never)]
     fn take_batch(&self, most: usize) {
         let mut batch = self.batch.take();

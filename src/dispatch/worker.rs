@@ -8,6 +8,7 @@ use super::levels::LevelsWorker;
 use super::polling::BusyPolling;
 use super::pool::{Pool, Scheduler};
 use super::queues::RunQueue;
+use super::sequence::SequenceWorker;
 use super::single::SingleWorker;
 use super::threads::Retired;
 use super::turn_clock::TurnClock;
@@ -39,10 +40,13 @@ fn serve_until_retired(pool: &Pool, index: usize) -> Retired {
     let workers = &pool.workers;
     loop {
         match &pool.scheduler {
-            Scheduler::Single(injector, local) => SingleWorker::serve(local, injector, |single| match &pool.levels {
-                None => Worker::new(pool, index, single).serve(),
-                Some(policy) => Worker::new(pool, index, LevelsWorker::new(single, policy.clone())).serve(),
-            }),
+            Scheduler::Single(injector, local) => {
+                SingleWorker::serve(local, injector, |single| match (&pool.levels, &pool.scheduling) {
+                    (Some(policy), _) => Worker::new(pool, index, LevelsWorker::new(single, policy.clone())).serve(),
+                    (_, Some(senders)) => Worker::new(pool, index, SequenceWorker::new(single, senders)).serve(),
+                    (None, None) => Worker::new(pool, index, single).serve(),
+                })
+            }
             Scheduler::Fifo(fifo) => fifo.serve(workers, index, |source| Worker::new(pool, index, source).serve()),
             Scheduler::Priority(lanes) => {
                 lanes.serve(workers, index, |source| Worker::new(pool, index, source).serve())
@@ -61,7 +65,7 @@ fn serve_until_retired(pool: &Pool, index: usize) -> Retired {
     }
 }
 
-/// Runs a host pool's ready demands while `go_on`, and returns how many; `None` if the pool is being run already.
+/// Runs a host pool's ready demands and tasks while `go_on`, and returns how many; `None` if the pool is being run already.
 pub fn poll_host(pool: &Pool, go_on: impl Fn() -> bool) -> Option<usize> {
     let (Some(host), Scheduler::Single(injector, local)) = (&pool.host, &pool.scheduler) else { return None };
     let mut ran = 0;
@@ -69,15 +73,19 @@ pub fn poll_host(pool: &Pool, go_on: impl Fn() -> bool) -> Option<usize> {
         ran += 1;
         ran < MAX_POLL && go_on()
     };
-    let poll = |source: SingleWorker| {
-        let worker = Worker::new(pool, 0, source);
-        worker.enter(|| {
-            if let Some(first) = worker.source.next(None, &worker.clock) {
-                context::with_no_hops(|| worker.run(first, &mut count_one));
-            }
+    host.run_alone(|| {
+        SingleWorker::serve(local, injector, |single| match &pool.scheduling {
+            None => Worker::new(pool, 0, single).poll(&mut count_one),
+            Some(senders) => Worker::new(pool, 0, SequenceWorker::new(single, senders)).poll(&mut count_one),
         });
-    };
-    host.run_alone(|| SingleWorker::serve(local, injector, poll))?;
+        // One runs even if the demands have used the poll up, so that busy agents cannot put it off for ever.
+        while let Some(task) = host.tasks.pop() {
+            pool.env.survive("housekeeping", || context::with_no_hops(|| task.run()));
+            if !count_one() {
+                break;
+            }
+        }
+    })?;
     pool.notify();
     Some(ran)
 }
@@ -93,6 +101,15 @@ impl<'a, S: Source> Worker<'a, S> {
         let until_it_returns = || while self.pool.env.survive("a worker", &mut body).is_none() {};
         Context::with(|context| {
             context::with_value(&context.worker, Some(self.index), || context::enter(self, until_it_returns));
+        });
+    }
+
+    /// Runs what is ready, while `go_on`.
+    fn poll(&self, mut go_on: impl FnMut() -> bool) {
+        self.enter(|| {
+            if let Some(first) = self.source.next(None, &self.clock) {
+                context::with_no_hops(|| self.run(first, &mut go_on));
+            }
         });
     }
 

@@ -160,6 +160,8 @@ pub struct Coop {
     handles: Handles,
     /// Relaxed: whoever still finds it set looks at the phase.
     is_draft: AtomicBool,
+    /// One of its agents is on a host dispatcher. Relaxed: it is set under the lock, and in a draft.
+    pub(super) has_host: AtomicBool,
 }
 
 impl Coop {
@@ -228,6 +230,7 @@ impl Coop {
             ended: Latch::default(),
             handles: Handles::new(),
             is_draft: AtomicBool::new(true),
+            has_host: AtomicBool::new(false),
         }
     }
 
@@ -265,7 +268,10 @@ impl Coop {
                 )
             };
             binder.recycler.free_one();
-            Agent::create(AgentSpec {
+            if dispatcher.is_host {
+                self.has_host.store(true, Relaxed);
+            }
+            let (agent, paused) = Agent::create(AgentSpec {
                 env: options.name.map_or_else(|| binder.env.clone(), named),
                 owner: self.clone(),
                 leader: agents.first().filter(|_| dispatcher.coop_fifo),
@@ -273,7 +279,11 @@ impl Coop {
                 reaction: options.reaction.unwrap_or(self.reaction),
                 parallel: dispatcher.parallel,
                 lifecycle: options.lifecycle,
-            })
+            });
+            if dispatcher.fifo {
+                agent.sequenced();
+            }
+            (agent, paused)
         });
         inner.addresses.iter().for_each(|addresses| addresses.attach(&agent));
         Ok(agent)
@@ -368,6 +378,14 @@ impl Coop {
             _ if parent.is_root => Err(Status::Closed.because("the environment has stopped")),
             _ => Err(Status::Closed.because("the parent coop has been deregistered")),
         }
+    }
+
+    /// The dispatcher of one of its agents. `None` once the coop has ended.
+    pub fn dispatcher_of(&self, agent: &Agent) -> Option<Arc<Dispatcher>> {
+        let inner = self.inner.lock();
+        let (last, others) = inner.groups.split_last()?;
+        let has_it = |group: &&Group| group.agents.iter().any(|member| std::ptr::eq(&**member, agent));
+        Some(others.iter().find(has_it).unwrap_or(last).binder.dispatcher.clone())
     }
 
     /// `None` for the root, and once the coop has ended.

@@ -9,7 +9,7 @@ use slab::Slab;
 
 use super::coop::Inner;
 use super::{Coop, END_SHUTDOWN, Env};
-use crate::sync::context;
+use crate::sync::{Relaxed, context};
 
 /// Each draft with the thread that made it, or `None` if a callback of the environment did.
 pub(super) type Drafts = Slab<(Arc<Coop>, Option<usize>)>;
@@ -38,12 +38,20 @@ impl Env {
     /// Call it once the last coop has ended.
     pub(super) fn abandon_drafts(&self) {
         let is_unattended = self.handles.is_zero();
-        let is_left =
-            |maker: Option<usize>| is_unattended || maker.is_none_or(|maker| maker == context::thread_number());
+        self.abandon_drafts_if(|_, maker| is_unattended || maker.is_none_or(|maker| maker == context::thread_number()));
+    }
+
+    /// For a thread that gives the environment up. The housekeeper must not destroy what is its host dispatchers'.
+    pub(super) fn abandon_own_host_drafts(&self) {
+        self.abandon_drafts_if(|draft, maker| draft.has_host.load(Relaxed) && maker == Some(context::thread_number()));
+    }
+
+    fn abandon_drafts_if(&self, is_left: impl Fn(&Coop, Option<usize>) -> bool) {
         let mut left = Vec::new();
         for shard in self.shards.iter() {
+            let drafts = &shard.lock().drafts;
             left.extend(
-                shard.lock().drafts.iter().filter(|(_, draft)| is_left(draft.1)).map(|(_, draft)| draft.0.clone()),
+                drafts.iter().filter(|(_, draft)| is_left(&draft.0, draft.1)).map(|(_, draft)| draft.0.clone()),
             );
         }
         left.iter().for_each(|draft| draft.deregister(END_SHUTDOWN, true));

@@ -11,7 +11,7 @@ use super::coop::{Inner, Phase};
 use super::groups::{Group, Groups, Pauses};
 use super::{Coop, END_FAILURE, END_NORMAL, Reaction};
 use crate::agent::{Agent, Owner};
-use crate::dispatch::Task;
+use crate::dispatch::{Task, task};
 use crate::error::{Result, Status};
 use crate::message::DrainHold;
 use crate::metrics::{Event, EventKind, QueueStats};
@@ -41,7 +41,10 @@ impl Scope for FinalStage<'_> {
 
 impl Task for Coop {
     fn run(self: Arc<Self>) {
-        context::enter(&*self.env.shared, || context::enter(&FinalStage(&self), || self.end()));
+        if self.has_host.load(Relaxed) && self.env.shared.simulation.is_none() {
+            return self.end_on_hosts(0);
+        }
+        self.as_final_stage(|| self.end());
     }
 
     fn prefetch_parts(&self) {
@@ -102,6 +105,29 @@ impl Coop {
         if self.count_down_to_zero() {
             self.env.dispatchers.defer(self.clone());
         }
+    }
+
+    #[inline(always)]
+    fn as_final_stage(&self, body: impl FnOnce()) {
+        context::enter(&*self.env.shared, || context::enter(&FinalStage(self), body));
+    }
+
+    /// Has each host dispatcher, from the group at `first` on, destroy its agents. The last one runs the final stage.
+    #[cold]
+    fn end_on_hosts(self: Arc<Self>, first: usize) {
+        let inner = self.inner.lock();
+        let mut places = (first..inner.groups.len()).filter(|&place| inner.groups[place].binder.dispatcher.is_host);
+        let (place, is_last) = (places.next().expect("a host is left"), places.next().is_none());
+        let host = inner.groups[place].binder.dispatcher.clone();
+        drop(inner);
+        host.defer_to_host(task(move || {
+            if is_last {
+                return self.as_final_stage(|| self.end());
+            }
+            let agents = self.inner.lock().groups[place].agents.clone();
+            self.as_final_stage(|| agents.iter().for_each(|agent| drop(agent.retire())));
+            self.end_on_hosts(place + 1);
+        }));
     }
 
     /// The final stage.

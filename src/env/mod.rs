@@ -164,11 +164,14 @@ impl Env {
     }
 
     /// With the last handle gone, nobody could stop the environment later. It does not wait for a stop guard, which the
-    /// caller may be about to release.
-    pub fn remove_handle(self: &Arc<Self>) {
+    /// caller may be about to release. In virtual time it `waits` in any case, as nobody else would run the shutdown.
+    pub fn remove_handle(self: &Arc<Self>, waits: bool) {
         if self.handles.remove() {
+            if !self.is_guarded() {
+                self.abandon_own_host_drafts();
+            }
             self.stop(false);
-            if self.shared.stop.is_set() {
+            if self.shared.stop.is_set() && (waits || self.shared.simulation.is_some()) {
                 // A failure has been reported already, and from inside the environment it ends by itself.
                 let _ = self.wait(NEVER);
             }

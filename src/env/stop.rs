@@ -79,6 +79,10 @@ impl Env {
         self.wait(NEVER)
     }
 
+    pub(super) fn is_guarded(&self) -> bool {
+        !self.stopping.lock().guards.is_empty()
+    }
+
     pub(super) fn is_told_to_stop(&self) -> bool {
         self.stopping.lock().requested
     }

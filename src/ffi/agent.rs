@@ -1,7 +1,7 @@
 //! Agents, their subscriptions and their limits.
 
 use std::ffi::{c_char, c_void};
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use super::arguments::{self, Flags, Options, copy_options, optional_name, output, required};
@@ -181,6 +181,26 @@ pub extern "C" fn shunt_agent_current() -> *mut shunt_agent {
     crate::sync::context::find(|scope| scope.agent_handle()).map_or(null_mut(), |agent| agent.cast_mut().cast())
 }
 
+/// Returns the agent's name, or "" if it has none. The text lasts as long as the agent.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_name(agent: *const shunt_agent) -> *const c_char {
+    guard_or(null(), || Ok(borrow(agent, "agent")?.header.name().as_ptr()))
+}
+
+/// Gives a new handle to the agent's dispatcher. Returns SHUNT_CLOSED once its coop has ended.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_dispatcher(
+    agent: *mut shunt_agent,
+    out: *mut *mut shunt_dispatcher,
+) -> shunt_status {
+    guard_about(agent, || {
+        let (out, member) = (output(out, "out")?, borrow(agent, "agent")?);
+        let dispatcher = borrow(shunt_agent_coop(agent), "agent")?.dispatcher_of(member);
+        *out = counted(dispatcher.ok_or_else(|| Status::Closed.because("the agent has ended"))?);
+        Ok(())
+    })
+}
+
 /// Returns the agent's priority.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_agent_priority(agent: *const shunt_agent) -> u32 {
@@ -249,6 +269,25 @@ pub unsafe extern "C" fn shunt_agent_unsubscribe(
         let (from, ty) = (borrow_optional(from)?, borrow_optional(r#type)?);
         let state = (state != SHUNT_STATE_ALL).then_some(StateId(state));
         borrow(agent, "agent")?.edit(|access| access.unsubscribe(from, ty, state))
+    })
+}
+
+/// Tells whether there is a handler that shunt_agent_unsubscribe() would remove, given the same arguments. One that the
+/// state only inherits does not count. It is for whoever may change the agent, and for its thread-safe handlers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_agent_is_subscribed(
+    agent: *mut shunt_agent,
+    from: *mut shunt_mbox,
+    r#type: *const shunt_type,
+    state: shunt_state,
+    out: *mut bool,
+) -> shunt_status {
+    guard_about(agent, || {
+        let out = output(out, "out")?;
+        let (from, ty) = (borrow_optional(from)?, borrow_optional(r#type)?);
+        let state = (state != SHUNT_STATE_ALL).then_some(StateId(state));
+        *out = borrow(agent, "agent")?.has_subscription(from, ty, state)?;
+        Ok(())
     })
 }
 

@@ -38,6 +38,9 @@ impl Named for shunt_dispatcher {
 /// Dispatcher flag: the agents of a coop share one mailbox, so that they run one at a time and in order. Active
 /// objects and a thread per priority refuse it.
 pub const SHUNT_DISPATCHER_COOP_FIFO: u32 = 1;
+/// Dispatcher flag: messages run in the order in which they were queued, across all its agents and coops. Only one
+/// thread, an active group and a host dispatcher take it.
+pub const SHUNT_DISPATCHER_FIFO: u32 = 2;
 
 /// The most types in a lane, and processors in a list.
 const MAX_LIST: usize = 1 << 16;
@@ -263,12 +266,14 @@ unsafe fn create(
         let (user, out) = (User::shared(given.user, given.destroy), output(out, "out")?);
         acceptable?;
         let lanes = array(given.lanes, given.lane_count, MAX_LANES, "lanes")?;
+        let flags = Flags::of(given.flags, SHUNT_DISPATCHER_COOP_FIFO | SHUNT_DISPATCHER_FIFO)?;
         let options = dispatch::Options {
             name: optional_name(given.name)?,
             threads: given.threads,
             max_threads: given.max_threads,
             demands_per_turn: given.demands_per_turn,
-            coop_fifo: Flags::of(given.flags, SHUNT_DISPATCHER_COOP_FIFO)?.has(SHUNT_DISPATCHER_COOP_FIFO),
+            coop_fifo: flags.has(SHUNT_DISPATCHER_COOP_FIFO),
+            fifo: flags.has(SHUNT_DISPATCHER_FIFO),
             idle_ns: given.idle_ns,
             spin_ns: given.spin_ns,
             lanes: lanes.iter().map(|&lane| read_lane(lane)).collect::<Result<_>>()?,

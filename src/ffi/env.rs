@@ -196,7 +196,14 @@ pub unsafe extern "C" fn shunt_env_retain(env: *mut shunt_env) -> *mut shunt_env
 /// the caller is one of its callbacks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_env_release(env: *mut shunt_env) {
-    release_counted_with(env, |env| env.remove_handle());
+    release_counted_with(env, |env| env.remove_handle(true));
+}
+
+/// Releases a handle, and never waits. The last one stops the environment, which then ends by itself: keep running its
+/// host dispatchers until they return SHUNT_CLOSED. In virtual time it is shunt_env_release().
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_env_detach(env: *mut shunt_env) {
+    release_counted_with(env, |env| env.remove_handle(false));
 }
 
 /// Makes a guard, so that work can be wound up while the agents still run. `on_stop`, which may be NULL, is called on

@@ -76,6 +76,20 @@ pub unsafe extern "C" fn shunt_select_on(
     })
 }
 
+/// Has the select read a chain even with no handler for it. Such messages count as extracted, and are dead letters.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_select_read(select: *mut shunt_select, mchain: *mut shunt_mchain) -> shunt_status {
+    guard(|| borrow(select, "select")?.read(share(mchain, "mchain")?))
+}
+
+/// Removes all the cases for a chain, if there are any, and destroys their user data. What its send cases still hold
+/// becomes dead letters, with the reason "discarded".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_select_remove(select: *mut shunt_select, mchain: *mut shunt_mchain) -> shunt_status {
+    // A share, because a destructor may release the select.
+    guard(|| share(select, "select")?.remove(borrow(mchain, "mchain")?))
+}
+
 /// Adds a case that sends the message once, when the chain has room, and then calls `on_sent`, which may be NULL.
 /// Empties the handle on success.
 #[unsafe(no_mangle)]

@@ -3,8 +3,8 @@
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
-use super::arguments::{Flags, Options, copy_options, nonzero, optional_name, output, required};
-use super::boundary::{guard, notify};
+use super::arguments::{Flags, Options, copy_options, nonzero, optional_name, optional_output, output, required};
+use super::boundary::{copy_text, guard, notify};
 use super::callback::{self, User, shunt_callback_fn, shunt_destroy_fn};
 use super::handle::borrow;
 use super::opaque::shunt_agent;
@@ -131,6 +131,26 @@ pub unsafe extern "C" fn shunt_state_is_active(
             borrow(agent, "agent")?.is_in_state(StateId(state)).map(|is_active| *out = is_active)
         },
     ))
+}
+
+/// Copies the names of a state's ancestors and its own, joined by dots, to `buf`: cut to `cap` bytes with the NUL. Gives
+/// the whole length without it. `buf` and `length` may be NULL. A thread-safe handler may call it too.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_state_full_name(
+    agent: *mut shunt_agent,
+    state: shunt_state,
+    buf: *mut c_char,
+    cap: usize,
+    length: *mut usize,
+) -> shunt_status {
+    guard_about(agent, || {
+        let length = optional_output(length);
+        let whole = copy_text(&borrow(agent, "agent")?.full_state_name(StateId(state))?, buf, cap);
+        if let Some(length) = length {
+            *length = whole;
+        }
+        Ok(())
+    })
 }
 
 /// Makes the agent switch to `next` after `limit_ns` in `state`; SHUNT_NEVER removes the limit. If the state is active,

@@ -1,6 +1,6 @@
 //! Message types.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null;
 
 use super::arguments::{self, Flags, output, required_name};
@@ -26,7 +26,8 @@ pub const SHUNT_TYPE_RELOCATABLE: u32 = 1;
 pub const SHUNT_TYPE_PRIVATE: u32 = 2;
 
 /// Registers a type, or finds the one with that name. A `size` of 0 makes a signal, and an `align` of 0 is malloc()'s.
-/// `destroy`, which may be NULL, destroys each payload in place.
+/// `destroy`, which may be NULL, destroys each payload in place. The shared object with the `destroy` of a type's first
+/// registration stays loaded from then on.
 ///
 /// Returns SHUNT_EXISTS if the name has another layout.
 #[unsafe(no_mangle)]
@@ -44,6 +45,32 @@ pub unsafe extern "C" fn shunt_type_register(
         let (relocatable, private) = (flags.has(SHUNT_TYPE_RELOCATABLE), flags.has(SHUNT_TYPE_PRIVATE));
         let name = &required_name(name)?;
         *out = lend(Type::register(TypeSpec { name, size, align, destructor: destroy, relocatable, private })?);
+        Ok(())
+    })
+}
+
+/// Like shunt_type_register() for a private type, but finds the one that has the same `key` and layout, if there is one.
+/// It is for bindings whose language has its own idea of a type's identity: C++ passes the mangled name. A key may have
+/// any length, and is copied. `flags` may be SHUNT_TYPE_RELOCATABLE.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_type_register_keyed(
+    key: *const c_char,
+    name: *const c_char,
+    size: usize,
+    align: usize,
+    flags: u32,
+    destroy: shunt_destroy_fn,
+    out: *mut *const shunt_type,
+) -> shunt_status {
+    guard(|| {
+        let out = output(out, "out")?;
+        let relocatable = Flags::of(flags, SHUNT_TYPE_RELOCATABLE)?.has(SHUNT_TYPE_RELOCATABLE);
+        if key.is_null() {
+            return Err(arguments::null("key"));
+        }
+        let name = &required_name(name)?;
+        let spec = TypeSpec { name, size, align, destructor: destroy, relocatable, private: true };
+        *out = lend(Type::register_with_key(spec, Some(CStr::from_ptr(key)))?);
         Ok(())
     })
 }

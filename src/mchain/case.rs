@@ -47,6 +47,8 @@ pub struct Case {
     pub chain: Arc<Chain>,
     /// The one under `None` takes any other type.
     pub handlers: IndexMap<Option<&'static Type>, Handler, RandomState>,
+    /// It takes messages, even if it has no handler for them.
+    pub reads: bool,
     pub sends: VecDeque<(Envelope, Option<Callback>)>,
     pub on_close: Option<Callback>,
     /// The select has found the chain closed, and has stopped looking at it.
@@ -60,7 +62,16 @@ pub struct Case {
 impl Case {
     pub fn new(chain: Arc<Chain>) -> Case {
         let (handlers, sends) = Default::default();
-        Case { chain, handlers, sends, on_close: None, is_retired: false, was_idle: false, is_contested: false }
+        Case {
+            chain,
+            handlers,
+            reads: false,
+            sends,
+            on_close: None,
+            is_retired: false,
+            was_idle: false,
+            is_contested: false,
+        }
     }
 
     pub fn has_work(&self) -> bool {
@@ -69,7 +80,7 @@ impl Case {
 
     #[inline(always)]
     pub fn wants(&self, action: Action) -> bool {
-        if action == Action::Send { !self.sends.is_empty() } else { !self.handlers.is_empty() }
+        if action == Action::Send { !self.sends.is_empty() } else { self.reads }
     }
 
     pub fn actions(&self) -> impl Iterator<Item = Action> {
@@ -161,7 +172,7 @@ impl Case {
             }
             Err(reason) if chain.on_dequeue(message) => {
                 progress.extracted += 1;
-                if let Some(ty) = message.ty().filter(|_| reason == Reason::NoHandler) {
+                if let Some(ty) = message.ty().filter(|_| reason == Reason::NoHandler && !self.handlers.is_empty()) {
                     let describe = || Some(format!("a select on {} has no handler for it", chain.header.subject()));
                     chain.header.env.warn_of_unhandled(ty, describe);
                 }
@@ -186,7 +197,7 @@ impl Case {
             Err(_) => {
                 self.drop_sends(Reason::Closed);
                 // A case that also receives retires when it has drained the chain.
-                if self.handlers.is_empty() { self.retire(progress) } else { Ok(true) }
+                if self.reads { Ok(true) } else { self.retire(progress) }
             }
         }
     }

@@ -17,7 +17,7 @@ const FEW: usize = if cfg!(feature = "loom") { 1 } else { 8 };
 
 #[derive(Default)]
 pub struct Cases {
-    /// In the order in which they were added. `None` where one had only sends, and has finished them.
+    /// In the order in which they were added. `None` where one was removed, or had only sends and has finished them.
     all: Vec<Option<Case>>,
     by_chain: HashMap<SourceId, usize>,
     /// The cases whose chains are closed, and the run that last found that.
@@ -118,10 +118,23 @@ impl Cases {
         self.candidates.remove(index);
         if self[index].has_work() {
             self.retired.insert(index, self.runs);
-        } else if let Some(case) = self.all[index].take() {
-            self.by_chain.remove(&case.chain.id);
-            self.unregister(&case);
+        } else {
+            self.take(index);
         }
+    }
+
+    pub fn remove(&mut self, chain: &Chain) -> Option<Case> {
+        let index = *self.by_chain.get(&chain.id)?;
+        self.candidates.remove(index);
+        self.retired.remove(&index);
+        self.take(index)
+    }
+
+    fn take(&mut self, index: usize) -> Option<Case> {
+        let case = self.all[index].take()?;
+        self.by_chain.remove(&case.chain.id);
+        self.unregister(&case);
+        Some(case)
     }
 
     /// Between runs: closes the gaps once they are the majority. Returns the new index of what was at `turn`.

@@ -92,8 +92,7 @@ impl Select {
     /// Handles messages of a type, or with `None` those that have no handler of their own.
     pub fn on(&self, chain: Arc<Chain>, ty: Option<&'static Type>, mutable: bool, call: Box<HandlerFn>) -> Result {
         self.with_plan(|plan| {
-            plan.longest_spin = plan.longest_spin.max(chain.spin);
-            let handlers = &mut plan.case(chain, true)?.handlers;
+            let handlers = &mut plan.reading_case(chain)?.handlers;
             if handlers.contains_key(&ty) {
                 let what = ty.map_or_else(|| "other types".into(), Type::to_string);
                 return Err(Status::Exists.because(format_args!("the select has a handler for {what} on this mchain")));
@@ -101,6 +100,21 @@ impl Select {
             handlers.insert(ty, Handler { mutable, call });
             Ok(())
         })
+    }
+
+    /// Takes a chain's messages even if there is no handler for any.
+    pub fn read(&self, chain: Arc<Chain>) -> Result {
+        self.with_plan(|plan| plan.reading_case(chain).map(drop))
+    }
+
+    /// Removes all that the select does with a chain. Its callbacks are destroyed once the select is free again.
+    pub fn remove(&self, chain: &Chain) -> Result {
+        let remove = |plan: &mut Plan| {
+            let case = plan.cases.remove(chain);
+            plan.workless -= usize::from(case.as_ref().is_some_and(|case| !case.has_work()));
+            Ok(case)
+        };
+        self.with_plan(remove).map(drop)
     }
 
     /// Takes the message, to send it once there is room.
@@ -173,6 +187,13 @@ impl Plan {
         let (case, is_new) = self.cases.edit(chain).ok_or_else(no_memory)?;
         self.workless += usize::from(is_new);
         self.workless -= usize::from(adds_work && !case.has_work());
+        Ok(case)
+    }
+
+    fn reading_case(&mut self, chain: Arc<Chain>) -> Result<&mut Case> {
+        self.longest_spin = self.longest_spin.max(chain.spin);
+        let case = self.case(chain, true)?;
+        case.reads = true;
         Ok(case)
     }
 

@@ -30,6 +30,8 @@ pub struct Metadata {
     pub life: Option<u64>,
     /// When its sender began to wait for room, if a restart has cut that wait short.
     pub waiting_since: Option<u64>,
+    /// Its place in the FIFO of a dispatcher that has one, or 0.
+    pub sequence: u64,
     pub claims: Claims,
     pub origin: Option<Arc<dyn Origin>>,
     #[cfg_attr(not(feature = "net"), allow(dead_code, reason = "only the network reads it"))]
@@ -115,6 +117,7 @@ impl Envelope {
             route: _,
             missed_ticks: _,
             stamp: _,
+            sequence: _,
             waiting_since: _,
         }) = self.metadata()
         else {

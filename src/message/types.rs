@@ -13,6 +13,7 @@ use super::envelope::{INLINE_ALIGN, INLINE_SIZE};
 use crate::error::{Result, Status, at_most};
 use crate::sync::HashTrie;
 use crate::sys::blocks::Shape;
+use crate::sys::loader;
 
 pub const MAX_PAYLOAD: usize = 1 << 30;
 pub const MAX_ALIGN: usize = 1 << 16;
@@ -45,6 +46,8 @@ pub struct Type {
     pub(super) block: Shape,
     declared_align: usize,
     pub name: CString,
+    /// What finds a private type again.
+    key: Option<CString>,
 }
 
 static TYPES: HashTrie<Type> = HashTrie::new();
@@ -70,6 +73,11 @@ impl Type {
     }
 
     pub fn register(spec: TypeSpec) -> Result<&'static Type> {
+        Type::register_with_key(spec, None)
+    }
+
+    /// Private types that have one key and one layout are one type.
+    pub fn register_with_key(spec: TypeSpec, key: Option<&CStr>) -> Result<&'static Type> {
         at_most("the size of a type", spec.size, MAX_PAYLOAD)?;
         at_most("the alignment of a type", spec.align, MAX_ALIGN)?;
         if spec.align != 0 && !spec.align.is_power_of_two() {
@@ -77,6 +85,10 @@ impl Type {
         }
         if spec.size == 0 && spec.destructor.is_some() {
             return Err(Status::Invalid.because("a signal has no payload to destroy"));
+        }
+        if let Some(key) = key {
+            let is_same = |known: &Type| known.key.as_deref() == Some(key) && known.agrees_with(&spec).is_ok();
+            return Ok(TYPES.find_or_add(hash_of(key), is_same, || Type { key: Some(key.into()), ..Type::new(&spec) }));
         }
         if spec.private {
             // Any number of them may have one name, so each gets a hash of its own. Relaxed: any number will do.
@@ -88,6 +100,10 @@ impl Type {
     }
 
     fn new(spec: &TypeSpec) -> Type {
+        if let Some(destructor) = spec.destructor {
+            // The type and its messages outlast the plug-in that registers it.
+            loader::keep_loaded(destructor as *const c_void);
+        }
         let relocatable = spec.relocatable || spec.size == 0;
         let align = spec.align.max(INLINE_ALIGN);
         let block = Layout::from_size_align(align + spec.size, align).expect("both have been checked");
@@ -100,6 +116,7 @@ impl Type {
             private: spec.private,
             declared_align: spec.align,
             name: spec.name.into(),
+            key: None,
         }
     }
 

@@ -5,6 +5,7 @@ pub mod cache;
 pub mod clock;
 pub mod fifo;
 pub mod fork;
+pub mod loader;
 pub mod membarrier;
 pub mod pages;
 mod readiness;

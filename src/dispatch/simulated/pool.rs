@@ -81,6 +81,7 @@ pub struct SimulatedPool {
     has_levels: bool,
     /// That of a new worker.
     policy: Policy,
+    is_fifo: bool,
     least_workers: u32,
     most_workers: u32,
     retire_after: u64,
@@ -108,7 +109,7 @@ impl SimulatedPool {
         let state = State {
             lanes: caps
                 .into_iter()
-                .map(|cap| Lane { waiting: Waiting::new(is_seeded), cap, busy: 0, handled: 0 })
+                .map(|cap| Lane { waiting: Waiting::new(is_seeded || options.fifo), cap, busy: 0, handled: 0 })
                 .collect(),
             idle: (0..options.threads).map(|_| Worker { policy: policy.clone(), idle_since: env.now() }).collect(),
             workers: options.threads,
@@ -121,10 +122,11 @@ impl SimulatedPool {
             this: this.clone(),
             env,
             simulation,
-            shortcut: (is_plain && !is_seeded).then(|| shortcut.clone()),
+            shortcut: (is_plain && !is_seeded && !options.fifo).then(|| shortcut.clone()),
             lanes,
             has_levels,
             policy,
+            is_fifo: options.fifo,
             least_workers: options.threads,
             most_workers: options.max_threads,
             retire_after: options.idle_ns,
@@ -197,7 +199,9 @@ impl SimulatedPool {
         };
         self.edit(|state| {
             state.steps += 1;
-            state.lanes[lane].waiting.push(self.simulation.schedule(self.this()), demand);
+            let rank = self.simulation.schedule(self.this());
+            let rank = if self.is_fifo { rank.ordered_by(demand.sequence()) } else { rank };
+            state.lanes[lane].waiting.push(rank, demand);
         });
     }
 

@@ -8,8 +8,8 @@ use crate::sync::Rank;
 
 enum Order {
     AsInRealTime(Box<Injector<Demand>>),
-    /// As the seed has ranked them.
-    Seeded(BTreeMap<Rank, Demand>),
+    /// As the seed, or the dispatcher's FIFO, has ranked them.
+    Ranked(BTreeMap<Rank, Demand>),
 }
 
 pub struct Waiting {
@@ -19,15 +19,15 @@ pub struct Waiting {
 }
 
 impl Waiting {
-    pub fn new(is_seeded: bool) -> Waiting {
-        let order = if is_seeded { Order::Seeded(BTreeMap::new()) } else { Order::AsInRealTime(Box::default()) };
+    pub fn new(is_ranked: bool) -> Waiting {
+        let order = if is_ranked { Order::Ranked(BTreeMap::new()) } else { Order::AsInRealTime(Box::default()) };
         Waiting { order, len: 0, high_water: 0 }
     }
 
     pub fn push(&mut self, rank: Rank, demand: Demand) {
         match &mut self.order {
             Order::AsInRealTime(injector) => injector.push(demand),
-            Order::Seeded(ranked) => drop(ranked.insert(rank, demand)),
+            Order::Ranked(ranked) => drop(ranked.insert(rank, demand)),
         }
         self.len += 1;
         self.high_water = self.high_water.max(self.len);
@@ -41,7 +41,7 @@ impl Waiting {
                 injector.take(1, &mut taken);
                 taken.pop()
             }
-            Order::Seeded(ranked) => ranked.pop_first().map(|(_, demand)| demand),
+            Order::Ranked(ranked) => ranked.pop_first().map(|(_, demand)| demand),
         }
     }
 }

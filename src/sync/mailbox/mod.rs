@@ -76,6 +76,15 @@ pub trait Actor: Scope + Sized + Send + Sync + 'static {
     /// Gets a revocation to the thread that holds the executor's local queue.
     fn revoke(executor: &Self::Executor, revocation: Revocation<Self>);
 
+    /// For a mailbox that is `sequenced`, under its lock: the job is about to be queued.
+    fn number(_code: u64, _message: &mut Self::Message) {}
+
+    /// For such a mailbox, under its lock: the sender has found the gate idle, and has taken it.
+    fn on_scheduling(_mailbox: &Mailbox<Self>) {}
+
+    /// That sender has passed the gate on.
+    fn on_scheduled(_mailbox: &Mailbox<Self>) {}
+
     /// Ends a job whose permit was dropped.
     fn discard(job: Job<Self>);
 
@@ -139,6 +148,8 @@ const RESTRICTED: u8 = 4;
 const CLOSED: u8 = 8;
 /// On a leader, for good: shared permits may be out, so each job must be asked about.
 const SHARING: u8 = 16;
+/// For good: every job goes through the backlog, where the actor numbers it.
+const SEQUENCED: u8 = 32;
 
 /// The fields run from those that are only read, to those that senders write, to those that the worker writes. The
 /// actor's cold fields keep the three groups on different cache lines.
@@ -264,6 +275,13 @@ impl<T: Actor> Mailbox<T> {
     #[inline(always)]
     pub fn executor_ref(&self) -> Option<&ExecutorRef<T>> {
         self.bound.get().map(|bound| &**bound)
+    }
+
+    /// Has the actor told of every push. Call it before the first.
+    pub fn sequenced(&self) {
+        let _queued = self.backlog.lock();
+        self.raise(SEQUENCED);
+        self.gate.close_fast_path();
     }
 
     pub fn is_closed(&self) -> bool {

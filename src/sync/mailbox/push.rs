@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::gate::Announced;
 use super::release::Holder;
-use super::{Actor, CLOSED, Entry, LAST, Mailbox, Permits, Queued, RESTRICTED, Revocation, SHARING};
+use super::{Actor, CLOSED, Entry, LAST, Mailbox, Permits, Queued, RESTRICTED, Revocation, SEQUENCED, SHARING};
 use crate::sync::{Backoff, Context, SpinGuard, context};
 use crate::sys::cache;
 
@@ -35,8 +35,13 @@ impl<T: Actor> Drop for Pushed<'_, T> {
     fn drop(&mut self) {
         match self.duty {
             Announced::Nothing => {}
-            // SAFETY: `announce` found the gate idle and took it for this sender.
-            Announced::Schedule => unsafe { Holder::assume(self.mailbox) }.schedule(self.mailbox),
+            Announced::Schedule => {
+                // SAFETY: `announce` found the gate idle and took it for this sender.
+                unsafe { Holder::assume(self.mailbox) }.schedule(self.mailbox);
+                if self.mailbox.has(SEQUENCED) {
+                    T::on_scheduled(self.mailbox);
+                }
+            }
             Announced::Revoke => Revocation::send(self.mailbox),
         }
     }
@@ -236,6 +241,9 @@ impl<'a, T: Actor> Backlog<'a, T> {
     /// Queues a job, and unlocks.
     #[inline(always)]
     pub fn push(mut self, code: u64, message: &mut T::Message) -> Pushed<'a, T> {
+        if self.target.has(SEQUENCED) {
+            T::number(code, message);
+        }
         let queued = &mut *self.queued;
         queued.jobs.push_with(|| Entry::new(self.target, code, message));
         queued.arrivals += 1;
@@ -273,6 +281,10 @@ impl<'a, T: Actor> Backlog<'a, T> {
     #[inline(always)]
     fn unlock(self) -> Pushed<'a, T> {
         let mailbox = self.target.leader();
-        Pushed { mailbox, duty: mailbox.gate.announce() }
+        let duty = mailbox.gate.announce();
+        if matches!(duty, Announced::Schedule) && mailbox.has(SEQUENCED) {
+            T::on_scheduling(mailbox);
+        }
+        Pushed { mailbox, duty }
     }
 }

@@ -75,6 +75,13 @@ pub struct SimulationOptions {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank(u64, u64);
 
+impl Rank {
+    /// One that is ordered by `number`, whatever the seed says.
+    pub fn ordered_by(self, number: u64) -> Rank {
+        Rank(number, self.1)
+    }
+}
+
 enum Step {
     Run(Arc<dyn Job>),
     /// Lets a blocked step, or the driver, go on.

@@ -138,7 +138,7 @@ TEST_CASE_FIXTURE(Machine, "a transfer handles the message in the next state, an
     shunt::send<Number>(agent, 5);
     CHECK(run() == "+a -a +b 5 -b +a");
     shunt::send<Go>(agent);
-    run();
+    CHECK(run() == "-a +b -b +a no_handler -a");
     CHECK(failures.take() == "the states transfer this message in a loop");
 }
 

@@ -1,4 +1,4 @@
-shunt_add_program(test_wrapper agents.cpp cost.cpp exceptions.cpp forwarding.cpp messages.cpp ordinary.cpp)
+shunt_add_program(test_wrapper agents.cpp cost.cpp exceptions.cpp fitting.cpp forwarding.cpp messages.cpp ordinary.cpp)
 target_link_libraries(test_wrapper PRIVATE shunt_doctest)
 shunt_add_test(test_wrapper test_wrapper)
 

@@ -165,7 +165,7 @@ TEST_CASE_FIXTURE(Rig, "an exception in a callback that a call is waiting for co
     const shunt::Mchain chain(env);
     shunt::send(chain, 1);
     shunt::Select select;
-    std::function<void()> call = [&] { select.run(); };
+    std::function<void()> call;
     SUBCASE("select's handler") {
         select.on(chain, [](int) { boom(); });
     }
@@ -186,6 +186,18 @@ TEST_CASE_FIXTURE(Rig, "an exception in a callback that a call is waiting for co
     }
     SUBCASE("factory") {
         call = [&] { shunt::supervise(env, [](const shunt::Coop&) { boom(); }); };
+    }
+    if (!call) {
+        const auto is_as_thrown = [&] {
+            try {
+                select.run();
+            } catch (const std::runtime_error& error) {
+                return typeid(error) == typeid(std::runtime_error) && std::string(error.what()) == "boom";
+            }
+            return false;
+        };
+        CHECK(is_as_thrown());
+        return;
     }
     const shunt::Error error = error_of(call);
     CHECK(error.status() == Status::failed);

@@ -23,3 +23,13 @@ foreach(mark IN LISTS marks)
     string(REPLACE "// error: " ": error: static[^\n]*shunt: " assertion "${mark}")
     expect_equal_counts("${mark}" "${assertion}")
 endforeach()
+
+foreach(standard c++98 c++14)
+    execute_process(
+        COMMAND "${COMPILER}" -std=${standard} -fsyntax-only -x c++ "${CMAKE_CURRENT_LIST_DIR}/../../../include/shunt.hpp"
+        ERROR_VARIABLE output)
+    string(REGEX MATCHALL ": error: [^\n]*" errors "${output}")
+    if(NOT errors MATCHES "^[^;]*needs C\\+\\+17[^;]*$")
+        message(FATAL_ERROR "Expected one error that asks for C++17, but ${standard} gives:\n${output}")
+    endif()
+endforeach()

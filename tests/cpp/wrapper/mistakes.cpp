@@ -8,6 +8,35 @@ struct Reading {
     double value;
 };
 
+struct Base {
+    explicit Base(const shunt::Agent& /*self*/) {}
+};
+
+class PrivateStart : public Base {
+    using Base::Base;
+    void on_start() {}
+};
+
+struct InheritsPrivateStart : PrivateStart {
+    using PrivateStart::PrivateStart;
+};
+
+struct OverloadedFinish : Base {
+    using Base::Base;
+    void on_finish(int /*code*/) {}
+    void on_finish(double /*code*/) {}
+};
+
+struct FinalFinish final : Base {
+    using Base::Base;
+    void on_finish(int /*code*/) {}
+};
+
+struct OddPlacer {
+    void push(shunt::Demand /*demand*/) {}
+    void bind() {}
+};
+
 void subscribe(const shunt::Agent& agent, [[maybe_unused]] const shunt::Coop& coop) {
     agent.on([](const Reading&) {});
 #ifdef MISTAKES
@@ -23,5 +52,10 @@ void subscribe(const shunt::Agent& agent, [[maybe_unused]] const shunt::Coop& co
     coop.on_registered([] { return 1; });                                 // error: a callback returns
     coop.make<Reading>(1.0);                                              // error: make<T>
     static_cast<void>(shunt::send_batch<std::string>(agent, nullptr, 0)); // error: a batch holds
+    coop.make<PrivateStart>();                                            // error: on_start must be public
+    coop.make<InheritsPrivateStart>();                                    // error: on_start must be public
+    coop.make<OverloadedFinish>();                                        // error: on_finish must be public
+    coop.make<FinalFinish>();                                             // error: on_finish must be public
+    static_cast<void>(shunt::make_dispatcher<OddPlacer>(coop.env(), "")); // error: bind must be public
 #endif
 }
