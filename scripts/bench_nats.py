@@ -10,11 +10,11 @@ from pathlib import Path
 import nats_server
 
 COUNTS = {
-    "stream": 500_000,
-    "stream_bare": 500_000,
-    "stream_packed": 2_000_000,
-    "request": 4_000,
-    "request_bare": 4_000,
+    "stream": 300_000,
+    "stream_bare": 400_000,
+    "stream_packed": 1_000_000,
+    "request": 2_000,
+    "request_bare": 2_000,
 }
 PROGRAMS = {"Shunt": "bench_nats", "async-nats": "peer_async_nats", "C client": "peer_nats_c"}
 

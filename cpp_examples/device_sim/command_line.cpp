@@ -51,7 +51,8 @@ std::string complain_of(const std::string& given, const std::vector<option>& kno
             completions += (completions.empty() ? "--" : ", --") + name;
         }
         const bool is_part = word.size() > 3 && name.find(word) != std::string::npos;
-        if (const std::size_t distance = is_part ? 2 : edit_distance(word, name); distance < least) {
+        const std::size_t distance = is_part ? 2 : edit_distance(word, name);
+        if (distance < std::min(least, name.size())) {
             least = distance;
             nearest = name;
         }

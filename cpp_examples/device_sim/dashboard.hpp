@@ -16,12 +16,14 @@ using Milliseconds = std::chrono::duration<double, std::milli>;
 
 /// Work has been sent, now or for later.
 struct Scheduled {
+    static constexpr const char* shunt_name = "device_sim.Scheduled";
     Work work;
     Time due;
 };
 
 /// Its handler has started.
 struct Started {
+    static constexpr const char* shunt_name = "device_sim.Started";
     Work work;
     Time due;
     Time at;
@@ -29,6 +31,7 @@ struct Started {
 
 /// A device has finished its first init.
 struct DeviceUp {
+    static constexpr const char* shunt_name = "device_sim.DeviceUp";
     Time at;
 };
 

@@ -3,6 +3,7 @@
 // Read manager.hpp first, then dispatchers.hpp and tricky.hpp.
 
 #include "command_line.hpp"
+#include "nodes.hpp"
 #include "report.hpp"
 #include "run.hpp"
 
@@ -62,13 +63,28 @@ std::list<Run> prepare(const Options& options) {
     return runs;
 }
 
-Results simulate(std::list<Run>& runs, const Options& options, std::ostream& console) {
+std::vector<shunt::Page> serve_pages(const std::list<Run>& runs, const Options& options, std::ostream& console) {
+    std::vector<shunt::Page> pages;
+    if (options.is_live) {
+        for (const Run& run : runs) {
+            run.env().set_timing(true);
+            const std::string& name = options.dispatchers[pages.size()];
+            const std::string url = pages.emplace_back(run.env()).url();
+            console << "The live page of " << name << " is at " << url << '\n';
+        }
+        console << std::endl;
+    }
+    return pages;
+}
+
+Results simulate(std::list<Run>& runs, OtherNodes& others, const Options& options, std::ostream& console) {
     print_heading(console, options);
 
     const Clock::time_point start = Clock::now();
     for (Run& run : runs) {
         run.start();
     }
+    others.start(runs);
     Seconds now = 0s;
     for (bool is_last = false; !is_last;) {
         now = std::min(now + 1s, options.duration);
@@ -80,10 +96,11 @@ Results simulate(std::list<Run>& runs, const Options& options, std::ostream& con
             now = sleep_until(start, now);
         }
         is_last = interrupted || now >= options.duration;
+        const std::vector<Load> loads = others.measure(is_last);
         std::vector<Interval> intervals;
         intervals.reserve(runs.size());
         for (Run& run : runs) {
-            intervals.push_back(run.close_interval(now.count(), is_last));
+            intervals.push_back(run.close_interval(now.count(), is_last, loads[intervals.size()]));
         }
         print_progress(console, intervals);
     }
@@ -138,7 +155,13 @@ int main(int argc, char** argv) try {
     catch_signals();
     const Clock::time_point start = Clock::now();
     std::list<Run> runs = prepare(options);
-    const Results results = simulate(runs, options, console);
+    if (options.node != 0) {
+        serve_first_node(options, runs);
+        return 0;
+    }
+    OtherNodes others(options, runs, {argv, argv + argc});
+    const std::vector<shunt::Page> pages = serve_pages(runs, options, console);
+    const Results results = simulate(runs, others, options, console);
     print_table(console, results);
     const double duration_s = results.front().intervals.back().end_s;
     if (options.is_virtual) {
@@ -146,7 +169,8 @@ int main(int argc, char** argv) try {
         console << fixed(duration_s, 1) << " s of virtual time took " << time_text(real_ms) << '.' << std::endl;
     } else {
         const double cpu_s = static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
-        console << "The whole process used " << fixed(100 * cpu_s / duration_s, 1) << "% of one core." << std::endl;
+        console << (options.nodes == 1 ? "The whole process used " : "The first node used ")
+                << fixed(100 * cpu_s / duration_s, 1) << "% of one core." << std::endl;
     }
 
     bool all_saved = true;

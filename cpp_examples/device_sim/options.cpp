@@ -39,6 +39,12 @@ Dispatchers
       --max-threads N              the most threads of elastic (64)
       --virtual                    simulate the time, and leave tricky out: it has threads of its own
 
+Network (needs a build with SHUNT_NET, which scripts/demo makes)
+      --nodes N                    run all this in each of N processes, and report their totals (1)
+      --nats URL                   the server between them; scripts/demo starts one if this is not given
+      --join NODE                  what the first node gives the others
+      --live                       serve a live page for each dispatcher, on loopback
+
 Results (FILE may be - for stdout, which sends everything else to stderr)
       --duration TIME              how long to run; Ctrl-C ends it sooner (20s)
       --csv FILE                   write a row for each second and dispatcher
@@ -53,6 +59,7 @@ Results (FILE may be - for stdout, which sends everything else to stderr)
 namespace {
 
 constexpr std::uint64_t max_count = 1'000'000;
+constexpr std::uint64_t max_nodes = 32;
 
 /// Forgives spaces and capitals.
 void add_dispatchers(std::vector<std::string>& typed, Value list, const std::vector<KnownDispatcher>& known) {
@@ -132,11 +139,41 @@ void add_output(std::vector<Output>& outputs, Format format, const Value& file) 
     outputs.push_back(output);
 }
 
+void join(Options& options, const Value& place) {
+    const std::size_t colon = place.text.find(':');
+    options.node = Value{place.option, place.text.substr(0, colon)}.number(1, max_nodes - 1);
+    options.session = place.text.substr(colon + 1);
+}
+
+void check_network(const Options& options) {
+    if (options.nodes == 1 && !options.is_live) {
+        return;
+    }
+    const std::string option = options.nodes != 1 ? "--nodes" : "--live";
+    if (options.is_virtual) {
+        throw UsageError(option + " needs real time, and so cannot go with --virtual");
+    }
+    if (!shunt_net_is_built()) {
+        throw UsageError(option + " needs a build with -DSHUNT_NET=ON, which scripts/demo makes");
+    }
+    if (options.nodes != 1 && options.nats.empty()) {
+        throw UsageError("--nodes needs --nats URL; or let scripts/demo start a server");
+    }
+}
+
 } // namespace
 
 Options parse_options(int argc, char** argv, const std::vector<KnownDispatcher>& known_dispatchers) {
     Options options;
     std::vector<std::string> dispatchers;
+    const auto output_as = [&](Format format) {
+        return [&options, format](const Value& file) {
+            // Only the first node writes.
+            if (options.node == 0) {
+                add_output(options.outputs, format, file);
+            }
+        };
+    };
     const std::vector<Flag> flags{
         {"devices", 'd', [&](auto& value) { options.devices = value.number(1, max_count); }, Takes::value,
          "device-count"},
@@ -152,12 +189,16 @@ Options parse_options(int argc, char** argv, const std::vector<KnownDispatcher>&
          "thread-pool"},
         {"max-threads", 0, [&](auto& value) { options.max_threads = value.number(2, SHUNT_MAX_THREADS); }},
         {"virtual", 0, [&](auto&) { options.is_virtual = true; }, Takes::nothing},
+        {"nodes", 0, [&](auto& value) { options.nodes = value.number(1, max_nodes); }},
+        {"nats", 0, [&](auto& value) { options.nats = value.text; }},
+        {"join", 0, [&](auto& value) { join(options, value); }},
+        {"live", 0, [&](auto&) { options.is_live = true; }, Takes::nothing},
         {"duration", 0, [&](auto& value) { options.duration = value.seconds(); }},
-        {"csv", 0, [&](auto& value) { add_output(options.outputs, Format::csv, value); }},
-        {"json", 0, [&](auto& value) { add_output(options.outputs, Format::json, value); }},
-        {"html", 0, [&](auto& value) { add_output(options.outputs, Format::html, value); }},
-        {"svg", 0, [&](auto& value) { add_output(options.outputs, Format::svg, value); }},
-        {"trace", 0, [&](auto& value) { add_output(options.outputs, Format::trace, value); }},
+        {"csv", 0, output_as(Format::csv)},
+        {"json", 0, output_as(Format::json)},
+        {"html", 0, output_as(Format::html)},
+        {"svg", 0, output_as(Format::svg)},
+        {"trace", 0, output_as(Format::trace)},
         {"help", 'h', [&](auto&) { options.wants_help = true; }, Takes::nothing},
         {"version", 0, [&](auto&) { options.wants_version = true; }, Takes::nothing},
     };
@@ -170,6 +211,8 @@ Options parse_options(int argc, char** argv, const std::vector<KnownDispatcher>&
     if (options.is_virtual && (options.init_time + options.io_time + options.max_period).count() == 0) {
         throw UsageError("--virtual needs an init time, an I/O time or a pause above 0, or no time would pass");
     }
+    check_network(options);
+    options.seed += options.node;
     if (dispatchers.empty()) {
         dispatchers.emplace_back("all");
     }

@@ -31,6 +31,12 @@ struct Options {
     std::uint64_t seed = 1;
     std::vector<std::string> dispatchers;
     std::vector<Output> outputs;
+    std::uint32_t nodes = 1;
+    std::string nats;
+    /// Both are set in the processes that the first node starts.
+    std::uint32_t node = 0;
+    std::string session;
+    bool is_live = false;
     bool is_virtual = false;
     bool wants_help = false;
     bool wants_version = false;

@@ -32,6 +32,9 @@ std::string wait_text(const Waits& waits, double Waits::*figure) {
 
 std::string settings_text(const Options& options) {
     std::ostringstream text;
+    if (options.nodes != 1) {
+        text << options.nodes << " nodes, each with ";
+    }
     text << count_text(options.devices) << (options.devices == 1 ? " device" : " devices") << ": init blocks for "
          << options.init_time.count() << " ms, I/O for " << options.io_time.count() << " ms with pauses of "
          << options.min_period.count() << " to " << options.max_period.count() << " ms.";

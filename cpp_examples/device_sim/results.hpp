@@ -39,6 +39,20 @@ struct Interval {
     std::uint64_t backlog = 0;
 };
 
+/// What a node adds to an interval and to a result. The devices are counted only at the end.
+struct Load {
+    std::uint64_t threads = 0;
+    std::uint64_t peak_threads = 0;
+    std::uint64_t backlog = 0;
+    std::uint64_t devices_created = 0;
+    std::uint64_t devices_destroyed = 0;
+
+    Load operator+(const Load& other) const {
+        return {threads + other.threads, peak_threads + other.peak_threads, backlog + other.backlog,
+                devices_created + other.devices_created, devices_destroyed + other.devices_destroyed};
+    }
+};
+
 struct Result {
     std::string dispatcher;
     std::string summary;

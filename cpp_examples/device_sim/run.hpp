@@ -16,43 +16,55 @@ public:
     }
 
     void start() {
-        const shunt::Coop observers(env_, "observers");
-        dashboard_ = observers.make_with<Dashboard>("dashboard", options_.devices, env_.now(), result_);
-        observers.start();
+        observers_ = shunt::Coop(env_, "observers");
+        const std::uint32_t devices = options_.devices * options_.nodes;
+        dashboard_ = observers_.make_with<Dashboard>("dashboard", devices, env_.now(), result_);
+        observers_.start();
+        start_devices(dashboard_);
+    }
 
-        devices_ = observers.child({"devices", dispatcher_});
-        devices_.make_with<Manager>("manager", dashboard_, options_, census_);
+    /// On all nodes but the first, this is all that runs.
+    void start_devices(const shunt::Mbox& dashboard) {
+        const shunt::CoopOptions place("devices", dispatcher_);
+        devices_ = observers_ ? observers_.child(place) : shunt::Coop(env_, place);
+        devices_.make_with<Manager>("manager", dashboard, options_, census_);
         devices_.start();
     }
 
+    const shunt::Mbox& dashboard() const { return dashboard_; }
     const shunt::EnvironmentRef& env() const { return env_; }
 
     /// In virtual time, which begins at 0.
     void advance_to(Time time) const { env_.advance(time - env_.now()); }
 
-    /// Ends an interval. The last one also stops the manager, so that the intervals add up to the whole run.
-    const Interval& close_interval(double end_s, bool is_last) {
-        const Time end = env_.now();
+    /// The last time it also stops the manager, so that the intervals add up to the whole run.
+    Load measure(bool is_last) const {
         const shunt::Stats stats = env_.stats();
         const shunt::StatsRow& pool = stats.at(shunt::StatsKind::dispatcher, result_.dispatcher);
         // The library cannot see the threads of a custom dispatcher.
         const bool is_custom = pool.peak_workers == 0;
-        result_.peak_threads = is_custom ? options_.threads : pool.peak_workers;
-        const std::uint64_t threads = is_custom ? options_.threads : pool.workers;
-        const std::uint64_t backlog = stats.at(shunt::StatsKind::agent, "manager").waiting;
-
         if (is_last) {
             devices_.deregister(shunt::Backlog::discard);
             devices_.wait();
         }
+        return {is_custom ? options_.threads : pool.workers, is_custom ? options_.threads : pool.peak_workers,
+                stats.at(shunt::StatsKind::agent, "manager").waiting};
+    }
+
+    const Interval& close_interval(double end_s, bool is_last, const Load& other_nodes) {
+        const Time end = env_.now();
+        const Load load = measure(is_last) + other_nodes;
+        result_.peak_threads = load.peak_threads;
+        result_.devices_created = load.devices_created;
+        result_.devices_destroyed = load.devices_destroyed;
         const auto waits = shunt::ask<WaitsByWork>(dashboard_, shunt::never, CloseInterval{end});
-        return result_.intervals.emplace_back(Interval{end_s, waits, threads, backlog});
+        return result_.intervals.emplace_back(Interval{end_s, waits, load.threads, load.backlog});
     }
 
     Result finish() {
         env_.shutdown();
-        result_.devices_created = census_.created;
-        result_.devices_destroyed = census_.destroyed;
+        result_.devices_created += census_.created;
+        result_.devices_destroyed += census_.destroyed;
         return result_;
     }
 
@@ -68,5 +80,6 @@ private:
     shunt::Environment env_;
     shunt::Dispatcher dispatcher_;
     shunt::Mbox dashboard_;
+    shunt::Coop observers_;
     shunt::Coop devices_;
 };
