@@ -50,14 +50,19 @@ impl Env {
         }
         if self.shared.simulation.is_some() {
             self.shared.on_virtual_job.get_or_init(|| Box::new(move || env.upgrade().iter().for_each(Env::arm)));
-            state.is_armed = false;
+            state.is_armed = hook.is_some();
         } else if hook.is_some() && state.thread.is_none() {
             let watchdog = watchdog.clone();
             let watch = move || watchdog.watch(&env);
             state.thread = Some(self.shared.spawn("shunt-watchdog", 0, Signals::Inherited, watch)?);
         }
         let replaced = std::mem::replace(&mut state.hook, hook.map(|hook| (hook, threshold.min(NEVER))));
+        let is_armed = state.is_armed;
         drop(state);
+        if is_armed {
+            // A handler may be blocked already.
+            self.look_after(0);
+        }
         watchdog.changed.raise();
         drop(replaced);
         Ok(())
@@ -74,20 +79,23 @@ impl Env {
 
     fn look_after(self: &Arc<Self>, delay: u64) {
         let env = Arc::downgrade(self);
-        let look = move || {
-            let Some(env) = env.upgrade() else { return };
-            let next = env.report_slow_jobs();
-            env.watchdog.state.lock().is_armed = next.is_some();
-            next.into_iter().for_each(|delay| env.look_after(delay));
-        };
+        // The hook may wait, which nothing that a timer calls may do.
+        let look = move || env.upgrade().into_iter().for_each(|env| env.clone().defer(move || env.look()));
         // It fails only once the environment has ended.
         let _ = self.shared.timers.call_later(delay, Box::new(look)).map(TimerHandle::detach);
     }
 
-    /// Returns how long it is until the next of the running jobs is due.
+    fn look(self: &Arc<Self>) {
+        let next = self.report_slow_jobs();
+        self.watchdog.state.lock().is_armed = next.is_some();
+        next.into_iter().for_each(|delay| self.look_after(delay));
+    }
+
+    /// Returns how long it is until the next look is due, if any running job needs one.
     fn report_slow_jobs(&self) -> Option<u64> {
-        let (mut jobs, is_virtual) = (running::all(), self.shared.simulation.is_some());
-        let now = self.shared.now();
+        // This thread may lose its processor here. A job was still running at `now`, and had begun by `later`.
+        let (now, mut jobs, later) = (self.shared.now(), running::all(), self.shared.now());
+        let is_virtual = self.shared.simulation.is_some();
         if is_virtual {
             // The times of other environments' jobs are on other clocks.
             jobs = self.find_agents(jobs, |_| false).1.into_iter().flat_map(|found| found.jobs).collect();
@@ -95,17 +103,19 @@ impl Env {
         let mut state = self.watchdog.state.lock();
         let (hook, threshold) = state.hook.clone()?;
         let began =
-            |job: &Running| state.seen.get(&job.id).copied().unwrap_or(if is_virtual { job.since } else { now });
+            |job: &Running| state.seen.get(&job.id).copied().unwrap_or(if is_virtual { job.since } else { later });
         let mut seen: HashMap<_, _> = jobs.iter().map(|job| (job.id, began(job))).collect();
         jobs.retain(|job| seen[&job.id] + threshold <= now);
         seen.extend(jobs.iter().map(|job| (job.id, NEVER)));
         let next = seen.values().filter(|&&began| began != NEVER).map(|began| began + threshold - now).min();
         state.seen = seen;
         drop(state);
-        if !jobs.is_empty() {
-            self.tell(&*hook, jobs);
+        if jobs.is_empty() {
+            return next;
         }
-        next
+        self.tell(&*hook, jobs);
+        // Others may have begun or fallen due while the hook ran.
+        Some(0)
     }
 
     fn tell(&self, hook: &EventFn, jobs: Vec<Running>) {
