@@ -133,6 +133,7 @@ impl Env {
         self.dispatchers.shut_down();
         self.watchdog.close();
         self.shared.close();
+        self.shared.simulation.iter().for_each(|simulation| simulation.wait_for_other_steps());
         self.ended.set();
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Simulation, Sleeper, State, Step};
-use crate::sync::context;
+use super::{Simulation, Sleeper, State, Step, WaitClock};
+use crate::sync::{Wait, context, wait};
 use crate::sys::clock::Deadline;
 
 impl Simulation {
@@ -36,6 +36,14 @@ impl Simulation {
             }
             drop(state);
             next = self.pass_turn(own, None, Deadline::NEVER);
+        }
+    }
+
+    /// For the step that ends the environment. Nobody drives after that, so a step that was still blocked would stay so.
+    pub fn wait_for_other_steps(self: &Arc<Self>) {
+        if self.is_running_here() {
+            let how = Wait::on_clock(WaitClock(Some(self)), Deadline::NEVER);
+            let _ = wait([&self.has_resumed], how, || (self.blocked.get() == 0).then_some(()));
         }
     }
 

@@ -184,6 +184,9 @@ pub struct Simulation {
     pub demands: Counter,
     /// A step has come from outside, or the driver has left.
     pub has_news: Event,
+    /// How many steps are blocked. Only the thread with the turn uses it.
+    blocked: Counter,
+    has_resumed: Event,
     /// What a step gives up while it is blocked.
     lent: OnceLock<Arc<dyn Lendable>>,
     /// The driver's second stack, while it is not on it.
@@ -217,6 +220,8 @@ impl Simulation {
             should_pause: AtomicBool::new(false),
             demands: Counter::default(),
             has_news: Event::default(),
+            blocked: Counter::default(),
+            has_resumed: Event::default(),
             lent: OnceLock::new(),
             fiber: SpinLock::default(),
         })

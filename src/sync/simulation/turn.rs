@@ -113,10 +113,13 @@ impl Simulation {
             Place::OnFiber => Fiber::suspend(),
             _ => drop(self.pass_turn(sleeper, None, alarm)),
         };
+        self.blocked.bump();
         match self.lent.get() {
             Some(lent) => lent.lend(&mut wait),
             None => wait(),
         }
+        self.blocked.set(self.blocked.get() - 1);
+        self.has_resumed.notify_all();
         if place == Place::InJob {
             self.state.lock().driver().cover = None;
         }
