@@ -305,7 +305,9 @@ impl Executor for SimulatedPool {
     }
 
     fn needs_this_thread(&self) -> bool {
-        self.host.as_ref().is_some_and(Host::is_on_this_thread) || (self.most_workers == 1 && context::holds_up(self))
+        // A step stands for a worker, whichever thread takes it.
+        let is_host = self.host.as_ref().is_some_and(Host::is_on_this_thread) && !self.simulation.is_running_here();
+        is_host || (self.most_workers == 1 && context::holds_up(self))
     }
 
     fn lane(&self, _: &Agent, ty: &Type) -> Option<&Metrics> {
