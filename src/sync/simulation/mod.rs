@@ -17,6 +17,7 @@ mod sleeper;
 mod steps;
 mod turn;
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
@@ -216,7 +217,7 @@ impl Simulation {
             clock: Arc::default(),
             world: OnceLock::new(),
             state: SpinLock::new(state),
-            owner: AtomicUsize::new(context::thread_number()),
+            owner: AtomicUsize::new(test_thread()),
             should_pause: AtomicBool::new(false),
             demands: Counter::default(),
             has_news: Event::default(),
@@ -279,13 +280,13 @@ impl Simulation {
 
     /// Whether the calling thread's waits go by the virtual clock. Any other thread's are real, and run nothing.
     fn includes_this_thread(&self) -> bool {
-        self.is_running_here() || self.owner.load(Relaxed) == context::thread_number()
+        self.is_running_here() || self.owner.load(Relaxed) == test_thread()
     }
 
     /// Makes the calling thread the test's, unless another is driving.
     pub fn try_claim(&self) {
         if !self.has_driver() {
-            self.owner.store(context::thread_number(), Relaxed);
+            self.owner.store(test_thread(), Relaxed);
         }
     }
 
@@ -343,4 +344,18 @@ impl Scope for Simulation {
     fn holds_up(&self, address: usize) -> bool {
         address == address_of(self)
     }
+
+    fn as_any(&self) -> Option<&dyn Any> {
+        Some(self)
+    }
+}
+
+/// In a step of any simulation, the owner of that simulation.
+fn enclosing_owner() -> Option<usize> {
+    context::find(|scope| Some(scope.as_any()?.downcast_ref::<Simulation>()?.owner.load(Relaxed)))
+}
+
+/// The number of the calling thread. A step counts as its test's, which may have other environments in virtual time.
+fn test_thread() -> usize {
+    enclosing_owner().unwrap_or_else(context::thread_number)
 }

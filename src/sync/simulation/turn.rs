@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::fiber::Fiber;
 use super::steps::ENDLESS;
-use super::{Driver, Goal, Job, Place, Simulation, Sleeper, Step};
+use super::{Driver, Goal, Job, Place, Simulation, Sleeper, Step, enclosing_owner};
 use crate::error::Status;
 use crate::sync::Relaxed;
 use crate::sync::context::{self, Context};
@@ -30,7 +30,8 @@ impl Simulation {
         if !state.put_to_sleep(sleeper, deadline) {
             return sleeper.take_outcome();
         }
-        self.owner.store(thread, Relaxed);
+        let enclosing_owner = enclosing_owner();
+        self.owner.store(enclosing_owner.unwrap_or(thread), Relaxed);
         if !goal.is_one_step {
             state.endless_at = self.demands.get() + ENDLESS;
         }
@@ -42,7 +43,8 @@ impl Simulation {
         }
         // A wait hook is the sign of an interpreter, whose frames must end in the order in which they began.
         let may_switch = state.options.may_switch_stacks && Context::with(Context::wait_hook_period).is_none();
-        let may_take_steps = !state.options.uses_helpers;
+        // The test could not resume what a wait in another simulation's step had left on a fiber.
+        let may_take_steps = !state.options.uses_helpers && (goal.may_be_covered || enclosing_owner.is_none());
         drop(state);
 
         let mut fiber = self.fiber.lock().take();
