@@ -326,6 +326,10 @@ impl Simulation {
                 "this callback is blocked on the test's own stack, and waits for the test: \
                  create the environment with SHUNT_ENV_HELPER_THREADS"
             }
+            Status::WouldDeadlock if self.state.lock().put_aside.is_some() => {
+                "a callback is blocked on the second stack of another thread, which alone can resume it: \
+                 wait on that thread, or create the environment with SHUNT_ENV_HELPER_THREADS"
+            }
             Status::WouldDeadlock => "nothing can ever happen: no handler is ready, and no timer or timeout is pending",
             Status::WrongContext => return status.because("another thread is advancing this environment's time"),
             Status::NoResources => return status.because("no thread could be started to run other handlers meanwhile"),
