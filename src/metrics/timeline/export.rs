@@ -38,10 +38,15 @@ impl Recording {
             chunk.events().zip(chunk.position..).map(place).collect()
         };
         let mut events: Vec<_> = ring.chunks().flat_map(placed).collect();
-        // A slice whose end was recorded apart is there twice.
-        events.sort_unstable_by_key(|placed| (placed.event.time, placed.thread, placed.event.end == 0));
-        events.dedup_by_key(|placed| (placed.event.time, placed.thread, placed.event.mark));
+        events.sort_unstable_by_key(|placed| (placed.event.time, placed.position));
         let is_open = |event: &Event| event.mark.is_slice() && event.end == 0;
+        // A slice whose end was recorded apart is there twice. Where the clock is coarse, others may share its time.
+        let key = |Placed { thread, event, .. }: &Placed| (event.time, *thread, event.subject, event.link);
+        let mut open: HashSet<_> = events.iter().filter(|placed| is_open(&placed.event)).map(key).collect();
+        for ended in events.iter().filter(|placed| placed.event.end != 0) {
+            open.remove(&key(ended));
+        }
+        events.retain(|placed| !is_open(&placed.event) || open.contains(&key(placed)));
         events.retain(|Placed { event, .. }| event.time.max(event.end) > ring.horizon || is_open(event));
 
         let (began, now) = (ring.began, read_clocks());
@@ -227,4 +232,18 @@ impl DisplayJson for Microseconds {
     fn fmt(&self, out: &mut JsonFormatter) -> fmt::Result {
         write!(out.inner_mut(), "{}.{:03}", self.0 / 1000, self.0 % 1000)
     }
+}
+
+#[cfg(all(test, not(feature = "loom")))]
+#[test]
+fn events_that_share_a_tick_are_all_kept_in_order() {
+    let mut ring = Ring::default();
+    let chunk = ring.open(&super::Thread { id: 1, name: String::new() }.into(), None);
+    let (sent, handler) = (Mark::Sent, Mark::Handler);
+    for (mark, link, end) in [(sent, 0, 0), (sent, 0, 0), (handler, 1, 5), (handler, 2, 0), (handler, 2, 9)] {
+        chunk.push(&Event { time: 5, end, ..Event::new(mark, 8, 0, None, link) });
+    }
+    let recording = Recording::new(ring, || Reading { ticks: 10, nanoseconds: 10 });
+    let kept = recording.events.iter().map(|placed| (placed.position - chunk.position, placed.event.end));
+    assert_eq!(Vec::from_iter(kept), [(0, 0), (1, 0), (2, 6), (4, 9)]);
 }
