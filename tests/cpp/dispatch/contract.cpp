@@ -242,8 +242,8 @@ TEST_CASE_FIXTURE(Manual, "a demand tells its kind, type, agent, priority and th
         demand.run();
     };
     next_is(DemandKind::start, shunt::Type(), false);
-    next_is(DemandKind::message, shunt::type_of<Task>(), false);
-    next_is(DemandKind::message, shunt::type_of<SafeTask>(), true);
+    next_is(DemandKind::message, shunt::type_of<Closure>(), false);
+    next_is(DemandKind::message, shunt::type_of<SafeClosure>(), true);
     next_is(DemandKind::finish, shunt::Type(), false);
 }
 
@@ -284,14 +284,14 @@ TEST_CASE_FIXTURE(Manual, "a discarded message is a dead letter, and a discarded
 }
 
 TEST_CASE_FIXTURE(Manual, "a message holds its slot until its demand runs, and a cancel voids the demand") {
-    agent.limit<Task>(shunt::Limit(1));
+    agent.limit<Closure>(shunt::Limit(1));
     coop.start();
     take().run();
     post(agent, [&] { post(agent, log.noting("the slot is free inside the handler")); });
-    CHECK(shunt::try_send<Task>(agent, log.noting("refused")) == Status::full);
+    CHECK(shunt::try_send<Closure>(agent, log.noting("refused")) == Status::full);
     CHECK(run_all() == "start the slot is free inside the handler");
 
-    const shunt::Timer timer = shunt::start_timer<Task>(agent, 0s, log.noting("tick"));
+    const shunt::Timer timer = shunt::start_timer<Closure>(agent, 0s, log.noting("tick"));
     // Timers fire in order, so this one shows that the first has been pushed.
     const shunt::Mchain fired(env);
     shunt::send_delayed<Go>(fired, 1ns);
@@ -357,7 +357,7 @@ TEST_CASE("a flood of thread-safe messages does not keep the thread that release
     };
     // Stands for another sender, who gets a message in for each one that this thread releases.
     const shunt::Coop coop(env, shunt::custom_dispatcher(env, "", [&](Demand demand) {
-                               if (demand.is<SafeTask>() && sent < flood && std::exchange(is_flooding, false)) {
+                               if (demand.is<SafeClosure>() && sent < flood && std::exchange(is_flooding, false)) {
                                    send_one();
                                    is_flooding = true;
                                }
@@ -365,7 +365,7 @@ TEST_CASE("a flood of thread-safe messages does not keep the thread that release
                            }));
     agent = add_runner(coop);
     SUBCASE("with no limit") {}
-    SUBCASE("with a limit that evicts") { agent.limit<SafeTask>(shunt::Limit(4).drop_oldest()); }
+    SUBCASE("with a limit that evicts") { agent.limit<SafeClosure>(shunt::Limit(4).drop_oldest()); }
     send_one();
     coop.start();
     CHECK(sent < flood);
@@ -410,7 +410,7 @@ TEST_CASE("a push that fails is reported, and its demand is still accounted for"
     const shunt::Environment env(shunt::Reaction::ignore);
     env.on_failure([&](const shunt::Event& event) { log.note(std::string(event.detail())); });
     const shunt::Agent agent = spawn(env, shunt::custom_dispatcher(env, "", [](Demand demand) {
-                                         if (demand.is<SlowTask>()) {
+                                         if (demand.is<SlowClosure>()) {
                                              throw std::runtime_error("too slow");
                                          }
                                          demand.run();

@@ -9,7 +9,7 @@
 namespace {
 
 DispatcherOptions with_lane(std::uint32_t threads, std::int32_t priority, std::uint32_t cap = 0) {
-    return DispatcherOptions(threads).lanes({shunt::lane<SlowTask>("slow").priority(priority).max_workers(cap)});
+    return DispatcherOptions(threads).lanes({shunt::lane<SlowClosure>("slow").priority(priority).max_workers(cap)});
 }
 
 void compute(std::chrono::nanoseconds time) {

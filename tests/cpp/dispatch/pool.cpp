@@ -9,7 +9,7 @@ namespace {
 
 DispatcherOptions with_slow_lane(std::uint32_t threads, std::int32_t priority, std::uint32_t cap) {
     return DispatcherOptions(threads).name("pool").lanes(
-        {shunt::lane<SlowTask>("slow").priority(priority).max_workers(cap)});
+        {shunt::lane<SlowClosure>("slow").priority(priority).max_workers(cap)});
 }
 
 shunt_stats_row pool_row(const shunt::EnvironmentRef& env) { return env.stats().at(StatsKind::dispatcher, "pool"); }
@@ -272,7 +272,7 @@ TEST_CASE("options that contradict each other are refused") {
     }
     CHECK(refusal(DispatcherOptions().quotas({1, 2}), pool) == "only round_robin_priority takes quotas");
     CHECK(status_of([&] { shunt::HostDispatcher(env, DispatcherOptions().cpus({0})).reset(); }) == Status::invalid);
-    CHECK(refusal(DispatcherOptions().lanes({shunt::lane<Go>("a"), shunt::lane<Task>("a")}), pool) ==
+    CHECK(refusal(DispatcherOptions().lanes({shunt::lane<Go>("a"), shunt::lane<Closure>("a")}), pool) ==
           "two lanes are named \"a\"");
     CHECK(refusal(DispatcherOptions().lanes({shunt::lane<Go>("a"), shunt::lane<Go>("b")}), pool).find("two lanes") !=
           std::string::npos);

@@ -250,7 +250,7 @@ TEST_CASE("two agents in endless ping-pong hold up neither a third nor the timer
             }
             players.start();
             const shunt::Agent third = spawn(env, dispatcher);
-            call(third, [&] { shunt::send_delayed<Task>(third, 2ms, [&] { ticked.open(); }); });
+            call(third, [&] { shunt::send_delayed<Closure>(third, 2ms, [&] { ticked.open(); }); });
             ticked.wait();
         }
     }
@@ -276,7 +276,7 @@ TEST_CASE("a host dispatcher runs its demands only on the thread that asks, and 
     CHECK(host.run(5ms) == 0);
     CHECK(env.now() - before >= 5ms);
 
-    shunt::send_delayed<Task>(agent, 1ms, [&] { env.stop(); });
+    shunt::send_delayed<Closure>(agent, 1ms, [&] { env.stop(); });
     CHECK(host.run() >= 1);
     CHECK(shunt_dispatcher_run(host.get(), 0, nullptr) == SHUNT_CLOSED);
 }

@@ -65,23 +65,29 @@ inline void await(const std::function<bool()>& condition) {
 }
 
 /// A message that says what its handler does. One type keeps these tests quick to compile.
-struct Task {
+struct Closure {
     std::function<void()> run;
 };
 /// The same, for a thread-safe handler.
-struct SafeTask : Task {};
+struct SafeClosure : Closure {};
 /// The same again, for another lane.
-struct SlowTask : Task {};
+struct SlowClosure : Closure {};
 
-inline void post(shunt::Destination to, std::function<void()> run) { shunt::send<Task>(to, std::move(run)); }
-inline void post_safe(shunt::Destination to, std::function<void()> run) { shunt::send(to, SafeTask{{std::move(run)}}); }
-inline void post_slow(shunt::Destination to, std::function<void()> run) { shunt::send(to, SlowTask{{std::move(run)}}); }
+inline void post(shunt::Destination to, std::function<void()> run) { shunt::send<Closure>(to, std::move(run)); }
+inline void post_safe(shunt::Destination to, std::function<void()> run) {
+    shunt::send(to, SafeClosure{{std::move(run)}});
+}
+inline void post_slow(shunt::Destination to, std::function<void()> run) {
+    shunt::send(to, SlowClosure{{std::move(run)}});
+}
 
 /// Adds an agent that runs tasks.
 inline shunt::Agent add_runner(const shunt::Coop& coop, const shunt::AgentOptions& options = {}) {
     shunt::Agent agent = coop.agent(options);
-    agent.on([](const Task& task) { task.run(); });
-    agent.thread_safe().on([](const SafeTask& task) { task.run(); }).on([](const SlowTask& task) { task.run(); });
+    agent.on([](const Closure& closure) { closure.run(); });
+    agent.thread_safe().on([](const SafeClosure& closure) { closure.run(); }).on([](const SlowClosure& closure) {
+        closure.run();
+    });
     return agent;
 }
 

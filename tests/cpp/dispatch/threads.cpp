@@ -82,7 +82,7 @@ TEST_CASE("a thread that starts after a host dispatcher's maker has ended is not
     }).join();
     std::thread([&] {
         shunt::Message answer;
-        CHECK(shunt::try_ask(agent, 1ms, Task{[] {}}, answer) == Status::timeout);
+        CHECK(shunt::try_ask(agent, 1ms, Closure{[] {}}, answer) == Status::timeout);
     }).join();
     host.poll();
 }

@@ -90,11 +90,11 @@ constexpr Site sites[] = {
          own.chain.close(shunt::Backlog::discard);
      }},
     {"a payload's destructor on a cancel",
-     [](Handles& own, const Act& act) { own.timer = shunt::start_timer<Task>(own.chain, 1h, [lit = fuse(act)] {}); },
+     [](Handles& own, const Act& act) { own.timer = shunt::start_timer<Closure>(own.chain, 1h, [lit = fuse(act)] {}); },
      [](const Handles& own, const Act&) { own.timer.cancel(); }},
     {"a payload's destructor at shutdown", nothing,
      [](const Handles& own, const Act& act) {
-         shunt::send_delayed<Task>(own.chain, 1h, [lit = fuse(act)] {});
+         shunt::send_delayed<Closure>(own.chain, 1h, [lit = fuse(act)] {});
          own.env.stop();
      }},
     {"the dead-letter hook",

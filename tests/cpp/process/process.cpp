@@ -77,7 +77,7 @@ struct Busy {
     std::atomic<int> handled{0};
     shunt::Environment env;
     shunt::Agent agent = spawn(env, shunt::pool(env, 2));
-    shunt::Timer timer = shunt::start_periodic<Task>(agent, 0s, 100us, [] {});
+    shunt::Timer timer = shunt::start_periodic<Closure>(agent, 0s, 100us, [] {});
 
     static void end(void* data) {
         const std::unique_ptr<Busy> busy(static_cast<Busy*>(data));
@@ -127,7 +127,7 @@ TEST_CASE("a 1 ms timer costs little, and with no work at all no thread wakes") 
         const shunt::Agent elastic = spawn(env, shunt::pool(env, DispatcherOptions(2).elastic(8)));
         const shunt::Timer distant = shunt::start_timer<Go>(elastic, 1h);
         {
-            const shunt::Timer timer = shunt::start_periodic<Task>(elastic, 0s, 1ms, [] {});
+            const shunt::Timer timer = shunt::start_periodic<Closure>(elastic, 0s, 1ms, [] {});
             const auto used = processor_time();
             const auto started = env.now();
             std::this_thread::sleep_for(300ms);
@@ -364,7 +364,7 @@ TEST_CASE("when the system refuses the third of eight threads, the first two are
         check_refused(0, [] { shunt::Environment().reset(); });
 
         Count ran;
-        shunt::send_delayed<Task>(spawn(env, shunt::pool(env, options)), 1ns, [&] { ran.add(); });
+        shunt::send_delayed<Closure>(spawn(env, shunt::pool(env, options)), 1ns, [&] { ran.add(); });
         ran.wait(1);
         env.shutdown();
     });

@@ -198,7 +198,7 @@ TEST_CASE("a batch that another message ends runs in the lane of its type") {
     Latch has_run;
     std::atomic<bool> is_lane_taken{true};
     const Stage stage;
-    const auto lanes = DispatcherOptions(2).lanes({shunt::lane<Number, Task>("slow").max_workers(1)});
+    const auto lanes = DispatcherOptions(2).lanes({shunt::lane<Number, Closure>("slow").max_workers(1)});
     const Coop coop(stage.env, shunt::pool(stage.env, lanes));
     const Agent blocker = add_runner(coop);
     const Agent writer = coop.agent("writer").on([](const Go&) {});

@@ -114,7 +114,7 @@ TEST_CASE("a drain ends every kind of endless loop, and reports only those in ha
             const auto loop = [&, self, make_wait]() -> Task<> {
                 laps.add();
                 for (;;) {
-                    co_await make_wait(self);
+                    static_cast<void>(co_await make_wait(self));
                 }
             };
             if (origin == Origin::draft) {
