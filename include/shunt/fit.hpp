@@ -70,7 +70,7 @@ constexpr bool holds(A value) noexcept {
         return !(size > static_cast<Wider>(Limits::max())) || size > static_cast<Wider>(std::numeric_limits<A>::max());
     } else if constexpr (std::is_floating_point_v<A>) {
         // The maximum itself may be no `A`, but the power of two above it is.
-        constexpr auto half = (Limits::max() >> 1) + 1;
+        constexpr auto half = (Limits::max() / 2) + 1;
         return value >= static_cast<A>(Limits::min()) && value < static_cast<A>(half) * 2 &&
                static_cast<A>(static_cast<U>(value)) == value;
     } else if constexpr (std::is_floating_point_v<U>) {

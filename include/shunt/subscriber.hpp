@@ -65,7 +65,8 @@ public:
     /// Subscribes a handler, as Agent::on() takes it.
     template <class F>
     const Subscriber& on(F handler) const {
-        if (detail::is_task<typename detail::Signature<F>::Result> && (raw_.flags & SHUNT_HANDLER_THREAD_SAFE) != 0) {
+        if (detail::is_task<typename detail::Signature<F>::Result> &&
+            (raw_.flags & std::uint32_t{SHUNT_HANDLER_THREAD_SAFE}) != 0) {
             detail::raise(Status::invalid,
                           "a handler that is a coroutine keeps its agent's turn, so it is not thread-safe");
         }

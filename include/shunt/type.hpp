@@ -116,7 +116,8 @@ template <class T>
     } else if (const char* const key = key_of<T>()) {
         shunt_type_register_keyed(key, label.c_str(), payload_size<T>, align, flags, destroy, &type);
     } else {
-        shunt_type_register(label.c_str(), payload_size<T>, align, flags | SHUNT_TYPE_PRIVATE, destroy, &type);
+        shunt_type_register(label.c_str(), payload_size<T>, align, flags | std::uint32_t{SHUNT_TYPE_PRIVATE}, destroy,
+                            &type);
     }
     return type;
 }

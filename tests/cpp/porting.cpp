@@ -180,6 +180,7 @@ TEST_CASE_FIXTURE(Rig, "a receive with no handlers extracts, and waits for the c
 TEST_CASE_FIXTURE(Rig, "an exception from a receive keeps its type, and is thrown once") {
     const shunt::Mchain chain(env);
     shunt::send(chain, 7);
+    // NOLINTNEXTLINE(bugprone-std-exception-baseclass): any type must get through.
     CHECK_THROWS_AS(shunt::receive(chain, [](int number) { throw number; }), int);
     shunt::send(chain, 7);
     shunt::send<Tick>(chain);

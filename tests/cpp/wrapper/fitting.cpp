@@ -125,7 +125,7 @@ TEST_CASE_FIXTURE(Fitting, "the check reaches constructors, nested fields and wr
 TEST_CASE_FIXTURE(Fitting, "whatever is accepted is unchanged, and whatever is in range is accepted") {
     std::mt19937_64 random(1); // NOLINT(bugprone-random-generator-seed)
     for (int round = 0; round < 2000; ++round) {
-        const auto whole = static_cast<std::int64_t>(random()) >> (random() % 64);
+        const auto whole = static_cast<std::int64_t>(random()) / static_cast<std::int64_t>(1ULL << (random() % 63));
         const auto as_short = sent<Only<std::int16_t>>(whole);
         CHECK((as_short ? as_short->value == whole : whole < INT16_MIN || whole > INT16_MAX));
         const double half = static_cast<double>(whole) / 2;
