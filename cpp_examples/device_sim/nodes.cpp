@@ -43,7 +43,7 @@ void add_checked(const shunt::Nats& nats, Check is_sound) {
     nats.add_codec<T>([](const T& value) { return std::string_view(reinterpret_cast<const char*>(&value), sizeof(T)); },
                       [is_sound](std::string_view bytes) {
                           T value{};
-                          std::memcpy(&value, bytes.data(), std::min(bytes.size(), sizeof(T)));
+                          bytes.copy(reinterpret_cast<char*>(&value), sizeof(T));
                           return bytes.size() == sizeof(T) && is_sound(value) ? std::optional(value) : std::nullopt;
                       });
 }
@@ -125,7 +125,7 @@ void OtherNodes::start(std::list<Run>& runs) {
     for (const shunt::Nats& nats : connections_) {
         const std::string reports = subject(session_, "dashboard", imports_.size());
         // A node announces all its devices at once.
-        const auto room = shunt::ImportOptions().capacity(SHUNT_MAX_CAPACITY).max_bytes(std::size_t{1} << 30);
+        const auto room = shunt::ImportOptions().capacity(SHUNT_MAX_CAPACITY).max_bytes(std::size_t{1} << 30U);
         imports_.push_back(nats.import_subject<Scheduled, Started, DeviceUp>(reports, run++->dashboard(), room));
     }
     for (const shunt::Mbox& node : nodes_) {
