@@ -1186,6 +1186,16 @@ const char *shunt_type_name(const struct shunt_type *type);
 /// Returns the size of a type's payload.
 size_t shunt_type_size(const struct shunt_type *type);
 
+/// For languages whose messages have classes. Replaces the `count` types, at most 1,024 and the most specific first, that
+/// stand in for `type` where it has no handler or filter of its own, in an agent or a select. Their subscribers and
+/// bindings get it too, each once. Their own bases do not count. Everything else goes by the message's own type: limits,
+/// lanes, urgency, deferral, batches, waits and retained values. Each change takes memory for good.
+///
+/// Returns SHUNT_INVALID for a base that is `type`, or has another size or alignment.
+shunt_status shunt_type_set_bases(const struct shunt_type *type,
+                                  const struct shunt_type *const *bases,
+                                  size_t count);
+
 /// Makes a mutable message from a copy of the bytes. What they own passes to the message on success.
 ///
 /// Returns SHUNT_NO_RESOURCES if there is no memory for the payload.

@@ -147,14 +147,14 @@ impl Behaviour {
         Key { ty: Some(ty), source, state: self.cold.as_ref().map_or(DEFAULT, |cold| cold.states.current) }
     }
 
-    /// Looks in the current state, its ancestors and the fallback; first for the type, then for a catch-all.
+    /// Looks in the current state, its ancestors and the fallback; for the type, each base, and a catch-all.
     #[inline]
     pub fn find<'a>(&self, table: &'a Table, source: SourceId, ty: &'static Type) -> Option<&'a Subscription> {
         let look = |key| table.get(key);
         let in_any_state =
             |ty, source| self.states().active().chain([ANY]).find_map(|state| look(Key { ty, source, state }));
         look(self.key_in_current_state(source, ty))
-            .or_else(|| in_any_state(Some(ty), source))
+            .or_else(|| ty.and_bases().find_map(|ty| in_any_state(Some(ty), source)))
             .or_else(|| in_any_state(None, SourceId::DIRECT))
     }
 }

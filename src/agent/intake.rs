@@ -243,7 +243,9 @@ impl Agent {
         if !self.is(HAS_FILTERS) {
             return Ok(true);
         }
-        let filter = self.cold().filters.lock().get(&(source, ty)).map(|(filter, _)| filter.clone());
+        let filters = self.cold().filters.lock();
+        let filter = ty.and_bases().find_map(|ty| filters.get(&(source, ty))).map(|(filter, _)| filter.clone());
+        drop(filters);
         filter.map_or(Ok(true), |filter| filter(message).map_err(|error| error.within("a filter")))
     }
 

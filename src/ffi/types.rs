@@ -8,7 +8,7 @@ use super::boundary::{guard, guard_or};
 use super::callback::shunt_destroy_fn;
 use super::handle::{Handle, Static, borrow, lend};
 use super::status::shunt_status;
-use crate::error::{Error, Result, Status};
+use crate::error::{Error, Result, Status, at_most};
 use crate::message::{Type, TypeSpec};
 
 /// A type of message. It lasts for the process, and equal types have equal pointers.
@@ -91,6 +91,29 @@ pub unsafe extern "C" fn shunt_type_name(r#type: *const shunt_type) -> *const c_
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_type_size(r#type: *const shunt_type) -> usize {
     guard_or(0, || Ok(borrow(r#type, "type")?.size))
+}
+
+/// For languages whose messages have classes. Replaces the `count` types, at most 1,024 and the most specific first, that
+/// stand in for `type` where it has no handler or filter of its own, in an agent or a select. Their subscribers and
+/// bindings get it too, each once. Their own bases do not count. Everything else goes by the message's own type: limits,
+/// lanes, urgency, deferral, batches, waits and retained values. Each change takes memory for good.
+///
+/// Returns SHUNT_INVALID for a base that is `type`, or has another size or alignment.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_type_set_bases(
+    r#type: *const shunt_type,
+    bases: *const *const shunt_type,
+    count: usize,
+) -> shunt_status {
+    guard(|| {
+        let ty = borrow(r#type, "type")?;
+        at_most("the number of bases", count, 1024)?;
+        if bases.is_null() && count != 0 {
+            return Err(arguments::null("bases"));
+        }
+        let bases: Result<Vec<_>> = (0..count).map(|index| borrow(*bases.add(index), "bases")).collect();
+        ty.set_bases(&bases?)
+    })
 }
 
 #[inline]

@@ -122,6 +122,9 @@ impl MboxHeader {
         if reason != Reason::Replaced {
             message.fail_origin();
         }
+        if let Some(request) = message.request() {
+            let _ = request.drop_reason.set(Reason::NAMES[reason as usize]);
+        }
         self.count(message, EventKind::Dropped, reason, state, |metrics| metrics.dropped[reason as usize].add(1));
     }
 

@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
+use smallvec::SmallVec;
 
 use super::header::reason_for;
 use super::release::{OnRelease, ReleaseWatch};
@@ -13,7 +14,7 @@ use super::route::{Route, Subscribers};
 use super::{ForwardFn, MboxHeader, MboxImpl, Offer, Registration, Room, SourceId, Subscriber};
 use crate::error::{Result, Status};
 use crate::message::{Envelope, Type};
-use crate::metrics::{EnvShared, EventKind, Hook, Metrics, Reason};
+use crate::metrics::{EnvShared, EventKind, Hook, Loaded, Metrics, Reason};
 use crate::sync::{AtomicBool, AtomicU64, HashTrie, Mutex, Relaxed, context};
 
 /// Is told how many subscribers a type has, after that has changed.
@@ -129,6 +130,35 @@ impl Topic {
         self.entries.find(hash_of(ty), |entry| entry.route.ty == ty)
     }
 
+    /// The entry for a message that is being sent. A type with bases has one even if only those are subscribed to.
+    #[inline(always)]
+    fn entry_to_send(&self, ty: &'static Type) -> Option<&Entry> {
+        self.entry(ty).or_else(|| if ty.bases().is_empty() { None } else { self.entry_or_new(ty).ok() })
+    }
+
+    /// Those who get a message of the route's type.
+    #[inline(always)]
+    fn receivers(&self, route: &Route) -> Loaded<Subscribers> {
+        if route.ty.bases().is_empty() { route.snapshot() } else { self.receivers_with_bases(route.ty) }
+    }
+
+    /// Each comes once, and those of a more specific type come first.
+    #[inline(never)]
+    fn receivers_with_bases(&self, ty: &'static Type) -> Loaded<Subscribers> {
+        let snapshots = ty.and_bases().filter_map(|ty| Some(self.entry(ty)?.route.snapshot()));
+        let mut snapshots: SmallVec<[_; 2]> = snapshots.filter(|subscribers| subscribers.len() != 0).collect();
+        if snapshots.len() == 1 {
+            return snapshots.remove(0);
+        }
+        let (mut merged, mut seen) = (Subscribers::default(), foldhash::HashSet::default());
+        for (_, subscriber) in snapshots.iter().flat_map(|subscribers| subscribers.circle_from(0)) {
+            if seen.insert(subscriber.key()) {
+                merged.push(seen.len() as u64, subscriber.clone());
+            }
+        }
+        Loaded::Counted(Arc::new(merged))
+    }
+
     fn entry_or_new(&self, ty: &'static Type) -> Result<&Entry> {
         if let Some(entry) = self.entry(ty) {
             return Ok(entry);
@@ -188,31 +218,31 @@ impl Topic {
     }
 
     pub fn subscribers(&self, ty: &'static Type) -> usize {
-        self.entry(ty).map_or(0, |entry| entry.route.snapshot().len())
+        self.entry_to_send(ty).map_or(0, |entry| self.receivers(&entry.route).len())
     }
 
     /// Whether the type has subscribers, and none of them can run while the calling thread waits.
     pub fn subscribers_need_this_thread(&self, ty: &'static Type) -> bool {
-        let Some(entry) = self.entry(ty) else { return false };
-        let subscribers = entry.route.snapshot();
+        let Some(entry) = self.entry_to_send(ty) else { return false };
+        let subscribers = self.receivers(&entry.route);
         subscribers.len() != 0 && subscribers.circle_from(0).all(|(_, subscriber)| subscriber.needs_this_thread())
     }
 
     /// The addresses of those that subscribe to a type.
     pub fn subscribers_of(&self, ty: &'static Type) -> Vec<usize> {
         let Some(entry) = self.entry(ty) else { return Vec::new() };
-        entry.route.snapshot().circle_from(0).map(|(_, subscriber)| subscriber.key()).collect()
+        self.receivers(&entry.route).circle_from(0).map(|(_, subscriber)| subscriber.key()).collect()
     }
 
     /// Hands the message to one subscriber, or shares it among all, whatever the topic's kind. An index past the end
     /// makes a dead letter and no error, because subscribers may leave at any time.
     pub fn deliver(&self, message: &mut Envelope, index: Option<usize>) -> Result {
         self.check_is_open()?;
-        let Some(entry) = self.entry(type_of(message)?) else {
+        let Some(entry) = self.entry_to_send(type_of(message)?) else {
             self.conclude(false, message);
             return Ok(());
         };
-        let subscribers = entry.route.snapshot();
+        let subscribers = self.receivers(&entry.route);
         match index {
             Some(index) => match subscribers.nth(index) {
                 Some((number, chosen)) => match chosen.offer(self.id, message) {
@@ -291,11 +321,11 @@ impl Topic {
 
     fn rotate(&self, message: &mut Envelope) -> Result {
         self.check_is_open()?;
-        let Some(Entry { route, state: PolicyState::RoundRobin(turn) }) = self.entry(type_of(message)?) else {
+        let Some(Entry { route, state: PolicyState::RoundRobin(turn) }) = self.entry_to_send(type_of(message)?) else {
             self.conclude(false, message);
             return Ok(());
         };
-        let subscribers = route.snapshot();
+        let subscribers = self.receivers(route);
         let pass_turn = |from| subscribers.next_in_circle(from).map(|(number, _)| number + 1);
         let from = turn.fetch_update(Relaxed, Relaxed, pass_turn).unwrap_or(0);
         if let Some(taker) = self.offer_to_first(subscribers.circle_from(from), None, message)
@@ -333,7 +363,7 @@ impl Topic {
                 }
             }
             replaced = value.replace(kept);
-            Some(Delivery::Broadcast(Arc::clone(&route.snapshot()), message.take()))
+            Some(Delivery::Broadcast(Arc::clone(&self.receivers(route)), message.take()))
         };
         retained.change(replace, |delivery| self.deliver_retained(delivery));
         outcome

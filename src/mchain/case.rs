@@ -145,7 +145,8 @@ impl Case {
 
     #[inline(never)]
     fn find_handler(&self, tag: Tag) -> Option<usize> {
-        self.handlers.get_index_of(&tag.ty()).or_else(|| self.handlers.get_index_of(&None))
+        let by_type = tag.ty().and_then(|ty| ty.and_bases().find_map(|ty| self.handlers.get_index_of(&Some(ty))));
+        by_type.or_else(|| self.handlers.get_index_of(&None))
     }
 
     /// Does what `poll` has found. Returns false if that came to nothing: the message was stale, or the room is taken.

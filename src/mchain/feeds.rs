@@ -105,12 +105,11 @@ impl Feeds {
     /// If `agent` does not subscribe to the type, one of those that do, each in turn.
     pub fn other_for(&self, agent: &dyn Subscriber, ty: &'static Type) -> Option<Arc<dyn Subscriber>> {
         let (members, next) = &mut *self.members.lock();
-        if members.get(&address_of(agent))?.types.contains(&ty) {
+        let takes_it = |member: &Member| ty.and_bases().any(|ty| member.types.contains(&ty));
+        if takes_it(members.get(&address_of(agent))?) {
             return None;
         }
-        let place = (0..members.len())
-            .map(|step| (*next + step) % members.len())
-            .find(|&at| members[at].types.contains(&ty))?;
+        let place = (0..members.len()).map(|step| (*next + step) % members.len()).find(|&at| takes_it(&members[at]))?;
         *next = place + 1;
         Some(members[place].agent.clone())
     }

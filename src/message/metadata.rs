@@ -2,8 +2,9 @@
 //!
 //! Invariant: a request is settled once: by a reply, by its timeout or a cancel, or by the destruction of its last envelope.
 
+use std::ffi::CStr;
 use std::mem::ManuallyDrop;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use super::{Envelope, Firing, Origin, Route, Tick};
 use crate::error::{Error, Result, Status};
@@ -196,6 +197,8 @@ pub struct Request {
     state: AtomicU8,
     /// Relaxed: it only decides how long a stop waits.
     attendances: AtomicUsize,
+    /// The reason of its first dead letter, for the asker.
+    pub drop_reason: OnceLock<&'static CStr>,
 }
 
 impl Request {
@@ -207,6 +210,7 @@ impl Request {
             deadline,
             state: AtomicU8::new(RequestState::Open as u8),
             attendances: AtomicUsize::new(0),
+            drop_reason: OnceLock::new(),
         })
     }
 
@@ -244,7 +248,10 @@ impl Request {
 impl Drop for Request {
     fn drop(&mut self) {
         if self.state() == RequestState::Open {
-            self.fail(Status::NoReply.into());
+            self.fail(match self.drop_reason.get().map(|reason| reason.to_string_lossy()) {
+                Some(reason) => Status::NoReply.because(format_args!("the request became a dead letter: {reason}")),
+                None => Status::NoReply.into(),
+            });
         }
     }
 }

@@ -1,13 +1,13 @@
 //! The process-wide registry of message types.
 //!
-//! Invariants: a type is never freed or changed once it is registered, and its address is its identity. The registry has no
-//! lock, so it survives `fork`.
+//! Invariants: a type is never freed once it is registered, only its bases change, and its address is its identity. The
+//! registry has no lock, so it survives `fork`.
 
 use std::alloc::Layout;
 use std::ffi::{CStr, CString, c_void};
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use super::envelope::{INLINE_ALIGN, INLINE_SIZE};
 use crate::error::{Result, Status, at_most};
@@ -48,6 +48,14 @@ pub struct Type {
     pub name: CString,
     /// What finds a private type again.
     key: Option<CString>,
+    /// Null, or a leaked box. The Release in `set_bases` pairs with the Acquire in `bases`.
+    bases: AtomicPtr<Bases>,
+}
+
+struct Bases {
+    types: Box<[&'static Type]>,
+    /// What this has replaced. A reader may still have it, so it stays, and stays within a leak checker's reach.
+    replaced: AtomicPtr<Bases>,
 }
 
 static TYPES: HashTrie<Type> = HashTrie::new();
@@ -117,7 +125,36 @@ impl Type {
             declared_align: spec.align,
             name: spec.name.into(),
             key: None,
+            bases: AtomicPtr::default(),
         }
+    }
+
+    /// The types whose handlers also take this one, the most specific first.
+    #[inline]
+    pub fn bases(&self) -> &[&'static Type] {
+        // SAFETY: the box is never freed.
+        unsafe { self.bases.load(Acquire).as_ref() }.map_or(&[], |bases| &bases.types)
+    }
+
+    /// The type itself, and then its bases.
+    #[inline]
+    pub fn and_bases(&'static self) -> impl Iterator<Item = &'static Type> {
+        std::iter::once(self).chain(self.bases().iter().copied())
+    }
+
+    pub fn set_bases(&self, bases: &[&'static Type]) -> Result {
+        if let Some(base) = bases.iter().find(|base| **base == self) {
+            return Err(Status::Invalid.because(format_args!("type {base} cannot be its own base")));
+        }
+        if let Some(base) = bases.iter().find(|base| base.size != self.size || base.align() != self.align()) {
+            return Err(Status::Invalid.because(format_args!("type {self} is not laid out like its base {base}")));
+        }
+        if self.bases() != bases {
+            let new: &Bases = Box::leak(Box::new(Bases { types: bases.into(), replaced: AtomicPtr::default() }));
+            // Relaxed: nothing reads it.
+            new.replaced.store(self.bases.swap(std::ptr::from_ref(new).cast_mut(), Release), Relaxed);
+        }
+        Ok(())
     }
 
     fn agrees_with(&self, spec: &TypeSpec) -> Result {

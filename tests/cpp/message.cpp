@@ -64,6 +64,44 @@ TEST_CASE("private types never merge and cannot be found") {
     CHECK(shunt::type_of<Job>() != shunt::type_of<Tracked>());
 }
 
+TEST_CASE("a type reaches the most specific handler among its bases, once") {
+    const shunt_type* const wide = private_type(4, 4, 0, nullptr);
+    const shunt_type* const narrow = private_type(4, 4, 0, nullptr);
+    const shunt_type* const own = private_type(4, 4, 0, nullptr);
+    const shunt_type* const larger = private_type(8, 4, 0, nullptr);
+    CHECK(shunt_type_set_bases(own, &own, 1) == SHUNT_INVALID);
+    CHECK(shunt_type_set_bases(own, &larger, 1) == SHUNT_INVALID);
+    CHECK(shunt_type_set_bases(own, nullptr, 1) == SHUNT_INVALID);
+
+    int by_wide = 0;
+    int by_narrow = 0;
+    const shunt::Environment env;
+    const shunt::Mbox topic = shunt::detail::create<shunt::Mbox>(shunt_mbox_create, env.get(), nullptr);
+    const shunt::Coop coop(env);
+    const shunt::Agent agent = coop.agent();
+    for (const shunt_type* const type : {wide, narrow}) {
+        shunt_subscription subscription{};
+        subscription.from = topic.get();
+        subscription.type = type;
+        subscription.user = type == wide ? &by_wide : &by_narrow;
+        subscription.handler = [](void* count, const void*, shunt_message*) -> shunt_status {
+            ++*static_cast<int*>(count);
+            return SHUNT_OK;
+        };
+        REQUIRE(shunt_agent_subscribe(agent.get(), &subscription) == SHUNT_OK);
+    }
+    coop.start();
+    CHECK(shunt_mbox_subscribers(topic.get(), own) == 0);
+    const std::vector<const shunt_type*> bases{narrow, wide};
+    REQUIRE(shunt_type_set_bases(own, bases.data(), bases.size()) == SHUNT_OK);
+    const std::int32_t value = 0;
+    CHECK(shunt_send(topic.get(), own, &value, sizeof value) == SHUNT_OK);
+    env.stop();
+    env.wait();
+    CHECK(by_narrow == 1);
+    CHECK(by_wide == 0);
+}
+
 TEST_CASE("an impossible type is refused") {
     CHECK(register_type(nullptr, 4) == SHUNT_INVALID);
     CHECK(register_type("test.odd", 4, 3) == SHUNT_INVALID);

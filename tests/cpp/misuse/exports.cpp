@@ -46,6 +46,7 @@ const std::vector<Export> exports = {
     ROW(shunt_type_find, required(name_like("misuse.word"))),
     ROW(shunt_type_name, type),
     ROW(shunt_type_size, type),
+    ROW(shunt_type_set_bases, type, value<const shunt_type* const*>(nullptr), value(std::size_t{0})),
 
     ROW(shunt_send, to, type, payload, size).closes(),
     ROW(shunt_send_with, to, type, payload, size, send_options).closes(),
