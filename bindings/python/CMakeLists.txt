@@ -1,27 +1,26 @@
-# What pip builds: the library, the package's compiled part and its cffi declarations. See pyproject.toml.
+# What pip builds: the library, and the package's compiled part. See pyproject.toml.
 
 cmake_minimum_required(VERSION 3.26...4.0)
 project(shunt_python LANGUAGES C)
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
+find_package(Python REQUIRED COMPONENTS Interpreter)
 cmake_path(SET root NORMALIZE "${PROJECT_SOURCE_DIR}/../..")
 add_subdirectory("${root}" shunt)
 
-Python_add_library(_native MODULE USE_SABI 3.11 WITH_SOABI
-    native/callbacks.c native/interpreter.c native/messages.c native/module.c)
-target_link_libraries(_native PRIVATE shunt::shunt)
-target_compile_features(_native PRIVATE c_std_11)
-# With -fexceptions, pthread_cleanup_push() costs nothing until it is needed.
-target_compile_options(_native PRIVATE -Wall -Wextra -Wpedantic -Wno-unused-parameter -fexceptions)
-set_target_properties(_native PROPERTIES
-    C_VISIBILITY_PRESET hidden INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+set(built "${SHUNT_CARGO_TARGET_DIR}/${SHUNT_RUST_TARGET}/$<IF:$<CONFIG:Debug>,debug,release>")
+set(module "${PROJECT_BINARY_DIR}/_native.abi3.so")
+# PyO3 is told of no interpreter: the module is for the stable ABI, and pip's Python has a new path in each build.
+add_custom_target(native ALL
+    COMMAND "${CMAKE_COMMAND}" -E env ${SHUNT_CARGO_ENV} PYO3_BUILD_EXTENSION_MODULE=1 PYO3_NO_PYTHON=1
+        "SHUNT_PYTHON=${Python_EXECUTABLE}"
+        "${SHUNT_CARGO}" rustc --lib --locked --target ${SHUNT_RUST_TARGET}
+        --profile $<IF:$<CONFIG:Debug>,dev,release> --target-dir "${SHUNT_CARGO_TARGET_DIR}" ${SHUNT_CARGO_FLAGS}
+        -- -L "${built}"
+    COMMAND "${CMAKE_COMMAND}" -E copy "${built}/lib_native${CMAKE_SHARED_LIBRARY_SUFFIX}" "${module}"
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/native"
+    COMMENT "Building shunt._native with cargo"
+    USES_TERMINAL VERBATIM)
+add_dependencies(native shunt_cargo)
 
-set(headers "${root}/include/shunt.h" "${PROJECT_SOURCE_DIR}/native/callbacks.h")
-add_custom_command(OUTPUT _ffi.py
-    COMMAND Python::Interpreter "${PROJECT_SOURCE_DIR}/generate_ffi.py" _ffi.py ${headers}
-    DEPENDS generate_ffi.py ${headers} VERBATIM)
-add_custom_target(declarations ALL DEPENDS _ffi.py)
-
-install(TARGETS _native DESTINATION shunt)
-install(FILES "${PROJECT_BINARY_DIR}/_ffi.py" "$<TARGET_FILE:shunt::shunt>" DESTINATION shunt)
+install(FILES "${module}" "$<TARGET_FILE:shunt::shunt>" DESTINATION shunt)
 install(DIRECTORY "${root}/include" DESTINATION shunt)

@@ -2,6 +2,7 @@
 
 import faulthandler
 import gc
+import os
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,8 @@ import shunt
 
 ROOT = Path(__file__).resolve().parents[3]
 WATCHDOG = 60
+# For the runs on further versions of Python, which have no other packages.
+IS_QUICK = "SHUNT_QUICK" in os.environ
 
 
 class Token:

@@ -1,6 +1,5 @@
 import contextlib
 import ctypes
-import functools
 import io
 import queue
 import random
@@ -47,20 +46,22 @@ class Handlers(Case):
             def rest(value: object):
                 seen.append(("rest", value))
 
-            agent.send_many(["a", b"b", 0.5, [1], None, 2, True])
+            agent.send_many(["a", b"b", 0.5, [1], None, 2, ()])
         coop.deregister()
         coop.wait()
-        handled = [("method", "a"), b"b", 0.5, ("union", [1]), ("union", None), ("int", 2), ("rest", True)]
+        handled = [("method", "a"), b"b", 0.5, ("union", [1]), ("union", None), ("int", 2), ("rest", ())]
         self.assertEqual(seen, ["start", *handled, "finish"])
 
     def test_a_wrong_handler_is_refused_when_it_is_defined(self):
-        async def coroutine(value: int): ...
+        def generator(value: int):
+            yield
+
         def three(value: int, message, extra): ...
         def unresolved(value: "Missing"): ...  # noqa: F821
 
         with Coop(self.env) as coop:
             agent = coop.agent()
-            for text, handler in {"annotate": lambda _: 0, "coroutine": coroutine, "must take": three}.items():
+            for text, handler in {"annotate": lambda _: 0, "generator": generator, "must take": three}.items():
                 self.assertRaisesRegex(TypeError, text, agent.on, handler)
             self.assertRaisesRegex(TypeError, "Missing", agent.on, unresolved)
             self.assertRaisesRegex(TypeError, "is a class", agent.on("int"), print)
@@ -253,8 +254,8 @@ class Dispatchers(Case):
     def test_a_worker_that_never_runs_out_of_built_in_handlers_still_shares_the_gil(self):
         with Coop(self.env) as coop:
             agent = coop.agent()
-            # No bytecode runs: the handler is the compiled function behind `send`.
-            agent.on(int)(functools.partial(shunt._native.send, agent.address))
+            # No bytecode runs: the handler is compiled.
+            agent.on(int)(agent.send)
         agent.send(0)
         alarm = Mchain(self.env)
         alarm.send("awake", delay=0.05)

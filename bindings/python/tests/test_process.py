@@ -1,11 +1,15 @@
 """Exits, signals and forks, each in a process of its own."""
 
 import signal
+import subprocess
+import sys
+import tempfile
 import textwrap
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from support import finish, start
+from support import IS_QUICK, finish, start
 
 import shunt
 
@@ -25,7 +29,7 @@ ticked.wait()
 class Exit(unittest.TestCase):
     def test_a_script_with_a_running_timer_ends_without_stopping(self):
         with ThreadPoolExecutor(2) as threads:
-            endings = set(threads.map(lambda _: finish(start(TICKING, dev_mode=False)), range(200)))
+            endings = set(threads.map(lambda _: finish(start(TICKING, dev_mode=False)), range(10 if IS_QUICK else 200)))
         self.assertEqual(endings, {(0, "finished\n", "")})
 
     def test_the_exit_status_is_kept(self):
@@ -83,6 +87,92 @@ class Exit(unittest.TestCase):
             print(os.waitstatus_to_exitcode(os.wait()[1]), agent.send("tick"))
         """
         self.assertEqual(finish(start(TICKING + textwrap.dedent(script))), (0, "forked\nchild\n5 True\nfinished\n", ""))
+
+
+class Backlog(unittest.TestCase):
+    """The first message is held up until the stop has begun, or with `held` until its backlog has been discarded."""
+
+    SCRIPT = """
+        import asyncio, atexit, signal, sys, time
+        written = []
+        atexit.register(lambda: print(len(written)))
+        import shunt
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def fill(env, held=False):
+            def write(number: int):
+                while not agent.is_stopping:
+                    time.sleep(0.001)
+                if held and number == 0:
+                    print("draining", flush=True)
+                    try: never.ask(0, 600)
+                    except shunt.Error: pass
+                written.append(number)
+            def ignore(_: int):
+                while not written:
+                    time.sleep(0.001)
+            with shunt.Coop(env) as coop:
+                agent, never = coop.agent(), coop.agent(dispatcher=shunt.OneThread(env))
+                agent.on(write)
+                never.on(ignore)
+            agent.send_many(range(100))
+            print("filled", flush=True)
+        def pause():
+            while True: time.sleep(0.01)
+        async def main(held=False):
+            async with shunt.Environment() as env:
+                fill(env, held)
+                await asyncio.Event().wait()
+    """
+    WAYS = (
+        "with shunt.Environment() as env: fill(env, {}); pause()",
+        "fill(shunt.Environment(), {}); pause()",
+        "asyncio.run(main({}))",
+    )
+
+    def interrupt(self, ending, *cues):
+        process = start(textwrap.dedent(self.SCRIPT) + ending)
+        for cue in cues:
+            self.assertEqual(process.stdout.readline(), cue)
+            process.send_signal(signal.SIGINT)
+        return finish(process)
+
+    def test_sys_exit_drains(self):
+        ending = "with shunt.Environment() as env: fill(env); sys.exit(3)"
+        self.assertEqual(self.interrupt(ending), (3, "filled\n100\n", ""))
+
+    def test_ctrl_c_drains_and_a_second_one_discards(self):
+        for way in self.WAYS:
+            with self.subTest(way):
+                status, output, errors = self.interrupt(way.format(False), "filled\n")
+                self.assertEqual((status, output), (-signal.SIGINT, "100\n"), errors)
+                status, output, errors = self.interrupt(way.format(True), "filled\n", "draining\n")
+                # The running handler has only a second in which to end.
+                self.assertIn((status, output), [(-signal.SIGINT, "0\n"), (-signal.SIGINT, "1\n")], errors)
+
+    def test_a_child_of_multiprocessing_drains_under_every_start_method(self):
+        script = """
+            import multiprocessing, shunt, time
+            def child(results):
+                def write(number: int):
+                    while not agent.is_stopping:
+                        time.sleep(0.001)
+                    results.put(number)
+                with shunt.Coop(shunt.Environment()) as coop:
+                    (agent := coop.agent()).on(write)
+                agent.send_many(range(100))
+            if __name__ == "__main__":
+                for method in multiprocessing.get_all_start_methods():
+                    context = multiprocessing.get_context(method)
+                    results = context.Queue()
+                    (process := context.Process(target=child, args=[results])).start()
+                    total = sum(results.get(timeout=50) for _ in range(100))
+                    process.join()
+                    print(total, process.exitcode)
+        """
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "parent.py")).write_text(textwrap.dedent(script))
+            done = subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=300)
+        self.assertEqual(done.stdout, "4950 0\n" * 3, done.stderr)
 
 
 class Signals(unittest.TestCase):

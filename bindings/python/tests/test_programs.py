@@ -10,12 +10,35 @@ import tomllib
 import unittest
 from pathlib import Path
 
-from support import ROOT, finish, start
+from support import IS_QUICK, ROOT, finish, start
 
 import shunt
 
 SOURCES = ROOT / "bindings/python"
 BLOCKS = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), flags=re.DOTALL | re.MULTILINE)
+
+TYPED = """
+from collections.abc import Mapping
+import shunt
+def text(value: str) -> None: ...
+def request(value: str, message: shunt.Message[str]) -> None: ...
+def table(value: Mapping[str, int]) -> None: ...
+def anything(value: object) -> None: ...
+def nothing() -> None: ...
+agent = shunt.Coop(shunt.Environment()).agent()
+agent.on(str)(text)
+agent.on(str)(request)
+agent.on(Mapping)(table)
+agent.on(int | str)(anything)
+agent.on(request)
+agent.on(int)(text)  # wrong
+agent.on(int)(request)  # wrong
+agent.on(int | str)(text)  # wrong
+agent.on(nothing)  # wrong
+agent.state("idle").on(int)(text)  # wrong
+agent.on_start(text)  # wrong
+shunt.Mchain[int](shunt.Environment()).send("one")  # wrong
+"""
 
 
 def python(*arguments, cwd=None):
@@ -28,16 +51,20 @@ class Programs(unittest.TestCase):
         for block in BLOCKS:
             with self.subTest(block):
                 promised = "".join(re.findall(r"print\(.*  # (.*\n)", block))
-                self.assertEqual(finish(start(block)), (0, promised, ""))
+                # In development mode asyncio complains of a slow machine.
+                self.assertEqual(finish(start(block, dev_mode="asyncio" not in block)), (0, promised, ""))
 
-    def test_a_type_checker_accepts_the_manual_and_finds_a_wrong_message(self):
+    @unittest.skipIf(IS_QUICK, "it needs mypy")
+    def test_a_type_checker_accepts_the_manual_and_finds_wrong_messages_and_handlers(self):
         with tempfile.TemporaryDirectory() as folder:
             for index, block in enumerate(BLOCKS):
                 Path(folder, f"block_{index}.py").write_text(block)
-            Path(folder, "wrong.py").write_text("import shunt\nshunt.Mchain[int](shunt.Environment()).send('one')\n")
+            Path(folder, "wrong.py").write_text(TYPED)
             report = python("-m", "mypy", "--strict", "--no-error-summary", ".", cwd=folder)
-        self.assertRegex(report.stdout + report.stderr, r'\Awrong.py:2: .* "str"; expected "int".*\n\Z')
+        wrong = [f"wrong.py:{number}" for number, line in enumerate(TYPED.splitlines(), 1) if "# wrong" in line]
+        self.assertEqual(re.findall(r"^(.*): error", report.stdout, re.MULTILINE), wrong, report.stdout + report.stderr)
 
+    @unittest.skipIf(IS_QUICK, "compiling takes long")
     def test_python_and_cpp_agents_exchange_structs(self):
         done = python(SOURCES / "examples/thermostat.py")
         self.assertEqual(done.stdout, "room 0: heating on\nroom 0: heating off\nroom 1: heating on\n", done.stderr)
@@ -51,6 +78,7 @@ class Programs(unittest.TestCase):
             self.assertEqual(library.shunt_send(handle(chain.address), c_type, None, none), 0)
         self.assertEqual(chain.receive_many(2), [shunt.Opaque("foreign")])
 
+    @unittest.skipIf(IS_QUICK, "it needs Pykka")
     def test_every_workload_of_the_benchmark_runs_and_is_published(self):
         def titles(text):
             return [line.split("|")[1] for line in text[text.index("| workload") :].split("\n\n")[0].splitlines()]

@@ -1,207 +1,242 @@
-"""Agents, and the coops in which they start and end together."""
+"""Agents."""
 
+import sys
+import threading
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Coroutine
 from functools import partial
-from operator import contains
-from types import UnionType
-from typing import Any, Self, TypeVar, get_origin, overload
+from typing import Any, Self
 
-from ._calls import Duration, Handle, Options, c_text, call, create, nanoseconds
-from ._dispatchers import Dispatcher, default_dispatcher
-from ._environment import Environment, Reaction, stop_flags
-from ._errors import Closed, WrongContext
-from ._handlers import annotated_type, callback_for, check_is_plain, classes_in
-from ._library import ffi, lib
-from ._limit import CLimit, Limit
+from . import _native
+from ._calls import Duration, Handle
+from ._coroutines import Coroutines, Task, running_loop
+from ._errors import WouldDeadlock, WrongContext
+from ._handlers import ClassOf, Hook, M, R, check_is_plain, is_async
+from ._library import lib
+from ._limit import Limit, limit_options
 from ._mbox import Mbox
-from ._types import c_type_of
-
-Handler = TypeVar("Handler", bound=Callable[..., object])
-Hook = TypeVar("Hook", bound=Callable[[], object])
-
-
-class _AgentHandle(Handle):
-    _release = lib.shunt_agent_release
+from ._native import MessageType, nanoseconds
+from ._states import Handlers, History, Hooks, State
+from ._types import type_of, type_with_subclasses
+from ._waiting import Begin, is_stepped, wait_for
 
 
-class _Hooks:
-    """The library gets its callbacks when an agent is made, before the decorators have run."""
-
-    def __init__(self, is_draft: Callable[[], bool]) -> None:
-        self.is_draft = is_draft
-        self.start: list[Callable[[], object]] = []
-        self.finish: list[Callable[[], object]] = []
-
-    def on_start(self) -> None:
-        for hook in self.start:
-            hook()
-
-    def on_finish(self) -> None:
-        for hook in self.finish:
-            hook()
+def _current_task() -> object:
+    return sys.modules["asyncio"].current_task() if running_loop() else None
 
 
-class Agent(Mbox[Any]):
+class Draft:
+    """Who is defining a coop, until it starts or is abandoned."""
+
+    def __init__(self) -> None:
+        self.thread: int | None = threading.get_ident()
+        self.task = _current_task()
+        self.is_in_block = False
+
+    def end(self) -> None:
+        self.thread = self.task = None
+
+    def check_ask(self, timeout: Duration | None) -> None:
+        # Outside a `with` block, another thread may have been left to start it.
+        if self.thread == threading.get_ident() and (self.is_in_block or timeout is None):
+            raise WouldDeadlock("the agent cannot answer until this thread has started its coop")
+
+
+class Agent(Mbox[Any], Handlers):
     """Handlers behind one mailbox, from Coop.agent(). Sending to it uses its direct mbox.
 
-    Subscriptions may change while its coop is a draft, and later from its own hooks and exclusive handlers.
+    Its handlers, filters and states may change while its coop is a draft, and later from its own exclusive code.
     """
 
-    _agent: _AgentHandle
+    _state = lib.SHUNT_STATE_DEFAULT
+    _draft: Draft | None = None
     # Weak, or the hooks and what they refer to would outlive the agent.
-    _hooks: Callable[[], _Hooks | None] = staticmethod(lambda: None)
+    _hooks: Callable[[], Hooks | None] = staticmethod(lambda: None)
 
     @classmethod
-    def _around(cls, owned: Any) -> Self:
-        agent = cls._adopting(lib.shunt_mbox_retain(lib.shunt_agent_mbox(owned)))
-        agent._agent = _AgentHandle._adopting(owned)
+    def _around(cls, raw: _native.Handle, coroutines: Coroutines | None = None) -> Self:
+        agent = cls._adopting(lib.shunt_agent_mbox(raw))
+        agent._agent, agent._coroutines = raw, coroutines or Coroutines()
+        agent.default_state = State(agent, lib.SHUNT_STATE_DEFAULT, "")
+        agent.any_state = State(agent, lib.SHUNT_STATE_ANY, "any")
+        agent._states = {agent._state: agent.default_state}
         return agent
 
-    @overload
-    def on(
-        self, handles: type | UnionType | None = None, /, *, source: Mbox[Any] | None = None, thread_safe: bool = False
-    ) -> Callable[[Handler], Handler]: ...
+    default_state: State
+    """The state that it starts in, where on() subscribes."""
+    any_state: State
+    """Its handlers apply where no active state has one."""
+    _states: dict[int, State]
 
-    @overload
-    def on(self, handles: Handler, /, *, source: Mbox[Any] | None = None, thread_safe: bool = False) -> Handler: ...
+    def ask(self, request: Any, timeout: Duration | None = None) -> Any:
+        """Sends a request and waits for the reply. Raises NoReply as soon as there can be none."""
+        if self._draft and self._draft.thread:
+            self._draft.check_ask(timeout)
+        if self._coroutines.loop and self._agent in self._coroutines.agents and self._coroutines.is_here():
+            raise WouldDeadlock("the agent's `async def` handlers need this loop: await ask_async()")
+        return _native.Sender.ask(self, request, timeout)
 
-    def on(self, handles: Any = None, /, *, source: Mbox[Any] | None = None, thread_safe: bool = False) -> Any:
-        """Subscribes a handler to the class that annotates its parameter, or to the one given: `@agent.on(Job)`.
-
-        `object` takes whatever no other handler does. What a handler returns, unless None, answers a request. One with
-        a second parameter gets a Message there instead. `source` is a Broadcast or an Mchain to subscribe to.
-        """
-        is_handler = callable(handles) and not isinstance(handles, type) and get_origin(handles) is None
-
-        def subscribe(handler: Handler) -> Handler:
-            callback, user = callback_for(handler)
-            for cls in classes_in(annotated_type(handler) if handles is None or is_handler else handles):
-                fields = {"from": Mbox._raw_or_null(source), "type": _c_type_or_any(cls), "handler": callback}
-                options = Options("shunt_subscription", flags=lib.SHUNT_HANDLER_THREAD_SAFE * thread_safe, **fields)
-                call(lib.shunt_agent_subscribe, self._agent._raw, options.with_user(user))
-            return handler
-
-        return subscribe(handles) if is_handler else subscribe
+    async def ask_async(self, request: Any, timeout: Duration | None = None) -> Any:
+        if self._draft and self._draft.task and self._draft.task is _current_task():
+            self._draft.check_ask(timeout)
+        return await super().ask_async(request, timeout)
 
     def unsubscribe(self, cls: type, *, source: Mbox[Any] | None = None) -> None:
-        sender = Mbox._raw_or_null(source)
-        call(lib.shunt_agent_unsubscribe, self._agent._raw, sender, _c_type_or_any(cls), lib.SHUNT_STATE_ALL)
+        """Removes the handlers of a class, in every state."""
+        self._as_own_code(partial(self._unsubscribe, cls, source, lib.SHUNT_STATE_ALL))
+
+    def filter(self, cls: ClassOf[M], passes: Callable[[M], object] | None, *, source: Mbox[Any] | None = None) -> None:
+        """Lets in only the messages of a class that pass. It runs on the senders' threads. None removes it."""
+        kind = type_with_subclasses(cls)
+        callback = None if passes is None else lambda payload: passes(_native.decode(payload, kind))
+        self._as_own_code(
+            partial(lib.shunt_agent_filter, self._agent, Mbox._raw_or_none(source), kind.handle, callback)
+        )
+
+    def deactivate(self) -> None:
+        """Removes all its handlers and filters for good. It stays in its coop, and gets its finish."""
+        self._as_own_code(partial(lib.shunt_agent_deactivate, self._agent))
 
     def on_start(self, hook: Hook) -> Hook:
-        """Calls `hook` before any handler."""
-        self._hooks_before_start(hook).start.append(hook)
+        """Calls `hook` before any handler. An `async def` is awaited, after the plain ones."""
+        starts = self._hooks_of_draft().lists[0]
+        last = starts[-1] if starts else None
+        if not is_async(hook):
+            starts.insert(-1 if isinstance(last, _AsyncStart) else len(starts), hook)
+        elif isinstance(last, _AsyncStart):
+            last.hooks.append(hook)
+        else:
+            starts.append(_AsyncStart(self._agent, self._coroutines, hook))
         return hook
 
     def on_finish(self, hook: Hook) -> Hook:
         """Calls `hook` after every handler."""
-        self._hooks_before_start(hook).finish.append(hook)
+        check_is_plain(hook)
+        self._hooks_of_draft().lists[1].append(hook)
         return hook
 
-    def _hooks_before_start(self, hook: Callable[[], object]) -> _Hooks:
-        check_is_plain(hook)
+    def _hooks_of_draft(self) -> Hooks:
         hooks = self._hooks()
-        if hooks is None or not hooks.is_draft():
+        if hooks is None or not (self._draft and self._draft.thread):
             raise WrongContext("an agent gets its hooks while its coop is a draft")
         return hooks
 
+    def state(
+        self, name: str, *, parent: State | None = None, initial: bool = False, history: History = History.NONE
+    ) -> State:
+        """Adds a state. Entering its parent leads to the one that is `initial`."""
+        hooks, flags = Hooks(), History(history).value | (lib.SHUNT_STATE_INITIAL if initial else 0)
+        options = {"name": name, "parent": State._id_of(parent), "on_enter": hooks.first, "on_exit": hooks.last}
+        state = State(self, lib.shunt_state_create(self._agent, {**options, "flags": flags}), name)
+        state._hooks = weakref.ref(hooks)
+        self._states[state._state] = state
+        return state
+
+    @property
+    def current_state(self) -> State:
+        """The innermost active state. Only its draft and its own plain handlers may ask."""
+        return self._states[lib.shunt_state_current(self._agent)]
+
+    def on_switch(self, listener: Callable[[State], R]) -> Callable[[State], R]:
+        """Tells `listener` the new state after each switch."""
+        states = self._states
+        lib.shunt_state_listen(self._agent, lambda state, _: listener(states[state]))
+        return listener
+
     def limit(self, limit: Limit, cls: type = object) -> None:
-        """Bounds the waiting messages of one class, or the whole mailbox. Only in a draft."""
-        if isinstance(cls, Limit):
-            raise TypeError("the limit comes first, and then the class")
-        c_type = _c_type_or_any(cls)
-        call(lib.shunt_agent_limit, self._agent._raw, c_type, CLimit(limit, c_type).hand_over())
+        """Bounds the waiting messages of exactly one class, or the whole mailbox. Only in a draft."""
+        lib.shunt_agent_limit(self._agent, *_limit_on(limit, cls))
+
+    def change_limit(self, limit: Limit, cls: type = object) -> None:
+        """Replaces what limit() has set, from any thread and at any time."""
+        lib.shunt_agent_change_limit(self._agent, *_limit_on(limit, cls))
+
+    def default_limit(self, limit: Limit) -> None:
+        """Bounds each class that has no limit of its own, counted apart. Only in a draft."""
+        lib.shunt_agent_default_limit(self._agent, limit_options(limit))
+
+    def change_default_limit(self, limit: Limit) -> None:
+        lib.shunt_agent_change_default_limit(self._agent, limit_options(limit))
+
+    def urgent(self, cls: type) -> None:
+        """Has messages of exactly this class pass those that wait. Only in a draft."""
+        lib.shunt_agent_urgent(self._agent, type_of(cls).handle)
+
+    def watch(self, coop: Handle, tag: int = 0) -> None:
+        """Has a CoopEnded sent to this agent once the coop has ended. Handling it deals with the coop's failure."""
+        lib.shunt_agent_watch(self._agent, Handle._raw_of(coop), tag)
+
+    def unwatch(self, coop: Handle) -> None:
+        lib.shunt_agent_unwatch(self._agent, Handle._raw_of(coop))
+
+    @property
+    def priority(self) -> int:
+        return int(lib.shunt_agent_priority(self._agent))
 
     @property
     def is_stopping(self) -> bool:
         """Whether its coop is being deregistered: the sign for a long handler to give up."""
-        return bool(lib.shunt_agent_is_stopping(self._agent._raw))
+        return bool(lib.shunt_agent_is_stopping(self._agent))
+
+    def sleep(self, duration: Duration) -> None:
+        """Blocks for a time on the environment's clock. Raises Interrupted if the agent is stopping."""
+        lib.shunt_agent_sleep(self._agent, nanoseconds(duration))
+
+    def spawn(self, coroutine: Coroutine[Any, Any, object]) -> Task:
+        """Runs a coroutine between its handlers, as its own code. That can await Shunt's waits, and not asyncio's."""
+        return self._spawn(coroutine)
+
+    async def sleep_async(self, duration: Duration) -> None:
+        """Waits on the environment's clock, and so also in virtual time."""
+        length = nanoseconds(duration)
+        await wait_for(lambda agent, then: lib.shunt_await_time(agent, length, then))
+
+    async def next(self, cls: ClassOf[M], timeout: Duration | None = None, *, source: Mbox[Any] | None = None) -> M:
+        """For a spawned coroutine: the next message of exactly this class, in place of any handler."""
+        arguments = Mbox._raw_or_none(source), type_of(cls).handle, nanoseconds(timeout)
+        value: M = await self._wait_as_task(lambda agent, then: lib.shunt_await_message(agent, *arguments, then))
+        return value
+
+    async def blocking(self, function: Callable[[], R], timeout: Duration | None = None) -> R:
+        """For a spawned coroutine: calls a function on an elastic pool, and gives what it returns or raises."""
+        results: list[R] = []
+        exceptions: list[BaseException] = []
+
+        def call() -> None:
+            try:
+                results.append(function())
+            except BaseException as exception:
+                exceptions.append(exception)
+
+        limit = nanoseconds(timeout)
+        await wait_for(lambda agent, then: lib.shunt_await_blocking(agent, call, limit, then))
+        if exceptions:
+            raise exceptions.pop()
+        return results.pop()
+
+    async def _wait_as_task(self, begin: Begin) -> Any:
+        if not is_stepped():
+            raise WrongContext("only a coroutine from spawn() can await this")
+        return await wait_for(begin)
 
 
-def _c_type_or_any(cls: type) -> Any:
-    return ffi.NULL if cls is object else c_type_of(cls)
+class _AsyncStart:
+    """The last start hook, which awaits those that are coroutine functions."""
+
+    def __init__(self, agent: _native.Handle, coroutines: Coroutines, first: Callable[[], Any]) -> None:
+        self._agent, self._coroutines, self.hooks = agent, coroutines, [first]
+        coroutines.prepare(agent)
+
+    def __call__(self) -> None:
+        self._coroutines.keep_turn(self._agent, lambda _: self._run)
+
+    async def _run(self) -> None:
+        for hook in self.hooks:
+            await hook()
 
 
-class Coop(Handle):
-    """Agents that are registered and deregistered together. It is a draft until start(), and then needs no reference.
-
-    A `with` block defines it: the end of the block starts it, and an exception discards it.
-    """
-
-    _release = lib.shunt_coop_release
-
-    def __init__(
-        self,
-        env: Environment,
-        name: str | None = None,
-        *,
-        dispatcher: Dispatcher | None = None,
-        parent: "Coop | None" = None,
-        reaction: Reaction = Reaction.INHERIT,
-    ) -> None:
-        owner = Environment._raw_of(env)
-        dispatcher = default_dispatcher(env) if dispatcher is None else dispatcher
-        options = Options(
-            "shunt_coop_options",
-            name=c_text(name),
-            parent=Coop._raw_or_null(parent),
-            dispatcher=Dispatcher._raw_of(dispatcher),
-            reaction=Reaction(reaction).value,
-        )
-        self._adopt(create("shunt_coop*", lib.shunt_coop_create, owner, options.raw))
-        self._keeps_gil = dispatcher._keeps_gil
-        self._drafts = env._drafts
-        self._drafts[self._address] = self
-
-    @property
-    def address(self) -> int:
-        """The C handle, which also gives away the coop's dispatcher."""
-        self._keeps_gil.clear()
-        return self._address
-
-    def agent(
-        self,
-        name: str | None = None,
-        *,
-        dispatcher: Dispatcher | None = None,
-        priority: int = 0,
-        reaction: Reaction = Reaction.INHERIT,
-    ) -> Agent:
-        """Adds an agent to the draft. By default it has the coop's dispatcher and reaction."""
-        options = Options(
-            "shunt_agent_options",
-            name=c_text(name),
-            dispatcher=Dispatcher._raw_or_null(dispatcher),
-            priority=priority,
-            reaction=Reaction(reaction).value,
-            on_start=lib.shunt_python_on_start,
-            on_finish=lib.shunt_python_on_finish,
-        )
-        hooks = _Hooks(partial(contains, self._drafts, self._address))
-        agent = Agent._around(create("shunt_agent*", lib.shunt_agent_create, self._raw, options.with_user(hooks)))
-        agent._hooks = weakref.ref(hooks)
-        return agent
-
-    def start(self) -> None:
-        """Registers the coop: all its agents start, or none does."""
-        self._drafts.pop(self._address, None)
-        call(lib.shunt_coop_register, self._raw)
-
-    def deregister(self, *, discard: bool = False) -> None:
-        """Begins to end the coop and its children. Waiting messages are handled first, unless `discard`."""
-        with suppress(Closed):
-            call(lib.shunt_coop_deregister, self._raw, lib.SHUNT_END_NORMAL, stop_flags(discard))
-
-    def wait(self, timeout: Duration | None = None) -> None:
-        """Waits until it has ended, after which none of its handlers runs."""
-        call(lib.shunt_coop_wait, self._raw, nanoseconds(timeout))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        if kind is None:
-            self.start()
-        else:
-            self.deregister(discard=True)
+def _limit_on(limit: Limit, cls: type) -> tuple[_native.Handle | None, dict[str, Any]]:
+    if isinstance(cls, Limit):
+        raise TypeError("the limit comes first, and then the class")
+    kind: MessageType | None = None if cls is object else type_of(cls)
+    return kind.handle if kind else None, limit_options(limit, kind)

@@ -2,16 +2,14 @@
 
 from abc import ABC, abstractmethod
 from enum import Enum
-from typing import Any
 
 from . import _native
 from ._agents import Agent
-from ._calls import Options, c_text, create, lend
 from ._dispatchers import Dispatcher
 from ._environment import Environment
 from ._errors import Invalid
-from ._library import ffi, lib
-from ._types import class_of
+from ._library import lib
+from ._types import meet_type
 
 
 class DemandKind(Enum):
@@ -29,26 +27,25 @@ _KINDS = {kind.value: kind for kind in DemandKind}
 class Demand:
     """The right to run one handler once, on any thread and at any time. Dropping it discards it."""
 
-    __slots__ = ("_capsule", "_keeps_gil", "agent", "is_thread_safe", "kind", "message_type", "priority")
+    __slots__ = ("_keeps_gil", "_raw", "agent", "is_thread_safe", "kind", "message_type", "priority")
 
-    def __init__(
-        self, table: "_Table", capsule: object, kind: int, c_type: int, agent: int, priority: int, safe: int
-    ) -> None:
-        self._capsule, self._keeps_gil = capsule, table.keeps_gil
-        self.kind = _KINDS[kind]
-        self.message_type = class_of(c_type)
-        self.agent = table.agents[agent]
-        self.priority = priority
-        self.is_thread_safe = bool(safe)
+    def __init__(self, table: "_Table", raw: _native.Handle) -> None:
+        self._raw, self._keeps_gil = raw, table.keeps_gil
+        self.kind = _KINDS[lib.shunt_demand_kind(raw)]
+        kind = lib.shunt_demand_message_type(raw)
+        self.message_type = None if kind is None else meet_type(kind).cls
+        self.agent = table.agents[lib.shunt_demand_agent(raw).address]
+        self.priority = self.agent.priority
+        self.is_thread_safe: bool = lib.shunt_demand_is_thread_safe(raw)
 
     def run(self) -> None:
         """Runs the handler on this thread. Its failure goes to the environment, not to the caller."""
-        if not _native.run_demand(self._capsule, bool(self._keeps_gil)):
+        if not _native.run_demand(self._raw, bool(self._keeps_gil)):
             raise Invalid("the demand has been run or discarded")
 
     def discard(self) -> None:
         """Makes its message a dead letter, unless it has been run."""
-        _native.discard_demand(self._capsule)
+        self._raw.close()
 
 
 class Placer(ABC):
@@ -72,16 +69,21 @@ class _Table:
         self._placer, self.keeps_gil = placer, keeps_gil
         self.agents: dict[int, Agent] = {}
 
-    def push(self, *demand: Any) -> None:
-        self._placer.push(Demand(self, *demand))
+    def push(self, demand: _native.Handle) -> None:
+        try:
+            self._placer.push(Demand(self, demand))
+        except BaseException:
+            # The traceback holds it, perhaps for long, and a lost demand would hold its agent up.
+            demand.close()
+            raise
 
-    def bind(self, address: int) -> None:
-        agent = Agent._around(lib.shunt_agent_retain(ffi.cast("shunt_agent*", address)))
+    def bind(self, raw: _native.Handle) -> None:
+        agent = Agent._around(raw)
         self._placer.bind(agent)
-        self.agents[address] = agent
+        self.agents[raw.address] = agent
 
-    def unbind(self, address: int) -> None:
-        self._placer.unbind(self.agents.pop(address))
+    def unbind(self, raw: _native.Handle) -> None:
+        self._placer.unbind(self.agents.pop(raw.address))
 
 
 class CustomDispatcher(Dispatcher):
@@ -91,12 +93,6 @@ class CustomDispatcher(Dispatcher):
         if not isinstance(placer, Placer):
             raise TypeError(f"expected Placer, not {type(placer).__name__}")
         super().__init__()
-        table = Options(
-            "shunt_dispatcher_table",
-            push=lib.shunt_python_push,
-            bind=lib.shunt_python_bind,
-            unbind=lib.shunt_python_unbind,
-            destroy=lib.shunt_python_release,
-        )
-        arguments = Environment._raw_of(env), c_text(name), table.raw, lend(_Table(placer, self._keeps_gil))
-        self._adopt(create("shunt_dispatcher*", lib.shunt_dispatcher_create_custom, *arguments))
+        table = _Table(placer, self._keeps_gil)
+        callbacks = {"push": table.push, "bind": table.bind, "unbind": table.unbind}
+        self._raw = lib.shunt_dispatcher_create_custom(Environment._raw_of(env), name, callbacks)

@@ -1,27 +1,62 @@
 """The built-in dispatchers, which decide on which threads handlers run."""
 
+import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, cast
+from typing import Any, TypedDict, Unpack, cast
 
-from ._calls import Duration, Handle, Options, c_text, create, nanoseconds, optional_nanoseconds
+from . import _native
+from ._calls import Duration, Handle, positive
 from ._environment import Environment
 from ._errors import Closed
-from ._library import ffi, lib
-from ._types import c_type_of
+from ._library import for_native, lib
+from ._native import nanoseconds, optional_nanoseconds
+from ._types import type_of
 
 _SIGNAL_PERIOD_NS = 50_000_000
+_thread = threading.local()
+
+
+class _Listing:
+    """Takes a thread of the library's off threading.enumerate() when it ends, as Python 3.13 does by itself."""
+
+    def __init__(self, thread: threading.Thread) -> None:
+        self._thread, self._listed = thread, getattr(threading, "_active", {})
+
+    def __del__(self) -> None:
+        if self._listed.get(self._thread.ident) is self._thread:
+            del self._listed[self._thread.ident]
+
+
+@for_native
+def name_thread(name: str) -> None:
+    """Gives a thread that is new to Python the name that the system knows it by."""
+    thread = threading.current_thread()
+    thread.name, _thread.listing = name or thread.name, _Listing(thread)
+
+
+class DispatcherOptions(TypedDict, total=False):
+    """What every built-in dispatcher takes."""
+
+    name: str | None
+    """Names it in statistics, and its threads."""
+    spin: Duration
+    """How long a thread that has no work polls before it sleeps: a processor, for a lower latency."""
+    coop_fifo: bool
+    """The agents of a coop share one mailbox."""
+    fifo: bool
+    """On a single thread: messages run in the order in which they were queued, across all its agents."""
+    demands_per_turn: int | None
+    """How many of one agent's messages run before another's turn."""
+    stack_size: int | None
+    cpus: Sequence[int] | None
+    """Keeps its threads on these processors. Linux only."""
 
 
 class Dispatcher(Handle):
-    """Runs the handlers of the agents that are bound to it, and lives as long as they do.
-
-    With `spin`, a thread that has no work polls that long before it sleeps: a processor, for a lower latency.
-    """
-
-    _release = lib.shunt_dispatcher_release
+    """Runs the handlers of the agents that are bound to it, and lives as long as they do."""
 
     def __init__(self) -> None:
         # A flag that the workers share, and true while it is not empty.
@@ -31,25 +66,54 @@ class Dispatcher(Handle):
     def address(self) -> int:
         """The C handle. Foreign agents may then be bound here, so the workers stop keeping the GIL between handlers."""
         self._keeps_gil.clear()
-        return self._address
+        return self._raw.address
 
-    def _create(self, function: Any, env: Environment, name: str | None, spin: Duration, **fields: Any) -> None:
+    def _create(self, kind: str, env: Environment, options: DispatcherOptions, **fields: Any) -> None:
+        if unknown := options.keys() - DispatcherOptions.__optional_keys__:
+            raise TypeError(f"{type(self).__name__} has no option {min(unknown)!r}")
         Dispatcher.__init__(self)
-        fields.update(spin_ns=nanoseconds(spin))
-        if function != lib.shunt_dispatcher_create_host:
-            fields.update(on_thread_start=lib.shunt_python_worker_start, on_thread_stop=lib.shunt_python_worker_stop)
-        owner, options = Environment._raw_of(env), Options("shunt_dispatcher_options", name=c_text(name), **fields)
-        self._adopt(create("shunt_dispatcher*", function, owner, options.with_user(self._keeps_gil)))
+        name, keeps_gil = options.get("name"), self._keeps_gil
+
+        def on_thread_start() -> None:
+            _native.keep_gil_while(keeps_gil)
+            # The system may have cut the name short.
+            if name and name not in threading.current_thread().name:
+                threading.current_thread().name = name
+
+        fields.update(
+            name=name,
+            spin_ns=nanoseconds(options.get("spin", 0)),
+            flags=(lib.SHUNT_DISPATCHER_COOP_FIFO if options.get("coop_fifo") else 0)
+            | (lib.SHUNT_DISPATCHER_FIFO if options.get("fifo") else 0),
+            demands_per_turn=positive("demands_per_turn", options.get("demands_per_turn")),
+            stack_size=positive("stack_size", options.get("stack_size")),
+            cpus=options.get("cpus"),
+        )
+        if kind != "host":
+            fields.update(on_thread_start=on_thread_start, on_thread_stop=lambda: _native.keep_gil_while(None))
+        self._raw = getattr(lib, f"shunt_dispatcher_create_{kind}")(Environment._raw_of(env), fields)
 
 
 class OneThread(Dispatcher):
-    """One thread for all its agents. With `by_priority`, it always serves the one with the highest priority."""
+    """One thread for all its agents. With `by_priority`, it always serves the one with the highest priority.
+
+    With `quotas`, it serves each priority in turn, up to its quota. They are listed from priority 0 up.
+    """
 
     def __init__(
-        self, env: Environment, *, name: str | None = None, by_priority: bool = False, spin: Duration = 0
+        self,
+        env: Environment,
+        *,
+        by_priority: bool = False,
+        quotas: Sequence[int] | None = None,
+        **options: Unpack[DispatcherOptions],
     ) -> None:
-        kind = lib.shunt_dispatcher_create_strict_priority if by_priority else lib.shunt_dispatcher_create_one_thread
-        self._create(kind, env, name, spin)
+        if quotas is None:
+            self._create("strict_priority" if by_priority else "one_thread", env, options)
+        elif by_priority or len(quotas) > lib.SHUNT_MAX_PRIORITY + 1:
+            raise ValueError("there is at most one quota for each priority, and none with by_priority")
+        else:
+            self._create("round_robin_priority", env, options, quotas=quotas)
 
 
 def default_dispatcher(env: Environment) -> Dispatcher:
@@ -62,8 +126,24 @@ def default_dispatcher(env: Environment) -> Dispatcher:
 class ActiveObject(Dispatcher):
     """A thread for each agent."""
 
-    def __init__(self, env: Environment, *, name: str | None = None, spin: Duration = 0) -> None:
-        self._create(lib.shunt_dispatcher_create_active_object, env, name, spin)
+    def __init__(self, env: Environment, **options: Unpack[DispatcherOptions]) -> None:
+        self._create("active_object", env, options)
+
+
+class ActiveGroup(Dispatcher):
+    """One thread, which all the groups with the same name share."""
+
+    def __init__(self, env: Environment, **options: Unpack[DispatcherOptions]) -> None:
+        self._create("active_group", env, options)
+        # Agents of any language can find it.
+        self._keeps_gil.clear()
+
+
+class ThreadPerPriority(Dispatcher):
+    """A thread for each priority."""
+
+    def __init__(self, env: Environment, **options: Unpack[DispatcherOptions]) -> None:
+        self._create("thread_per_priority", env, options)
 
 
 @dataclass(frozen=True)
@@ -76,16 +156,9 @@ class Lane:
     priority: int = 0
     max_workers: int | None = None
 
-    def _to_c(self) -> Options:
-        types = ffi.new("shunt_type*[]", [c_type_of(cls) for cls in self.types])
-        rank = {"priority": self.priority, "max_workers": _count("max_workers", self.max_workers)}
-        return Options("shunt_lane", name=c_text(self.name), types=types, type_count=len(types), **rank)
-
-
-def _count(name: str, count: int | None) -> int:
-    if count is not None and count < 1:
-        raise ValueError(f"{name} must be at least 1, not {count}")
-    return count or 0
+    def _options(self) -> dict[str, Any]:
+        types, most = [type_of(cls).handle for cls in self.types], positive("max_workers", self.max_workers)
+        return {"name": self.name, "types": types, "priority": self.priority, "max_workers": most}
 
 
 class Pool(Dispatcher):
@@ -99,31 +172,27 @@ class Pool(Dispatcher):
         env: Environment,
         threads: int | None = None,
         *,
-        name: str | None = None,
         lanes: Iterable[Lane] = (),
         max_threads: int | None = None,
         idle: Duration | None = None,
-        spin: Duration = 0,
+        **options: Unpack[DispatcherOptions],
     ) -> None:
-        c_lanes = [lane._to_c() for lane in lanes]
         self._create(
-            lib.shunt_dispatcher_create_pool,
+            "pool",
             env,
-            name,
-            spin,
-            threads=_count("threads", threads),
-            max_threads=_count("max_threads", max_threads),
+            options,
+            threads=positive("threads", threads),
+            max_threads=positive("max_threads", max_threads),
             idle_ns=optional_nanoseconds(idle),
-            lanes=ffi.new("shunt_lane*[]", [lane.raw for lane in c_lanes]),
-            lane_count=len(c_lanes),
+            lanes=[lane._options() for lane in lanes],
         )
 
 
 class HostDispatcher(Dispatcher):
     """Has no thread: handlers run on the one that calls poll() or run(), or waits for the environment."""
 
-    def __init__(self, env: Environment, *, name: str | None = None, spin: Duration = 0) -> None:
-        self._create(lib.shunt_dispatcher_create_host, env, name, spin)
+    def __init__(self, env: Environment, **options: Unpack[DispatcherOptions]) -> None:
+        self._create("host", env, options)
 
     def poll(self) -> int:
         """Runs the handlers that are ready, and returns how many."""
@@ -136,10 +205,10 @@ class HostDispatcher(Dispatcher):
         # In slices, between which Python handles signals: a busy dispatcher never waits.
         with suppress(Closed):
             while left >= 0:
-                ran += create("size_t", lib.shunt_dispatcher_run, self._raw, min(left, _SIGNAL_PERIOD_NS))
+                ran += lib.shunt_dispatcher_run(self._raw, min(left, _SIGNAL_PERIOD_NS))
                 left = end - time.monotonic_ns() - 1
         return ran
 
     def fileno(self) -> int:
         """A descriptor for an event loop, readable while poll() has work or the environment has ended."""
-        return int(create("int", lib.shunt_dispatcher_descriptor, self._raw))
+        return int(lib.shunt_dispatcher_descriptor(self._raw))

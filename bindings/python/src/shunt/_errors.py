@@ -1,9 +1,9 @@
-"""An exception for each status."""
+"""An exception for each status, and the Python exceptions behind failures."""
 
-from collections import defaultdict
-from typing import ClassVar
+import threading
+from typing import Any, ClassVar, NamedTuple
 
-from ._library import lib
+from ._library import for_native, lib
 
 
 class Error(Exception):
@@ -12,6 +12,7 @@ class Error(Exception):
     status: ClassVar[int]
     sent = 0
     """How many messages `send_many` had sent before this."""
+    _output: dict[str, Any]
 
 
 class Full(Error):
@@ -104,4 +105,66 @@ class Panic(Error):
     status = lib.SHUNT_PANIC
 
 
-BY_STATUS: dict[int, type[Error]] = defaultdict(lambda: Error, {kind.status: kind for kind in Error.__subclasses__()})
+class Unsupported(Error):
+    """The library was built without that part."""
+
+    status = lib.SHUNT_UNSUPPORTED
+
+
+class Network(Error):
+    """A server could not be reached or has refused, or what came back was not acceptable."""
+
+    status = lib.SHUNT_NETWORK
+
+
+_BY_STATUS = {kind.status: kind for kind in Error.__subclasses__()}
+_thread = threading.local()
+
+
+class Cause(NamedTuple):
+    """An exception that a callback has raised, and the text that the library got for it."""
+
+    text: str
+    exception: BaseException
+
+    def is_told_in(self, report: str) -> bool:
+        # The library cuts a long text short.
+        return self.text[:200] in report
+
+
+def take_cause(report: str) -> Cause | None:
+    """What is behind the failure that this thread is reporting, if that is a Python exception."""
+    cause: Cause | None = vars(_thread).pop("cause", None)
+    return cause if cause and cause.is_told_in(report) else None
+
+
+def _text_of(exception: BaseException) -> str:
+    text = f"{type(exception).__name__}: {exception}".replace("\0", "\\0")
+    return text.encode(errors="backslashreplace").decode()
+
+
+@for_native
+def describe(exception: BaseException, passed: int) -> tuple[int | None, bytes]:
+    """The status that a callback returns if that is no failure, and its text."""
+    if isinstance(exception, Closed | _BY_STATUS[passed]):
+        return getattr(exception, "status", None), str(exception).encode(errors="backslashreplace")
+    _thread.cause = cause = Cause(_text_of(exception), exception)
+    return None, cause.text.encode()
+
+
+@for_native
+def error(status: int, text: str) -> Error:
+    made = _BY_STATUS.get(status, Error)(text)
+    if isinstance(made, Failed) and (cause := take_cause(text)):
+        made.__cause__ = cause.exception
+    return made
+
+
+@for_native
+def explain(failure: Error, notes: list[object] | None) -> Error:
+    """Adds to the failure of an ask what a handler of its request has raised."""
+    for note in notes or ():
+        if isinstance(note, BaseException):
+            failure.args, failure.__cause__ = (f"{failure}: a handler raised {_text_of(note)}",), note
+            break
+    return failure

@@ -1,17 +1,31 @@
-"""What an environment tells about its messages: dead letters, failures and statistics."""
+"""What an environment tells about itself: events, statistics and dumps."""
 
+import json
 from dataclasses import dataclass, fields
 from enum import Enum
 from typing import Any, Self
 
 from . import _native
-from ._calls import address_of, python_text
-from ._library import ffi, lib
+from ._library import lib
+
+
+class EventKind(Enum):
+    """What has happened. A trace has the first eight."""
+
+    OFFERED = lib.SHUNT_EVENT_OFFERED
+    HANDLED = lib.SHUNT_EVENT_HANDLED
+    DROPPED = lib.SHUNT_EVENT_DROPPED
+    REFUSED = lib.SHUNT_EVENT_REFUSED
+    FORWARDED = lib.SHUNT_EVENT_FORWARDED
+    FILTERED = lib.SHUNT_EVENT_FILTERED
+    STATE_CHANGED = lib.SHUNT_EVENT_STATE_CHANGED
+    FAILED = lib.SHUNT_EVENT_FAILED
+    SLOW_HANDLER = lib.SHUNT_EVENT_SLOW_HANDLER
 
 
 @dataclass(frozen=True)
 class Event:
-    """A dead letter or a failure. As a string it is one line for a log."""
+    """A dead letter, a failure, a slow handler or a step of a trace. As a string it is one line for a log."""
 
     message: Any
     """The message, or None."""
@@ -22,22 +36,36 @@ class Event:
     exception: BaseException | None
     """What a failing Python callback raised."""
     text: str
+    kind: EventKind
+    detail: str
+    """The text of a failure, the name of a state, what a slow handler is doing, or ""."""
 
     def __str__(self) -> str:
         return self.text
 
     @classmethod
-    def _read(cls, address: int, exception: BaseException | None = None) -> Self:
-        raw = ffi.cast("shunt_event*", address)
-        text = ffi.new("char[]", lib.shunt_event_format(raw, ffi.NULL, 0) + 1)
-        lib.shunt_event_format(raw, text, len(text))
-        has_message = raw.message and lib.shunt_message_type(raw.message)
-        message = _native.decode(address_of(raw.message)) if has_message else None
-        return cls(message, _reason(raw.reason), python_text(raw.receiver_name), exception, python_text(text))
+    def _read(cls, raw: dict[str, Any], exception: BaseException | None = None) -> Self:
+        message = None if raw["message"] is None else _native.decode(raw["message"])
+        reason, kind = lib.shunt_drop_reason_name(raw["reason"]), EventKind(raw["kind"])
+        return cls(message, reason, raw["receiver_name"], exception, raw["text"], kind, raw["detail"])
 
 
-def _reason(code: int) -> str:
-    return python_text(lib.shunt_drop_reason_name(code))
+@dataclass(frozen=True)
+class Dump:
+    """What the agents were doing at one moment. As a string it is for people to read."""
+
+    text: str
+    data: dict[str, Any]
+    """The same as parsed JSON."""
+    cycles: int
+    """How many cycles of agents wait for each other."""
+
+    def __str__(self) -> str:
+        return self.text
+
+    @classmethod
+    def _read(cls, raw: _native.Handle) -> Self:
+        return cls(lib.shunt_dump_text(raw), json.loads(lib.shunt_dump_json(raw)), lib.shunt_dump_cycles(raw))
 
 
 class StatsKind(Enum):
@@ -70,14 +98,21 @@ class StatsRow:
     workers: int
     busy_workers: int
     peak_workers: int
+    wait_p50_ns: int
+    """The times are 0 unless Environment.set_timing() is on."""
+    wait_p99_ns: int
+    wait_max_ns: int
+    run_p50_ns: int
+    run_p99_ns: int
+    run_max_ns: int
 
     @classmethod
-    def _read(cls, stats: Any, index: int) -> Self:
+    def _read(cls, stats: _native.Handle, index: int) -> Self:
         raw = lib.shunt_stats_at(stats, index)
-        drops = {_reason(code): lib.shunt_stats_dropped(stats, index, code) for code in range(lib.SHUNT_DROP_REASONS)}
-        counters = {field.name: getattr(raw, field.name) for field in fields(cls) if field.type is int}
-        names = python_text(raw.name), python_text(raw.dispatcher)
-        return cls(StatsKind(raw.kind), *names, {why: n for why, n in drops.items() if n}, **counters)
+        counts = [lib.shunt_stats_dropped(stats, index, code) for code in range(lib.SHUNT_DROP_REASONS)]
+        drops = {lib.shunt_drop_reason_name(code): count for code, count in enumerate(counts) if count}
+        counters = {field.name: raw[field.name] for field in fields(cls) if field.type is int}
+        return cls(StatsKind(raw["kind"]), raw["name"], raw["dispatcher"], drops, **counters)
 
 
 @dataclass(frozen=True)
@@ -101,6 +136,6 @@ class Stats:
         raise KeyError(f"no {kind.name.lower()} is named {name!r}")
 
     @classmethod
-    def _read(cls, stats: Any) -> Self:
+    def _read(cls, stats: _native.Handle) -> Self:
         rows = tuple(StatsRow._read(stats, index) for index in range(lib.shunt_stats_count(stats)))
-        return cls(rows, python_text(lib.shunt_stats_prometheus(stats)))
+        return cls(rows, lib.shunt_stats_prometheus(stats))

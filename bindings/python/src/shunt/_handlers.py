@@ -2,20 +2,48 @@
 
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from types import SimpleNamespace, UnionType
-from typing import Any
+from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
-from ._calls import create
-from ._library import ffi, lib
+from . import _native
+from ._library import lib
 from ._mbox import Message
+
+M = TypeVar("M")
+R = TypeVar("R")
+Handler = TypeVar("Handler", bound=Callable[[Any], object] | Callable[[Any, Message[Any]], object])
+Hook = TypeVar("Hook", bound=Callable[[], object])
+
+
+class _Unused:
+    """mypy refuses an abstract class for a parameter that takes classes only."""
+
+
+ClassOf: TypeAlias = type[M] | _Unused
+
+
+class Subscriber(Protocol[M]):
+    """A decorator that takes only handlers of one class."""
+
+    @overload
+    def __call__(self, handler: Callable[[M], R], /) -> Callable[[M], R]: ...
+
+    @overload
+    def __call__(self, handler: Callable[[M, Message[Any]], R], /) -> Callable[[M, Message[Any]], R]: ...
+
+
+def is_async(function: Callable[..., object]) -> bool:
+    if not callable(function):
+        raise TypeError(f"{function!r} is not callable")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{function!r} is a generator function, whose body a call would not run")
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def check_is_plain(function: Callable[..., object]) -> None:
-    if not callable(function):
-        raise TypeError(f"{function!r} is not callable")
-    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
-        raise TypeError(f"{function!r} is a coroutine or generator function, whose body a call would not run")
+    if is_async(function):
+        raise TypeError(f"{function!r} is a coroutine function: only handlers and on_start may be")
 
 
 def _required_parameters(handler: Callable[..., object]) -> list[inspect.Parameter]:
@@ -50,17 +78,71 @@ def classes_in(annotation: Any) -> list[type]:
     return [object if annotation is Any else origin or annotation]
 
 
-def callback_for(handler: Callable[..., object]) -> tuple[Any, object]:
-    """Returns a C handler and its user data."""
-    check_is_plain(handler)
+def decorate(handles: Any, subscribe: Callable[[Any, list[type]], None]) -> Any:
+    """The three forms of `on`: with a handler, with a class, and with neither."""
+    is_handler = callable(handles) and not isinstance(handles, type) and typing.get_origin(handles) is None
+
+    def decorator(handler: Any) -> Any:
+        is_async(handler)
+        subscribe(handler, classes_in(annotated_type(handler) if handles is None or is_handler else handles))
+        return handler
+
+    return decorator(handles) if is_handler else decorator
+
+
+def takes_message(handler: Callable[..., object]) -> bool:
     count = len(_required_parameters(handler))
-    if count == 1:
-        return lib.shunt_python_handler, handler
-    if count != 2:
+    if count not in (1, 2):
         raise TypeError(f"{handler!r} must take a message's value, and then optionally a Message")
+    return count == 2
 
-    def on_message(borrowed: int) -> None:
-        message = Message(create("shunt_message*", lib.shunt_message_take, ffi.cast("shunt_message*", borrowed)))
-        handler(message.value, message)
 
-    return lib.shunt_python_on_message, SimpleNamespace(on_message=on_message)
+def calling(handler: Callable[..., object]) -> Callable[[_native.Handle], None]:
+    """A C handler for any plain function."""
+    wants_message = takes_message(handler)
+
+    def handle(borrowed: _native.Handle) -> None:
+        message = Message(lib.shunt_message_take(borrowed))
+        try:
+            if wants_message:
+                handler(message.value, message)
+            elif (result := handler(message.value)) is not None:
+                message.reply(result)
+        except BaseException as exception:
+            message._fail(exception)
+            raise
+
+    return handle
+
+
+class Job:
+    """A message for a coroutine. If that is unwound before it begins, a durable queue must deliver it again."""
+
+    def __init__(self, handle: Callable[[Message[Any]], Awaitable[None]], kept: _native.Handle) -> None:
+        self._handle = handle
+        self._unbegun: list[Message[Any]] = []
+        self._unbegun.append(Message(lib.shunt_message_take(kept)))
+
+    def __call__(self) -> Awaitable[None]:
+        return self._handle(self._unbegun.pop())
+
+    def __del__(self) -> None:
+        for message in self._unbegun:
+            message.redeliver()
+
+
+def awaiting(handler: Callable[..., Awaitable[object]]) -> Callable[[Message[Any]], Awaitable[None]]:
+    """Like `calling`, for a coroutine function."""
+    wants_message = takes_message(handler)
+
+    async def handle(message: Message[Any]) -> None:
+        try:
+            if wants_message:
+                await handler(message.value, message)
+            elif (result := await handler(message.value)) is not None:
+                message.reply(result)
+        except BaseException as exception:
+            message._fail(exception)
+            raise
+
+    return handle

@@ -1,13 +1,27 @@
-"""The C library, as cffi shows it."""
+"""The C library, as the compiled module shows it."""
 
+import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
-from . import _ffi, _native
+from . import _native
 
-ffi: Any = _ffi.ffi
-# Looking symbols up through the compiled module finds its own callbacks, and the very library that it is linked to.
-lib: Any = ffi.dlopen(_native.__file__)
+Function = TypeVar("Function", bound=Callable[..., object])
+
+lib: Any = _native
+"""The constants and functions of shunt.h. native/generate.py says what form they take."""
+
+support = SimpleNamespace()
+"""What the compiled module uses of this package."""
+
+_native.start(support, threading.main_thread().ident or 0)
+
+
+def for_native(function: Function) -> Function:
+    setattr(support, function.__name__, function)
+    return function
 
 
 def include_dir() -> Path:

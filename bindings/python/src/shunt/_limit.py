@@ -1,14 +1,18 @@
 """Limits, for mchains and mailboxes."""
 
-from collections.abc import Callable
+import itertools
+import threading
+from collections.abc import Callable, Hashable, MutableMapping
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from typing import Any
+from weakref import WeakValueDictionary
 
 from . import _native
-from ._calls import Duration, Options, address_of, nanoseconds, optional_nanoseconds
-from ._library import ffi, lib
-from ._mbox import Mbox
+from ._calls import Duration
+from ._library import lib
+from ._mbox import Mbox, transforming
+from ._native import MessageType, nanoseconds, optional_nanoseconds
 
 
 class Overflow(Enum):
@@ -35,39 +39,52 @@ class Limit:
     """Makes the message that a redirect sends instead."""
     max_age: Duration | None = None
     """A message that has waited longer becomes a dead letter."""
-    key: Callable[[Any], int] | None = None
-    """For one type in a mailbox: a message replaces the waiting one with the same 64-bit key."""
+    key: Callable[[Any], Hashable] | None = None
+    """For one type in a mailbox: a message replaces the waiting one with the same key."""
 
 
-class CLimit(Options):
-    """A limit as the library takes it. It is the user data of its own callbacks."""
+class _Number:
+    """Stands for one key, for as long as a message has that."""
 
-    def __init__(self, limit: Limit, c_type: Any = ffi.NULL) -> None:
-        if not isinstance(limit, Limit):
-            raise TypeError(f"expected Limit, not {type(limit).__name__}")
-        if limit.key and not c_type:
-            raise ValueError("a limit with a key must be for one type of an agent's messages")
-        self._limit, self._type = limit, address_of(c_type)
-        overflow = limit.overflow
-        super().__init__(
-            "shunt_limit",
-            capacity=limit.capacity,
-            wait_ns=nanoseconds(limit.wait),
-            max_age_ns=optional_nanoseconds(limit.max_age),
-            overflow=lib.SHUNT_OVERFLOW_REDIRECT if isinstance(overflow, Mbox) else Overflow(overflow).value,
-            redirect=overflow._raw if isinstance(overflow, Mbox) else ffi.NULL,
-            transform=lib.shunt_python_transform if limit.transform else ffi.NULL,
-            key=lib.shunt_python_key if limit.key else ffi.NULL,
-        )
+    _next = itertools.count(1 << 63)
 
-    def hand_over(self) -> Any:
-        return self.with_user(self)
+    def __init__(self) -> None:
+        self.value = next(self._next)
 
-    def transform(self, message: int, to: int) -> None:
-        assert self._limit.transform
-        _native.send(to, self._limit.transform(_native.decode(message)))
 
-    def key(self, payload: int, result: int) -> None:
-        assert self._limit.key
-        key = self._limit.key(_native.decode(payload, self._type))
-        ffi.cast("int64_t*" if key < 0 else "uint64_t*", result)[0] = key
+class _Keys:
+    """Gives each key 64 bits of its own. A hash would not do, because different keys may share one."""
+
+    def __init__(self, key: Callable[[Any], Hashable], kind: MessageType) -> None:
+        self._key, self._kind, self._lock = key, kind, threading.RLock()
+        _native.expect_keys()
+        # A struct cannot keep its number alive.
+        self._numbers: MutableMapping[Hashable, _Number] = WeakValueDictionary() if kind.holds_object else {}
+
+    def __call__(self, payload: _native.Handle | None) -> int:
+        key = self._key(_native.decode(payload, self._kind))
+        if (small := hash(key)) >= 0 and key == small:
+            return small
+        with self._lock:
+            number = self._numbers.setdefault(key, _Number())
+        notes = _native.notes(payload, self._kind)
+        if notes is not None and not any(note is number for note in notes):
+            notes.append(number)
+        return number.value
+
+
+def limit_options(limit: Limit, kind: MessageType | None = None) -> dict[str, Any]:
+    if not isinstance(limit, Limit):
+        raise TypeError(f"expected Limit, not {type(limit).__name__}")
+    if limit.key and not kind:
+        raise ValueError("a limit with a key must be for one type of an agent's messages")
+    overflow = limit.overflow
+    return {
+        "capacity": limit.capacity,
+        "wait_ns": nanoseconds(limit.wait),
+        "max_age_ns": optional_nanoseconds(limit.max_age),
+        "overflow": lib.SHUNT_OVERFLOW_REDIRECT if isinstance(overflow, Mbox) else Overflow(overflow).value,
+        "redirect": overflow._raw if isinstance(overflow, Mbox) else None,
+        "transform": transforming(limit.transform),
+        "key": _Keys(limit.key, kind) if limit.key and kind else None,
+    }

@@ -1,15 +1,16 @@
 """What can be sent to, and the handles of messages and timers."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from . import _native
-from ._calls import Duration, Handle, Options, c_text, call, create, nanoseconds, optional_nanoseconds, python_text
-from ._environment import Environment
-from ._errors import Closed
-from ._library import ffi, lib
+from ._calls import NEVER, Duration, Handle
+from ._errors import Closed, Error, explain
+from ._library import lib
+from ._native import nanoseconds
+from ._waiting import wait_for
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -21,18 +22,25 @@ else:
     T = TypeVar("T")
 
 
-class Timer(Handle):
+class Timer:
     """A delayed or periodic send that can be cancelled, also by a `with` block. It needs no reference to go on."""
 
-    _release = lib.shunt_timer_detach
+    def __init__(self, raw: _native.Handle | None = None) -> None:
+        self._raw = raw
+
+    @property
+    def address(self) -> int:
+        """The C handle, or 0 if it never started."""
+        return self._raw.address if self._raw else 0
 
     def cancel(self) -> None:
         """No tick is handled after this returns, even one that is already queued."""
-        lib.shunt_timer_cancel(self._raw)
+        if self._raw:
+            lib.shunt_timer_cancel(self._raw)
 
     @property
     def is_active(self) -> bool:
-        return bool(lib.shunt_timer_is_active(self._raw))
+        return bool(self._raw and lib.shunt_timer_is_active(self._raw))
 
     def __enter__(self) -> Self:
         return self
@@ -41,34 +49,45 @@ class Timer(Handle):
         self.cancel()
 
 
-class Mbox(Handle, Generic[T]):
-    """Anything that can be sent to: a Broadcast, an Mchain or an Agent. A message's type is its exact class."""
-
-    _release = lib.shunt_mbox_release
+class Mbox(_native.Sender[T], Handle, Generic[T]):
+    """Anything that can be sent to, such as an Agent, an Mchain or a Broadcast."""
 
     def __init__(self, address: int) -> None:
         """Retains a `shunt_mbox*` from C or C++."""
         if not address:
             raise ValueError("the address of an mbox is NULL")
-        self._adopt(lib.shunt_mbox_retain(ffi.cast("shunt_mbox*", address)))
+        self._adopt(_native.foreign_mbox(address))
+
+    def _adopt(self, raw: _native.Handle) -> None:
+        self._set_mbox(raw)
+        self._raw = raw
 
     @property
     def name(self) -> str:
-        return python_text(lib.shunt_mbox_name(self._raw))
-
-    def send(self, message: T, *, delay: Duration | None = None, max_age: Duration | None = None) -> bool:
-        """Raises Full if a limit refuses it. Returns False if the receiver has stopped, which makes a dead letter."""
-        if delay is None and max_age is None:
-            return _native.send(self._address, message)
-        return _native.send(self._address, message, nanoseconds(delay or 0), optional_nanoseconds(max_age))
+        return str(lib.shunt_mbox_name(self._raw))
 
     def send_many(self, messages: Iterable[T]) -> int:
         """Sends each in turn, and returns how many were accepted. An exception has that number in `sent`."""
-        return _native.send_many(self._address, tuple(messages))
+        return self._send_many(tuple(messages))
 
-    def ask(self, request: T, timeout: Duration | None = None) -> Any:
-        """Sends a request and waits for the reply. Raises NoReply as soon as there can be none."""
-        return _native.ask(self._address, request, nanoseconds(timeout))
+    async def send_async(self, message: T, timeout: Duration | None = None) -> bool:
+        """Waits for room where a limit would refuse the message. Returns False if the receiver has stopped."""
+        raw, limit = _native.encode(message), nanoseconds(timeout)
+        try:
+            await wait_for(lambda agent, then: lib.shunt_await_send(agent, self._raw, raw, limit, then))
+        except Closed:
+            return False
+        return True
+
+    async def ask_async(self, request: T, timeout: Duration | None = None) -> Any:
+        """Like ask(). It also waits for room, and cancelling it cancels the request."""
+        raw, limit = _native.encode(request), nanoseconds(timeout)
+        notes = _native.notes(raw)
+        try:
+            return await wait_for(lambda agent, then: lib.shunt_await_reply(agent, self._raw, raw, limit, then))
+        except Error as error:
+            explain(error, notes)
+            raise
 
     def start_timer(self, message: T, *, delay: Duration | None = None, period: Duration | None = None) -> Timer:
         """Sends the message after `delay`, which is one period by default, and then once in each `period`."""
@@ -77,57 +96,90 @@ class Mbox(Handle, Generic[T]):
         times = nanoseconds(period if delay is None else delay), 0 if period is None else nanoseconds(period)
         if period is not None and times[1] == 0:
             raise ValueError("a period must be more than 0")
-        tick = Message._of(message)
-        call(lib.shunt_message_share, tick._raw)
         try:
-            return Timer._adopting(create("shunt_timer*", lib.shunt_timer_start, self._raw, tick._raw, *times, 0))
+            return Timer(lib.shunt_timer_start(self._raw, _native.encode(message), *times, lib.SHUNT_SEND_MAY_SHARE))
         except Closed:
             # As for a send, a receiver that has stopped is no error.
             return Timer()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Mbox) and self._address == other._address
+        return isinstance(other, Mbox) and self._raw.address == other._raw.address
 
     def __hash__(self) -> int:
-        return hash(self._address)
+        return hash(self._raw.address)
 
     def __repr__(self) -> str:
         return f"<shunt.{type(self).__name__} {self.name!r}>"
 
 
-class Broadcast(Mbox[T]):
-    """Delivers each message to every agent that subscribes to its type. The same name gives the same mbox."""
-
-    def __init__(self, env: Environment, name: str | None = None) -> None:
-        options = Options("shunt_mbox_options", name=c_text(name))
-        self._adopt(create("shunt_mbox*", lib.shunt_mbox_create, Environment._raw_of(env), options.raw))
+def transforming(transform: Callable[[Any], object] | None) -> Callable[[_native.Handle, _native.Handle], bool] | None:
+    """A C callback that sends what `transform` makes of a message."""
+    if transform is None:
+        return None
+    return lambda message, to: Mbox._adopting(to)._send(transform(_native.decode(message)), 0, 0)
 
 
 class Message(Handle, Generic[T]):
     """A received message with what travels beside its value. A request stays open as long as this lives."""
 
-    _release = lib.shunt_message_release
-
-    def __init__(self, raw: Any) -> None:
-        self._adopt(raw)
+    def __init__(self, raw: _native.Handle) -> None:
+        self._raw = raw
         # One thread at a time may use the C handle.
         self._lock = threading.RLock()
-        self.value: T = _native.decode(self._address)
+        self.value: T = _native.decode(raw)
         self.missed_ticks: int = lib.shunt_message_missed_ticks(raw)
         """How many more ticks of a periodic timer it stands for."""
 
-    @staticmethod
-    def _of(value: object) -> "Message[Any]":
-        return Message._adopting(ffi.cast("shunt_message*", _native.encode(value)))
+    def _read(self, getter: Callable[[_native.Handle], Any], otherwise: object) -> Any:
+        with self._lock:
+            return otherwise if self._raw.is_closed else getter(self._raw)
+
+    @property
+    def is_request(self) -> bool:
+        return bool(self._read(lib.shunt_message_is_request, False))
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether it is a request whose asker still waits."""
+        return bool(self._read(lib.shunt_message_is_awaited, False))
+
+    @property
+    def deadline(self) -> float | None:
+        """When the asker gives up, by Environment.now."""
+        deadline: int = self._read(lib.shunt_message_deadline, NEVER)
+        return None if deadline >= NEVER else deadline / 1e9
+
+    @property
+    def subject(self) -> str:
+        """The NATS subject that it was imported from, or ""."""
+        return str(self._read(lib.shunt_nats_subject_of, ""))
+
+    @property
+    def deliveries(self) -> int:
+        """How often an imported message has been delivered, this time included."""
+        return int(self._read(lib.shunt_nats_deliveries, 0))
+
+    def redeliver(self) -> None:
+        """Has a message from a durable queue come again."""
+        if self.deliveries:
+            self._read(lib.shunt_nats_redeliver, None)
 
     def reply(self, value: object) -> None:
         """Answers a request. It does nothing if nobody asked or still waits."""
-        reply = Message._of(value)
         with self._lock, suppress(Closed):
-            call(lib.shunt_message_reply, self._raw, reply._raw)
+            if not self._raw.is_closed:
+                lib.shunt_message_reply(self._raw, _native.encode(value))
 
     def forward(self, to: Mbox[Any]) -> None:
         """Sends the message on, and with it the duty to reply. A shared one can be forwarded many times."""
-        options = Options("shunt_send_options", flags=lib.SHUNT_SEND_MAY_SHARE | lib.SHUNT_SEND_KEEP_SHARED)
+        options = {"flags": lib.SHUNT_SEND_MAY_SHARE | lib.SHUNT_SEND_KEEP_SHARED}
         with self._lock, suppress(Closed):
-            call(lib.shunt_message_send, Mbox._raw_of(to), self._raw, options.raw)
+            lib.shunt_message_send(Mbox._raw_of(to), self._raw, options)
+
+    def _fail(self, exception: BaseException) -> None:
+        """Its handler has raised. The traceback keeps this object, which must not keep the asker waiting."""
+        with self._lock:
+            if self.is_request and (notes := _native.notes(self._raw)) is not None:
+                notes.append(exception)
+            self.redeliver()
+            self._raw.close()

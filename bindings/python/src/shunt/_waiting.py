@@ -1,0 +1,205 @@
+"""The library's waits as awaitables. Each is a wait of some agent's task, and so holds no thread."""
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from . import _native
+from ._calls import NEVER
+from ._errors import Error, Interrupted, Timeout
+from ._library import for_native, lib
+
+Begin = Callable[[_native.Handle, dict[str, Any]], object]
+"""Calls a shunt_await_ function with an agent and a continuation."""
+
+
+class Outcome(NamedTuple):
+    value: Any = None
+    error: Error | None = None
+
+    @classmethod
+    def of(cls, status: int, message: _native.Handle | None) -> "Outcome":
+        try:
+            _native.check(status)
+        except Error as error:
+            return cls(error=error.with_traceback(None))
+        return cls(None if message is None else _native.decode(message))
+
+
+@dataclass
+class Step:
+    """What a coroutine yields if the library itself resumes it."""
+
+    begin: Begin
+
+    def __await__(self) -> Generator["Step", Outcome, Outcome]:
+        return (yield self)
+
+
+class Turn(ABC):
+    """Keeps an agent's turn for a coroutine on an asyncio loop."""
+
+    agent: _native.Handle
+    is_open: bool
+
+    @abstractmethod
+    def post(self, work: Callable[[], object]) -> None:
+        """Has `work` done as the agent's own code."""
+
+
+runner: ContextVar[Turn | type[Step] | None] = ContextVar("shunt.runner", default=None)
+"""What runs the current coroutine, if that is an agent's."""
+
+
+def is_stepped() -> bool:
+    return runner.get() is Step
+
+
+def current_turn() -> Turn | None:
+    turn = runner.get()
+    return turn if isinstance(turn, Turn) and turn.is_open else None
+
+
+@for_native
+def divert(mbox: _native.Sender, message: object, delay_ns: int, max_age_ns: int) -> bool:
+    """A send on a thread that runs `async def` handlers. A drain takes only what an agent's own code sends."""
+    turn = current_turn()
+    if turn is None:
+        return mbox._send(message, delay_ns, max_age_ns)
+    if not lib.shunt_agent_is_stopping(turn.agent):
+        is_sent = mbox._send(message, delay_ns, max_age_ns)
+        if is_sent or not lib.shunt_agent_is_stopping(turn.agent):
+            return is_sent
+    turn.post(lambda: mbox._send(message, delay_ns, max_age_ns))
+    return True
+
+
+class Bridge:
+    """An agent that waits for asyncio's own tasks, and holds the requests by which turns are kept.
+
+    It has an environment to itself, so that it holds up no stop.
+    """
+
+    _only: "Bridge | None" = None
+    _lock = threading.Lock()
+
+    def __init__(self) -> None:
+        self._env = lib.shunt_env_create({"reaction": lib.SHUNT_REACTION_IGNORE})
+        self._env.leak()
+        options = {
+            "name": "shunt-waits",
+            "on_thread_start": lambda: _native.keep_gil_while(True),
+            "on_thread_stop": lambda: _native.keep_gil_while(None),
+        }
+        coop = lib.shunt_coop_create(
+            self._env, {"dispatcher": lib.shunt_dispatcher_create_one_thread(self._env, options)}
+        )
+        self.agent = lib.shunt_agent_create(coop, {"name": "asyncio"})
+        self.mbox = lib.shunt_agent_mbox(self.agent)
+        lib.shunt_agent_subscribe(self.agent, {"handler": self._hold})
+        lib.shunt_coop_register(coop)
+
+    @classmethod
+    def get(cls) -> "Bridge":
+        with cls._lock:
+            cls._only = cls._only or cls()
+            return cls._only
+
+    @classmethod
+    def _forget(cls) -> None:
+        cls._only, cls._lock = None, threading.Lock()
+
+    @classmethod
+    def close(cls) -> None:
+        if cls._only:
+            lib.shunt_env_stop(cls._only._env, lib.SHUNT_STOP_DISCARD)
+            with suppress(Timeout):
+                lib.shunt_env_wait(cls._only._env, 1_000_000_000)
+
+    def _hold(self, borrowed: _native.Handle) -> None:
+        """The request is a function, which is given the means to answer it.
+
+        A drain waits for a reply for as long as a task holds the request, while it cuts any other wait short.
+        """
+        give = _native.decode(borrowed)
+
+        def start(kept: _native.Handle) -> None:
+            request = lib.shunt_message_take(kept)
+            lib.shunt_await_time(self.agent, NEVER, {"resume": lambda *_: None})
+
+            def answer() -> None:
+                with suppress(Error):
+                    lib.shunt_message_reply(request, _native.encode(None))
+                lib.shunt_task_cancel(task)
+
+            give(answer)
+
+        task = lib.shunt_task_spawn(self.agent, {"message": borrowed, "start": start})
+
+
+os.register_at_fork(after_in_child=Bridge._forget)
+
+
+async def wait_for(begin: Begin) -> Any:
+    """Gives the value of the message that the wait ends with, or raises its status."""
+    outcome = await (Step(begin) if is_stepped() else _wait_in_asyncio(begin))
+    if outcome.error is not None:
+        raise outcome.error
+    return outcome.value
+
+
+async def _wait_in_asyncio(begin: Begin) -> Outcome:
+    # Importing asyncio takes longer than importing all of this package.
+    import asyncio
+
+    loop, home, turn = asyncio.get_running_loop(), threading.get_ident(), current_turn()
+    future: asyncio.Future[Outcome] = loop.create_future()
+    agent, kind = (turn.agent, lib.SHUNT_TASK_CHILD) if turn else (Bridge.get().agent, lib.SHUNT_TASK_FREE)
+    tasks: list[_native.Handle] = []
+    is_settled = False
+
+    def deliver(outcome: Outcome) -> None:
+        if not future.done():
+            future.set_result(outcome)
+
+    def settle(outcome: Outcome) -> None:
+        nonlocal is_settled
+        is_settled = True
+        if threading.get_ident() == home:
+            deliver(outcome)
+        else:
+            # The loop may have been closed.
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(deliver, outcome)
+
+    def start(_: None) -> None:
+        try:
+            if not future.cancelled():
+                begin(agent, {"resume": lambda status, message: settle(Outcome.of(status, message))})
+        except Error as error:
+            settle(Outcome(error=error))
+
+    def on_end() -> None:
+        if not is_settled:
+            settle(Outcome(error=Interrupted("a stop has ended the wait")))
+
+    def spawn() -> None:
+        tasks.append(lib.shunt_task_spawn(agent, {"kind": kind, "start": start, "destroy": on_end}))
+        if future.cancelled():
+            lib.shunt_task_cancel(tasks.pop())
+
+    if turn:
+        turn.post(spawn)
+    else:
+        spawn()
+    try:
+        return await future
+    finally:
+        if not is_settled:
+            for task in tasks:
+                lib.shunt_task_cancel(task)

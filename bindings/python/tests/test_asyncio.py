@@ -1,0 +1,221 @@
+"""Awaited asks and sends, and handlers that are coroutines."""
+
+import asyncio
+import threading
+
+from support import WATCHDOG, Case, Token
+
+import shunt
+from shunt import Coop, Limit, Mchain
+
+
+def run(main):
+    return asyncio.run(asyncio.wait_for(main(), WATCHDOG))
+
+
+def threads():
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("Threads:"))
+
+
+class Awaiting(Case):
+    def test_a_thousand_asks_wait_at_once_on_no_thread_of_their_own(self):
+        kept = Mchain(self.env)
+
+        def keep(_: int, message):
+            kept.send(message)
+
+        async def main():
+            agent, before = self.spawn(keep), threads()
+            asks = [asyncio.create_task(agent.ask_async(number)) for number in range(1000)]
+            requests = [await kept for _ in asks]
+            self.assertLess(threads(), before + 5)
+            for request in reversed(requests):
+                request.reply(-request.value)
+            return await asyncio.gather(*asks)
+
+        self.assertEqual(run(main), [-number for number in range(1000)])
+
+    def test_sends_wait_for_room(self):
+        chain = Mchain(self.env, Limit(1))
+
+        async def main():
+            sends = asyncio.gather(*(chain.send_async(self.token(number)) for number in range(50)))
+            self.assertEqual(sorted([(await chain).number for _ in range(50)]), list(range(50)))
+            self.assertEqual(await sends, [True] * 50)
+            chain.send(0)
+            with self.assertRaises(shunt.Timeout):
+                await chain.send_async(self.token(), 0.001)
+            chain.close()
+            self.assertFalse(await chain.send_async(self.token()))
+            # The thread of the waits lets go of a message after it has told the outcome, and before the next.
+            await chain.send_async(0)
+
+        run(main)
+
+    def test_an_ask_ends_by_timeout_cancel_failure_or_stop(self):
+        chain = Mchain(self.env)
+        self.env.on_failure(lambda event: None)
+
+        def fail(_: int):
+            raise KeyError("gone")
+
+        async def main():
+            with self.assertRaises(shunt.Timeout):
+                await Mchain(self.env).ask_async(self.token(), 0.001)
+            ask = asyncio.create_task(chain.ask_async(self.token()))
+            request = await asyncio.to_thread(chain.receive_message)
+            self.assertTrue(request.is_awaited)
+            ask.cancel()
+            await asyncio.wait([ask])
+            while request.is_awaited:
+                await asyncio.sleep(0.001)
+            with self.assertRaises(shunt.NoReply) as failure:
+                await self.spawn(fail, reaction=shunt.Reaction.IGNORE).ask_async(0)
+            self.assertIsInstance(failure.exception.__cause__, KeyError)
+            with Coop(self.env) as coop, self.assertRaises(shunt.WouldDeadlock):
+                await coop.agent().ask_async(0)
+            coop.deregister()
+            self.assertEqual((await coop.wait_async()).reason, shunt.EndReason.NORMAL)
+            ask = asyncio.create_task(chain.ask_async(0))
+            request = await asyncio.to_thread(chain.receive_message)
+            self.env.stop()
+            with self.assertRaises(shunt.Closed):
+                await ask
+
+        run(main)
+
+
+class Handlers(Case):
+    def test_they_run_on_the_loop_and_keep_each_agents_order(self):
+        async def main():
+            log, meeting = [], asyncio.Barrier(2)
+
+            async def handle(number: int):
+                log.append(("begin", number))
+                # Both agents are suspended at once, although they share a thread.
+                await meeting.wait()
+                log.append(("end", number))
+
+            async def other(_: int):
+                await meeting.wait()
+
+            async with shunt.Environment() as env:
+                with Coop(env) as coop:
+                    first, second = coop.agent(), coop.agent()
+                    first.on(handle)
+                    first.on(str)(log.append)
+                    second.on(other)
+
+                    @first.on_start
+                    async def start():
+                        await asyncio.sleep(0)
+                        log.append("started")
+
+                first.send_many([0, "plain", 1])
+                second.send_many([0, 1])
+                self.assertRaises(shunt.WouldDeadlock, first.ask, 2)
+                self.assertRaises(shunt.WouldDeadlock, env.wait)
+            return log
+
+        self.assertEqual(run(main), ["started", ("begin", 0), ("end", 0), "plain", ("begin", 1), ("end", 1)])
+
+    def test_a_drain_loses_nothing_that_they_send_however_long_they_take(self):
+        written = []
+
+        def double(number: int):
+            return 2 * number
+
+        def write(token: Token):
+            written.append(token.number)
+
+        async def relay(number: int):
+            # Longer than a drain waits for a time.
+            await asyncio.sleep(1.3 if number == 1 else 0)
+            doubles = await asyncio.gather(doubler.ask_async(number, WATCHDOG), doubler.ask_async(0, WATCHDOG))
+            writer.send(self.token(number))
+            await writer.send_async(self.token(sum(doubles)))
+
+        doubler, writer = self.spawn(double), self.spawn(write)
+        self.spawn(relay).send_many(range(100))
+        self.env.shutdown()
+        self.assertEqual(written, [each for number in range(100) for each in (number, 2 * number)])
+
+    def test_one_replies_fails_and_switches_like_any_other(self):
+        self.env.on_failure((failures := []).append)
+        with Coop(self.env, reaction=shunt.Reaction.IGNORE) as coop:
+            agent = coop.agent()
+            done = agent.state("done")
+            done.on(int)(lambda _: "done")
+
+            @agent.on
+            async def divide(number: int):
+                await agent.sleep_async(0.001)
+                if number == 1:
+                    done.switch()
+                return await agent.ask_async(0) if number < 0 else 6 // number
+
+        self.assertEqual(agent.ask(2), 3)
+        for number, cause in (0, ZeroDivisionError), (-1, shunt.WouldDeadlock):
+            with self.assertRaises(shunt.NoReply) as failure:
+                agent.ask(number)
+            self.assertIsInstance(failure.exception.__cause__, cause)
+        self.assertEqual([agent.ask(1), agent.ask(1)], [6, "done"])
+        self.assertEqual([type(event.exception) for event in failures], [ZeroDivisionError, shunt.WouldDeadlock])
+
+    def test_a_discarding_stop_cancels_one(self):
+        entered, cancelled = threading.Event(), threading.Event()
+
+        async def wait(_: int):
+            try:
+                entered.set()
+                await asyncio.Event().wait()
+            finally:
+                cancelled.set()
+
+        self.spawn(wait).send(0)
+        self.assertTrue(entered.wait(WATCHDOG))
+        self.env.shutdown(discard=True, timeout=WATCHDOG)
+        self.assertTrue(cancelled.wait(WATCHDOG))
+
+
+class InVirtualTime(Case):
+    virtual_time = True
+
+    def test_a_handler_waits_on_the_virtual_clock(self):
+        log = []
+
+        def double(number: int):
+            return 2 * number
+
+        async def slow(number: int):
+            await agent.sleep_async(3600)
+            log.append((self.env.now, await doubler.ask_async(number)))
+
+        doubler, agent = self.spawn(double), self.spawn(slow)
+        agent.send_many([1, 2])
+        self.env.run_until(lambda: len(log) == 2)
+        self.assertEqual(log, [(3600, 2), (7200, 4)])
+
+    def test_a_spawned_coroutine_waits_between_handlers_until_it_is_cancelled(self):
+        log, chain = [], Mchain(self.env)
+
+        async def converse(_keeps):
+            try:
+                log.append(await agent.next(str))
+                log.append(await chain)
+                log.append(await agent.blocking(lambda: "called"))
+                await agent.next(str)
+            finally:
+                log.append("unwound")
+
+        with Coop(self.env) as coop:
+            agent = coop.agent()
+            agent.on(int)(log.append)
+            task = agent.spawn(converse(self.token()))
+        for mbox, message in (agent, 1), (agent, "next"), (chain, "chain"):
+            mbox.send(message)
+            self.env.advance()
+        task.cancel()
+        self.env.run_until(lambda: task.has_ended)
+        self.assertEqual(log, [1, "next", "chain", "called", "unwound"])
