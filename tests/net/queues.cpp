@@ -128,9 +128,7 @@ TEST_CASE("the acknowledgement waits for every copy, wherever it has been forwar
     const auto import = rig.node.nats.import_queue<Number>("jobs", topic, rig.quick);
     CHECK(rig.node.next_number() == 1);
     REQUIRE(eventually([&] { return kept.size() == 1; }));
-    CHECK(status_of([&] {
-              shunt::receive(kept, shunt::Until().count(1), [](const Number&) { throw std::runtime_error("no"); });
-          }) == Status::failed);
+    CHECK_THROWS(shunt::receive(kept, shunt::Until().count(1), [](const Number&) { throw std::runtime_error("no"); }));
     CHECK(rig.node.next_number() == 2);
 
     shunt::Message held = kept.receive(watchdog);
