@@ -184,6 +184,7 @@ impl AppliedLimit<'_> {
         self.seems_full()
     }
 
+    #[cfg_attr(not(feature = "net"), allow(dead_code, reason = "only imports ask"))]
     pub fn room(&self) -> Room {
         let used = self.quota.senders.taken.load(Relaxed).saturating_sub(self.freed());
         Room { free: self.rule.capacity().saturating_sub(used) as usize, wait: self.rule.wait() }

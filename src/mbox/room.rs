@@ -1,5 +1,7 @@
 //! What a sender that must not wait can learn beforehand of a receiver's limits.
 
+#![cfg_attr(not(feature = "net"), allow(dead_code, reason = "only imports ask"))]
+
 /// It may be out of date as soon as it is known.
 #[derive(Clone, Copy)]
 pub struct Room {
