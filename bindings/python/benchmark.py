@@ -257,12 +257,14 @@ CONTENDERS = {
 }
 
 
-def time_once(make: Callable[[], Contender], workload: Callable[[Contender, int], None], count: int) -> float:
+def time_once(
+    make: Callable[[], Contender], workload: Callable[[Contender, int], None], count: int, clock: Callable[[], int]
+) -> float:
     way = make()
     try:
-        started = time.perf_counter_ns()
+        started = clock()
         workload(way, count)
-        return (time.perf_counter_ns() - started) / count
+        return (clock() - started) / count
     finally:
         for end in way.endings:
             end()
@@ -272,13 +274,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5, help="how many runs each median is of")
     parser.add_argument("--quick", action="store_true", help="send few messages, only to check the workloads")
+    parser.add_argument("--cpu", action="store_true", help="count the processor time of all threads, not elapsed time")
     options = parser.parse_args()
+    clock = time.process_time_ns if options.cpu else time.perf_counter_ns
     print(f"| workload | {' | '.join(CONTENDERS)} |\n|---|{'--:|' * len(CONTENDERS)}")
     for title, (workload, count) in WORKLOADS.items():
         cells = []
         for make in CONTENDERS.values():
             try:
-                runs = [time_once(make, workload, 2 * BATCH if options.quick else count) for _ in range(options.runs)]
+                runs = [
+                    time_once(make, workload, 2 * BATCH if options.quick else count, clock) for _ in range(options.runs)
+                ]
                 cells.append(f"{float(f'{statistics.median(runs):.2g}'):,.0f}")
             except NotOffered:
                 cells.append("")
