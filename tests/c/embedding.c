@@ -28,6 +28,8 @@ int main(void) {
     shunt_message_release(message);
     EXPECT(shunt_send(mbox, type, NULL, 0) == SHUNT_INTERRUPTED && calls == 9);
     EXPECT(shunt_env_wait(env, SHUNT_NEVER) == SHUNT_INTERRUPTED && calls == 12);
+    /* The request's asker has given up. */
+    EXPECT(shunt_mchain_receive(chain, 0, &received) == SHUNT_EMPTY && shunt_send(mbox, type, NULL, 0) == SHUNT_OK);
     EXPECT(shunt_mchain_receive(chain, SHUNT_NEVER, &received) == SHUNT_OK && calls == 12);
     shunt_message_release(received);
 

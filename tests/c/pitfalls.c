@@ -66,7 +66,9 @@ static void test_one_agent(shunt_env* env) {
     EXPECT(!send_letter(mbox, 'a') && !send_letter(mbox, 'b') && !send_letter(mbox, 'A') && runs(env, "Ab"));
 
     EXPECT(shunt_message_create(letter, "t", 1, &message) == SHUNT_OK);
-    EXPECT(shunt_ask(mbox, message, SHUNT_NEVER, &reply) == SHUNT_WOULD_DEADLOCK);
+    EXPECT(shunt_ask(mbox, message, SHUNT_NEVER, &reply) == SHUNT_NO_REPLY && runs(env, "t"));
+    shunt_message_release(message);
+    EXPECT(shunt_message_create(letter, "t", 1, &message) == SHUNT_OK);
     EXPECT(shunt_timer_start(mbox, message, 5, 5, 0, &timer) == SHUNT_INVALID);
     EXPECT(shunt_timer_start(mbox, message, 5, 5, SHUNT_SEND_MAY_SHARE, &timer) == SHUNT_OK);
     EXPECT(shunt_env_advance(env, 10) == SHUNT_OK && runs(env, "tt"));
@@ -124,13 +126,12 @@ static void test_receivers_that_have_gone(shunt_env* env) {
     shunt_mbox* const mbox = shunt_agent_mbox(server);
     EXPECT(send_letter(mbox, 'a') == SHUNT_OK && runs(env, ""));
 
-    /* A request whose asker has given up by the time that the server gets it. */
+    /* A request whose asker has given up reaches nobody. */
     shunt_mchain* slow = NULL;
     EXPECT(shunt_mchain_create(env, NULL, &slow) == SHUNT_OK && !shunt_message_create(letter, "?", 1, &request));
     EXPECT(shunt_ask(shunt_mchain_mbox(slow), request, 0, &reply) == SHUNT_TIMEOUT);
     shunt_message_release(request);
-    EXPECT(!shunt_mchain_receive(slow, 0, &request) && !shunt_message_send(mbox, request, NULL) && runs(env, ""));
-    shunt_message_release(request);
+    EXPECT(shunt_mchain_receive(slow, 0, &request) == SHUNT_EMPTY);
 
     EXPECT(shunt_message_create(letter, "?", 1, &request) == SHUNT_OK);
     EXPECT(shunt_agent_ask(server, mbox, request, SHUNT_NEVER, on_outcome, NULL, NULL) == SHUNT_OK && runs(env, "r"));
