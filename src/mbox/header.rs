@@ -9,7 +9,7 @@ use super::{Mbox, MboxImpl, Offer, Parking};
 use crate::error::{Error, Result, Status};
 use crate::message::{Attempt, Envelope, RequestState, Sample, Type};
 use crate::metrics::timeline::Mark;
-use crate::metrics::{EnvShared, Event, EventKind, Metrics, Reason, Timing};
+use crate::metrics::{EnvShared, Event, EventKind, Metrics, Reason};
 use crate::sync::{Lease, Relaxed, context};
 use crate::sys::clock;
 
@@ -211,7 +211,7 @@ impl MboxHeader {
     /// merged into a waiting tick, and is gone.
     #[inline(always)]
     pub fn on_enqueue(&self, message: &mut Envelope, max_age: Option<u64>) -> bool {
-        (max_age.is_none() && message.metadata().is_none() && self.env.overlooks_next())
+        (max_age.is_none() && message.metadata().is_none() && self.env.overlooks_next(|| self.skips_timing()))
             || self.on_enqueue_with_care(message, max_age)
     }
 
@@ -237,10 +237,20 @@ impl MboxHeader {
         }
         self.record_send(message);
         if self.env.is_timing()
-            && let Some(weight) = Timing::next_weight()
+            && let Some(weight) = self.timing_weight()
         {
             message.metadata_mut().sample = Some(Sample { entered: self.env.now(), weight });
         }
+    }
+
+    /// Virtual time has no cost to save, and must not depend on the real clock. So there every message is timed.
+    #[inline]
+    fn skips_timing(&self) -> bool {
+        self.env.simulation.is_none() && self.metrics().timing.skips_next()
+    }
+
+    fn timing_weight(&self) -> Option<u64> {
+        if self.env.simulation.is_some() { Some(1) } else { self.metrics().timing.next_weight() }
     }
 
     fn on_enqueue_metadata(&self, message: &mut Envelope, max_age: Option<u64>) -> bool {

@@ -153,9 +153,9 @@ impl EnvShared {
 
     /// Whether the message that this thread is sending is not traced, recorded or timed, and not a hook's.
     #[inline(always)]
-    pub fn overlooks_next(&self) -> bool {
+    pub fn overlooks_next(&self, skips_timing: impl FnOnce() -> bool) -> bool {
         let observing = self.observing.load(Relaxed);
-        observing == 0 || (observing == TIMING && Timing::skips_next()) || overlooks_beside_hook(observing)
+        observing == 0 || overlooks_while_observing(observing, skips_timing)
     }
 
     #[inline]
@@ -362,10 +362,10 @@ impl IoOwner for EnvShared {
 }
 
 #[inline(never)]
-fn overlooks_beside_hook(observing: u8) -> bool {
-    observing & (HOOK_HAS_RUN | TRACING | RECORDING | PREEMPTING) == HOOK_HAS_RUN
-        && context::hook_budget().is_none()
-        && (observing & TIMING == 0 || Timing::skips_next())
+fn overlooks_while_observing(observing: u8, skips_timing: impl FnOnce() -> bool) -> bool {
+    observing & (TRACING | RECORDING | PREEMPTING) == 0
+        && (observing & HOOK_HAS_RUN == 0 || context::hook_budget().is_none())
+        && (observing & TIMING == 0 || skips_timing())
 }
 
 /// Returns `None` if the hook keeps causing what it is told of.
