@@ -12,7 +12,7 @@ use super::job::{run_system_job, take_message};
 use super::state_tree::DEFAULT;
 use super::table::{Key, Transition};
 use crate::error::{Result, Status};
-use crate::mbox::{MboxHeader, SourceId};
+use crate::mbox::{MboxHeader, SourceId, TimedRun};
 use crate::message::{Envelope, Type};
 use crate::metrics::timeline::Mark;
 use crate::metrics::{Event, EventKind, Reason};
@@ -149,6 +149,7 @@ impl Agent {
         count_handled: impl FnOnce(),
     ) {
         let Some(ty) = message.ty() else { return };
+        let mut run = None;
         if let Some(exclusive) = access.exclusive()
             && let Some(wait) = exclusive.receiver_of(source, ty)
         {
@@ -157,11 +158,11 @@ impl Agent {
             self.progress.running.store(Some(ty));
             let _slice = self.header.begin_slice(Mark::Handler, Some(message));
             // The task reports its own failure.
-            let _ = header.timed(&self.header, message, |message| {
+            let _ = header.timed(&mut run, message, |message| {
                 exclusive.receive(wait, message);
                 Ok(())
             });
-            self.header.env.note_handled(|| self.direct_mbox().address(), ty);
+            self.on_handler_returned(header, ty, run, access);
             return exclusive.end_callback();
         }
         if self.is(AWAITS_MESSAGES) && access.exclusive().is_some_and(|exclusive| exclusive.try_keep(source, message)) {
@@ -195,7 +196,7 @@ impl Agent {
             }
             let _slice = self.header.begin_slice(Mark::Handler, Some(message));
             let mut call = || {
-                header.timed(&self.header, message, |message| {
+                header.timed(&mut run, message, |message| {
                     found.handler.as_ref().map_or(Ok(()), |handler| handler.call(message))
                 })
             };
@@ -206,11 +207,23 @@ impl Agent {
                 }
                 _ => call(),
             };
+            self.on_handler_returned(header, ty, run.take(), access);
             self.check(Some(ty), outcome);
-            self.header.env.note_handled(|| self.direct_mbox().address(), ty);
         });
         message.clear();
         access.exclusive().into_iter().for_each(Exclusive::end_callback);
+    }
+
+    /// A handler that has kept the turn ends only when it gives that up.
+    #[inline]
+    fn on_handler_returned(&self, header: &MboxHeader, ty: &'static Type, run: Option<TimedRun>, access: &Access) {
+        if let Some(exclusive) = access.exclusive().filter(|exclusive| exclusive.is_turn_held()) {
+            return exclusive.on_handler_suspended(header, run);
+        }
+        if let Some(run) = run {
+            header.end_run(&self.header, run);
+        }
+        self.header.env.note_handled(|| self.direct_mbox().address(), ty);
     }
 }
 

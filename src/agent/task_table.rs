@@ -12,7 +12,7 @@ use super::open_request::OpenRequest;
 use super::state_tree::Index;
 use super::waiter::{Outcome, PREFETCHED, Purpose, STEP_ADDRESSES, Source, WaitKind, Waiter};
 use crate::error::Result;
-use crate::mbox::SourceId;
+use crate::mbox::{Mbox, SourceId, TimedRun};
 use crate::message::{DrainHold, Envelope, Origin, RawCallback, Type};
 use crate::sync::context::address_of;
 use crate::sync::{AtomicBool, Cause, Latch, SeqCst, SpinLock};
@@ -217,6 +217,8 @@ pub struct TableExtras {
     pub deferred_types: Vec<&'static Type>,
     pub by_state: Vec<(Index, HashSet<u32>)>,
     pub turn_hold: Option<DrainHold>,
+    /// That of the handler which keeps the turn, with the queue that its message came from.
+    pub timed_run: Option<Box<(Mbox, TimedRun)>>,
 }
 
 /// Doubling would leave up to half of the memory for many tasks unused.
@@ -250,6 +252,8 @@ pub struct TaskTable {
     pub is_entered: bool,
     /// The turn is kept by the agent's start.
     pub is_starting: bool,
+    /// The turn has been kept past the return of the callback that took it.
+    pub is_suspended: bool,
     pub is_in_stop: bool,
 }
 
@@ -270,6 +274,7 @@ impl Default for TaskTable {
             steps_left: 0,
             is_entered: false,
             is_starting: false,
+            is_suspended: false,
             is_in_stop: false,
         }
     }

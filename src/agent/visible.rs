@@ -63,9 +63,9 @@ impl Agent {
         Start::Exact(env.now())
     }
 
-    /// Whether it is in an exclusive handler of this type.
+    /// Whether it is in an exclusive handler of this type, which may be suspended.
     pub fn is_handling(&self, ty: &'static Type) -> bool {
-        self.progress.running.load() == Some(ty)
+        self.progress.running.load() == Some(ty) || (self.has_had_tasks() && self.turn_type() == Some(ty))
     }
 
     /// For a message from `header` that has no handler in the current state. One that came through a topic had one when

@@ -36,6 +36,13 @@ pub(super) fn reason_for(status: Status) -> Reason {
     }
 }
 
+/// A handler that is being timed.
+pub struct TimedRun {
+    ty: Option<&'static Type>,
+    wait: Sample,
+    began: u64,
+}
+
 impl MboxHeader {
     /// For `Arc::new_cyclic`.
     pub fn new<M: MboxImpl>(this: &Weak<M>, env: &Arc<EnvShared>, metrics: Arc<Metrics>) -> MboxHeader {
@@ -319,33 +326,32 @@ impl MboxHeader {
         self.this.as_ptr().addr()
     }
 
-    /// Runs the handler of a message that has passed `on_dequeue`, and times it if it is a sample. `taker` is the mbox
-    /// of the handler's agent, or else this one.
+    /// Calls the handler of a message that has passed `on_dequeue`. If that is a sample, `run` gets what `end_run` needs.
     #[inline(always)]
     pub fn timed(
         &self,
-        taker: &MboxHeader,
+        run: &mut Option<TimedRun>,
         message: &mut Envelope,
         handle: impl FnOnce(&mut Envelope) -> Result,
     ) -> Result {
-        let (sample, attempt) =
-            if message.has_metadata() { (self.take_sample(message), Attempt::begin(message)) } else { (None, None) };
+        let mut attempt = None;
+        if message.has_metadata() {
+            (*run, attempt) = (self.take_sample(message), Attempt::begin(message));
+        }
         let outcome = handle(message);
         if let Some(attempt) = attempt {
             attempt.end(&outcome);
         }
-        if let Some((ty, sample, began)) = sample {
-            self.record_run(taker, ty, sample, began);
-        }
         outcome
     }
 
-    fn take_sample(&self, message: &mut Envelope) -> Option<(Option<&'static Type>, Sample, u64)> {
-        Some((message.ty(), message.metadata_mut().sample.take()?, self.env.now()))
+    fn take_sample(&self, message: &mut Envelope) -> Option<TimedRun> {
+        Some(TimedRun { ty: message.ty(), wait: message.metadata_mut().sample.take()?, began: self.env.now() })
     }
 
+    /// The handler has ended. `taker` is the mbox of its agent, or else this one.
     #[cold]
-    fn record_run(&self, taker: &MboxHeader, ty: Option<&Type>, wait: Sample, began: u64) {
+    pub fn end_run(&self, taker: &MboxHeader, TimedRun { ty, wait, began }: TimedRun) {
         let (run, now) = (Sample { entered: began, ..wait }, self.env.now());
         self.each_metrics(ty, |metrics| metrics.record_run(run, now));
         if !std::ptr::eq(self, taker) {

@@ -23,7 +23,7 @@ mod traits;
 
 pub use binding::Binding;
 pub use fd_watch::FdWatch;
-pub use header::{EnvLease, MboxHeader};
+pub use header::{EnvLease, MboxHeader, TimedRun};
 pub use limit::{FilterFn, ForwardFn, FullQueue, KeyFn, Limit, MAX_CAPACITY, Overflow, wait_for_room};
 pub use parking::{Parked, ParkedAt, Parking};
 pub use registry::{Registration, Registry};

@@ -169,7 +169,10 @@ impl Case {
                 // Its message has been recorded as received, so it is the end of no arrow.
                 let _slice =
                     (taken.exit == Exit::SetAside).then(|| chain.header.begin_slice(Mark::Handler, Some(message)));
-                chain.header.timed(&chain.header, message, &self.handlers[index as usize].call)?;
+                let mut run = None;
+                let outcome = chain.header.timed(&mut run, message, &self.handlers[index as usize].call);
+                run.into_iter().for_each(|run| chain.header.end_run(&chain.header, run));
+                outcome?;
             }
             Err(reason) if chain.on_dequeue(message) => {
                 progress.extracted += 1;

@@ -260,5 +260,8 @@ impl Exclusive<'_> {
         if let Some(next) = next.filter(|_| !self.mailbox().is(DISCARDING)) {
             self.mailbox().check(None, self.switch(next));
         }
+        if !self.is_turn_held() {
+            self.on_turn_given_up();
+        }
     }
 }

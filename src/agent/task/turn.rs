@@ -9,11 +9,12 @@
 use std::sync::Arc;
 
 use crate::agent::code::Code;
-use crate::agent::data::{Agent, DISCARDING, Demand, Exclusive, Turn};
+use crate::agent::data::{Agent, DISCARDING, Demand, Exclusive, HAS_TASKS, Turn};
 use crate::agent::job::TICKET;
 use crate::agent::task_table::TaskEnd;
 use crate::agent::waiter::{Outcome, Purpose, Resumable, Waiter};
 use crate::error::Status;
+use crate::mbox::{MboxHeader, TimedRun};
 use crate::message::{Envelope, Type};
 use crate::metrics::Reason;
 use crate::timer::Timers;
@@ -111,6 +112,37 @@ impl Demand {
 }
 
 impl Exclusive<'_> {
+    #[inline]
+    pub(in crate::agent) fn is_turn_held(&self) -> bool {
+        self.mailbox().is(HAS_TASKS) && self.tasks(|table| table.is_turn_held())
+    }
+
+    /// The handler of a message from `header` has returned with the turn kept. The plain path need not call it.
+    pub(in crate::agent) fn on_handler_suspended(&self, header: &MboxHeader, run: Option<TimedRun>) {
+        self.tasks(|table| {
+            table.is_suspended = true;
+            if let Some(run) = run {
+                table.extras().timed_run = Some(Box::new((header.retain(), run)));
+            }
+        });
+    }
+
+    /// The last task that kept the turn has ended, and so has a handler that was suspended.
+    #[inline]
+    pub(super) fn on_turn_given_up(&self) {
+        let (agent, ty) = (self.mailbox(), self.mailbox().turn_type());
+        agent.turn().ty.store(None);
+        if !self.tasks(|table| std::mem::take(&mut table.is_suspended)) {
+            return;
+        }
+        if let Some((queue, run)) = self.tasks(|table| table.extras.as_mut()?.timed_run.take()).map(|timed| *timed) {
+            queue.header().end_run(&agent.header, run);
+        }
+        if let Some(ty) = ty {
+            agent.header.env.note_handled(|| agent.direct_mbox().address(), ty);
+        }
+    }
+
     /// Says whether the running job keeps the gate.
     #[inline]
     pub(in crate::agent) fn update_gate(&self) {
@@ -119,9 +151,6 @@ impl Exclusive<'_> {
             (is_held, !table.ready[usize::from(is_held)].is_empty())
         });
         let agent = self.mailbox();
-        if has_ready && !is_held {
-            agent.turn().ty.store(None);
-        }
         if has_ready {
             agent.turn().wakes.lock().must_look = true;
         }
@@ -148,7 +177,10 @@ impl Exclusive<'_> {
         let agent = self.mailbox();
         agent.progress.running.store(agent.turn_type());
         let mut wakes = agent.turn().wakes.lock();
-        self.tasks(|table| wakes.woken.iter().for_each(|&key| table.ready[1].push_back(key)));
+        self.tasks(|table| {
+            table.is_suspended = table.is_turn_held();
+            wakes.woken.iter().for_each(|&key| table.ready[1].push_back(key));
+        });
         wakes.woken.clear();
         let must_look = std::mem::take(&mut wakes.must_look);
         drop(wakes);

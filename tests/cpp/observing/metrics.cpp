@@ -43,12 +43,6 @@ std::string series(const std::string& metric, const std::string& kind, const std
            "}";
 }
 
-/// A new thread has no history of sending fast, so it times its first message.
-template <class T>
-void send_timed(const shunt::Mbox& to, T message) {
-    std::thread([&] { shunt::send(to, message); }).join();
-}
-
 } // namespace
 
 TEST_CASE("a series has the sum of its members, as they come and go between scrapes") {
@@ -154,12 +148,12 @@ TEST_CASE_FIXTURE(Bench, "a summary has a sum, a count, and quantiles of the las
     env.set_timing(true);
     Scraper scraper;
     const std::string longest = series("run_seconds", "agent", "disk", "default", ",quantile=\"1\"");
-    send_timed(agent, Number{8});
+    shunt::send(agent, Number{8});
     run(70s);
     CHECK(scraper.scrape(env).at(longest) == 8);
     run(60s);
     CHECK(std::isnan(scraper.scrape(env).at(longest)));
-    send_timed(agent, Number{2});
+    shunt::send(agent, Number{2});
     run(3s);
     const auto values = scraper.scrape(env);
     CHECK(values.at(longest) == 2);
@@ -191,8 +185,8 @@ TEST_CASE_FIXTURE(Bench, "work from an mchain shows on the mchain, the agent and
     agent.from(jobs).on([&](const Go&) { agent.sleep(1s); });
     coop.start();
     env.set_timing(true);
-    send_timed(jobs, Go{});
-    send_timed(jobs, Go{});
+    shunt::send(jobs, Go{});
+    shunt::send(jobs, Go{});
     run(3s);
     const auto stats = env.stats();
     for (const auto& row : stats) {
