@@ -1477,9 +1477,9 @@ size_t shunt_dump_cycles(const struct shunt_dump *dump);
 /// Frees a dump.
 void shunt_dump_release(struct shunt_dump *dump);
 
-/// Replaces the hook that is told once of each handler, start or finish that has been running for `threshold_ns`, while
-/// it still runs. The event is a SHUNT_EVENT_SLOW_HANDLER. The hook runs on a thread of its own, and may take a dump.
-/// NULL removes it.
+/// Replaces the hook that is told once of each handler, start, finish or blocking function that has been running for
+/// `threshold_ns`, while it still runs. The event is a SHUNT_EVENT_SLOW_HANDLER. The hook runs on a thread of its own,
+/// and may take a dump. NULL removes it.
 ///
 /// Returns SHUNT_INVALID for a threshold of 0, SHUNT_NO_RESOURCES if the thread cannot start, and SHUNT_CLOSED once the
 /// environment has ended.

@@ -11,6 +11,8 @@ use crate::sync::context::address_of;
 use crate::sync::running::{self, Awaited, InProgress, Start, TypeName, Waiting, Work};
 use crate::sys::clock;
 
+const _: () = assert!(align_of::<Agent>() >= running::OWNER_ALIGNMENT);
+
 /// A wait of one of an agent's tasks.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Suspended {
@@ -49,6 +51,14 @@ impl Agent {
     #[inline(always)]
     pub(super) fn begin_job(&self, context: &Context, work: Work, ty: TypeName) -> InProgress {
         running::begin(context, address_of(self), work, ty, || self.start_of_job())
+    }
+
+    /// Likewise for a blocking function.
+    pub fn show_blocking_call(&self) -> InProgress {
+        Context::with(|context| {
+            running::resume(context);
+            self.begin_job(context, Work::Blocking, None)
+        })
     }
 
     #[inline(never)]

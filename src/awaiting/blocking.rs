@@ -50,8 +50,10 @@ fn run(agent: &Agent, phase: &Mutex<Phase>, waiter: &Waiter) {
         other => return *locked = other,
     };
     drop(locked);
+    let shown = agent.show_blocking_call();
     // In the agent's scope, a stop interrupts the library's waits inside the function, and lets its sends in.
     let result = context::enter(&**agent as &AgentData, function);
+    drop(shown);
     // The outcome is set under the lock, so that whoever finds the call over finds that too.
     let mut locked = phase.lock();
     if matches!(std::mem::replace(&mut *locked, Phase::Over), Phase::Running(true)) {

@@ -33,11 +33,13 @@ impl Coop {
         if busy.is_empty() && ending.is_empty() {
             // An outsider may have their thread, or be part of the same stop.
             let threads: HashSet<_> = waiting.iter().filter_map(|found| found.agent.threads()).collect();
-            let has_their_thread = |found: &Found| found.agent.threads().is_some_and(|own| threads.contains(&own));
+            let has_their_thread = |found: &Found| {
+                !found.jobs.is_empty() && found.agent.threads().is_some_and(|own| threads.contains(&own))
+            };
             others.retain(|found| found.agent.is_stopping() || has_their_thread(found));
             busy = others;
         }
-        let (suspended, waiting): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|found| !found.suspended.is_empty());
+        let (suspended, waiting): (Vec<_>, Vec<_>) = waiting.into_iter().partition(Found::is_waiting);
         busy.extend(suspended);
         let targets = env.find_targets(&busy, &env.mboxes.live());
         let mut causes = Vec::new();

@@ -9,6 +9,7 @@ use std::thread::JoinHandle;
 use foldhash::HashMap;
 
 use super::Env;
+use super::dump::Found;
 use crate::error::{Result, Status};
 use crate::message::Type;
 use crate::metrics::{Event, EventFn, EventKind};
@@ -98,7 +99,7 @@ impl Env {
         let is_virtual = self.shared.simulation.is_some();
         if is_virtual {
             // The times of other environments' jobs are on other clocks.
-            jobs = self.find_agents(jobs, |_| false).1.into_iter().flat_map(|found| found.jobs).collect();
+            jobs = self.find_agents(jobs, |_| false).1.iter().flat_map(Found::calls).copied().collect();
         }
         let mut state = self.watchdog.state.lock();
         let (hook, threshold) = state.hook.clone()?;

@@ -69,9 +69,9 @@ pub unsafe extern "C" fn shunt_dump_release(dump: *mut shunt_dump) {
     release_boxed(dump);
 }
 
-/// Replaces the hook that is told once of each handler, start or finish that has been running for `threshold_ns`, while
-/// it still runs. The event is a SHUNT_EVENT_SLOW_HANDLER. The hook runs on a thread of its own, and may take a dump.
-/// NULL removes it.
+/// Replaces the hook that is told once of each handler, start, finish or blocking function that has been running for
+/// `threshold_ns`, while it still runs. The event is a SHUNT_EVENT_SLOW_HANDLER. The hook runs on a thread of its own,
+/// and may take a dump. NULL removes it.
 ///
 /// Returns SHUNT_INVALID for a threshold of 0, SHUNT_NO_RESOURCES if the thread cannot start, and SHUNT_CLOSED once the
 /// environment has ended.

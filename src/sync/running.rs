@@ -37,9 +37,12 @@ pub enum Work {
     Shared,
     Start,
     Finish,
+    /// A blocking function. It holds neither its owner's turn nor a thread of its dispatcher.
+    Blocking,
 }
 
-const WORKS: [Work; 4] = [Work::Exclusive, Work::Shared, Work::Start, Work::Finish];
+const WORKS: [Work; 5] = [Work::Exclusive, Work::Shared, Work::Start, Work::Finish, Work::Blocking];
+pub const OWNER_ALIGNMENT: usize = 8;
 
 /// What a thread can wait for inside the library, or a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -237,7 +240,7 @@ impl Record {
 
     fn read(&self, thread: u32) -> Option<Running> {
         let job = self.job.load(Acquire);
-        let work = WORKS[job % WORKS.len()];
+        let work = WORKS[job % OWNER_ALIGNMENT];
         let waiting = self.awaited.load(Acquire).checked_sub(1).map(|what| Waiting {
             what: AWAITED[usize::from(what)],
             target: self.target.load(Relaxed),
@@ -274,7 +277,7 @@ impl Drop for InProgress {
     }
 }
 
-/// `owner` is an address that is aligned to 4. `ty` is for `Work::Shared`.
+/// `owner` is an address that is aligned to `OWNER_ALIGNMENT`. `ty` is for `Work::Shared`.
 #[inline(always)]
 pub fn begin(context: &Context, owner: usize, work: Work, ty: TypeName, now: impl FnOnce() -> Start) -> InProgress {
     let mut record = context.record.get();

@@ -60,6 +60,7 @@ impl DisplayJson for Call {
         let callback = match self.work {
             Work::Start => "start",
             Work::Finish => "finish",
+            Work::Blocking => "blocking",
             Work::Exclusive | Work::Shared if self.ty.is_some() => "handler",
             Work::Exclusive | Work::Shared => "other",
         };

@@ -30,6 +30,8 @@ pub(super) struct Found {
     coop: Arc<Coop>,
     dispatcher: String,
     pub jobs: Vec<Running>,
+    /// Its blocking functions that are running, awaited or not.
+    pub blocking: Vec<Running>,
     pub suspended: Vec<Suspended>,
 }
 
@@ -37,6 +39,15 @@ impl Found {
     /// The address by which waits name the agent.
     fn key(&self) -> usize {
         self.agent.direct_mbox().address()
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Running> {
+        self.jobs.iter().chain(&self.blocking)
+    }
+
+    /// Whether it has work under way that needs no thread of its dispatcher.
+    pub fn is_waiting(&self) -> bool {
+        !self.suspended.is_empty() || !self.blocking.is_empty()
     }
 
     fn keeps_turn(&self) -> bool {
@@ -59,7 +70,7 @@ impl Env {
         let has_backlog = |agent: &Agent| agent.depth().0 != 0;
         let (agent_count, mut found) =
             self.find_agents(running::all(), |agent| has_backlog(agent) || agent.has_had_tasks());
-        found.retain(|found| !found.jobs.is_empty() || !found.suspended.is_empty() || has_backlog(&found.agent));
+        found.retain(|found| !found.jobs.is_empty() || found.is_waiting() || has_backlog(&found.agent));
         let mboxes = self.mboxes.live();
         let targets = self.find_targets(&found, &mboxes);
         let mut cycles = find_cycles(&found, &targets);
@@ -109,7 +120,8 @@ impl Env {
                     if !jobs.is_empty() || is_wanted(agent) {
                         let dispatcher = group.binder.dispatcher.name.to_string_lossy().into();
                         let (agent, coop) = (agent.clone(), coop.clone());
-                        found.push(Found { agent, coop, dispatcher, jobs, suspended: Vec::new() });
+                        let (blocking, jobs) = jobs.into_iter().partition(|job| job.work == Work::Blocking);
+                        found.push(Found { agent, coop, dispatcher, jobs, blocking, suspended: Vec::new() });
                     }
                 }
             }
@@ -119,7 +131,7 @@ impl Env {
     }
 
     pub(super) fn find_targets(&self, found: &[Found], mboxes: &[Mbox]) -> Targets {
-        let blocking = found.iter().flat_map(|found| &found.jobs).filter_map(|job| job.waiting);
+        let blocking = found.iter().flat_map(Found::calls).filter_map(|job| job.waiting);
         let awaited = found.iter().flat_map(|found| &found.suspended).map(|suspended| suspended.waiting);
         let (mut wanted, mut asked) = (HashSet::default(), HashMap::<_, HashMap<_, _>>::default());
         for wait in blocking.chain(awaited).filter(|wait| wait.target != 0 && wait.what != Awaited::Descriptor) {
@@ -187,7 +199,7 @@ impl Env {
             is_stopping: agent.is_stopping(),
             is_in_cycle: false,
             waiting: agent.depth().0,
-            running: found.jobs.iter().map(call).collect(),
+            running: found.calls().map(call).collect(),
             suspended: found.suspended.iter().map(suspension).collect(),
         }
     }

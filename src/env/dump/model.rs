@@ -24,7 +24,7 @@ pub struct AgentEntry {
     pub is_stopping: bool,
     pub is_in_cycle: bool,
     pub waiting: u64,
-    /// Several only for thread-safe handlers.
+    /// Several only for thread-safe handlers and blocking functions.
     pub running: Vec<Call>,
     pub suspended: Vec<Suspension>,
 }

@@ -41,6 +41,7 @@ impl Display for Call {
         match (self.work, self.ty) {
             (Work::Start, _) => out.write_str("in its start")?,
             (Work::Finish, _) => out.write_str("in its finish")?,
+            (Work::Blocking, _) => out.write_str("in a blocking function")?,
             (_, Some(ty)) => write!(out, "in its handler of {:?}", ty.to_string_lossy())?,
             (_, None) => out.write_str("in a callback")?,
         }

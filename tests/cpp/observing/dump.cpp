@@ -265,12 +265,61 @@ TEST_CASE_FIXTURE(Stuck, "a timed-out stop names a suspended handler") {
     coop.start();
     shunt::send<Go>(self);
     dump_with(env, "waiting for a blocking function");
-    dump_with(env, "on thread", 0);
+    dump_with(env, "in a blocking function for ");
+    dump_with(env, "on thread", 1);
     env.stop();
     CHECK(env.try_wait(1ms) == Status::timeout);
     CHECK_HAS(shunt::last_error(), R"(agent "disk" is suspended in its handler of "Go" for )");
+    CHECK_HAS(shunt::last_error(), R"(agent "disk" is in a blocking function for )");
     go.open();
     env.wait();
+}
+
+TEST_CASE_FIXTURE(Stuck, "a blocking function that outlasts its timeout is named by dumps, the hook and a stop") {
+    const shunt::Mchain told(env);
+    Latch timed_out;
+    const auto self = coop.agent("modem");
+    env.on_slow_handler(20ms, [told](const shunt::Event& event) {
+        if (has(event.detail(), "in a blocking function for ")) {
+            shunt::send(told, to_string(event));
+        }
+    });
+    self.blocking([this] { go.wait(); }, 200ms).outcome().then([&](const shunt::Outcome<void>&) { timed_out.open(); });
+    coop.start();
+    timed_out.wait();
+    const std::string report = told.receive<std::string>(watchdog).value_or("");
+    CHECK_HAS(report, "modem");
+    const shunt::Dump dump = dump_with(env, R"("shunt-blocking")");
+    CHECK_HAS(dump.text(), "\n  in a blocking function for ");
+    CHECK_HAS(dump.json(), R"({"callback":"blocking","type":null,)");
+    env.stop();
+    const auto end = Clock::now() + watchdog;
+    do { // Its finish may come first.
+        REQUIRE(env.try_wait(1ms) == Status::timeout);
+    } while (has(shunt::last_error(), ";") && Clock::now() < end);
+    CHECK_HAS(shunt::last_error(), R"(shutdown is held up: agent "modem" is in a blocking function for )");
+    go.open();
+    env.wait();
+}
+
+TEST_CASE_FIXTURE(Bench, "a blocking function has its age, and holds neither its agent nor a worker") {
+    const auto self = coop.agent("modem");
+    const auto other = coop.agent("other");
+    std::vector<shunt::Message> kept;
+    other.on([&](const Number&, const shunt::Message& request) { kept.push_back(request.take()); });
+    const auto dial = [other] {
+        shunt::Message answer;
+        static_cast<void>(shunt::try_ask(other, 1min, Number{1}, answer));
+    };
+    self.blocking(dial, 1s).outcome().then([](const shunt::Outcome<void>&) {});
+    env.on_slow_handler(2s, [&](const shunt::Event& event) { log.note(std::string(event.detail().substr(0, 32))); });
+    coop.start();
+    CHECK(run(5s) == "in a blocking function for 2.0 s");
+    CHECK(env.dump().cycles() == 0);
+    CHECK_HAS(env.dump().text(), "in a blocking function for 5.0 s on thread ");
+    CHECK_HAS(env.dump().text(), R"(, waiting for a reply to "Number" from agent "other")");
+    run(1min);
+    CHECK_HAS(env.dump().text(), "0 of 2 agents");
 }
 
 TEST_CASE_FIXTURE(Bench, "a handler can take a dump, in which names cannot forge a line") {
