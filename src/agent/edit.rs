@@ -2,21 +2,53 @@
 
 use super::behaviour::Behaviour;
 use super::data::{Access, Agent, Exclusive, INACTIVE};
-use crate::error::{Result, Status};
+use crate::error::{Error, Result, Status};
+
+/// What a caller wants of an agent, for the text of a refusal.
+#[derive(Clone, Copy)]
+pub(super) enum Intent {
+    Change,
+    Wait,
+}
 
 impl Agent {
     pub fn edit<R>(&self, change: impl FnOnce(&Exclusive) -> Result<R>) -> Result<R> {
+        self.edit_for(Intent::Change, change)
+    }
+
+    /// For a call that begins a wait or a task.
+    #[inline(always)]
+    pub fn edit_tasks<R>(&self, change: impl FnOnce(&Exclusive) -> Result<R>) -> Result<R> {
+        self.edit_for(Intent::Wait, change)
+    }
+
+    #[inline]
+    fn edit_for<R>(&self, intent: Intent, change: impl FnOnce(&Exclusive) -> Result<R>) -> Result<R> {
         self.with_access(|access| match access {
             Some(Access::Exclusive(access)) => change(&access),
-            Some(Access::Shared(_)) => {
-                Err(Status::WrongContext.because("a thread-safe handler cannot change its agent"))
-            }
-            None => self.edit_draft(change),
+            Some(Access::Shared(_)) => Err(self.refusal(
+                intent,
+                Status::WrongContext,
+                ["a thread-safe handler cannot change its agent", "a thread-safe handler cannot begin one"],
+            )),
+            None => self.edit_draft(intent, change),
         })
     }
 
-    pub(super) fn edit_draft<R>(&self, change: impl FnOnce(&Exclusive) -> Result<R>) -> Result<R> {
-        let _keep_alive = self.keep_alive().map_err(|_| Status::Closed.because("the agent has ended"))?;
+    /// There is a cause for each intent. The exports that change an agent add its name themselves.
+    #[cold]
+    fn refusal(&self, intent: Intent, status: Status, [of_change, of_wait]: [&str; 2]) -> Error {
+        match intent {
+            Intent::Change => status.because(of_change),
+            Intent::Wait => {
+                status.because(format_args!("a wait or task of {} cannot begin: {of_wait}", self.subject()))
+            }
+        }
+    }
+
+    pub(super) fn edit_draft<R>(&self, intent: Intent, change: impl FnOnce(&Exclusive) -> Result<R>) -> Result<R> {
+        let _keep_alive =
+            self.keep_alive().map_err(|_| self.refusal(intent, Status::Closed, ["the agent has ended"; 2]))?;
         let has_started = || self.is_sealed() || self.is_closed();
         let define = |access: &Exclusive| {
             let result = change(access);
@@ -25,9 +57,16 @@ impl Agent {
         };
         match if has_started() { None } else { self.define(define) } {
             Some(result) => result,
-            None if has_started() => Err(Status::WrongContext
-                .because("the agent's coop has started, so only its own handlers may change it or ask for its state")),
-            None => Err(Status::WrongContext.because("another call is defining this agent")),
+            None if has_started() => Err(self.refusal(
+                intent,
+                Status::WrongContext,
+                [
+                    "the agent's coop has started, so only its own handlers may change it or ask for its state",
+                    "its coop has started, so only its own handlers and tasks may begin one; use the calling agent's \
+                     handle, or spawn a task",
+                ],
+            )),
+            None => Err(self.refusal(intent, Status::WrongContext, ["another call is defining this agent"; 2])),
         }
     }
 
@@ -35,7 +74,7 @@ impl Agent {
     pub(super) fn inspect<R>(&self, read: impl FnOnce(&Behaviour) -> Result<R>) -> Result<R> {
         self.with_access(|access| match access {
             Some(access) => access.read(read),
-            None => self.edit_draft(|access| access.with(|behaviour| read(behaviour))),
+            None => self.edit_draft(Intent::Change, |access| access.with(|behaviour| read(behaviour))),
         })
     }
 }

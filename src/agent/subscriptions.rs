@@ -6,6 +6,7 @@ use smallvec::smallvec;
 
 use super::behaviour::{Behaviour, Link, LinkKey};
 use super::data::{Access, Agent, Exclusive, HAS_PUT_OFF, HAS_TRANSFERS};
+use super::edit::Intent;
 use super::feed::Feed;
 use super::state_tree::{ANY, Index, StateId};
 use super::table::{Key, Subscription, Table, Transition};
@@ -67,7 +68,7 @@ impl Agent {
         };
         self.with_access(|access| match access {
             Some(access) => look(&access),
-            None => self.edit_draft(|access| look(&access.to_access())),
+            None => self.edit_draft(Intent::Change, |access| look(&access.to_access())),
         })
     }
 

@@ -12,7 +12,7 @@ use super::open_request::OpenRequest;
 use super::state_tree::Index;
 use super::waiter::{Outcome, PREFETCHED, Purpose, STEP_ADDRESSES, Source, WaitKind, Waiter};
 use crate::error::Result;
-use crate::mbox::{Mbox, SourceId, TimedRun};
+use crate::mbox::{Mbox, SourceId, Subject, TimedRun};
 use crate::message::{DrainHold, Envelope, Origin, RawCallback, Type};
 use crate::sync::context::address_of;
 use crate::sync::{AtomicBool, Cause, Latch, SeqCst, SpinLock};
@@ -201,6 +201,8 @@ pub struct Slot {
 /// The tasks that await one type from one mbox.
 pub struct Receivers {
     pub from: SourceId,
+    /// `None` for the direct mbox.
+    pub mbox: Option<Box<Subject>>,
     pub ty: &'static Type,
     /// Their waits, oldest first.
     pub waits: VecDeque<u32>,

@@ -4,7 +4,7 @@ use super::data::{Agent, INACTIVE};
 use super::state_tree::{DEFAULT, Index};
 use super::table::Table;
 use super::waiter::{Purpose, WaitKind};
-use crate::mbox::{MboxHeader, SourceId};
+use crate::mbox::{MboxHeader, SourceId, Subject};
 use crate::message::Type;
 use crate::sync::Context;
 use crate::sync::context::address_of;
@@ -23,6 +23,11 @@ pub struct Suspended {
 }
 
 impl Agent {
+    /// The same for each of a supervised agent's lives.
+    pub fn subject(&self) -> Subject {
+        self.direct_mbox().subject()
+    }
+
     pub fn has_had_tasks(&self) -> bool {
         self.turn.get().is_some()
     }

@@ -80,12 +80,13 @@ impl Source for Blocking {
     fn time_out(&mut self, waiter: &Arc<Waiter>) -> Poll {
         self.try_cancel();
         if matches!(*self.phase.lock(), Phase::Withdrawn(_)) {
-            return Poll::Ready(Status::Timeout.because("no thread was free for the blocking function in time").into());
+            let cause = format!("no thread was free for the blocking function of {} in time", self.agent.subject());
+            return Poll::Ready(Status::Timeout.because(cause).into());
         }
         if !self.abandon() {
             return waiter.take_outcome();
         }
-        let cause = "the blocking function did not return in time";
+        let cause = format!("the blocking function of {} did not return in time", self.agent.subject());
         Poll::Ready(Status::Timeout.because(cause).into())
     }
 

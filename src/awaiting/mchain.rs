@@ -46,7 +46,8 @@ impl Source for Receive {
                 return Poll::Ready(Outcome { result: Ok(()), message });
             }
             if was_closed && chain.is_empty() {
-                return Poll::Ready(Status::Closed.because("the mchain is closed and empty").into());
+                let name = chain.header.subject();
+                return Poll::Ready(Status::Closed.because(format_args!("{name} is closed and empty")).into());
             }
             self.has_listened = true;
             tap.listen(Arc::new(Listener { waiter: waiter.clone(), chain: chain.clone() }));

@@ -65,8 +65,8 @@ impl Delivery {
         let until = timer.and_then(Result::ok).map(|timer| (due, timer));
         let waiting = Waiting { place: Place::new(queue, waiter), message, since, until, departures };
         if is_futile {
-            let cause = "the queue is full, and its reader cannot run while this handler keeps its agent's turn";
-            return self.give_up(waiting, || Status::WouldDeadlock.because(cause));
+            let cause = "and its reader cannot run while this handler keeps its agent's turn";
+            return self.give_up_for(waiting, Status::WouldDeadlock, cause);
         }
         waiting.place.listen(false);
         self.waiting.push(waiting);
@@ -117,10 +117,14 @@ impl Delivery {
 
     fn give_all_up(&mut self, status: Status, cause: &str) {
         for waiting in std::mem::take(&mut self.waiting) {
-            let queue = waiting.place.queue.header().subject();
-            let ty = self.ty.map(ToString::to_string).unwrap_or_default();
-            self.give_up(waiting, || status.because(format_args!("{queue} had no room for {ty} {cause}")));
+            self.give_up_for(waiting, status, cause);
         }
+    }
+
+    fn give_up_for(&mut self, waiting: Waiting, status: Status, cause: &str) {
+        let queue = waiting.place.queue.header().subject();
+        let ty = self.ty.map(ToString::to_string).unwrap_or_default();
+        self.give_up(waiting, || status.because(format_args!("{queue} had no room for {ty} {cause}")));
     }
 
     fn has_progressed(&mut self) -> bool {
@@ -222,8 +226,11 @@ pub fn send(access: &Exclusive, to: &dyn MboxImpl, message: &mut Envelope, timeo
 pub fn ask(access: &Exclusive, to: &dyn MboxImpl, message: &mut Envelope, timeout: u64, then: Continuation) -> Result {
     let (own, gate) = (&access.mailbox().header.env, held_gate(access, access.is_in_turn()));
     if gate.is_some() && Parking::around(gate, false, || request::needs_this_thread(to, message)).0 {
-        let cause = "a handler keeps its agent's turn, so it cannot await a reply from there: spawn a task";
-        return Err(Status::WouldDeadlock.because(cause));
+        let (asker, asked) = (access.mailbox().subject(), to.header().subject());
+        let ty = message.ty().map(ToString::to_string).unwrap_or_default();
+        return Err(Status::WouldDeadlock.because(format_args!(
+            "a handler of {asker} keeps its turn, so it cannot await a reply to {ty} from {asked}: spawn a task"
+        )));
     }
     let foreign_timeout = (!Arc::ptr_eq(own, &to.header().env)).then(|| request::timeout_across(own, to, timeout));
     let beginning = if foreign_timeout.is_none() { access.try_begin_wait(timeout) } else { None };

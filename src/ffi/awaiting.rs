@@ -80,7 +80,7 @@ unsafe fn take_continuation(then: *const shunt_continuation) -> Result<Continuat
 
 #[inline(always)]
 unsafe fn in_agent(agent: *mut shunt_agent, begin: impl FnOnce(&Exclusive) -> Result) -> Result {
-    borrow(agent, "agent")?.edit(
+    borrow(agent, "agent")?.edit_tasks(
         #[inline(always)]
         |access| {
             access.prepare_for_tasks()?;

@@ -45,7 +45,11 @@ impl Exclusive<'_> {
                 place => place.map(|place| groups.swap_remove(place)),
             };
             if has_timed_out {
-                Poll::Ready(Status::Timeout.because("the child tasks did not end in time").into())
+                // It also stands for a timeout on a single task, whose user knows of no children.
+                let agent = self.mailbox().subject();
+                Poll::Ready(
+                    Status::Timeout.because(format_args!("{agent} awaited a task that did not end in time")).into(),
+                )
             } else if ended.is_some_and(|group| group.has_lost_one) {
                 Poll::Void
             } else {

@@ -6,7 +6,7 @@ use super::lifetime::Placement;
 use crate::agent::data::{Access, Agent, Exclusive, UnbornTask};
 use crate::agent::task_table::{Awaited, Continuation, TaskBody, TaskEnd, TaskPhase, TaskStatus, TaskTable};
 use crate::agent::waiter::{Poll, Purpose, Source, WaitKind, Waiter};
-use crate::error::{Error, Result, Status};
+use crate::error::{Result, Status};
 use crate::sync::context::{self, address_of};
 use crate::sync::{ListenerKey, SeqCst, Wake};
 
@@ -32,7 +32,7 @@ impl Agent {
         let in_turn = if placement == Placement::Free(None) && is_outside() {
             self.spawn_from_outside(status.clone(), make_body).map(|()| false)
         } else {
-            self.edit(|access| {
+            self.edit_tasks(|access| {
                 access.check_placement(placement)?;
                 let in_turn =
                     placement == Placement::InTurn || (matches!(placement, Placement::Child(_)) && access.is_in_turn());
@@ -50,7 +50,8 @@ impl Agent {
         make_body: impl FnOnce() -> Result<Box<dyn TaskBody>>,
     ) -> Result {
         let keep_alive = self.keep_alive().ok().filter(|_| !self.is_closed() && !self.is_stopping());
-        let _keep_alive = keep_alive.ok_or_else(|| Status::Closed.because("the agent is stopping"))?;
+        let _keep_alive =
+            keep_alive.ok_or_else(|| Status::Closed.because(format_args!("{} is stopping", self.subject())))?;
         let unborn = UnbornTask { body: make_body()?, status };
         self.turn.get_or_init(Box::default).unborn.lock().push_back(unborn);
         self.post(|agent, access| {
@@ -132,16 +133,26 @@ impl Exclusive<'_> {
         let agent = self.mailbox();
         let shares_gate = awaited.agent.mailbox_address() == agent.mailbox_address();
         if shares_gate && self.is_in_turn() && !awaited.in_turn && !awaited.has_ended() {
-            return Err(Status::WouldDeadlock.because("a handler keeps the turn that the task it awaits would need"));
+            return Err(Status::WouldDeadlock.because(format_args!(
+                "a handler of {} keeps the turn that the task it awaits would need",
+                agent.subject()
+            )));
         }
         let mut other = 0;
         if let Some(key) = awaited.live_key().filter(|_| std::ptr::eq(&*awaited.agent, agent)) {
             if self.tasks(|table| table.current.is_some_and(|current| waits_for(table, key, current))) {
-                return Err(Status::WouldDeadlock.because("the awaited task cannot end before the one that awaits it"));
+                return Err(Status::WouldDeadlock.because(format_args!(
+                    "the awaited task of {} cannot end before the one that awaits it",
+                    agent.subject()
+                )));
             }
             other = address_of(&*awaited.status);
         }
-        self.wait_for(Box::new(Join { status: awaited.status.clone(), other, listening: None }), timeout, then);
+        self.wait_for(
+            Box::new(Join { agent: awaited.agent.clone(), status: awaited.status.clone(), other, listening: None }),
+            timeout,
+            then,
+        );
         Ok(())
     }
 }
@@ -173,10 +184,17 @@ fn waits_for(table: &TaskTable, key: u32, last: u32) -> bool {
 }
 
 struct Join {
+    agent: Arc<Agent>,
     status: Arc<TaskStatus>,
     /// The address of `status` if the task is of the same agent, and otherwise 0.
     other: usize,
     listening: Option<ListenerKey>,
+}
+
+impl Join {
+    fn fail(&self, status: Status, how: &str) -> Poll {
+        Poll::Ready(status.because(format_args!("the awaited task of {} {how}", self.agent.subject())).into())
+    }
 }
 
 impl Wake for Waiter {
@@ -197,13 +215,16 @@ impl Source for Join {
 
     fn poll(&mut self, _: &Arc<Waiter>) -> Poll {
         let TaskPhase::Ended(end) = *self.status.phase.lock() else { return Poll::Pending };
-        let error: Error = match end {
-            TaskEnd::Done => return Poll::Ready(Result::Ok(()).into()),
-            TaskEnd::Stopped if context::is_stopping() => return Poll::Void,
-            TaskEnd::Failed => Status::Failed.because("the awaited task has failed"),
-            TaskEnd::Cancelled | TaskEnd::Stopped => Status::Interrupted.because("the awaited task was cancelled"),
-        };
-        Poll::Ready(error.into())
+        match end {
+            TaskEnd::Done => Poll::Ready(Result::Ok(()).into()),
+            TaskEnd::Stopped if context::is_stopping() => Poll::Void,
+            TaskEnd::Failed => self.fail(Status::Failed, "has failed"),
+            TaskEnd::Cancelled | TaskEnd::Stopped => self.fail(Status::Interrupted, "was cancelled"),
+        }
+    }
+
+    fn time_out(&mut self, _: &Arc<Waiter>) -> Poll {
+        self.fail(Status::Timeout, "did not end in time")
     }
 }
 

@@ -37,7 +37,8 @@ impl Exclusive<'_> {
     pub fn prepare_for_tasks(&self) -> Result {
         let agent = self.mailbox();
         if self.with(|behaviour| behaviour.has_finished) {
-            return Err(Status::Closed.because("the agent is finishing, and can wait for nothing any more"));
+            return Err(Status::Closed
+                .because(format_args!("{} is finishing, and can wait for nothing any more", agent.subject())));
         }
         if !agent.is(HAS_TASKS) {
             self.with(|behaviour| behaviour.tasks = Some(Box::default()));

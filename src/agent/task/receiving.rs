@@ -33,14 +33,15 @@ impl Exclusive<'_> {
         }
         if self.is_in_turn() {
             return Err(Status::WouldDeadlock.because(format_args!(
-                "a handler keeps its agent's turn, so no {ty} can reach it: await that in a spawned task"
+                "a handler of {} keeps its turn, so no {ty} can reach it: await that in a spawned task",
+                self.mailbox().subject()
             )));
         }
         let (task, mut outcome) = (self.current_or_new_task(), Ok(()));
         self.enter_tasks(false, || {
             // Joining a topic may run user code.
             let was_running = self.tasks(|table| std::mem::replace(&mut table.task(task).is_running, true));
-            outcome = self.take_interest(task, &source, ty);
+            outcome = self.take_interest(task, &source, from, ty);
             if outcome.is_ok() {
                 let purpose =
                     Purpose { kind: WaitKind::Message, ty: Some(ty), other: from.map_or(0, MboxHeader::address) };
@@ -52,20 +53,21 @@ impl Exclusive<'_> {
         outcome
     }
 
-    fn take_interest(&self, task: u32, source: &Source, ty: &'static Type) -> Result {
+    fn take_interest(&self, task: u32, source: &Source, mbox: Option<&MboxHeader>, ty: &'static Type) -> Result {
         let (root, from) = (self.tasks(|table| table.root_of(task)), source.id());
         if self.tasks(|table| table.task(root).extras().interests.contains(&(from, ty))) {
             return Ok(());
         }
         let key = Key { ty: Some(ty), source: from, state: ANY };
         self.link(source, key).inspect_err(|_| self.unlink((from, Some(ty)), ANY))?;
+        let mbox = mbox.filter(|_| from != SourceId::DIRECT).map(|mbox| Box::new(mbox.subject()));
         self.tasks(|table| {
             table.task(root).extras().interests.push((from, ty));
             match table.receivers_of(from, ty) {
                 Some(receivers) => receivers.interested += 1,
                 None => {
                     let (waits, kept) = Default::default();
-                    table.extras().receivers.push(Receivers { from, ty, waits, kept, interested: 1 });
+                    table.extras().receivers.push(Receivers { from, mbox, ty, waits, kept, interested: 1 });
                 }
             }
         });
@@ -121,6 +123,16 @@ impl Exclusive<'_> {
             self.mark_ready(key);
         }
         Poll::Pending
+    }
+
+    pub(super) fn time_receiving_out(&self, key: u32) -> Poll {
+        let awaited = self.tasks(|table| {
+            let Awaited::Message(from, ty) = table.wait(key).awaited else { return None };
+            Some((ty, table.receivers_of(from, ty)?.mbox.clone()))
+        });
+        let (ty, mbox) = awaited.expect("the task has the interest");
+        let (agent, from) = (self.mailbox().subject(), mbox.map(|mbox| format!(" from {mbox}")).unwrap_or_default());
+        Poll::Ready(Status::Timeout.because(format_args!("no {ty} came to {agent}{from} in time")).into())
     }
 
     /// Keeps a message that a task will want and no handler takes. Deferral does that, but only for a whole type, and so

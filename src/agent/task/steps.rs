@@ -285,7 +285,7 @@ impl Exclusive<'_> {
             self.tasks(|table| table.wait(key).deadline = NEVER);
             match kind {
                 WaitKind::Children => self.time_children_out(key, task),
-                WaitKind::Message => Poll::Ready(Error::from(Status::Timeout).into()),
+                WaitKind::Message => self.time_receiving_out(key),
                 _ => self.call_source(key, |source| source.time_out(waiter)),
             }
         } else if now >= wake_at {
