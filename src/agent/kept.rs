@@ -91,6 +91,12 @@ impl Deferred {
         self.queues.iter().find(|queue| queue.ty == ty).map_or(0, |queue| queue.jobs.len())
     }
 
+    /// How many jobs each type has that is deferred and has any.
+    pub fn counts(&self) -> Vec<(&'static Type, u64)> {
+        let held = self.queues.iter().filter(|queue| queue.is_deferred && !queue.jobs.is_empty());
+        held.map(|queue| (queue.ty, queue.jobs.len() as u64)).collect()
+    }
+
     /// Now and then it drops the earlier jobs that `is_void` picks, which a flood of evictions would pile up.
     pub fn push(
         &mut self,

@@ -411,6 +411,8 @@ impl TaskTable {
         let waits = &mut self.task(wait.task).waits;
         wait.place = waits.len() as u32;
         waits.push(key);
+        let root = &self.tasks[self.root_of(wait.task) as usize];
+        self.slots[key as usize].waiter.task.set(root.status.as_deref().map_or(0, address_of) as u64);
         // The slot is empty, so there is nothing to drop.
         std::mem::forget(self.slots[key as usize].wait.replace(wait));
     }

@@ -1,9 +1,11 @@
 //! What an agent shows of itself to dumps, which read it from any thread, and on stderr.
 
-use super::data::{Agent, INACTIVE};
+use std::sync::Arc;
+
+use super::data::{Agent, HAS_DEFERRALS, HAS_LIMITS, INACTIVE};
 use super::state_tree::{DEFAULT, Index};
 use super::table::Table;
-use super::waiter::{Purpose, WaitKind};
+use super::waiter::{WaitKind, Waiter};
 use crate::mbox::{MboxHeader, SourceId, Subject};
 use crate::message::Type;
 use crate::sync::Context;
@@ -20,6 +22,9 @@ pub struct Suspended {
     pub since: u64,
     /// It holds the agent's other messages up.
     pub keeps_turn: bool,
+    /// Addresses that stand for its root task, if that has a handle, and for the task that it awaits; or 0.
+    pub task: usize,
+    pub awaited_task: usize,
 }
 
 impl Agent {
@@ -34,7 +39,8 @@ impl Agent {
 
     /// Call it with no lock held. A task that waits for its children is shown by their waits.
     pub fn suspended(&self) -> Vec<Suspended> {
-        let show = |(purpose, since, keeps_turn): (Purpose, u64, bool)| {
+        let show = |waiter: Arc<Waiter>| {
+            let (purpose, since) = waiter.purpose()?;
             let what = match purpose.kind {
                 WaitKind::Start | WaitKind::Children => return None,
                 WaitKind::Time => Awaited::Time,
@@ -46,10 +52,30 @@ impl Agent {
                 WaitKind::Coop => Awaited::CoopEnd,
                 WaitKind::Task => Awaited::Task,
             };
-            let target = if what == Awaited::Task { 0 } else { purpose.other };
-            Some(Suspended { waiting: Waiting { what, target, ty: purpose.ty.map(|ty| &ty.name) }, since, keeps_turn })
+            Some(Suspended {
+                waiting: Waiting { what, target: purpose.other, ty: purpose.ty.map(|ty| &ty.name) },
+                since,
+                keeps_turn: waiter.in_turn,
+                task: waiter.task.get() as usize,
+                awaited_task: if what == Awaited::Task { waiter.awaited_task.get() as usize } else { 0 },
+            })
         };
-        self.pending_waits().into_iter().filter_map(show).collect()
+        self.waiters().into_iter().filter_map(show).collect()
+    }
+
+    /// How many messages of each type are deferred now.
+    pub fn deferred(&self) -> Vec<(&'static Type, u64)> {
+        if !self.is(HAS_DEFERRALS) {
+            return Vec::new();
+        }
+        let mut counts = self.kept(|kept| kept.deferred.counts());
+        for (ty, count) in counts.iter_mut().filter(|_| self.is(HAS_LIMITS)) {
+            // The tickets of evicted messages stay for a while.
+            let limits = self.limits().applied_to(ty);
+            let bounds = limits.iter().flatten().map(|limit| limit.rule.capacity());
+            *count = bounds.fold(*count, u64::min);
+        }
+        counts
     }
 
     /// Shows the calling thread as running a job of this agent.

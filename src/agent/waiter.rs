@@ -76,7 +76,7 @@ pub struct Purpose {
     pub kind: WaitKind,
     /// Of the message that is sent or awaited.
     pub ty: Option<&'static Type>,
-    /// The address of the other party, which is an mbox, a coop or a task of the same agent; or a descriptor; or 0.
+    /// The address of the other party, which is a coop or an mbox, and for a task its agent's; or a descriptor; or 0.
     pub other: usize,
 }
 
@@ -90,6 +90,11 @@ impl Purpose {
 /// Dropping a source cancels it.
 pub trait Source: Send + Sync {
     fn purpose(&self) -> Purpose;
+
+    /// The address of the status of the task that it awaits, if that is of the same agent.
+    fn own_task(&self) -> Option<usize> {
+        None
+    }
 
     /// Unless the outcome is there already, sees to it that the waiter will be woken.
     fn begin(&mut self, _waiter: &Arc<Waiter>, _deadline: u64) -> Poll {
@@ -164,6 +169,9 @@ pub struct Waiter {
     state: SpinLock<State>,
     /// Where the next step will first read. They are only ever prefetched.
     addresses: [Counter; STEP_ADDRESSES],
+    /// For dumps, the addresses of two statuses: that of the wait's root task or 0, and that of a task which it awaits.
+    pub task: Counter,
+    pub awaited_task: Counter,
 }
 
 impl Waiter {
@@ -176,6 +184,8 @@ impl Waiter {
             is_open: AtomicBool::new(true),
             state: SpinLock::new(state),
             addresses: Default::default(),
+            task: Counter::new(),
+            awaited_task: Counter::new(),
         })
     }
 

@@ -138,18 +138,17 @@ impl Exclusive<'_> {
                 agent.subject()
             )));
         }
-        let mut other = 0;
-        if let Some(key) = awaited.live_key().filter(|_| std::ptr::eq(&*awaited.agent, agent)) {
-            if self.tasks(|table| table.current.is_some_and(|current| waits_for(table, key, current))) {
-                return Err(Status::WouldDeadlock.because(format_args!(
-                    "the awaited task of {} cannot end before the one that awaits it",
-                    agent.subject()
-                )));
-            }
-            other = address_of(&*awaited.status);
+        let is_own = std::ptr::eq(&*awaited.agent, agent);
+        if let Some(key) = awaited.live_key().filter(|_| is_own)
+            && self.tasks(|table| table.current.is_some_and(|current| waits_for(table, key, current)))
+        {
+            return Err(Status::WouldDeadlock.because(format_args!(
+                "the awaited task of {} cannot end before the one that awaits it",
+                agent.subject()
+            )));
         }
         self.wait_for(
-            Box::new(Join { agent: awaited.agent.clone(), status: awaited.status.clone(), other, listening: None }),
+            Box::new(Join { agent: awaited.agent.clone(), status: awaited.status.clone(), is_own, listening: None }),
             timeout,
             then,
         );
@@ -170,12 +169,12 @@ fn waits_for(table: &TaskTable, key: u32, last: u32) -> bool {
         let task = &table.tasks[key as usize];
         pending.extend(task.children());
         let waits = task.waits.iter().filter_map(|&wait| table.slots[wait as usize].wait.as_ref());
-        let purposes = waits.filter_map(|wait| match &wait.awaited {
-            Awaited::Source(Some(source)) => Some(source.purpose()),
+        let own_tasks = waits.filter_map(|wait| match &wait.awaited {
+            Awaited::Source(Some(source)) => source.own_task(),
             _ => None,
         });
-        for purpose in purposes.filter(|purpose| purpose.kind == WaitKind::Task && purpose.other != 0) {
-            let is_awaited = |status: &Arc<TaskStatus>| address_of(&**status) == purpose.other;
+        for address in own_tasks {
+            let is_awaited = |status: &Arc<TaskStatus>| address_of(&**status) == address;
             let awaited = table.tasks.iter().find(|(_, task)| task.status.as_ref().is_some_and(is_awaited));
             pending.extend(awaited.map(|(key, _)| key as u32));
         }
@@ -186,8 +185,8 @@ fn waits_for(table: &TaskTable, key: u32, last: u32) -> bool {
 struct Join {
     agent: Arc<Agent>,
     status: Arc<TaskStatus>,
-    /// The address of `status` if the task is of the same agent, and otherwise 0.
-    other: usize,
+    /// The task is of the same agent.
+    is_own: bool,
     listening: Option<ListenerKey>,
 }
 
@@ -205,10 +204,15 @@ impl Wake for Waiter {
 
 impl Source for Join {
     fn purpose(&self) -> Purpose {
-        Purpose { other: self.other, ..Purpose::of(WaitKind::Task) }
+        Purpose { other: self.agent.direct_mbox().address(), ..Purpose::of(WaitKind::Task) }
+    }
+
+    fn own_task(&self) -> Option<usize> {
+        self.is_own.then(|| address_of(&*self.status))
     }
 
     fn begin(&mut self, waiter: &Arc<Waiter>, _: u64) -> Poll {
+        waiter.awaited_task.set(address_of(&*self.status) as u64);
         self.listening = Some(self.status.ended.event.listen(waiter.clone(), None));
         self.poll(waiter)
     }

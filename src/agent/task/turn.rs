@@ -6,13 +6,13 @@
 //!
 //! Invariant: a permit is parked only while nothing is `woken` and nothing `must_look`. The lock of `wakes` sees to that.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::agent::code::Code;
 use crate::agent::data::{Agent, DISCARDING, Demand, Exclusive, HAS_TASKS, Turn};
 use crate::agent::job::TICKET;
 use crate::agent::task_table::TaskEnd;
-use crate::agent::waiter::{Outcome, Purpose, Resumable, Waiter};
+use crate::agent::waiter::{Outcome, Resumable, Waiter};
 use crate::error::Status;
 use crate::mbox::{MboxHeader, TimedRun};
 use crate::message::{Envelope, Type};
@@ -85,12 +85,11 @@ impl Agent {
         waiters[key as usize] = Arc::downgrade(waiter);
     }
 
-    /// From any thread: what each of its tasks waits for, since when, and whether it keeps the turn meanwhile.
-    pub fn pending_waits(&self) -> Vec<(Purpose, u64, bool)> {
+    /// From any thread. Those that are between two waits have no purpose.
+    pub(in crate::agent) fn waiters(&self) -> Vec<Arc<Waiter>> {
         let Some(turn) = self.turn.get() else { return Vec::new() };
         let listed = turn.waiters.lock().clone();
-        let describe = |waiter: Arc<Waiter>| waiter.purpose().map(|(purpose, since)| (purpose, since, waiter.in_turn));
-        listed.iter().filter_map(|waiter| describe(waiter.upgrade()?)).collect()
+        listed.iter().filter_map(Weak::upgrade).collect()
     }
 }
 

@@ -49,6 +49,13 @@ impl DisplayJson for AgentEntry {
             out.member("stopping", self.is_stopping)?;
             out.member("in_cycle", self.is_in_cycle)?;
             out.member("waiting", self.waiting)?;
+            let deferred = self.deferred.iter().map(|(ty, count)| {
+                object(move |out| {
+                    out.member("type", ty)?;
+                    out.member("count", count)
+                })
+            });
+            out.member("deferred", array(|out| out.elements(deferred.clone())))?;
             out.member("running", &self.running)?;
             out.member("suspended", &self.suspended)
         })

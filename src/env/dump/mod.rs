@@ -199,6 +199,11 @@ impl Env {
             is_stopping: agent.is_stopping(),
             is_in_cycle: false,
             waiting: agent.depth().0,
+            deferred: agent
+                .deferred()
+                .into_iter()
+                .map(|(ty, count)| (ty.name.to_string_lossy().into(), count))
+                .collect(),
             running: found.calls().map(call).collect(),
             suspended: found.suspended.iter().map(suspension).collect(),
         }
@@ -214,12 +219,44 @@ fn readers_of(mbox: &Mbox, asked: HashMap<usize, &CString>) -> Vec<usize> {
     asked.into_values().filter_map(Type::owning).flat_map(|ty| topic.subscribers_of(ty)).collect()
 }
 
-/// Besides agents, the graph has nodes for what leads from one to the next: mboxes, coops and dispatchers.
+fn other_party(wait: Waiting) -> Option<usize> {
+    matches!(wait.what, Awaited::Reply | Awaited::Room | Awaited::CoopEnd).then_some(wait.target)
+}
+
+fn awaited_party(suspended: &Suspended) -> Option<usize> {
+    Some(suspended.awaited_task).filter(|&task| task != 0).or(other_party(suspended.waiting))
+}
+
+/// Adds the tasks whose ends are awaited, and returns their agents' keys. A task needs its agent, and one of its waits
+/// to end.
+fn add_tasks(graph: &mut WaitGraph, found: &[Found]) -> HashMap<usize, usize> {
+    let mut agents = HashMap::default();
+    for join in found.iter().flat_map(|found| &found.suspended).filter(|wait| wait.awaited_task != 0) {
+        if agents.insert(join.awaited_task, join.waiting.target).is_none() {
+            // The next address stands for its waits.
+            graph.wait_for_all(join.awaited_task, vec![join.waiting.target, join.awaited_task + 1]);
+        }
+    }
+    let of_awaited =
+        |all: &[Suspended]| Vec::from_iter(all.iter().copied().filter(|wait| agents.contains_key(&wait.task)));
+    for found in found.iter().filter(|found| found.jobs.is_empty()) {
+        let mut waits = of_awaited(&found.suspended);
+        if waits.is_empty() || waits != of_awaited(&found.agent.suspended()) {
+            continue;
+        }
+        waits.sort_by_key(|wait| wait.task);
+        for of_one in waits.chunk_by(|one, next| one.task == next.task) {
+            let parties = of_one.iter().map(awaited_party).collect::<Option<_>>();
+            graph.wait_for_any(of_one[0].task + 1, parties.unwrap_or_default());
+        }
+    }
+    agents
+}
+
+/// Besides agents, the graph has nodes for what leads from one to the next: mboxes, coops, tasks and dispatchers.
 fn find_cycles(found: &[Found], targets: &Targets) -> Vec<Vec<Subject>> {
     // The jobs were read one by one. Only waits that are still the same were all under way at one moment.
     let still: HashMap<_, _> = running::all().into_iter().map(|job| (job.id, job.waiting)).collect();
-    let other_party =
-        |wait: Waiting| matches!(wait.what, Awaited::Reply | Awaited::Room | Awaited::CoopEnd).then_some(wait.target);
     let holds_up = |job: &Running| other_party(job.waiting.filter(|_| still.get(&job.id) == Some(&job.waiting))?);
     let mut graph = WaitGraph::default();
     let (mut gate_holders, mut on_threads) = (HashMap::default(), HashMap::<_, Vec<_>>::default());
@@ -240,7 +277,7 @@ fn find_cycles(found: &[Found], targets: &Targets) -> Vec<Vec<Subject>> {
         let in_turn = |all: &[Suspended]| Vec::from_iter(all.iter().copied().filter(|wait| wait.keeps_turn));
         let waits = in_turn(&found.suspended);
         if waits == in_turn(&found.agent.suspended()) {
-            let parties = waits.iter().map(|suspended| other_party(suspended.waiting));
+            let parties = waits.iter().map(awaited_party);
             graph.wait_for_any(found.key(), parties.collect::<Option<_>>().unwrap_or_default());
         }
     }
@@ -267,8 +304,16 @@ fn find_cycles(found: &[Found], targets: &Targets) -> Vec<Vec<Subject>> {
         coop.visit_agents(|agent, _| members.push(agent.direct_mbox().address()));
         graph.wait_for_all(address_of(&**coop), members);
     }
+    let task_owners = add_tasks(&mut graph, found);
     let subjects = |cycle: Vec<usize>| {
-        cycle.iter().filter_map(|key| agents.get(key)).map(|agent| agent.direct_mbox().subject()).collect()
+        let keys = cycle.iter().map(|node| task_owners.get(node).unwrap_or(node));
+        let mut members: Vec<_> = keys.filter_map(|key| agents.get(key)).map(|agent| agent.subject()).collect();
+        // An agent and its task are named once.
+        members.dedup_by_key(|agent| agent.id);
+        if members.len() > 1 && members[0].id == members[members.len() - 1].id {
+            members.pop();
+        }
+        members
     };
     graph.cycles().into_iter().map(subjects).collect()
 }

@@ -24,6 +24,8 @@ pub struct AgentEntry {
     pub is_stopping: bool,
     pub is_in_cycle: bool,
     pub waiting: u64,
+    /// Those of them that are deferred, by the names of their types.
+    pub deferred: Vec<(String, u64)>,
     /// Several only for thread-safe handlers and blocking functions.
     pub running: Vec<Call>,
     pub suspended: Vec<Suspension>,

@@ -32,7 +32,11 @@ impl Display for AgentEntry {
         if let Some(state) = &self.state {
             write!(out, " in state {state:?}")?;
         }
-        write!(out, ": {}{} waiting", if self.is_stopping { "stopping, " } else { "" }, self.waiting)
+        write!(out, ": {}{} waiting", if self.is_stopping { "stopping, " } else { "" }, self.waiting)?;
+        for (at, (ty, count)) in self.deferred.iter().enumerate() {
+            write!(out, "{} {count} {ty:?}", if at == 0 { ", of which deferred:" } else { "," })?;
+        }
+        Ok(())
     }
 }
 
@@ -77,7 +81,7 @@ impl Display for Wait {
             Awaited::EnvEnd => ("the end of an environment", "", ""),
             Awaited::Descriptor => return write!(out, "descriptor {}", self.descriptor.unwrap_or_default()),
             Awaited::Blocking => ("a blocking function", "", ""),
-            Awaited::Task => ("another task", "", ""),
+            Awaited::Task => ("the end of a task", "", "of"),
         };
         out.write_str(what)?;
         if let Some(ty) = self.ty {

@@ -82,3 +82,60 @@ TEST_CASE_FIXTURE(Waits, "a handler that would wait for itself is told the queue
     CHECK(run() == R"(a handler of agent "a" keeps its turn, so it cannot await a reply to "Number" from agent "a": )"
                    "spawn a task");
 }
+
+TEST_CASE_FIXTURE(Waits, "tasks that await each other's ends are a cycle, unless one has another way out") {
+    shunt::TaskHandle of_a;
+    shunt::TaskHandle of_b;
+    of_a = a.spawn([&] { a.end_of(of_b).then([](bool) {}); });
+    of_b = b.spawn([&] {
+        b.spawn_child([&] { b.end_of(of_a).then([](bool) {}); });
+        b.spawn_child([&] { b.after(2s).then([] {}); });
+    });
+    a.after(1h).then([] {});
+    coop.start();
+    run(1s);
+    CHECK(env.dump().cycles() == 0);
+    CHECK_HAS(env.dump().text(), R"(suspended in a task for 1.0 s, waiting for the end of a task of agent "b")");
+    run(2s);
+    CHECK(env.dump().cycles() == 1);
+    CHECK_HAS(env.dump().text(), R"(cycle: agent "a" -> agent "b" -> agent "a")"
+                                 "\n");
+    of_a.cancel();
+    run();
+    CHECK(env.dump().cycles() == 0);
+}
+
+TEST_CASE_FIXTURE(Waits, "a cycle leads from a handler through the task that it awaits") {
+    const auto ask = [&] { b.ask<Go>(a, shunt::never, Number{1}).then([](Go) {}); };
+    shunt::TaskHandle task;
+    SUBCASE("which waits for its agent") {
+        task = b.spawn([&] { b.after(1s).then(ask); });
+    }
+    SUBCASE("whose own agent waits for its agent") {
+        task = b.spawn([&] { b.after(1min).then([] {}); });
+        b.after(1s).then([&] { b.keep_turn(ask); });
+    }
+    a.on([&](const Go&) { a.keep_turn([&] { a.end_of(task).then([](bool) {}); }); });
+    coop.start();
+    shunt::send<Go>(a);
+    run();
+    CHECK(env.dump().cycles() == 0);
+    run(2s);
+    CHECK_HAS(env.dump().text(), R"(cycle: agent "a" -> agent "b" -> agent "a")"
+                                 "\n");
+    env.shutdown(shunt::Backlog::discard);
+}
+
+TEST_CASE_FIXTURE(Waits, "a dump says which messages are deferred") {
+    a.limit<Other>(shunt::Limit(2).drop_oldest());
+    a.in(shunt::any_state).defer<Number>();
+    a.in(shunt::any_state).defer<Other>();
+    coop.start();
+    for (int i = 0; i != 5; ++i) {
+        shunt::send<Number>(a, i);
+        shunt::send<Other>(a, i);
+        run();
+    }
+    CHECK_HAS(env.dump().text(), R"(: 7 waiting, of which deferred: 5 "Number", 2 "Other")");
+    CHECK_HAS(env.dump().json(), R"("deferred":[{"type":"Number","count":5},{"type":"Other","count":2}])");
+}
