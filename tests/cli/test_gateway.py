@@ -74,7 +74,7 @@ class Gateway(unittest.TestCase):
         return totals
 
     def test_the_totals_go_to_a_file_after_the_duration(self) -> None:
-        result = run("--devices=3", "--duration=0.5", "--json", self.totals)
+        result = run("--devices=3", "--duration=500ms", "--json", self.totals)
         self.assertEqual((result.returncode, result.stderr), (0, ""))
         totals = json.loads(self.totals.read_text())
         self.assertEqual(list(totals), KEYS)
@@ -134,13 +134,13 @@ class Gateway(unittest.TestCase):
     def test_mistakes_are_named(self) -> None:
         for arguments, cause in [
             *((["--devices", bad], "--devices takes a whole number") for bad in ("0", "-1", "1.5", "x", "", "1e9")),
-            *((["--duration", bad], "--duration takes a number of seconds") for bad in ("0", "nan", "inf", "2s")),
+            *((["--duration", bad], "--duration takes a time") for bad in ("0", "nan", "inf", "2x")),
             (["--devices"], "--devices needs a value"),
             (["--json", "--devices"], "--json takes a file name"),
             (["--json", str(self.totals / "missing")], "--json cannot write"),
             (["--output", str(self.totals.parent)], "--output cannot write"),
-            (["--d", "1"], "unknown or ambiguous option --d"),
-            (["-xy"], "unknown or ambiguous option -x"),
+            (["--d", "1"], "ambiguous option --d: it may be --devices, --duration"),
+            (["-xy"], "unknown option -x"),
             (["12"], "unexpected argument '12'"),
         ]:
             with self.subTest(arguments):
