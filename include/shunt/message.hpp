@@ -30,6 +30,14 @@ T& payload_as(const void* payload) noexcept {
     }
 }
 
+/// The work on a message that an exception destroys is not done, so a durable queue must not be told that it is.
+inline void release_message(shunt_message* message) noexcept {
+    if (std::uncaught_exceptions() != 0 && shunt_nats_deliveries(message) != 0) {
+        shunt_nats_redeliver(message);
+    }
+    shunt_message_release(message);
+}
+
 } // namespace detail
 
 /// Owns one message of any type.
@@ -38,7 +46,7 @@ T& payload_as(const void* payload) noexcept {
 /// forward() or reply(), or take() it. Its reference to the payload stays valid until it returns, though whoever owns a
 /// mutable message next may change it. A borrowed message that is shared can be sent any number of times. Otherwise a
 /// successful send leaves the handle empty, and a refused one can be tried again.
-class Message : public Handle<shunt_message, shunt_message_release> {
+class Message : public Handle<shunt_message, detail::release_message> {
 public:
     using Handle::Handle;
 

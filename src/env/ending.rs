@@ -37,6 +37,10 @@ impl Scope for FinalStage<'_> {
     fn is_stopping(&self) -> Option<bool> {
         Some(true)
     }
+
+    fn is_final_stage(&self) -> bool {
+        true
+    }
 }
 
 impl Task for Coop {

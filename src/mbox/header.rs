@@ -146,7 +146,11 @@ impl MboxHeader {
     ) {
         let passed = context::hop(step, || {
             self.count_forwarded(message);
-            pass(message)
+            // The dead letter that a transform causes is another message, which has no origin.
+            let attempt = Attempt::begin(message);
+            let outcome = pass(message);
+            attempt.into_iter().for_each(|attempt| attempt.end(&outcome));
+            outcome
         });
         match passed {
             None => self.drop_message(message, Reason::TooManyHops),

@@ -13,7 +13,7 @@ use super::retained::{Delivery, Retained};
 use super::route::{Route, Subscribers};
 use super::{ForwardFn, MboxHeader, MboxImpl, Offer, Registration, Room, SourceId, Subscriber};
 use crate::error::{Result, Status};
-use crate::message::{Envelope, Type};
+use crate::message::{Attempt, Envelope, Type};
 use crate::metrics::{EnvShared, EventKind, Hook, Loaded, Metrics, Reason};
 use crate::sync::{AtomicBool, AtomicU64, HashTrie, Mutex, Relaxed, context};
 
@@ -381,7 +381,7 @@ impl Topic {
 
     fn call_custom(&self, message: &mut Envelope) -> Result {
         let callbacks = self.callbacks.get().ok_or(Status::Closed)?;
-        let was_shared = message.is_shared();
+        let (was_shared, attempt) = (message.is_shared(), Attempt::begin(message));
         let outcome = context::hop(self, || {
             self.header.trace(EventKind::Forwarded, message);
             (callbacks.deliver)(message, self)
@@ -390,6 +390,7 @@ impl Topic {
             None => self.header.drop_message(message, Reason::TooManyHops),
             Some(Err(error)) if !message.is_empty() && message.is_shared() == was_shared => return Err(error),
             Some(outcome) => {
+                attempt.into_iter().for_each(|attempt| attempt.end(&outcome));
                 self.header.metrics().lineage().for_each(|metrics| metrics.forwarded.add(1));
                 // A send that was turned away has been counted where it happened.
                 if outcome.as_ref().is_err_and(|error| reason_for(error.status) == Reason::Failed) {

@@ -35,6 +35,12 @@ pub trait Scope {
         None
     }
 
+    /// Whether the thread destroys what a coop's agents have left behind.
+    #[cfg_attr(not(feature = "net"), allow(dead_code, reason = "only durable queues ask"))]
+    fn is_final_stage(&self) -> bool {
+        false
+    }
+
     /// What has led to this work, during a stop.
     fn cause(&self) -> Option<&Cause> {
         None

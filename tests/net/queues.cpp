@@ -210,6 +210,67 @@ TEST_CASE("a supervised agent that fails gets the message again in its next life
     CHECK(rig.node.inbox.size() == 20);
 }
 
+TEST_CASE("a message that an agent still keeps when it ends comes again") {
+    const Rig rig(1);
+    shunt::Coop coop(rig.node.env);
+    const shunt::Agent keeper = coop.agent();
+    keeper.on([&, stash = std::make_shared<shunt::Message>()](const Number&, const shunt::Message& message) {
+        *stash = message.take();
+        shunt::send<Number>(rig.node.inbox, -1);
+    });
+    coop.start();
+    shunt::Import import = rig.node.nats.import_queue<Number>("jobs", keeper, rig.quick);
+    REQUIRE(rig.node.next_number() == -1);
+    import.reset();
+    coop.deregister();
+    coop.wait(watchdog);
+    rig.node.nats.flush();
+    import = rig.node.nats.import_queue<Number>("jobs", rig.node.inbox);
+    CHECK(rig.node.next_number() == 0);
+}
+
+TEST_CASE("a message that an exception destroys comes again") {
+    const Rig rig(1);
+    const auto import = rig.node.nats.import_queue<Number>("jobs", rig.node.inbox, rig.quick);
+    const auto work = [&] {
+        const shunt::Message message = rig.node.inbox.receive(watchdog);
+        throw std::runtime_error("a failure");
+    };
+    CHECK_THROWS_AS(work(), std::runtime_error);
+    CHECK(shunt::deliveries_of(rig.node.inbox.receive(watchdog)) == 2);
+    CHECK(rig.empties());
+}
+
+TEST_CASE("a message comes again if its transform finds the destination closed") {
+    Rig rig(1);
+    const shunt::Mbox topic(rig.node.env);
+    const shunt::Mchain closed(rig.node.env);
+    closed.close();
+    const auto binding = shunt::bind_transformed(topic, closed, [&](const Number& number) {
+        shunt::send(rig.node.inbox, number);
+        return Answer{number.value};
+    });
+    const auto import = rig.node.nats.import_queue<Number>("jobs", topic, rig.quick.max_deliveries(2));
+    CHECK(rig.node.next_number() == 0);
+    CHECK(rig.node.next_number() == 0);
+    CHECK(rig.stored() == 1);
+}
+
+TEST_CASE("a message comes again if a custom mbox fails after it has passed it on") {
+    struct Router {
+        shunt::Mbox to;
+        void deliver(const shunt::Message& message, const shunt::Mbox& /*self*/) const {
+            shunt::forward(to, message);
+            throw std::runtime_error("a failure");
+        }
+    };
+    Rig rig(1);
+    const shunt::Mbox custom = shunt::make_mbox<Router>(rig.node.env, "router", rig.node.inbox);
+    const auto import = rig.node.nats.import_queue<Number>("jobs", custom, rig.quick.max_deliveries(2));
+    CHECK(rig.node.next_number() == 0);
+    CHECK(rig.node.next_number() == 0);
+}
+
 TEST_CASE("a stop acknowledges what was handled, and leaves the rest to others") {
     Gate gate;
     std::atomic<int> handled{0};

@@ -26,7 +26,7 @@ use super::session::Session;
 use crate::error::{Error, Result, Status, at_most};
 use crate::message::{Origin, Type};
 use crate::metrics::Reason;
-use crate::sync::{AtomicBool, Mutex, Relaxed};
+use crate::sync::{AtomicBool, Mutex, Relaxed, context};
 use crate::sys::clock;
 
 const MAX_REPLICAS: usize = 5;
@@ -216,7 +216,9 @@ impl Drop for Delivery {
     fn drop(&mut self) {
         let Some(unsettled) = self.unsettled.take() else { return };
         let (terms, intake) = (unsettled.terms.clone(), unsettled.slots.intake.clone());
-        let (link, has_failed) = (intake.link(), self.has_failed.load(Relaxed));
+        // An agent that has kept a message until its own end has not finished with it.
+        let is_left_behind = context::find(|scope| scope.is_final_stage().then_some(())).is_some();
+        let (link, has_failed) = (intake.link(), is_left_behind || self.has_failed.load(Relaxed));
         if link.env.check_not_forked().is_err() {
             return;
         }
