@@ -271,6 +271,33 @@ TEST_CASE("a message comes again if a custom mbox fails after it has passed it o
     CHECK(rig.node.next_number() == 0);
 }
 
+TEST_CASE("an import goes on when its queue has been lost and is made again") {
+    Rig rig(1);
+    const auto import = rig.node.nats.import_queue<Number>("jobs", rig.node.inbox);
+    shunt::Message old = rig.node.inbox.receive(watchdog);
+    SUBCASE("by a server that comes back empty") {
+        rig.server.kill();
+        rig.node.await(shunt::NatsEvent::Kind::disconnected);
+        rig.server.wipe();
+        rig.server.start();
+    }
+    SUBCASE("by hand") {
+        Peer peer(rig.server);
+        peer.subscribe("done");
+        peer.publish({"$JS.API.STREAM.DELETE.jobs", "done", "", ""});
+        REQUIRE(has(peer.next().payload, "success"));
+    }
+    rig.node.nats.create_queue("jobs");
+    shunt::send<Number>(rig.jobs, 1);
+    const shunt::Message held = rig.node.inbox.receive(watchdog);
+    CHECK(held.as<Number>().value == 1);
+
+    // Both are the first message of their queue.
+    old.reset();
+    rig.node.nats.flush();
+    CHECK(rig.of_consumer("num_ack_pending") == 1);
+}
+
 TEST_CASE("a stop acknowledges what was handled, and leaves the rest to others") {
     Gate gate;
     std::atomic<int> handled{0};

@@ -146,6 +146,9 @@ public:
         }
     }
 
+    /// For a server that is not running: it loses its queues.
+    void wipe() const { std::filesystem::remove_all(folder_ / "jetstream"); }
+
     /// It reads nothing from now on.
     void freeze() const {
         ::kill(pid_, SIGSTOP);

@@ -1,7 +1,8 @@
 //! Durable queues: making one, and importing one through a pull consumer.
 //!
 //! Invariants:
-//! - A message is acknowledged when its last envelope is gone, unless any of them failed or became a dead letter.
+//! - A message is acknowledged when its last envelope is gone, unless any of them failed or became a dead letter, or the
+//!   last went with its agent.
 //! - Until then the server is told now and again that it is in progress, so only a crash makes it time out.
 //!   It is never told so after the verdict, as that would put a redelivery off.
 //! - One pull is open at a time, for no more than both the import and its receiver had room for.
@@ -17,6 +18,7 @@ use async_nats::message::OutboundMessage;
 use async_nats::{Message, StatusCode, Subject, Subscriber};
 use futures_util::StreamExt;
 use slab::Slab;
+use tokio::sync::Notify;
 use tokio::time::{Instant, MissedTickBehavior, sleep_until};
 
 use super::intake::{Import, ImportOptions, Inlet, Slots, next_at_hand};
@@ -26,7 +28,7 @@ use super::session::Session;
 use crate::error::{Error, Result, Status, at_most};
 use crate::message::{Origin, Type};
 use crate::metrics::Reason;
-use crate::sync::{AtomicBool, Mutex, Relaxed, context};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Relaxed, context};
 use crate::sys::clock;
 
 const MAX_REPLICAS: usize = 5;
@@ -113,23 +115,37 @@ pub fn import_queue(
     let inlet = Inlet::new(connection.clone(), name, options, DEFAULT_CAPACITY, true)?;
     let import = Import(inlet.intake.clone());
     let begin = move |session: Arc<Session>| async move {
-        let consumer = find_or_make_consumer(&session, &queue, &group, redelivery).await?;
+        let consumer = find_or_make_consumer(&session, &queue, &group, redelivery, || {}).await?;
         let inbox = Subject::from(session.client.new_inbox());
         let subscriber = session.client.subscribe(inbox.clone()).await.map_err(|it| refusal("import", &queue, it))?;
         let terms = Arc::new(Terms {
             max_deliveries: consumer.cached_info().config.max_deliver.try_into().ok().filter(|&most| most != 0),
             retry_delay: redelivery.delay.unwrap_or(DEFAULT_RETRY_DELAY),
             unsettled: Mutex::default(),
+            doubt: Notify::new(),
+            losses: AtomicU64::new(0),
         });
         let (jetstream, next_pull) = (jetstream_of(&session), Instant::now());
+        let keeper = keep_consumer(session.clone(), queue, group, redelivery, terms.clone());
         let puller = Puller { session: session.clone(), jetstream, consumer, inbox, terms, owed: 0, next_pull };
-        session.spawn(puller.run(subscriber, inlet));
+        session.spawn(async move {
+            tokio::select! {
+                () = puller.run(subscriber, inlet) => {}
+                () = keeper => {}
+            }
+        });
         Ok(())
     };
     connection.0.call(connection.0.timeout_ns().saturating_mul(2), "importing a queue", begin).map(|()| import)
 }
 
-async fn find_or_make_consumer(session: &Session, queue: &str, group: &str, asked: Redelivery) -> Result<PullConsumer> {
+async fn find_or_make_consumer(
+    session: &Session,
+    queue: &str,
+    group: &str,
+    asked: Redelivery,
+    on_missing: impl FnOnce(),
+) -> Result<PullConsumer> {
     let jetstream = jetstream_of(session);
     let found = match jetstream.get_consumer_from_stream::<pull::Config, _, _>(group, queue).await {
         Ok(consumer) => Some(consumer),
@@ -139,6 +155,7 @@ async fn find_or_make_consumer(session: &Session, queue: &str, group: &str, aske
     let consumer = match found {
         Some(consumer) => consumer,
         None => {
+            on_missing();
             let config = pull::Config {
                 durable_name: Some(group.into()),
                 ack_policy: AckPolicy::Explicit,
@@ -164,18 +181,39 @@ async fn find_or_make_consumer(session: &Session, queue: &str, group: &str, aske
     }
 }
 
+/// A consumer is lost with its queue, and a queue that is made again has none. This never returns.
+async fn keep_consumer(session: Arc<Session>, queue: String, group: String, asked: Redelivery, terms: Arc<Terms>) {
+    let mut told = None;
+    loop {
+        terms.doubt.notified().await;
+        let on_missing = || _ = terms.losses.fetch_add(1, Relaxed);
+        let found = find_or_make_consumer(&session, &queue, &group, asked, on_missing).await;
+        let trouble = found.err().map(|error| error.text().to_owned());
+        if let Some(text) = trouble.as_ref().filter(|_| trouble != told) {
+            session.tell_error(text);
+        }
+        told = trouble;
+        tokio::time::sleep(PULL_LIFE).await;
+    }
+}
+
 /// What an import's deliveries share.
 struct Terms {
     max_deliveries: Option<u64>,
     retry_delay: Duration,
     /// Where each that is in the process is acknowledged.
     unsettled: Mutex<Slab<Subject>>,
+    /// Is notified when a pull was lost or refused, so that the consumer may be gone.
+    doubt: Notify,
+    /// How often the consumer has been found missing. Relaxed: it guards no data.
+    losses: AtomicU64,
 }
 
 /// One delivery of one stored message. Dropping it tells the server how that went.
 struct Delivery {
     subject: Subject,
     number: u64,
+    losses_before: u64,
     ty: Option<&'static Type>,
     /// Relaxed: the count of the `Arc` orders every store before the drop.
     has_failed: AtomicBool,
@@ -219,7 +257,8 @@ impl Drop for Delivery {
         // An agent that has kept a message until its own end has not finished with it.
         let is_left_behind = context::find(|scope| scope.is_final_stage().then_some(())).is_some();
         let (link, has_failed) = (intake.link(), is_left_behind || self.has_failed.load(Relaxed));
-        if link.env.check_not_forked().is_err() {
+        // A new consumer would apply the verdict to whichever message has this one's number now.
+        if link.env.check_not_forked().is_err() || terms.losses.load(Relaxed) != self.losses_before {
             return;
         }
         let subject = terms.unsettled.lock()[unsettled.key].clone();
@@ -286,6 +325,9 @@ impl Puller {
 
     /// Returns false if there is no room for anything.
     async fn pull(&mut self, inlet: &Inlet) -> bool {
+        if self.owed != 0 {
+            self.terms.doubt.notify_one();
+        }
         self.owed = if inlet.backlog.is_empty() { inlet.intake.free().min(inlet.room()) } else { 0 };
         if self.owed == 0 {
             return false;
@@ -309,7 +351,7 @@ impl Puller {
         }
         match arrival.status {
             None | Some(StatusCode::IDLE_HEARTBEAT) => {}
-            Some(StatusCode::TIMEOUT) => self.next_pull = Instant::now(),
+            Some(StatusCode::TIMEOUT) => (self.owed, self.next_pull) = (0, Instant::now()),
             Some(status) => {
                 self.next_pull = Instant::now() + PAUSE_AFTER_REFUSAL;
                 let (name, words) = (inlet.intake.name(), arrival.description.as_deref().unwrap_or("no responder"));
@@ -329,6 +371,7 @@ impl Puller {
         let delivery: Arc<dyn Origin> = Arc::new(Delivery {
             subject: arrival.subject.clone(),
             number: info.delivered.try_into().unwrap_or(1),
+            losses_before: self.terms.losses.load(Relaxed),
             ty: checked.as_ref().map(|checked| checked.known.ty),
             has_failed: AtomicBool::new(false),
             unsettled: Some(Box::new(Unsettled {
