@@ -37,7 +37,9 @@ class ClusterTest(NetTest):
         ]
         # A cluster answers nothing until it has elected a leader.
         wait_until(lambda: run("net_node", "create", servers[0].url, "replicas=3", "timeout_ms=500").returncode == 0)
+        # A second attempt finds the queue that the first has made, which may have no leader yet.
         logs = {server: server.folder / "log" for server in servers}
+        wait_until(lambda: any("new stream leader" in log.read_text() for log in logs.values()))
         leader = next(server for server, log in logs.items() if "new stream leader" in log.read_text())
 
         stored: set[int] = set()
