@@ -425,7 +425,7 @@ impl MboxImpl for Topic {
         // A round robin too may give the next messages to its fullest subscriber.
         let mut least = None;
         context::hop(self, || {
-            let subscribers = self.entry(ty)?.route.snapshot();
+            let subscribers = self.receivers(&self.entry_to_send(ty)?.route);
             least = subscribers.circle_from(0).filter_map(|(_, subscriber)| subscriber.room(ty)).reduce(Room::and);
             Some(())
         });

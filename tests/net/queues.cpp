@@ -180,6 +180,30 @@ TEST_CASE("only as much is pulled as the receiver's limit has room for, whatever
     CHECK(rig.node.has_no_dead_letters());
 }
 
+TEST_CASE("a queue is pulled for a subscriber to a base of its type") {
+    struct Rush {
+        std::int32_t value;
+    };
+    const Rig rig;
+    const shunt_type* const base = shunt::type_of<Number>().get();
+    const shunt_type* rush = nullptr;
+    REQUIRE(shunt_type_register("test.Rush", sizeof(Rush), alignof(Rush), SHUNT_TYPE_RELOCATABLE, nullptr, &rush) ==
+            SHUNT_OK);
+    REQUIRE(shunt_type_set_bases(rush, &base, 1) == SHUNT_OK);
+    REQUIRE(shunt_nats_add_plain(rig.node.nats.get(), rush) == SHUNT_OK);
+    const Rush job{7};
+    REQUIRE(shunt_send(rig.jobs.get(), rush, &job, sizeof job) == SHUNT_OK);
+
+    const shunt::Mbox topic(rig.node.env);
+    rig.node.agent([&](const shunt::Agent& self) {
+        self.from(topic).on([&](const Number& number) { shunt::send(rig.node.inbox, number); });
+    });
+    shunt_nats_import* raw = nullptr;
+    REQUIRE(shunt_nats_import_queue(rig.node.nats.get(), "jobs", &rush, 1, topic.get(), nullptr, &raw) == SHUNT_OK);
+    const shunt::Import import(shunt::adopt, raw);
+    CHECK(rig.node.next_number() == 7);
+}
+
 TEST_CASE("a handler may take longer than the wait for its acknowledgement") {
     const Rig rig(1);
     const auto import =
