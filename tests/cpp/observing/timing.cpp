@@ -13,12 +13,18 @@ double run_seconds(const shunt::EnvironmentRef& env, const std::string& part, co
 } // namespace
 
 TEST_CASE("a quiet agent's count is exact, though its sender also sends bursts") {
+    Latch is_inside;
+    Latch has_read;
     const shunt::Environment env;
     env.set_timing(true);
     const shunt::Coop coop(env);
     const shunt::Mchain done(env);
     const auto quick = coop.agent("quick").on([](const Go&) {}).on([&](const Other&) { shunt::send<Go>(done); });
     const auto quiet = coop.agent("quiet").on([](const Go&) {});
+    quiet.on([&](const Other&) {
+        is_inside.open();
+        has_read.wait();
+    });
     coop.start();
     for (int round = 0; round != 10; ++round) {
         for (int i = 0; i != 1000; ++i) {
@@ -27,10 +33,13 @@ TEST_CASE("a quiet agent's count is exact, though its sender also sends bursts")
         shunt::send<Go>(quiet);
         std::this_thread::sleep_for(5ms);
     }
-    shunt::send<Other>(quick, 0); // The dispatcher's one thread gets to it last.
+    shunt::send<Other>(quick, 0);
     REQUIRE(done.receive(watchdog));
+    shunt::send<Other>(quiet, 0); // Its earlier handlers have ended by then, and this one is not counted yet.
+    is_inside.wait();
     CHECK(run_seconds(env, "count", "quiet") == 10);
     CHECK(run_seconds(env, "count", "quick") == doctest::Approx(10'000).epsilon(0.5));
+    has_read.open();
 }
 
 TEST_CASE_FIXTURE(Bench, "in virtual time every message is timed") {
