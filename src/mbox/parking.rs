@@ -52,7 +52,10 @@ impl Parking {
     #[inline]
     pub fn around<R>(held_gate: Option<usize>, is_retry: bool, send: impl FnOnce() -> R) -> (R, Vec<Parked>) {
         let parking = Parking { held_gate, is_retry, parked: RefCell::default() };
-        (context::enter(&parking, send), parking.parked.into_inner())
+        let send = || context::enter(&parking, send);
+        // A dispatcher that runs demands on the spot may take a task's step on a thread that must not wait.
+        let sent = if context::may_wait() { send() } else { context::with_passed_deadline(send) };
+        (sent, parking.parked.into_inner())
     }
 
     /// Asks the scope of the send that is under way. A filter or a handler that the send leads to has a scope of its own

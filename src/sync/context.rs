@@ -299,6 +299,12 @@ pub fn without_waiting<R>(body: impl FnOnce() -> R) -> R {
     with_send_deadline(Deadline(0), body)
 }
 
+/// Inside `without_waiting`, for a send that waits with no thread: `may_wait` holds again, but any real wait is over at once.
+#[cold]
+pub fn with_passed_deadline<R>(body: impl FnOnce() -> R) -> R {
+    Context::with(|context| with_value(&context.send_deadline, Deadline(1), body))
+}
+
 pub fn may_wait() -> bool {
     send_deadline() != Deadline(0)
 }

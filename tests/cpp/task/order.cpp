@@ -312,3 +312,25 @@ TEST_CASE("all and any leave a task's other children alone, and old mchains are 
     CHECK(beats == 10);
     CHECK(owned.use_count() < 10);
 }
+
+TEST_CASE("a send waits for room even in a step that runs on the timer's thread") {
+    struct OnTheSpot {
+        void push(shunt::Demand demand) const { demand.run(); }
+    };
+    Latch is_full;
+    const Stage stage;
+    const shunt::Mchain chain(stage.env, Limit(1));
+    const shunt::Coop coop(stage.env, shunt::make_dispatcher<OnTheSpot>(stage.env, "on the spot"));
+    const Agent self = coop.agent();
+    self.spawn([&]() -> Task<> {
+        co_await self.after(1ms);
+        co_await self.send<Number>(chain, 1);
+        self.after(0s).then([&] { is_full.open(); });
+        co_await self.send<Number>(chain, 2);
+    });
+    coop.start();
+    is_full.wait();
+    CHECK(chain.receive<Number>(watchdog).value().value == 1);
+    CHECK(chain.receive<Number>(watchdog).value().value == 2);
+    stage.shutdown();
+}
