@@ -141,7 +141,9 @@ class Comparison(unittest.TestCase):
         printed = self.bench("--write", page).stdout
         after = page.read_text(encoding="utf-8")
         self.assertEqual(prose(after), prose(before))
-        self.assertEqual(after.count("| ns/op |"), 5)
+        not_run = before[before.index("### Coroutines") :]
+        self.assertTrue(after.endswith(not_run))
+        self.assertEqual(after.removesuffix(not_run).count("| ns/op |"), 5)
         for paragraph in printed.split("\n\n"):
             self.assertIn(paragraph, after)
 

@@ -80,8 +80,12 @@ TEST_CASE("one FIFO keeps the order of each of several senders") {
     }
     senders.clear();
     env.shutdown();
-    std::stable_sort(seen.begin(), seen.end(), [](int left, int right) { return left / each < right / each; });
-    CHECK(seen == counting_to(3 * each));
+    std::vector<int> by_sender;
+    for (const int sender : {0, 1, 2}) {
+        std::copy_if(seen.begin(), seen.end(), std::back_inserter(by_sender),
+                     [=](int value) { return value / each == sender; });
+    }
+    CHECK(by_sender == counting_to(3 * each));
 }
 
 TEST_CASE("in one FIFO, a reply delays no message behind it, and a busy feed starves nobody") {
