@@ -85,8 +85,70 @@ class Awaiting(Case):
 
         run(main)
 
+    def test_cancelled_waits_for_the_end_leave_one_thread_at_most(self):
+        async def main():
+            before = threading.active_count()
+            for _ in range(20):
+                with self.assertRaises(TimeoutError):
+                    await asyncio.wait_for(self.env.wait_async(), 0.001)
+            self.assertLessEqual(threading.active_count(), before + 1)
+            self.env.stop()
+            await self.env.wait_async()
+
+        run(main)
+
 
 class Handlers(Case):
+    def test_a_blocking_ask_is_answered_in_a_drain(self):
+        answers = []
+
+        def double(number: int):
+            return 2 * number
+
+        async def relay(number: int):
+            while not agent.is_stopping:
+                await asyncio.sleep(0.001)
+            answers.extend([doubler.ask(number), await asyncio.to_thread(doubler.ask, -number)])
+
+        doubler, agent = self.spawn(double), self.spawn(relay)
+        agent.send_many([1, 2])
+        self.env.shutdown()
+        self.assertEqual(answers, [2, -2, 4, -4])
+
+    def test_a_task_that_one_leaves_waiting_does_not_keep_the_turn(self):
+        async def main():
+            tasks = []
+
+            async def handle(number: int):
+                tasks.append(asyncio.create_task(agent.sleep_async(3600)))
+                return number
+
+            async with shunt.Environment() as env:
+                with Coop(env) as coop:
+                    (agent := coop.agent()).on(handle)
+                return [await agent.ask_async(1), await agent.ask_async(2)]
+
+        self.assertEqual(run(main), [1, 2])
+
+    def test_a_send_that_would_block_their_loop_for_ever_is_an_error(self):
+        async def main():
+            handled = []
+
+            async def handle(number: int):
+                handled.append(number)
+
+            async with shunt.Environment() as env:
+                with Coop(env) as coop:
+                    (agent := coop.agent()).on(handle)
+                    agent.limit(Limit(2, wait=None))
+                with self.assertRaises(shunt.WouldDeadlock) as refusal:
+                    agent.send_many(range(10))
+                for number in range(refusal.exception.sent, 10):
+                    await agent.send_async(number)
+            return handled
+
+        self.assertEqual(run(main), list(range(10)))
+
     def test_they_run_on_the_loop_and_keep_each_agents_order(self):
         async def main():
             log, meeting = [], asyncio.Barrier(2)

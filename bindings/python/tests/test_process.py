@@ -149,6 +149,91 @@ class Backlog(unittest.TestCase):
                 # The running handler has only a second in which to end.
                 self.assertIn((status, output), [(-signal.SIGINT, "0\n"), (-signal.SIGINT, "1\n")], errors)
 
+    def test_a_first_ctrl_c_in_a_drain_keeps_what_running_handlers_send(self):
+        script = """
+            def measure(number: int):
+                while not meter.is_stopping:
+                    time.sleep(0.001)
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                # Time for a wrong discard to happen.
+                time.sleep(0.3)
+                log.send(number)
+            def begin(env):
+                global meter, log
+                with shunt.Coop(env) as coop:
+                    meter, log = coop.agent(), coop.agent()
+                    meter.on(measure)
+                    log.on(int)(written.append)
+                meter.send(0)
+            async def main():
+                async with shunt.Environment() as env: begin(env)
+        """
+        for way in "with shunt.Environment() as env: begin(env)", "asyncio.run(main())":
+            with self.subTest(way):
+                status, output, errors = self.interrupt("import threading" + textwrap.dedent(script) + way)
+                self.assertEqual((status, output), (-signal.SIGINT, "1\n"), errors)
+
+    def test_the_exit_does_not_wait_again_after_a_second_ctrl_c(self):
+        script = """
+            with shunt.Environment() as env:
+                with shunt.Coop(env) as coop:
+                    coop.agent().on_finish(lambda: print("stuck", flush=True) or pause())
+                print("running", flush=True)
+                pause()
+        """
+        status, _, errors = self.interrupt(textwrap.dedent(script), "running\n", "stuck\n")
+        self.assertEqual(status, -signal.SIGINT, errors)
+
+    def test_sys_exit_in_another_task_lets_a_suspended_handler_finish(self):
+        script = """
+            async def main():
+                async def write(number: int):
+                    entered.set()
+                    while not agent.is_stopping:
+                        await asyncio.sleep(0.001)
+                    written.append(number)
+                async def leave():
+                    await entered.wait()
+                    sys.exit(3)
+                entered = asyncio.Event()
+                async with shunt.Environment() as env:
+                    with shunt.Coop(env) as coop:
+                        (agent := coop.agent()).on(write)
+                    agent.send_many(range(3))
+                    task = asyncio.create_task(leave())
+                    await asyncio.Event().wait()
+            asyncio.run(main())
+        """
+        self.assertEqual(self.interrupt(textwrap.dedent(script))[:2], (3, "3\n"))
+
+    def test_logging_to_thread_and_queues_still_work_in_the_drain_at_exit(self):
+        script = """
+            import shunt
+            import asyncio, logging, sys
+            logging.basicConfig(filename=sys.argv[1], filemode="w", format="%(message)s")
+            async def measure(number: int):
+                while not meter.is_stopping:
+                    await asyncio.sleep(0.001)
+                await asyncio.to_thread(log.send, number)
+            def write(number: int):
+                logging.error(number)
+                queue.put(number)
+            with shunt.Coop(shunt.Environment()) as coop:
+                meter, log = coop.agent(), coop.agent()
+                meter.on(measure)
+                log.on(write)
+            meter.send_many([1, 2])
+            import multiprocessing.util
+            queue = multiprocessing.get_context("fork").Queue()
+            queue.put(0)
+            def read(): print([queue.get(timeout=20) for _ in range(3)])
+            multiprocessing.util.Finalize(None, read, exitpriority=99)
+        """
+        with tempfile.NamedTemporaryFile("r") as file:
+            command = [sys.executable, "-c", textwrap.dedent(script), file.name]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+            self.assertEqual((done.stdout, file.read()), ("[0, 1, 2]\n", "1\n2\n"), done.stderr)
+
     def test_a_child_of_multiprocessing_drains_under_every_start_method(self):
         script = """
             import multiprocessing, shunt, time
@@ -214,7 +299,7 @@ class Signals(unittest.TestCase):
                 self.assertEqual((first, status), ("waiting\n", -signal.SIGINT), errors)
                 self.assertTrue(errors.endswith("\nKeyboardInterrupt\n"), errors)
 
-    def test_ctrl_c_ends_an_exit_that_a_handler_holds_up(self):
+    def test_a_second_ctrl_c_ends_an_exit_that_a_handler_holds_up(self):
         script = """
             import signal, time
             signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -227,6 +312,8 @@ class Signals(unittest.TestCase):
         """
         process = start(TICKING.replace('print("finished")', "None") + textwrap.dedent(script))
         self.assertEqual(process.stdout.readline(), "stuck\n")
+        process.send_signal(signal.SIGINT)
+        self.assertIn("another Ctrl-C", process.stderr.readline())
         process.send_signal(signal.SIGINT)
         status, _, errors = finish(process)
         self.assertEqual(status, 0, errors)

@@ -8,17 +8,17 @@ from functools import partial
 from typing import Any, Self
 
 from . import _native
-from ._calls import Duration, Handle
+from ._calls import NEVER, Duration, Handle
 from ._coroutines import Coroutines, Task, running_loop
-from ._errors import WouldDeadlock, WrongContext
+from ._errors import Closed, Error, Full, WouldDeadlock, WrongContext, explain
 from ._handlers import ClassOf, Hook, M, R, check_is_plain, is_async
 from ._library import lib
-from ._limit import Limit, limit_options
+from ._limit import Limit, Overflow, limit_options
 from ._mbox import Mbox
 from ._native import MessageType, nanoseconds
 from ._states import Handlers, History, Hooks, State
 from ._types import type_of, type_with_subclasses
-from ._waiting import Begin, is_stepped, wait_for
+from ._waiting import Begin, Turn, block_on, current_turn, is_stepped, wait_for
 
 
 def _current_task() -> object:
@@ -50,6 +50,8 @@ class Agent(Mbox[Any], Handlers):
 
     _state = lib.SHUNT_STATE_DEFAULT
     _draft: Draft | None = None
+    _waits_for_ever: frozenset[type | None] = frozenset()
+    """The classes whose limit makes senders do that. None stands for the default limit."""
     # Weak, or the hooks and what they refer to would outlive the agent.
     _hooks: Callable[[], Hooks | None] = staticmethod(lambda: None)
 
@@ -74,7 +76,46 @@ class Agent(Mbox[Any], Handlers):
             self._draft.check_ask(timeout)
         if self._coroutines.loop and self._agent in self._coroutines.agents and self._coroutines.is_here():
             raise WouldDeadlock("the agent's `async def` handlers need this loop: await ask_async()")
-        return _native.Sender.ask(self, request, timeout)
+        turn = current_turn()
+        if turn is None:
+            return _native.Sender.ask(self, request, timeout)
+        if not lib.shunt_agent_is_stopping(turn.agent):
+            try:
+                return _native.Sender.ask(self, request, timeout)
+            except Closed:
+                if not lib.shunt_agent_is_stopping(turn.agent):
+                    raise
+        return self._ask_in_drain(turn, request, timeout)
+
+    def _ask_in_drain(self, turn: Turn, request: Any, timeout: Duration | None) -> Any:
+        """A drain takes only what an agent's own code sends."""
+        raw, limit = _native.encode(request), nanoseconds(timeout)
+        notes = _native.notes(raw)
+        try:
+            return block_on(turn, lambda agent, then: lib.shunt_await_reply(agent, self._raw, raw, limit, then))
+        except Error as error:
+            explain(error, notes)
+            raise
+
+    def _send_diverted(self, message: Any, delay_ns: int, max_age_ns: int) -> bool:
+        may_wait = self._waits_for_ever and not delay_ns and self._waits_for_ever & {object, type(message), None}
+        if not (may_wait and self._coroutines.holds_up(self._agent)):
+            return self._send(message, delay_ns, max_age_ns)
+        options = {"flags": lib.SHUNT_SEND_NO_WAIT, "max_age_ns": max_age_ns}
+        try:
+            lib.shunt_message_send(self._raw, _native.encode(message), options)
+        except Closed:
+            return False
+        except Full as full:
+            raise WouldDeadlock(
+                "the agent is full, and its `async def` handlers need this loop: await send_async()"
+            ) from full
+        return True
+
+    def _note_limit(self, limit: Limit, cls: type | None) -> None:
+        self._waits_for_ever -= {cls}
+        if nanoseconds(limit.wait) >= NEVER and limit.overflow is Overflow.REFUSE:
+            self._waits_for_ever |= {cls}
 
     async def ask_async(self, request: Any, timeout: Duration | None = None) -> Any:
         if self._draft and self._draft.task and self._draft.task is _current_task():
@@ -146,17 +187,21 @@ class Agent(Mbox[Any], Handlers):
     def limit(self, limit: Limit, cls: type = object) -> None:
         """Bounds the waiting messages of exactly one class, or the whole mailbox. Only in a draft."""
         lib.shunt_agent_limit(self._agent, *_limit_on(limit, cls))
+        self._note_limit(limit, cls)
 
     def change_limit(self, limit: Limit, cls: type = object) -> None:
         """Replaces what limit() has set, from any thread and at any time."""
         lib.shunt_agent_change_limit(self._agent, *_limit_on(limit, cls))
+        self._note_limit(limit, cls)
 
     def default_limit(self, limit: Limit) -> None:
         """Bounds each class that has no limit of its own, counted apart. Only in a draft."""
         lib.shunt_agent_default_limit(self._agent, limit_options(limit))
+        self._note_limit(limit, None)
 
     def change_default_limit(self, limit: Limit) -> None:
         lib.shunt_agent_change_default_limit(self._agent, limit_options(limit))
+        self._note_limit(limit, None)
 
     def urgent(self, cls: type) -> None:
         """Has messages of exactly this class pass those that wait. Only in a draft."""
@@ -225,7 +270,7 @@ class _AsyncStart:
 
     def __init__(self, agent: _native.Handle, coroutines: Coroutines, first: Callable[[], Any]) -> None:
         self._agent, self._coroutines, self.hooks = agent, coroutines, [first]
-        coroutines.prepare(agent)
+        coroutines.prepare(agent, is_start=True)
 
     def __call__(self) -> None:
         self._coroutines.keep_turn(self._agent, lambda _: self._run)
@@ -233,6 +278,7 @@ class _AsyncStart:
     async def _run(self) -> None:
         for hook in self.hooks:
             await hook()
+        self._coroutines.starting.discard(self._agent)
 
 
 def _limit_on(limit: Limit, cls: type) -> tuple[_native.Handle | None, dict[str, Any]]:

@@ -82,7 +82,7 @@ class _LoopTurn(Turn):
     def __init__(self, agent: _native.Handle, prepare: Prepare, loop: "asyncio.AbstractEventLoop") -> None:
         self.agent, self.is_open = agent, True
         self._prepare, self._loop = prepare, loop
-        self._task: asyncio.Task[None] | None = None
+        self.task: asyncio.Task[None] | None = None
         self._posted: deque[Callable[[], object]] = deque()
         # Whoever pops it ends the wait.
         self._wakers: list[Callable[[], None]] = []
@@ -95,11 +95,13 @@ class _LoopTurn(Turn):
     def _launch(self, body: Body) -> None:
         if not self._has_ended:
             _native.divert_sends()
-            self._task = self._loop.create_task(_run(body, self))
-            self._task.add_done_callback(self._on_done)
+            self.task = self._loop.create_task(_run(body, self))
+            self.task.add_done_callback(self._on_done)
+            # asyncio.run() cancels every task that it knows of on sys.exit(), before the environment can drain.
+            sys.modules["asyncio"].tasks._unregister_task(self.task)
 
     def _on_done(self, task: "asyncio.Task[None]") -> None:
-        self.is_open, self._task = False, None
+        self.is_open, self.task = False, None
         exception = None if task.cancelled() else task.exception()
         if not self._has_ended:
             self.post(partial(self._finish, exception))
@@ -137,7 +139,7 @@ class _LoopTurn(Turn):
         self._wake()
         if was_unwound:
             with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
+                self._loop.call_soon_threadsafe(lambda: self.task and self.task.cancel())
 
 
 def running_loop() -> "asyncio.AbstractEventLoop | None":
@@ -163,6 +165,11 @@ def _own_loop() -> "asyncio.AbstractEventLoop":
     if os.getpid() not in _own_loops:
         loop = asyncio.new_event_loop()
         if _own_loops.setdefault(os.getpid(), loop) is loop:
+            # The import fails while Python exits.
+            with suppress(RuntimeError):
+                from ._executor import Executor
+
+                loop.set_default_executor(Executor())
             threading.Thread(target=serve, name="shunt-asyncio", daemon=True).start()
         else:
             loop.close()
@@ -176,18 +183,28 @@ class Coroutines:
         self._is_virtual = is_virtual
         self.agents: WeakSet[_native.Handle] = WeakSet()
         """Those that have such handlers."""
+        self.starting: WeakSet[_native.Handle] = WeakSet()
+        """Those whose `async def` start hooks have not ended."""
+        self._handling: WeakSet[_native.Handle] = WeakSet()
         self.loop: asyncio.AbstractEventLoop | None = None
 
-    def prepare(self, agent: _native.Handle) -> None:
+    def prepare(self, agent: _native.Handle, *, is_start: bool = False) -> None:
         """Starts the threads now, because Python starts none while it exits."""
         if not self._is_virtual:
             self.agents.add(agent)
+            (self.starting if is_start else self._handling).add(agent)
             self.loop = self.loop or _own_loop()
+            if self.is_here():
+                _native.divert_sends()
             Bridge.get()
 
     def is_here(self) -> bool:
         """Whether blocking this thread would hold them up."""
         return bool(self.agents) and self.loop is running_loop()
+
+    def holds_up(self, agent: _native.Handle) -> bool:
+        """Whether blocking this thread may keep the agent from its next message."""
+        return (agent in self._handling or agent in self.starting) and self.is_here()
 
     def keep_turn(self, agent: _native.Handle, prepare: Prepare, message: _native.Handle | None = None) -> None:
         loop = None if self._is_virtual else self.loop

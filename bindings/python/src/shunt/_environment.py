@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from . import _exit
@@ -17,6 +17,9 @@ from ._errors import Cause, Closed, Failed, WouldDeadlock, take_cause
 from ._events import Dump, Event, Stats
 from ._library import lib
 from ._native import nanoseconds
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 Hook = TypeVar("Hook", bound=Callable[[Event], object] | None)
 
@@ -65,6 +68,7 @@ class Environment(Handle):
         self._kept: set[Handle] = set()
         self._causes: list[Cause] = []
         self._coroutines = Coroutines(virtual_time)
+        self._ending: Future[None] | None = None
         _exit.add(self)
         self.on_failure(None)
 
@@ -75,7 +79,7 @@ class Environment(Handle):
         """Shuts down. An Exception discards the backlog, and is not replaced by a handler's failure."""
         if kind is not None and issubclass(kind, Exception):
             self.stop(discard=True)
-        _exit.drain([self], was_interrupted=kind is KeyboardInterrupt, may_fail=kind is None)
+        _exit.drain([self], was_interrupted=_exit.is_interruption(kind), may_fail=kind is None)
 
     async def __aenter__(self) -> Self:
         """Has `async def` handlers run on this loop."""
@@ -91,9 +95,10 @@ class Environment(Handle):
             with suppress(*([] if kind is None else [Failed])):
                 await self.wait_async()
         except (asyncio.CancelledError, KeyboardInterrupt) as cancellation:
-            if kind not in (KeyboardInterrupt, asyncio.CancelledError) and _exit.has_backlog(self):
+            if not _exit.is_interruption(kind):
                 await self.__aexit__(type(cancellation))
                 raise
+            _exit.given_up.add(self)
             self.stop(discard=True)
             with suppress(Failed, TimeoutError):
                 await self.wait_async(_exit.GRACE)
@@ -111,6 +116,15 @@ class Environment(Handle):
     async def wait_async(self, timeout: Duration | None = None) -> None:
         """Like wait(), without blocking the asyncio loop."""
         import asyncio
+
+        if timeout is not None:
+            return await asyncio.wrap_future(self._wait_on_thread(timeout))
+        # Cancelling cannot end such a thread, so all share one.
+        if self._ending is None or self._ending.done():
+            self._ending = self._wait_on_thread(None)
+        await asyncio.wrap_future(self._ending)
+
+    def _wait_on_thread(self, timeout: Duration | None) -> "Future[None]":
         from concurrent.futures import Future
 
         ended: Future[None] = Future()
@@ -124,7 +138,7 @@ class Environment(Handle):
         # Not the loop's executor, whose threads asyncio.run() waits for even after Ctrl-C.
         ended.set_running_or_notify_cancel()
         threading.Thread(target=wait, name="shunt-wait", daemon=True).start()
-        await asyncio.wrap_future(ended)
+        return ended
 
     def shutdown(self, *, discard: bool = False, timeout: Duration | None = None) -> None:
         """stop(), then wait()."""

@@ -1,15 +1,19 @@
 """Ending environments without losing their backlog: at the end of a block, on Ctrl-C, and when the process exits."""
 
 import atexit
+
+# Its exit hook closes the files that handlers log to. Being registered first, that runs last.
+import logging  # noqa: F401
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Protocol
+from weakref import WeakSet
 
 from . import _native
 from ._errors import Failed, Timeout, WrongContext
-from ._events import Stats, StatsKind
 from ._waiting import Bridge
 
 # How long the handlers that are running get once the backlog is discarded.
@@ -21,18 +25,23 @@ class Running(Protocol):
 
     def stop(self, *, discard: bool = False) -> None: ...
     def wait(self, timeout: float | None = None) -> None: ...
-    def stats(self) -> Stats: ...
 
 
 # Releasing an environment would stop it.
 running: set[Running] = set()
 os.register_at_fork(after_in_child=running.clear)
+given_up: WeakSet[Running] = WeakSet()
+"""Those that a second Ctrl-C has ended. The exit does not wait for them again."""
 _is_exiting = False
 _finalizer: Any = None
 
 
 def add(env: Running) -> None:
     running.add(env)
+    _join_multiprocessing()
+
+
+def _join_multiprocessing() -> None:
     if "multiprocessing.util" in sys.modules and not (_finalizer and _finalizer._pid == os.getpid()):
         _drain_with_multiprocessing(add)
         # A child forgets its finalizers as it starts, which may be after it has imported the main module.
@@ -40,14 +49,14 @@ def add(env: Running) -> None:
 
 
 def _drain_with_multiprocessing(_: object) -> None:
-    """A child of multiprocessing skips atexit. This comes before its queues close, which handlers may still use."""
+    """This comes before its queues close, which handlers may still use. Its children also skip atexit."""
     global _finalizer
-    _finalizer = sys.modules["multiprocessing.util"].Finalize(None, _drain_child, exitpriority=sys.maxsize)
+    _finalizer = sys.modules["multiprocessing.util"].Finalize(None, _drain_all, exitpriority=sys.maxsize)
 
 
-def _drain_child() -> None:
-    if sys.modules["multiprocessing"].parent_process():
-        _drain_all()
+# It may be imported after the last environment was made. This hook runs before those of atexit.
+with suppress(AttributeError, RuntimeError):
+    threading._register_atexit(_join_multiprocessing)  # type: ignore[attr-defined]
 
 
 def check_is_open() -> None:
@@ -55,8 +64,10 @@ def check_is_open() -> None:
         raise WrongContext("the Python interpreter is exiting")
 
 
-def has_backlog(env: Running) -> bool:
-    return any(row.waiting for row in env.stats().rows if row.kind is StatsKind.DISPATCHER)
+def is_interruption(kind: type[BaseException] | None) -> bool:
+    """Whether it stands for Ctrl-C, which asyncio makes a cancellation."""
+    cancelled = getattr(sys.modules.get("asyncio"), "CancelledError", KeyboardInterrupt)
+    return kind is not None and issubclass(kind, (KeyboardInterrupt, cancelled))
 
 
 def drain(envs: Sequence[Running], *, was_interrupted: bool, may_fail: bool) -> None:
@@ -68,9 +79,12 @@ def drain(envs: Sequence[Running], *, was_interrupted: bool, may_fail: bool) -> 
             with suppress(*([] if may_fail else [Failed])):
                 env.wait()
     except KeyboardInterrupt:
-        if not was_interrupted and any(map(has_backlog, envs)):
+        if not was_interrupted:
+            with suppress(OSError):
+                os.write(2, b"shunt: finishing the backlog; another Ctrl-C discards it\n")
             drain(envs, was_interrupted=True, may_fail=False)
             raise
+        given_up.update(envs)
         for env in envs:
             env.stop(discard=True)
         for env in envs:
@@ -80,8 +94,10 @@ def drain(envs: Sequence[Running], *, was_interrupted: bool, may_fail: bool) -> 
 
 
 def _drain_all() -> None:
-    was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    drain(list(running), was_interrupted=was_interrupted, may_fail=False)
+    # In a child of multiprocessing the exception is still on its way.
+    kinds = getattr(sys, "last_type", None), sys.exc_info()[0]
+    envs = [env for env in list(running) if env not in given_up]
+    drain(envs, was_interrupted=KeyboardInterrupt in kinds, may_fail=False)
 
 
 @atexit.register

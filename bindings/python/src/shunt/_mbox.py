@@ -66,6 +66,10 @@ class Mbox(_native.Sender[T], Handle, Generic[T]):
     def name(self) -> str:
         return str(lib.shunt_mbox_name(self._raw))
 
+    def _send_diverted(self, message: T, delay_ns: int, max_age_ns: int) -> bool:
+        """A send on a thread that runs `async def` handlers."""
+        return self._send(message, delay_ns, max_age_ns)
+
     def send_many(self, messages: Iterable[T]) -> int:
         """Sends each in turn, and returns how many were accepted. An exception has that number in `sent`."""
         return self._send_many(tuple(messages))
@@ -74,7 +78,7 @@ class Mbox(_native.Sender[T], Handle, Generic[T]):
         """Waits for room where a limit would refuse the message. Returns False if the receiver has stopped."""
         raw, limit = _native.encode(message), nanoseconds(timeout)
         try:
-            await wait_for(lambda agent, then: lib.shunt_await_send(agent, self._raw, raw, limit, then))
+            await wait_for(lambda agent, then: lib.shunt_await_send(agent, self._raw, raw, limit, then), sends=True)
         except Closed:
             return False
         return True
@@ -84,7 +88,9 @@ class Mbox(_native.Sender[T], Handle, Generic[T]):
         raw, limit = _native.encode(request), nanoseconds(timeout)
         notes = _native.notes(raw)
         try:
-            return await wait_for(lambda agent, then: lib.shunt_await_reply(agent, self._raw, raw, limit, then))
+            return await wait_for(
+                lambda agent, then: lib.shunt_await_reply(agent, self._raw, raw, limit, then), sends=True
+            )
         except Error as error:
             explain(error, notes)
             raise

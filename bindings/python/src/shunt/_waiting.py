@@ -7,12 +7,17 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
 from ._calls import NEVER
 from ._errors import Error, Interrupted, Timeout
 from ._library import for_native, lib
+
+if TYPE_CHECKING:
+    from ._mbox import Mbox
 
 Begin = Callable[[_native.Handle, dict[str, Any]], object]
 """Calls a shunt_await_ function with an agent and a continuation."""
@@ -30,6 +35,11 @@ class Outcome(NamedTuple):
             return cls(error=error.with_traceback(None))
         return cls(None if message is None else _native.decode(message))
 
+    def unwrap(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
 
 @dataclass
 class Step:
@@ -46,6 +56,8 @@ class Turn(ABC):
 
     agent: _native.Handle
     is_open: bool
+    task: object
+    """The handler's own asyncio task. Those that it creates inherit the turn, and may outlive it."""
 
     @abstractmethod
     def post(self, work: Callable[[], object]) -> None:
@@ -66,13 +78,13 @@ def current_turn() -> Turn | None:
 
 
 @for_native
-def divert(mbox: _native.Sender, message: object, delay_ns: int, max_age_ns: int) -> bool:
+def divert(mbox: "Mbox[Any]", message: object, delay_ns: int, max_age_ns: int) -> bool:
     """A send on a thread that runs `async def` handlers. A drain takes only what an agent's own code sends."""
     turn = current_turn()
     if turn is None:
-        return mbox._send(message, delay_ns, max_age_ns)
+        return mbox._send_diverted(message, delay_ns, max_age_ns)
     if not lib.shunt_agent_is_stopping(turn.agent):
-        is_sent = mbox._send(message, delay_ns, max_age_ns)
+        is_sent = mbox._send_diverted(message, delay_ns, max_age_ns)
         if is_sent or not lib.shunt_agent_is_stopping(turn.agent):
             return is_sent
     turn.post(lambda: mbox._send(message, delay_ns, max_age_ns))
@@ -145,19 +157,38 @@ class Bridge:
 os.register_at_fork(after_in_child=Bridge._forget)
 
 
-async def wait_for(begin: Begin) -> Any:
+async def wait_for(begin: Begin, *, sends: bool = False) -> Any:
     """Gives the value of the message that the wait ends with, or raises its status."""
-    outcome = await (Step(begin) if is_stepped() else _wait_in_asyncio(begin))
-    if outcome.error is not None:
-        raise outcome.error
-    return outcome.value
+    outcome = await (Step(begin) if is_stepped() else _wait_in_asyncio(begin, sends))
+    return outcome.unwrap()
 
 
-async def _wait_in_asyncio(begin: Begin) -> Outcome:
+def block_on(turn: Turn, begin: Begin) -> Any:
+    """Like wait_for(), for a thread that blocks while a handler keeps its turn."""
+    outcomes: SimpleQueue[Outcome] = SimpleQueue()
+
+    def start(_: None) -> None:
+        try:
+            begin(turn.agent, {"resume": lambda status, message: outcomes.put(Outcome.of(status, message))})
+        except Error as error:
+            outcomes.put(Outcome(error=error))
+
+    turn.post(partial(lib.shunt_task_spawn, turn.agent, {"kind": lib.SHUNT_TASK_CHILD, "start": start}))
+    # A turn that ends drops what was posted to it, and unwinds its waits.
+    while turn.is_open or not outcomes.empty():
+        with suppress(Empty):
+            return outcomes.get(timeout=0.05).unwrap()
+    raise Interrupted("a stop has ended the wait")
+
+
+async def _wait_in_asyncio(begin: Begin, sends: bool) -> Outcome:
     # Importing asyncio takes longer than importing all of this package.
     import asyncio
 
     loop, home, turn = asyncio.get_running_loop(), threading.get_ident(), current_turn()
+    # The turn lasts until its waits have ended. Only a send needs it, to be accepted in a drain.
+    if turn and not sends and turn.task is not asyncio.current_task():
+        turn = None
     future: asyncio.Future[Outcome] = loop.create_future()
     agent, kind = (turn.agent, lib.SHUNT_TASK_CHILD) if turn else (Bridge.get().agent, lib.SHUNT_TASK_FREE)
     tasks: list[_native.Handle] = []
