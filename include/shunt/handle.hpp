@@ -24,7 +24,10 @@ inline constexpr Retain retain{};
 /// Owns a C handle, or nothing. It is copyable if the C type is counted, and move-only if not.
 template <class T, auto ReleaseFn, auto RetainFn = nullptr>
 class Handle {
-    struct NoCopy {};
+    // It has no default constructor, which would make `handle = {}` ambiguous.
+    struct NoCopy {
+        explicit NoCopy(Adopt tag);
+    };
     // For a type that is not counted, this turns the copy operations into overloads that nothing can call.
     using CopySource = std::conditional_t<std::is_null_pointer_v<decltype(RetainFn)>, NoCopy, Handle>;
 

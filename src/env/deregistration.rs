@@ -126,6 +126,8 @@ impl Coop {
                 .iter()
                 .filter_map(|mbox| mbox.downcast::<Chain>())
                 .for_each(|chain| chain.begin_draining(|| drain.hold()));
+            #[cfg(feature = "net")]
+            self.env.drain_services(|| drain.hold());
         }
         drain.add(members);
     }

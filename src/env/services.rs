@@ -4,8 +4,14 @@ use std::sync::Arc;
 
 use super::Env;
 use crate::error::{Result, Status};
+use crate::message::DrainHold;
 
 pub trait Service: Send + Sync {
+    /// The environment has begun to drain, and waits while the service keeps `hold`.
+    fn hold_drain(&self, hold: DrainHold) {
+        drop(hold);
+    }
+
     fn begin_closing(&self);
 
     /// Whether it has ended by itself, so that `join` returns at once.
@@ -33,6 +39,11 @@ impl Env {
         drop(services);
         ended.iter().for_each(|service| service.join());
         Ok(())
+    }
+
+    pub(super) fn drain_services(&self, hold: impl Fn() -> DrainHold) {
+        let running = self.services.lock().running.clone();
+        running.iter().for_each(|service| service.hold_drain(hold()));
     }
 
     pub(super) fn close_services(&self) {

@@ -29,7 +29,7 @@ impl Thread {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         builder.enable_all().thread_name(name).thread_keep_alive(HELPER_GRACE);
         let runtime = builder.build().map_err(|error| Status::NoResources.because(format_args!("{name}: {error}")))?;
-        let (owner, identity) = (env.clone(), Identity(context::address_of(self)));
+        let (owner, identity) = (env.clone(), Identity { thread: context::address_of(self), env: env.clone() });
         let serve = move || {
             owner.survive(name, || runtime.block_on(main()));
             runtime.shutdown_timeout(HELPER_GRACE);
@@ -66,11 +66,19 @@ impl Thread {
 }
 
 /// Lets a callback on a `Thread` find out that waiting for that thread would deadlock.
-struct Identity(usize);
+struct Identity {
+    thread: usize,
+    env: Arc<EnvShared>,
+}
 
 impl Scope for Identity {
     fn holds_up(&self, address: usize) -> bool {
-        address == self.0
+        address == self.thread
+    }
+
+    /// What an import has been sent is work that the environment has accepted.
+    fn is_stopping(&self) -> Option<bool> {
+        Some(self.env.stop.is_set())
     }
 }
 

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::dial::{self, DialOptions};
-use super::intake::next_at_hand;
+use super::inflow::next_at_hand;
 use super::link::{Command, Connection, Link, Phase};
 use super::replies::Inbox;
 use super::session::{ChangeFn, Session};
@@ -18,7 +18,7 @@ use crate::env::{Env, Service};
 use crate::error::{Result, Status, at_most};
 use crate::mbox::{Limit, MboxImpl, Overflow};
 use crate::mchain::ChainOptions;
-use crate::message::Envelope;
+use crate::message::{DrainHold, Envelope};
 use crate::metrics::Reason;
 use crate::net::runtime::{Promise, promise};
 use crate::sync::{Mutex, Relaxed, StopLevel};
@@ -235,6 +235,13 @@ impl Link {
 }
 
 impl Service for Link {
+    fn hold_drain(&self, hold: DrainHold) {
+        let shared = self.drain_hold.lock().upgrade();
+        if let Some(shared) = shared {
+            drop(shared.set(hold));
+        }
+    }
+
     fn begin_closing(&self) {
         let discards = self.env.stop.level() == StopLevel::Discarding;
         self.outbox.close(discards);

@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::message::OutboundMessage;
-use async_nats::{Message, Subscriber};
+use async_nats::Message;
 use bytes::Bytes;
-use futures_util::StreamExt;
 
-use super::intake::{Import, ImportOptions, Inlet, Intake, Slots, next_at_hand};
+use super::inflow::Inflow;
+use super::intake::{Import, ImportOptions, Inlet, Intake, Slots};
 use super::link::{Command, Connection, Link, Lost, Phase};
 use super::names;
 use super::session::Session;
@@ -22,8 +22,6 @@ use crate::sync::Relaxed;
 use crate::sys::clock::{self, NEVER};
 
 const DEFAULT_CAPACITY: usize = 65_536;
-/// How many messages are decoded before the receiver gets any of them.
-const DELIVERED_TOGETHER: usize = 64;
 
 /// While there is a connection, it returns only when the server has the subscription.
 pub fn import_subject(connection: Arc<Connection>, subject: CString, mut options: ImportOptions) -> Result<Import> {
@@ -57,37 +55,14 @@ async fn subscribe(session: Arc<Session>, subject: String, group: Option<String>
         None => session.client.subscribe(subject).await,
     };
     match subscribed {
-        Ok(subscriber) => session.spawn(receive(subscriber, inlet)),
+        Ok(subscriber) => session.spawn(receive(session.clone(), Inflow::new(subscriber, inlet))),
         Err(error) => session.tell_error(&error.to_string()),
     }
 }
 
-async fn receive(mut subscriber: Subscriber, mut inlet: Inlet) {
-    let link = inlet.intake.link().clone();
-    let mut stop = std::pin::pin!(link.reaches(Phase::Stopping));
-    while !inlet.has_ended() {
-        let mut next = tokio::select! {
-            biased;
-            () = &mut stop => break,
-            next = subscriber.next() => if next.is_some() { next } else { break },
-            () = inlet.changed(None) => None,
-        };
-        let mut undelivered = 0;
-        while let Some(arrival) = next {
-            undelivered += admit(&mut inlet, arrival);
-            if undelivered >= DELIVERED_TOGETHER.min(inlet.intake.free()) {
-                inlet.deliver();
-                undelivered = 0;
-            }
-            next = next_at_hand(&mut subscriber);
-        }
-        inlet.deliver();
-    }
-    drop(subscriber.unsubscribe().await);
-    while let Some(arrival) = next_at_hand(&mut subscriber) {
-        admit(&mut inlet, arrival);
-        inlet.drop_backlog();
-    }
+async fn receive(session: Arc<Session>, mut inflow: Inflow) {
+    inflow.read_until(session.link.reaches(Phase::Stopping), Inlet::has_ended, &mut admit).await;
+    inflow.drain(&session, &mut admit).await;
 }
 
 struct Arrival {

@@ -13,6 +13,7 @@ use std::time::Duration;
 use async_nats::Message;
 use tokio::sync::Notify;
 
+use super::inflow::Ending;
 use super::link::{Connection, Link, Lost};
 use super::types::{Accepted, WireType};
 use super::wire::{self, Parts};
@@ -20,7 +21,7 @@ use crate::error::{Result, Status, at_most};
 use crate::mbox::{MAX_CAPACITY, Mbox};
 use crate::message::{Envelope, Origin, Type};
 use crate::metrics::{EnvShared, Reason};
-use crate::sync::{AtomicBool, AtomicUsize, Relaxed, SeqCst};
+use crate::sync::{AtomicBool, AtomicUsize, Relaxed, STALLED_AFTER};
 use crate::sys::clock::{self, MILLISECOND, NEVER};
 
 const DEFAULT_MAX_BYTES: usize = 64 << 20;
@@ -37,7 +38,7 @@ pub struct ImportOptions {
     pub allows_bare: bool,
 }
 
-/// Dropping it ends the import. A delivery that is under way may still finish.
+/// Dropping it ends the import. What the server has sent to it by then is still delivered.
 pub struct Import(pub(super) Arc<Intake>);
 
 impl Import {
@@ -48,7 +49,7 @@ impl Import {
 
 impl Drop for Import {
     fn drop(&mut self) {
-        self.0.is_released.store(true, SeqCst);
+        self.0.ending.begin(self.0.link());
         self.0.changed.notify_one();
     }
 }
@@ -63,8 +64,7 @@ pub struct Intake {
     messages: AtomicUsize,
     bytes: AtomicUsize,
     wants_room: AtomicBool,
-    /// SeqCst: a delivery that begins after the release sees it.
-    is_released: AtomicBool,
+    pub ending: Ending,
     pub changed: Notify,
 }
 
@@ -132,8 +132,8 @@ pub struct Inlet {
     allows_bare: bool,
     to: Mbox,
     pub backlog: VecDeque<Envelope>,
-    /// Whether a full receiver is waited for, whatever its limit says.
-    always_waits: bool,
+    /// Then a full receiver is waited for, whatever its limit says.
+    is_durable: bool,
     blocked_since: Option<u64>,
 }
 
@@ -143,7 +143,7 @@ impl Inlet {
         name: CString,
         options: ImportOptions,
         default_capacity: usize,
-        always_waits: bool,
+        is_durable: bool,
     ) -> Result<Inlet> {
         let ImportOptions { types, to, capacity, max_bytes, allows_bare, .. } = options;
         if types.is_empty() || (allows_bare && types.len() > 1) {
@@ -155,16 +155,16 @@ impl Inlet {
         let accepted = connection.0.types.get_all(&types)?;
         let capacity = capacity.unwrap_or(default_capacity);
         at_most("an import's capacity", capacity, MAX_CAPACITY)?;
-        let (messages, bytes, wants_room, is_released, changed) = Default::default();
+        let (messages, bytes, wants_room, ending, changed) = Default::default();
         let max_bytes = max_bytes.unwrap_or(DEFAULT_MAX_BYTES);
         let intake =
-            Intake { connection, name, capacity, max_bytes, messages, bytes, wants_room, is_released, changed };
+            Intake { connection, name, capacity, max_bytes, messages, bytes, wants_room, ending, changed };
         let (intake, backlog) = (Arc::new(intake), VecDeque::new());
-        Ok(Inlet { intake, accepted, allows_bare, to, backlog, always_waits, blocked_since: None })
+        Ok(Inlet { intake, accepted, allows_bare, to, backlog, is_durable, blocked_since: None })
     }
 
     pub fn has_ended(&self) -> bool {
-        self.intake.is_released.load(SeqCst) || self.to.is_closed()
+        self.intake.ending.has_begun() || self.to.is_closed()
     }
 
     pub fn turn_away(&self, ty: Option<&'static Type>, reason: Reason, detail: &str) {
@@ -215,9 +215,6 @@ impl Inlet {
             }
             self.blocked_since = None;
             for _ in 0..room.map_or(1, |room| room.free.max(1)) {
-                if self.intake.is_released.load(SeqCst) {
-                    return;
-                }
                 let Some(next) = self.backlog.front_mut().filter(|next| next.ty() == Some(ty)) else { break };
                 self.to.post(next);
                 self.backlog.pop_front();
@@ -226,8 +223,20 @@ impl Inlet {
     }
 
     fn keeps_waiting(&mut self, limits_wait: u64) -> bool {
-        let (wait, now) = (if self.always_waits { NEVER } else { limits_wait }, clock::now());
+        let (wait, now) = (if self.is_durable { NEVER } else { limits_wait }, clock::now());
         now - *self.blocked_since.get_or_insert(now) < wait
+    }
+
+    /// For an import that has ended. Like any sender, it gives up in a stop if the receiver takes nothing for a while. A
+    /// durable message is not waited with, as another importer can have it.
+    pub async fn deliver_the_rest(&mut self) {
+        while let Some(since) = self.blocked_since.filter(|_| !self.is_durable && !self.to.is_closed()) {
+            if self.intake.link().env.stop.is_set() && clock::now() - since >= STALLED_AFTER {
+                return;
+            }
+            self.changed(None).await;
+            self.deliver();
+        }
     }
 
     /// How many messages the receiver could take now, of the type that it has most room for.
@@ -245,25 +254,13 @@ impl Inlet {
         let pause = ((clock::now() - since) / 4).clamp(SHORTEST_LOOK, LONGEST_LOOK);
         drop(tokio::time::timeout(Duration::from_nanos(pause), self.intake.changed.notified()).await);
     }
-
-    pub fn drop_backlog(&mut self) {
-        for message in std::mem::take(&mut self.backlog) {
-            self.intake.link().dead_letter(&self.intake.name, Lost::Message(&message), Reason::Closed, "");
-        }
-    }
 }
 
 impl Drop for Inlet {
     fn drop(&mut self) {
-        self.drop_backlog();
+        self.intake.ending.finish();
+        for message in std::mem::take(&mut self.backlog) {
+            self.intake.link().dead_letter(&self.intake.name, Lost::Message(&message), Reason::Closed, "");
+        }
     }
-}
-
-/// The next message that the client has already, if any.
-///
-/// An import takes all of them before it yields, because the client's queue is unbounded. The client does not read
-/// meanwhile, so that ends.
-pub fn next_at_hand(subscriber: &mut async_nats::Subscriber) -> Option<Message> {
-    use futures_util::{FutureExt, StreamExt};
-    tokio::task::unconstrained(subscriber.next()).now_or_never().flatten()
 }

@@ -1,13 +1,13 @@
 //! What a connection's thread shares with the threads that use it.
 //!
 //! Invariants:
-//! - A command runs only after every message that was in the outbox when it was given. So a reply or an acknowledgement
-//!   never overtakes what its handler has sent.
+//! - A command runs after every message that was in the outbox when it was given, and before the later ones. So a reply
+//!   or an acknowledgement never overtakes what its handler has sent.
 //! - Whatever still needs the connection holds a `Connection`: handles, subjects, imports and messages on their way.
 
 use std::collections::VecDeque;
 use std::ffi::CStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use async_nats::message::OutboundMessage;
@@ -18,13 +18,14 @@ use super::session::Session;
 use super::types::{Codec, WireTypes};
 use crate::error::{Result, Status};
 use crate::mchain::Chain;
-use crate::message::{Envelope, Type};
+use crate::message::{DrainHold, Envelope, Type};
 use crate::metrics::{EnvShared, Event, EventKind, Reason};
 use crate::net::runtime::{Promise, Thread, promise};
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, Relaxed, Wake};
 
 /// What a server takes unless it is configured otherwise.
 const USUAL_MAX_PAYLOAD: usize = 1 << 20;
+const NO_COMMAND: u64 = u64::MAX;
 
 /// The connection closes when the last of these is dropped.
 pub struct Connection(pub(super) Arc<Link>);
@@ -67,6 +68,9 @@ pub enum Command {
     Run(Box<dyn FnOnce(Arc<Session>) -> BoxFuture<'static, ()> + Send>),
 }
 
+/// The imports that are running share it, so a draining stop waits for the last of them.
+pub type SharedHold = Arc<OnceLock<DrainHold>>;
+
 pub struct Link {
     pub env: Arc<EnvShared>,
     pub outbox: Arc<Chain>,
@@ -74,10 +78,13 @@ pub struct Link {
     pub timeout: Duration,
     pub thread: Thread,
     pub phase: watch::Sender<Phase>,
+    pub drain_hold: Mutex<Weak<OnceLock<DrainHold>>>,
     /// There are messages or commands for the writer.
     pub work: Arc<Work>,
     /// Each with the end of the outbox at its time. `None` once the thread has ended.
     commands: Mutex<Option<VecDeque<(u64, Command)>>>,
+    /// The position of the first command, or `NO_COMMAND`. Relaxed: the outbox orders it before any later message.
+    first_command_at: AtomicU64,
     /// Each command that refuses a request holds it, which counts them.
     pub refusals: Arc<()>,
     /// Relaxed, like the next two: each only reports something.
@@ -112,8 +119,10 @@ impl Link {
             timeout,
             thread: Thread::default(),
             phase: watch::Sender::new(Phase::Open),
+            drain_hold: Mutex::default(),
             work: Arc::default(),
             commands: Mutex::new(Some(VecDeque::new())),
+            first_command_at: AtomicU64::new(NO_COMMAND),
             refusals: Arc::default(),
             is_connected: AtomicBool::new(false),
             max_payload: AtomicUsize::new(USUAL_MAX_PAYLOAD),
@@ -133,23 +142,36 @@ impl Link {
         drop(self.phase.subscribe().wait_for(|current| *current >= phase).await);
     }
 
+    pub fn share_drain_hold(&self) -> SharedHold {
+        let mut known = self.drain_hold.lock();
+        let shared = known.upgrade().unwrap_or_default();
+        *known = Arc::downgrade(&shared);
+        shared
+    }
+
     /// The command is dropped if the thread has ended.
     pub fn give(&self, command: Command) {
         let mut commands = self.commands.lock();
         let Some(queue) = commands.as_mut() else { return drop((commands, command)) };
         queue.push_back((self.outbox.positions().end, command));
+        self.first_command_at.store(queue[0].0, Relaxed);
         drop(commands);
         self.work.wake();
     }
 
-    /// The next command if it is due, and else how many messages may go before the next look.
-    pub fn next_command(&self) -> std::result::Result<Command, u64> {
+    #[inline]
+    pub fn is_command_due(&self) -> bool {
+        let position = self.first_command_at.load(Relaxed);
+        position != NO_COMMAND && position <= self.outbox.positions().start
+    }
+
+    /// The next command, if it is due.
+    pub fn next_command(&self) -> Option<Command> {
         let mut commands = self.commands.lock();
-        let Some(queue) = commands.as_mut().filter(|queue| !queue.is_empty()) else { return Err(u64::MAX) };
-        match queue[0].0.saturating_sub(self.outbox.positions().start) {
-            0 => Ok(queue.pop_front().expect("it is not empty").1),
-            ahead => Err(ahead),
-        }
+        let queue = commands.as_mut().filter(|_| self.is_command_due())?;
+        let (_, command) = queue.pop_front()?;
+        self.first_command_at.store(queue.front().map_or(NO_COMMAND, |(position, _)| *position), Relaxed);
+        Some(command)
     }
 
     pub fn has_work(&self) -> bool {

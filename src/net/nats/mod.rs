@@ -9,12 +9,14 @@
 //! | `dial` | addresses, credentials and TLS |
 //! | `link`, `session` | what the thread shares with senders, and what its tasks share |
 //! | `subject`, `writer`, `store`, `replies` | the way out, and the answers to what went out |
-//! | `intake`, `import`, `queue` | the way in: common to both, from a subject, from a durable queue |
+//! | `inflow`, `intake` | the way in: reading a subscription to its end, and checking and delivering what it brings |
+//! | `import`, `queue` | the two kinds of import: of a subject, and of a durable queue |
 //! | `connection` | the thread's life |
 
 mod connection;
 mod dial;
 mod import;
+mod inflow;
 mod intake;
 mod link;
 mod names;

@@ -15,13 +15,14 @@ use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
 use async_nats::jetstream::stream::{self, ConsumerErrorKind, DiscardPolicy, RetentionPolicy};
 use async_nats::jetstream::{self, AckKind};
 use async_nats::message::OutboundMessage;
-use async_nats::{Message, StatusCode, Subject, Subscriber};
+use async_nats::{Message, StatusCode, Subject};
 use futures_util::StreamExt;
 use slab::Slab;
 use tokio::sync::Notify;
-use tokio::time::{Instant, MissedTickBehavior, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
-use super::intake::{Import, ImportOptions, Inlet, Slots, next_at_hand};
+use super::inflow::Inflow;
+use super::intake::{Import, ImportOptions, Inlet, Slots};
 use super::link::{Command, Connection, Lost, Phase};
 use super::names;
 use super::session::Session;
@@ -113,7 +114,6 @@ pub fn import_queue(
     names::check_durable_name("queue", &queue)?;
     names::check_durable_name("group", &group)?;
     let inlet = Inlet::new(connection.clone(), name, options, DEFAULT_CAPACITY, true)?;
-    let import = Import(inlet.intake.clone());
     let begin = move |session: Arc<Session>| async move {
         let consumer = find_or_make_consumer(&session, &queue, &group, redelivery, || {}).await?;
         let inbox = Subject::from(session.client.new_inbox());
@@ -124,19 +124,23 @@ pub fn import_queue(
             unsettled: Mutex::default(),
             doubt: Notify::new(),
             losses: AtomicU64::new(0),
+            has_ended: AtomicBool::new(false),
         });
         let (jetstream, next_pull) = (jetstream_of(&session), Instant::now());
         let keeper = keep_consumer(session.clone(), queue, group, redelivery, terms.clone());
-        let puller = Puller { session: session.clone(), jetstream, consumer, inbox, terms, owed: 0, next_pull };
+        session.spawn(report_progress(session.clone(), terms.clone(), consumer.cached_info().config.ack_wait));
+        let puller =
+            Puller { session: session.clone(), jetstream, consumer, inbox, terms, owed: 0, next_pull, largest_pack: 1 };
+        let (import, inflow) = (Import(inlet.intake.clone()), Inflow::new(subscriber, inlet));
         session.spawn(async move {
             tokio::select! {
-                () = puller.run(subscriber, inlet) => {}
+                () = puller.run(inflow) => {}
                 () = keeper => {}
             }
         });
-        Ok(())
+        Ok(import)
     };
-    connection.0.call(connection.0.timeout_ns().saturating_mul(2), "importing a queue", begin).map(|()| import)
+    connection.0.call(connection.0.timeout_ns().saturating_mul(2), "importing a queue", begin)
 }
 
 async fn find_or_make_consumer(
@@ -207,6 +211,8 @@ struct Terms {
     doubt: Notify,
     /// How often the consumer has been found missing. Relaxed: it guards no data.
     losses: AtomicU64,
+    /// Whether no more deliveries will come. Relaxed: only the connection's thread uses it.
+    has_ended: AtomicBool,
 }
 
 /// One delivery of one stored message. Dropping it tells the server how that went.
@@ -282,45 +288,33 @@ struct Puller {
     owed: usize,
     /// When the open pull counts as lost, or a refused one may be repeated.
     next_pull: Instant,
+    /// The server counts a pack as one message.
+    largest_pack: usize,
 }
 
 impl Puller {
-    async fn run(mut self, mut subscriber: Subscriber, mut inlet: Inlet) {
-        let (link, mut state) = (self.session.link.clone(), self.session.state.subscribe());
-        let mut stop = std::pin::pin!(link.reaches(Phase::Stopping));
-        let period = (self.consumer.cached_info().config.ack_wait / 3).clamp(Duration::from_millis(1), PULL_LIFE * 10);
-        let mut reminder = tokio::time::interval(period);
-        reminder.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    async fn run(mut self, mut inflow: Inflow) {
+        let session = self.session.clone();
+        let mut state = session.state.subscribe();
+        let mut stop = std::pin::pin!(session.link.reaches(Phase::Stopping));
         let mut short_of_room = None;
-        while !inlet.has_ended() {
+        while !inflow.inlet.has_ended() {
             let may_pull = self.next_pull <= Instant::now() && state.borrow_and_update().is_some();
-            let is_short = may_pull && !self.pull(&inlet).await;
+            let is_short = may_pull && !self.pull(&inflow.inlet).await;
             short_of_room = is_short.then(|| short_of_room.unwrap_or_else(clock::now));
-            let mut next = None;
+            let mut first = None;
             tokio::select! {
                 biased;
                 () = &mut stop => break,
-                _ = reminder.tick() => self.report_progress().await,
                 _ = state.changed() => self.next_pull = Instant::now(),
-                arrival = subscriber.next() => if arrival.is_some() { next = arrival } else { break },
-                () = inlet.changed(short_of_room) => {}
+                arrival = inflow.subscriber.next() => if arrival.is_some() { first = arrival } else { break },
+                () = inflow.inlet.changed(short_of_room) => {}
                 () = sleep_until(self.next_pull), if !is_short && state.borrow().is_some() => {}
             }
-            while let Some(arrival) = next {
-                self.hear(&mut inlet, arrival);
-                next = next_at_hand(&mut subscriber);
-            }
-            inlet.deliver();
+            inflow.take_in(first, &mut |inlet, arrival| self.hear(inlet, arrival));
         }
-        drop(subscriber.unsubscribe().await);
-        while let Some(arrival) = next_at_hand(&mut subscriber) {
-            self.hear(&mut inlet, arrival);
-        }
-        drop(inlet);
-        while !self.terms.unsettled.lock().is_empty() {
-            reminder.tick().await;
-            self.report_progress().await;
-        }
+        inflow.drain(&session, &mut |inlet, arrival| self.hear(inlet, arrival)).await;
+        self.terms.has_ended.store(true, Relaxed);
     }
 
     /// Returns false if there is no room for anything.
@@ -328,7 +322,8 @@ impl Puller {
         if self.owed != 0 {
             self.terms.doubt.notify_one();
         }
-        self.owed = if inlet.backlog.is_empty() { inlet.intake.free().min(inlet.room()) } else { 0 };
+        let room = if inlet.backlog.is_empty() { inlet.intake.free().min(inlet.room()) } else { 0 };
+        self.owed = room.div_ceil(self.largest_pack);
         if self.owed == 0 {
             return false;
         }
@@ -337,17 +332,20 @@ impl Puller {
         }
         self.next_pull = Instant::now() + 2 * PULL_LIFE;
         let batch = pull::BatchConfig { batch: self.owed, expires: Some(PULL_LIFE), ..Default::default() };
-        drop(self.consumer.request_batch(batch, self.inbox.clone()).await);
+        // The client's queue may be full, and the end of the import must not wait for that.
+        drop(tokio::time::timeout(PULL_LIFE, self.consumer.request_batch(batch, self.inbox.clone())).await);
         true
     }
 
-    fn hear(&mut self, inlet: &mut Inlet, arrival: Message) {
+    fn hear(&mut self, inlet: &mut Inlet, arrival: Message) -> usize {
         if arrival.reply.is_some() {
             self.owed = self.owed.saturating_sub(1);
             if self.owed == 0 {
                 self.next_pull = Instant::now();
             }
-            return self.admit(inlet, arrival);
+            let before = inlet.backlog.len();
+            self.admit(inlet, arrival);
+            return inlet.backlog.len() - before;
         }
         match arrival.status {
             None | Some(StatusCode::IDLE_HEARTBEAT) => {}
@@ -358,15 +356,17 @@ impl Puller {
                 self.session.tell_error(&format!("the queue {name:?} cannot be read just now: {status} {words}"));
             }
         }
+        0
     }
 
-    fn admit(&self, inlet: &mut Inlet, arrival: Message) {
+    fn admit(&mut self, inlet: &mut Inlet, arrival: Message) {
         let arrival = jetstream::Message { message: arrival, context: self.jetstream.clone() };
         let Some((info, ack_subject)) = arrival.info().ok().zip(arrival.reply.clone()) else {
             return inlet.turn_away(None, Reason::Undecodable, "it does not come from the queue");
         };
         let checked = inlet.check(&arrival);
         let (count, size) = checked.as_ref().map_or((1, 0), |checked| (checked.parts.left, checked.size_of_each));
+        self.largest_pack = self.largest_pack.max(count);
         let key = self.terms.unsettled.lock().insert(ack_subject);
         let delivery: Arc<dyn Origin> = Arc::new(Delivery {
             subject: arrival.subject.clone(),
@@ -385,15 +385,19 @@ impl Puller {
             delivery.fail();
         }
     }
+}
 
-    async fn report_progress(&self) {
-        if self.session.state.borrow().is_none() {
-            return;
+/// Returns when the import has ended, and all its messages are settled.
+async fn report_progress(session: Arc<Session>, terms: Arc<Terms>, ack_wait: Duration) {
+    while !terms.has_ended.load(Relaxed) || !terms.unsettled.lock().is_empty() {
+        tokio::time::sleep((ack_wait / 3).clamp(Duration::from_millis(1), PULL_LIFE * 10)).await;
+        if session.state.borrow().is_none() {
+            continue;
         }
-        let all: Vec<_> = self.terms.unsettled.lock().iter().map(|(key, subject)| (key, subject.clone())).collect();
+        let all: Vec<_> = terms.unsettled.lock().iter().map(|(key, subject)| (key, subject.clone())).collect();
         for (key, subject) in all {
-            if self.terms.unsettled.lock().get(key) == Some(&subject) {
-                drop(tokio::task::unconstrained(self.session.client.publish(subject, AckKind::Progress.into())).await);
+            if terms.unsettled.lock().get(key) == Some(&subject) {
+                drop(tokio::task::unconstrained(session.client.publish(subject, AckKind::Progress.into())).await);
             }
         }
     }

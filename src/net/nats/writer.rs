@@ -77,38 +77,28 @@ impl Writer {
     }
 
     async fn write_burst(&mut self, link: &Link) {
-        let mut allowed = self.run_commands(link).await;
         let mut message = Envelope::default();
-        // Messages that are dropped have no weight, and must not keep the commands waiting for ever.
+        // Messages that are dropped have no weight, and must not keep the other tasks waiting for ever.
         for _ in 0..BURST / wire::LENGTH_SIZE {
-            if self.weight >= BURST || !link.outbox.try_pull(&mut message) {
+            if self.weight >= BURST {
                 break;
             }
-            self.write(link, &mut message).await;
-            message.clear();
-            allowed -= 1;
-            if allowed == 0 {
-                self.close_pack().await;
-                allowed = self.run_commands(link).await;
+            if link.outbox.try_pull_if(&mut message, |_| !link.is_command_due()) {
+                self.write(link, &mut message).await;
+                message.clear();
+                continue;
             }
-        }
-        self.close_pack().await;
-        self.run_commands(link).await;
-    }
-
-    /// Returns how many messages are ahead of the next one.
-    async fn run_commands(&mut self, link: &Link) -> u64 {
-        while self.weight < BURST {
-            match link.next_command() {
-                Ok(Command::Publish(publication, kept)) => {
+            let Some(command) = link.next_command() else { break };
+            self.close_pack().await;
+            match command {
+                Command::Publish(publication, kept) => {
                     drop(kept);
                     self.publish(publication, 0).await;
                 }
-                Ok(Command::Run(job)) => job(self.session.clone()).await,
-                Err(ahead) => return ahead,
+                Command::Run(job) => job(self.session.clone()).await,
             }
         }
-        0
+        self.close_pack().await;
     }
 
     async fn write(&mut self, link: &Link, message: &mut Envelope) {
