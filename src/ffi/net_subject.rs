@@ -15,7 +15,7 @@ use super::opaque::{shunt_mbox, shunt_message};
 use super::status::shunt_status;
 use super::types::shunt_type;
 use crate::error::{Result, Status};
-use crate::message::Type;
+use crate::message::{Envelope, Type};
 #[cfg(feature = "net")]
 use crate::net::nats;
 use crate::sys::clock::NEVER;
@@ -252,19 +252,28 @@ pub unsafe extern "C" fn shunt_nats_import_release(import: *mut shunt_nats_impor
     release_boxed(import);
 }
 
+/// The subject of an imported message, and how often it has been delivered.
+fn source_of(message: &Envelope) -> Option<(&str, u64)> {
+    #[cfg(feature = "net")]
+    if let Some(subject) = nats::arrived_at(message) {
+        return Some((subject, 1));
+    }
+    message.origin().map(|origin| (origin.subject(), origin.deliveries()))
+}
+
 /// Writes the subject that a message was imported from, or "", the way shunt_last_error() writes its text.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_nats_subject_of(message: *const shunt_message, buf: *mut c_char, cap: usize) -> usize {
     guard_message_or(0, || {
         copy_text("", buf, cap);
-        Ok(copy_text(read(message)?.origin().map_or("", |origin| origin.subject()), buf, cap))
+        Ok(copy_text(source_of(read(message)?).map_or("", |(subject, _)| subject), buf, cap))
     })
 }
 
 /// Returns how often an imported message has been delivered, this time included; and 0 for any other.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_nats_deliveries(message: *const shunt_message) -> u64 {
-    guard_message_or(0, || Ok(read(message)?.origin().map_or(0, |origin| origin.deliveries())))
+    guard_message_or(0, || Ok(source_of(read(message)?).map_or(0, |(_, deliveries)| deliveries)))
 }
 
 /// Has a message from a durable queue come again, as if its handler had failed. It does nothing to any other.

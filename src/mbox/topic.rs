@@ -351,6 +351,8 @@ impl Topic {
             outcome.as_ref().ok()?;
             message.share();
             let mut kept = message.duplicate();
+            // It would keep a part of its import's capacity.
+            drop(kept.take_label());
             if kept.metadata().is_some() {
                 // A kept request would keep its asker waiting, and a kept firing its source. This is not their last
                 // envelope, so no user code runs.

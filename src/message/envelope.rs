@@ -7,6 +7,8 @@
 //!   that it has passed through, which never read it.
 //! - An envelope that is not `COSTLY` owns nothing, so dropping it is one test.
 
+mod extras;
+
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicUsize;
@@ -15,8 +17,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use super::{Metadata, Type};
 use crate::error::{Result, Status};
 use crate::sync::{mailbox, mpmc};
+use crate::sys::cache;
 use crate::sys::sanitizer::TsanEdge;
-use crate::sys::{blocks, cache};
 
 pub(super) const INLINE_SIZE: usize = 32;
 pub(super) const INLINE_ALIGN: usize = 16;
@@ -26,7 +28,8 @@ const HEAP: usize = 2;
 const DESTRUCTOR: usize = 4;
 const METADATA: usize = 8;
 const STAMPED: usize = 16;
-const COSTLY: usize = HEAP | DESTRUCTOR | METADATA;
+const LABELLED: usize = if cfg!(any(feature = "net", test)) { 32 } else { 0 };
+const COSTLY: usize = HEAP | DESTRUCTOR | METADATA | LABELLED;
 const FLAGS: usize = SHARED | STAMPED | COSTLY;
 
 /// In a block's count: what the payload owned has been moved out, so the holds that remain must not destroy it.
@@ -36,8 +39,8 @@ const MOVED_OUT: usize = 1 << (usize::BITS - 1);
 pub struct Envelope {
     /// The type's address with the flags in its low bits, or null if the envelope is empty.
     tag: *const Type,
-    /// A block that the envelope owns, if `METADATA` is set. Otherwise its stamp, if `STAMPED` is.
-    metadata: MaybeUninit<NonNull<Metadata>>,
+    /// A block that the envelope owns, if `METADATA` is set. Otherwise a label or a stamp, if a flag says so.
+    extra: MaybeUninit<NonNull<Metadata>>,
     inline: MaybeUninit<[*mut u8; INLINE_SIZE / size_of::<usize>()]>,
 }
 
@@ -72,7 +75,7 @@ fn out_of_memory(ty: &Type) -> crate::error::Error {
 impl Default for Envelope {
     #[inline]
     fn default() -> Envelope {
-        Envelope { tag: ptr::null(), metadata: MaybeUninit::uninit(), inline: MaybeUninit::uninit() }
+        Envelope { tag: ptr::null(), extra: MaybeUninit::uninit(), inline: MaybeUninit::uninit() }
     }
 }
 
@@ -183,12 +186,9 @@ impl Envelope {
 
     #[inline(always)]
     pub fn prefetch_payload(&self) {
-        // Every message from the network has them.
-        if cfg!(feature = "net")
-            && let Some(metadata) = self.metadata()
-        {
-            let start = ptr::from_ref(metadata).cast::<u8>();
-            (0..size_of::<Metadata>()).step_by(cache::LINE).for_each(|at| cache::prefetch(start.wrapping_add(at)));
+        if let Some(label) = self.label().filter(|_| self.has(LABELLED)) {
+            cache::prefetch_for_write(label.address());
+            cache::prefetch(label.address().wrapping_add(cache::LINE));
         }
         if self.has(HEAP) {
             cache::prefetch(self.heap_payload());
@@ -279,8 +279,8 @@ impl Envelope {
         // Relaxed: this envelope keeps the block alive.
         self.holders().expect("the payload is on the heap").fetch_add(1, Relaxed);
         Envelope {
-            tag: self.tag.map_addr(|tag| tag & !(METADATA | STAMPED)),
-            metadata: MaybeUninit::uninit(),
+            tag: self.tag.map_addr(|tag| tag & !(METADATA | STAMPED | LABELLED)),
+            extra: MaybeUninit::uninit(),
             inline: self.inline,
         }
     }
@@ -328,57 +328,7 @@ impl Envelope {
 
     #[inline(always)]
     fn counted_copy(&self) -> Envelope {
-        let metadata =
-            self.metadata().map_or(self.metadata, |metadata| MaybeUninit::new(blocks::boxed(metadata.duplicate())));
-        Envelope { tag: self.tag, metadata, inline: self.inline }
-    }
-
-    #[inline]
-    pub fn metadata(&self) -> Option<&Metadata> {
-        // SAFETY: the flag says that they are there.
-        self.has(METADATA).then(|| unsafe { self.metadata.assume_init_ref().as_ref() })
-    }
-
-    #[inline(always)]
-    pub fn has_metadata(&self) -> bool {
-        self.has(METADATA)
-    }
-
-    /// Adds metadata if there are none. The envelope must not be empty.
-    pub fn metadata_mut(&mut self) -> &mut Metadata {
-        assert!(!self.is_empty());
-        if !self.has(METADATA) {
-            let stamp = self.stamp() as usize;
-            self.metadata.write(blocks::boxed(Metadata { stamp, ..Metadata::default() }));
-            self.set(METADATA);
-        }
-        // SAFETY: they are there now.
-        unsafe { self.metadata.assume_init_mut().as_mut() }
-    }
-
-    /// What a timeline has marked the message with, or 0.
-    #[inline]
-    pub fn stamp(&self) -> u64 {
-        let stamp = match self.metadata() {
-            Some(metadata) => metadata.stamp,
-            // SAFETY: the flag says that `set_stamp` has written the word.
-            None if self.has(STAMPED) => unsafe { self.metadata.assume_init() }.addr().get(),
-            None => 0,
-        };
-        stamp as u64
-    }
-
-    /// It needs no metadata, which would cost more than recording the message does.
-    #[inline]
-    pub fn set_stamp(&mut self, stamp: u64) {
-        if self.has(METADATA) {
-            self.metadata_mut().stamp = stamp as usize;
-        } else if let Some(word) =
-            NonNull::new(ptr::without_provenance_mut(stamp as usize)).filter(|_| !self.is_empty())
-        {
-            self.metadata.write(word);
-            self.set(STAMPED);
-        }
+        Envelope { tag: self.tag, extra: self.duplicate_extra(), inline: self.inline }
     }
 
     #[inline]
@@ -429,7 +379,7 @@ impl Envelope {
 
     /// A destructor may call back in, and must find this envelope empty.
     fn release(&mut self) {
-        let is_plain_block = self.has(HEAP) && !self.has(METADATA) && self.is_only_holder();
+        let is_plain_block = self.has(HEAP) && !self.has(METADATA | LABELLED) && self.is_only_holder();
         let Some(ty) = self.ty().filter(|_| is_plain_block) else { return self.release_any() };
         let (payload, destructor) = (self.heap_payload(), ty.destructor.filter(|_| self.has(DESTRUCTOR)));
         self.tag = ptr::null();
@@ -459,9 +409,7 @@ impl Envelope {
             if count & !MOVED_OUT == 1 && old.has(HEAP) {
                 free_payload(old.heap_payload(), ty);
             }
-            if old.has(METADATA) {
-                blocks::destroy(old.metadata.assume_init());
-            }
+            old.drop_extra();
         }
     }
 }

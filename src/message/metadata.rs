@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock, Weak};
 
-use super::{Envelope, Firing, Origin, Route, Tick};
+use super::{Envelope, Firing, Label, Origin, Tick};
 use crate::error::{Error, Result, Status};
 use crate::sync::context::HookBudget;
 use crate::sync::{AtomicU8, AtomicUsize, Cause, Relaxed, SpinLock};
@@ -23,8 +23,9 @@ pub struct Metadata {
     pub firing: Option<Arc<Firing>>,
     pub request: Option<Arc<Request>>,
     pub sample: Option<Sample>,
-    /// The envelope's stamp, whose place the metadata have taken.
+    /// The envelope's stamp and label, whose place the metadata have taken.
     pub(super) stamp: usize,
+    pub(super) label: Option<Label>,
     /// Set if a dead-letter hook sent the message.
     pub hook_budget: Option<HookBudget>,
     /// The one life of a supervised agent that the message is for, if it is not for whichever is current.
@@ -35,8 +36,6 @@ pub struct Metadata {
     pub sequence: u64,
     pub claims: Claims,
     pub origin: Option<Arc<dyn Origin>>,
-    #[cfg_attr(not(feature = "net"), allow(dead_code, reason = "only the network reads it"))]
-    pub route: Option<Route>,
 }
 
 /// Keeps a draining stop from taking its next step. Dropping it may run user code.
@@ -86,7 +85,7 @@ impl Metadata {
             hook_budget,
             request: self.request.clone(),
             origin: self.origin.clone(),
-            route: None,
+            label: self.label.clone(),
             sample: None,
             claims: Claims::default(),
             ..*self
@@ -115,7 +114,7 @@ impl Envelope {
             life: None,
             claims: Claims { cause: None, drain_hold: None, receipt: None, attendance: _ },
             origin: None,
-            route: _,
+            label: _,
             missed_ticks: _,
             stamp: _,
             sequence: _,

@@ -1,28 +1,22 @@
-//! What a message carries on its way to or from another process.
+//! What a message from a durable queue carries, so that the queue learns whether the work on it was done.
 
 #![cfg_attr(not(feature = "net"), allow(dead_code, reason = "nothing is imported"))]
 
-use std::any::Any;
 use std::sync::Arc;
 
 use super::Envelope;
 use crate::error::Result;
 use crate::sync::Context;
 
-/// Where an outgoing message is to go. Only the network knows the real type.
-pub type Route = Arc<dyn Any + Send + Sync>;
-
-/// Where an imported message came from. Its envelopes share it, and the last one to go ends the delivery.
+/// One delivery of a stored message. Its envelopes share it, and the last one to go ends the delivery.
 pub trait Origin: Send + Sync {
     fn subject(&self) -> &str;
 
     /// How often it has been delivered, this time included.
-    fn deliveries(&self) -> u64 {
-        1
-    }
+    fn deliveries(&self) -> u64;
 
-    /// The work on it was not done, so a durable one must come again.
-    fn fail(&self) {}
+    /// The work on it was not done, so it must come again.
+    fn fail(&self);
 }
 
 impl Envelope {
@@ -39,7 +33,7 @@ impl Envelope {
     }
 }
 
-/// One run of a handler on an imported message, which the handler may pass on meanwhile.
+/// One run of a handler on a durable message, which the handler may pass on meanwhile.
 pub struct Attempt {
     origin: Arc<dyn Origin>,
     closed_before: u32,

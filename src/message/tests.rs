@@ -125,6 +125,61 @@ fn each_payload_stays_intact_and_is_destroyed_by_its_last_envelope() {
 }
 
 #[test]
+fn a_label_lives_as_long_as_an_envelope_or_a_bundle_has_it() {
+    use super::{Label, LabelBundle};
+    use std::sync::Arc;
+
+    let types = types();
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (witness, count) = (Arc::new(seed), random.usize(1..5));
+        let mut bundle = Some(LabelBundle::new(witness.clone(), count));
+        let mut returned: Option<LabelBundle> = None;
+        let mut live: Vec<(Envelope, u64)> = Vec::new();
+        for number in 1..60 {
+            if let Some(label) = LabelBundle::take(&mut bundle) {
+                let (mut message, stamp) = (filled(types[random.usize(..types.len())], number), random.u64(..2));
+                message.set_stamp(stamp);
+                message.set_label(label);
+                live.push((message, stamp));
+            }
+            let Some(index) = random.choice(0..live.len()) else { break };
+            let (mut message, mut stamp) = live.swap_remove(index);
+            match random.u8(..7) {
+                0 | 1 => {
+                    message.share();
+                    live.push((message.duplicate(), stamp));
+                }
+                2 => message.metadata_mut().max_age = Some(number),
+                3 => {
+                    stamp = number;
+                    message.set_stamp(stamp);
+                }
+                4 => {
+                    let label = message.take_label().unwrap();
+                    match &mut returned {
+                        Some(bundle) => assert!(bundle.add(label).is_ok() && bundle.add(Label::new(0)).is_err()),
+                        None => returned = Some(label.into()),
+                    }
+                    message.clear();
+                }
+                5 => returned = None,
+                _ => message.clear(),
+            }
+            live.extend(Some((message, stamp)).filter(|(message, _)| !message.is_empty()));
+            for (message, stamp) in &live {
+                assert_eq!((message.label().unwrap().get(), message.stamp()), (Some(&witness), *stamp), "seed {seed}");
+            }
+            let is_held = bundle.is_some() || returned.is_some() || !live.is_empty();
+            assert_eq!(Arc::strong_count(&witness), 1 + usize::from(is_held), "seed {seed}");
+        }
+        drop((live, bundle, returned));
+        assert_eq!(Arc::strong_count(&witness), 1, "seed {seed}");
+        DESTROYED.take();
+    }
+}
+
+#[test]
 fn threads_that_race_to_register_names_agree_on_the_types() {
     let register_all = || -> Vec<usize> {
         let register = |size: usize| {

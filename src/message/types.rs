@@ -34,7 +34,7 @@ pub struct TypeSpec<'a> {
 }
 
 /// Aligned so that an envelope can keep its flags in the low bits of the address.
-#[repr(align(32))]
+#[repr(align(64))]
 pub struct Type {
     pub size: usize,
     pub destructor: Option<Destructor>,

@@ -47,6 +47,8 @@ pub fn connect(env: &Arc<Env>, options: ConnectionOptions) -> Result<Arc<Connect
     at_most("a connection's timeout in seconds", wait.div_ceil(SECOND) as usize, (MAX_TIMEOUT / SECOND) as usize)?;
     let timeout = Duration::from_nanos(wait);
     let (servers, client_options) = dial.prepare(&name.to_string_lossy(), timeout)?;
+    // A queue that need not grow is quicker, and at the default capacity it takes a megabyte.
+    let preallocate = limit.is_none();
     let limit = limit.unwrap_or(Limit {
         capacity: DEFAULT_CAPACITY,
         wait,
@@ -54,7 +56,7 @@ pub fn connect(env: &Arc<Env>, options: ConnectionOptions) -> Result<Arc<Connect
         overflow: Overflow::Refuse,
         key: None,
     });
-    let outbox = env.chain(ChainOptions { name, limit: Some(limit), ..ChainOptions::default() })?;
+    let outbox = env.chain(ChainOptions { name, limit: Some(limit), preallocate, ..ChainOptions::default() })?;
     let link = Arc::new(Link::new(outbox, env.shared.clone(), timeout));
     let (connection, (ready, is_ready)) = (Arc::new(Connection(link.clone())), promise());
     let start = Start { link: link.clone(), servers, client_options, on_change, make_stored, ready };

@@ -3,19 +3,22 @@
 use std::ffi::CString;
 use std::sync::{Arc, OnceLock};
 
+use async_nats::Message;
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::message::OutboundMessage;
-use async_nats::Message;
 use bytes::Bytes;
+use smallvec::SmallVec;
 
+use super::budget::Slots;
 use super::inflow::Inflow;
-use super::intake::{Import, ImportOptions, Inlet, Intake, Slots};
+use super::intake::{Import, ImportOptions, Inlet, Intake};
 use super::link::{Command, Connection, Link, Lost, Phase};
 use super::names;
 use super::session::Session;
+use super::subject::Route;
 use super::wire::{self, NoReply};
 use crate::error::{Result, Status, at_most};
-use crate::message::{Envelope, OnOutcome, Origin, Request};
+use crate::message::{Envelope, Label, LabelBundle, OnOutcome, Request};
 use crate::metrics::Reason;
 use crate::request;
 use crate::sync::Relaxed;
@@ -65,57 +68,63 @@ async fn receive(session: Arc<Session>, mut inflow: Inflow) {
     inflow.drain(&session, &mut admit).await;
 }
 
+/// The label of the messages that came as one.
 struct Arrival {
-    subject: async_nats::Subject,
+    /// A copy, so that the client's allocation is freed by its own thread, which is much quicker.
+    subject: SmallVec<[u8; 64]>,
     slots: Slots,
 }
 
-impl Origin for Arrival {
-    fn subject(&self) -> &str {
-        &self.subject
-    }
+/// The subject of a message that the import of a subject has brought.
+pub fn arrived_at(message: &Envelope) -> Option<&str> {
+    str::from_utf8(&Route::source_in(message.label()?)?.get::<Arrival>()?.subject).ok()
 }
 
 /// Adds what there is capacity for to the backlog, and returns how many that is.
-fn admit(inlet: &mut Inlet, mut arrival: Message) -> usize {
-    // A clone would allocate.
-    let (subject, reply_to) =
-        (std::mem::replace(&mut arrival.subject, async_nats::Subject::from_static("")), arrival.reply.take());
-    let intake = &inlet.intake;
+fn admit(inlet: &mut Inlet, arrival: &Message) -> usize {
     // The reply subject of a durable message is for the server's confirmation.
     let is_durable = || arrival.headers.as_ref().is_some_and(|headers| headers.get(NATS_MESSAGE_ID).is_some());
-    let reply_to = reply_to.filter(|_| !is_durable());
-    if reply_to.as_ref().is_some_and(|subject| !names::is_fit_for_replies(subject)) {
+    let reply_to = arrival.reply.as_ref().filter(|_| !is_durable());
+    if reply_to.is_some_and(|subject| !names::is_fit_for_replies(subject)) {
         inlet.turn_away(None, Reason::Undecodable, "its reply subject is malformed, or is one of the server's");
         return 0;
     }
-    let Some(checked) = inlet.check(&arrival) else {
-        refuse(intake, reply_to, NoReply::BadRequest);
+    let Some(checked) = inlet.check(arrival) else {
+        refuse(&inlet.intake, reply_to, NoReply::BadRequest);
         return 0;
     };
-    let count = checked.parts.left.min(intake.free_for(checked.size_of_each));
+    let count = inlet.budget.room_for(checked.parts.left, checked.size_of_each);
     for _ in count..checked.parts.left {
-        inlet.turn_away(Some(checked.known.ty), Reason::SlowConsumer, "");
+        inlet.turn_away(Some(checked.ty), Reason::SlowConsumer, "");
     }
     let reply_to = reply_to.filter(|_| !checked.is_pack);
     if count == 0 {
-        refuse(intake, reply_to, NoReply::Dropped);
+        refuse(&inlet.intake, reply_to, NoReply::Dropped);
         return 0;
     }
-    let origin = Arc::new(Arrival { subject, slots: intake.occupy(count, checked.size_of_each) });
-    if !inlet.decode(&checked, count, &(origin.clone() as _)) {
+    let (subject, slots) =
+        (SmallVec::from_slice(arrival.subject.as_bytes()), inlet.budget.take(count, checked.size_of_each));
+    let mut labels = Some(LabelBundle::new(Arrival { subject, slots }, count));
+    let is_whole = inlet.decode(&checked, count, |message| {
+        let label = LabelBundle::take(&mut labels).expect("there is one for each");
+        if let Some(reply_to) = reply_to {
+            message.metadata_mut().request = Some(make_request(label.clone(), reply_to.clone(), checked.timeout));
+        }
+        message.set_label(label);
+    });
+    if !is_whole {
         refuse(&inlet.intake, reply_to, NoReply::BadRequest);
-    } else if let Some(reply_to) = reply_to
-        && let Some(message) = inlet.backlog.back_mut()
-    {
-        message.metadata_mut().request = Some(make_request(origin, reply_to, checked.timeout));
     }
     count
 }
 
+fn intake_of(arrival: &Label) -> &Intake {
+    &arrival.get::<Arrival>().expect("`admit` has made it").slots.intake
+}
+
 /// A request that stands for the remote asker, and has its deadline.
-fn make_request(origin: Arc<Arrival>, reply_to: async_nats::Subject, timeout: Option<u64>) -> Arc<Request> {
-    let env = origin.slots.intake.link().env.clone();
+fn make_request(arrival: Label, reply_to: async_nats::Subject, timeout: Option<u64>) -> Arc<Request> {
+    let env = intake_of(&arrival).link().env.clone();
     let deadline = timeout.map_or(NEVER, |timeout| clock::after(env.now(), timeout));
     let timer = Arc::new(OnceLock::new());
     let kept_timer = timer.clone();
@@ -123,7 +132,7 @@ fn make_request(origin: Arc<Arrival>, reply_to: async_nats::Subject, timeout: Op
         deadline,
         OnOutcome::once(move |outcome| {
             drop(kept_timer);
-            answer(origin, reply_to, outcome);
+            answer(arrival, reply_to, outcome);
         }),
     );
     if timeout == Some(0) {
@@ -140,8 +149,8 @@ fn make_request(origin: Arc<Arrival>, reply_to: async_nats::Subject, timeout: Op
 }
 
 /// It runs on the thread that has settled the request.
-fn answer(origin: Arc<Arrival>, reply_to: async_nats::Subject, outcome: Result<Envelope>) {
-    let (link, place) = (origin.slots.intake.link().clone(), origin.slots.intake.name());
+fn answer(arrival: Label, reply_to: async_nats::Subject, outcome: Result<Envelope>) {
+    let (link, place) = (intake_of(&arrival).link().clone(), intake_of(&arrival).name());
     let (header, payload) = match outcome {
         // The asker's own time has run out before this.
         Err(error) if error.status == Status::Timeout => return,
@@ -153,7 +162,7 @@ fn answer(origin: Arc<Arrival>, reply_to: async_nats::Subject, outcome: Result<E
         }),
     };
     // It keeps the request's slot, so that replies cannot pile up.
-    link.give(Command::Publish(publication(reply_to, header, payload), Box::new(origin)));
+    link.give(Command::Publish(publication(reply_to, header, payload), Box::new(arrival)));
 }
 
 fn encode_reply(link: &Link, reply: &Envelope) -> Result<(String, Bytes)> {
@@ -165,14 +174,14 @@ fn encode_reply(link: &Link, reply: &Envelope) -> Result<(String, Bytes)> {
 }
 
 /// Tells an asker that its request has not got in. A flood of those is left to time out.
-fn refuse(intake: &Intake, reply_to: Option<async_nats::Subject>, cause: NoReply) {
+fn refuse(intake: &Intake, reply_to: Option<&async_nats::Subject>, cause: NoReply) {
     const MOST_WAITING: usize = 4096;
     let link = intake.link();
     if let Some(reply_to) = reply_to
         && Arc::strong_count(&link.refusals) <= MOST_WAITING
     {
         link.give(Command::Publish(
-            publication(reply_to, cause.header(), Bytes::new()),
+            publication(reply_to.clone(), cause.header(), Bytes::new()),
             Box::new(link.refusals.clone()),
         ));
     }

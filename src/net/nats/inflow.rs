@@ -72,9 +72,9 @@ impl Ending {
 }
 
 /// Puts an arrival into the backlog, and returns how many messages that has added.
-pub trait Admit: FnMut(&mut Inlet, Message) -> usize {}
+pub trait Admit: FnMut(&mut Inlet, &Message) -> usize {}
 
-impl<F: FnMut(&mut Inlet, Message) -> usize> Admit for F {}
+impl<F: FnMut(&mut Inlet, &Message) -> usize> Admit for F {}
 
 pub struct Inflow {
     pub subscriber: Subscriber,
@@ -91,9 +91,9 @@ impl Inflow {
     /// Admits `first` and all that the client has behind it, and delivers what there is room for.
     pub fn take_in(&mut self, first: Option<Message>, admit: &mut impl Admit) {
         let (mut next, mut undelivered) = (first, 0);
-        while let Some(arrival) = next {
+        while let Some(arrival) = &next {
             undelivered += admit(&mut self.inlet, arrival);
-            if undelivered >= DELIVERED_TOGETHER.min(self.inlet.intake.free()) {
+            if undelivered >= self.inlet.budget.room_for(DELIVERED_TOGETHER, 0) {
                 self.inlet.deliver();
                 undelivered = 0;
             }

@@ -1,9 +1,6 @@
-//! The way in, for both kinds of import: checking and decoding what arrives, bounding it, and delivering it.
+//! The way in, for both kinds of import: checking and decoding what arrives, and delivering it.
 //!
-//! Invariants:
-//! - A message counts against its import's capacity from its arrival until its last envelope is gone, wherever that has
-//!   been forwarded. So a mailbox with no limit does not let the network fill the memory.
-//! - The thread never waits for room. A message that should wait stays in the backlog, and those behind it do too.
+//! Invariant: the thread never waits for room. A message that should wait stays in the backlog, and those behind it do too.
 
 use std::collections::VecDeque;
 use std::ffi::{CStr, CString};
@@ -13,15 +10,16 @@ use std::time::Duration;
 use async_nats::Message;
 use tokio::sync::Notify;
 
+use super::budget::{Amount, Budget, Returned};
 use super::inflow::Ending;
 use super::link::{Connection, Link, Lost};
-use super::types::{Accepted, WireType};
+use super::types::Accepted;
 use super::wire::{self, Parts};
 use crate::error::{Result, Status, at_most};
 use crate::mbox::{MAX_CAPACITY, Mbox};
-use crate::message::{Envelope, Origin, Type};
+use crate::message::{Envelope, Type};
 use crate::metrics::{EnvShared, Reason};
-use crate::sync::{AtomicBool, AtomicUsize, Relaxed, STALLED_AFTER};
+use crate::sync::{AtomicBool, Relaxed, STALLED_AFTER};
 use crate::sys::clock::{self, MILLISECOND, NEVER};
 
 const DEFAULT_MAX_BYTES: usize = 64 << 20;
@@ -58,11 +56,8 @@ impl Drop for Import {
 pub struct Intake {
     connection: Arc<Connection>,
     name: CString,
-    pub capacity: usize,
-    max_bytes: usize,
-    /// Relaxed: they guard no data, and the task looks again in any case.
-    messages: AtomicUsize,
-    bytes: AtomicUsize,
+    pub returned: Returned,
+    /// Relaxed: the task looks again in any case.
     wants_room: AtomicBool,
     pub ending: Ending,
     pub changed: Notify,
@@ -77,47 +72,19 @@ impl Intake {
         &self.name
     }
 
-    /// How many more messages may be in the process.
-    pub fn free(&self) -> usize {
-        if self.bytes.load(Relaxed) >= self.max_bytes {
-            return 0;
-        }
-        self.capacity.saturating_sub(self.messages.load(Relaxed))
-    }
-
-    /// How many of them may have this size. One always may, or a large one would never pass.
-    pub fn free_for(&self, size: usize) -> usize {
-        self.free().min((self.max_bytes.saturating_sub(self.bytes.load(Relaxed)) / size.max(1)).max(1))
-    }
-
-    pub fn occupy(self: &Arc<Self>, messages: usize, size_of_each: usize) -> Slots {
-        let bytes = messages.saturating_mul(size_of_each);
-        self.messages.fetch_add(messages, Relaxed);
-        self.bytes.fetch_add(bytes, Relaxed);
-        Slots { intake: self.clone(), messages, bytes }
-    }
-}
-
-/// A part of an import's capacity.
-pub struct Slots {
-    pub intake: Arc<Intake>,
-    messages: usize,
-    bytes: usize,
-}
-
-impl Drop for Slots {
-    fn drop(&mut self) {
-        self.intake.messages.fetch_sub(self.messages, Relaxed);
-        self.intake.bytes.fetch_sub(self.bytes, Relaxed);
-        if self.intake.wants_room.load(Relaxed) && self.intake.link().env.check_not_forked().is_ok() {
-            self.intake.changed.notify_one();
+    #[inline]
+    pub fn on_room(&self) {
+        if self.wants_room.load(Relaxed) && self.link().env.check_not_forked().is_ok() {
+            self.changed.notify_one();
         }
     }
 }
 
 /// A message from the server whose header and framing are sound.
 pub struct Checked<'a> {
-    pub known: Arc<WireType>,
+    pub ty: &'static Type,
+    /// Its place among the accepted types.
+    index: usize,
     pub parts: Parts<'a>,
     pub timeout: Option<u64>,
     pub is_pack: bool,
@@ -128,6 +95,7 @@ pub struct Checked<'a> {
 /// The part of an import that only its task has.
 pub struct Inlet {
     pub intake: Arc<Intake>,
+    pub budget: Budget,
     accepted: Accepted,
     allows_bare: bool,
     to: Mbox,
@@ -155,12 +123,11 @@ impl Inlet {
         let accepted = connection.0.types.get_all(&types)?;
         let capacity = capacity.unwrap_or(default_capacity);
         at_most("an import's capacity", capacity, MAX_CAPACITY)?;
-        let (messages, bytes, wants_room, ending, changed) = Default::default();
-        let max_bytes = max_bytes.unwrap_or(DEFAULT_MAX_BYTES);
-        let intake =
-            Intake { connection, name, capacity, max_bytes, messages, bytes, wants_room, ending, changed };
-        let (intake, backlog) = (Arc::new(intake), VecDeque::new());
-        Ok(Inlet { intake, accepted, allows_bare, to, backlog, is_durable, blocked_since: None })
+        let (returned, wants_room, ending, changed, backlog) = Default::default();
+        let intake = Arc::new(Intake { connection, name, returned, wants_room, ending, changed });
+        let most = Amount { messages: capacity, bytes: max_bytes.unwrap_or(DEFAULT_MAX_BYTES) };
+        let budget = Budget::new(intake.clone(), most);
+        Ok(Inlet { intake, budget, accepted, allows_bare, to, backlog, is_durable, blocked_since: None })
     }
 
     pub fn has_ended(&self) -> bool {
@@ -178,27 +145,28 @@ impl Inlet {
                 return Err("it is a status".into());
             }
             let header = wire::read_header(arrival.headers.as_ref())?;
-            let known = self.accepted.type_of(header.as_ref(), self.allows_bare)?.clone();
+            let index = self.accepted.index_of(header.as_ref(), self.allows_bare)?;
+            let ty = self.accepted.0[index].ty;
             let wire::Header { timeout, count, .. } = header.unwrap_or_default();
             let parts = wire::unpack(&arrival.payload, count)?;
-            let size_of_each = known.ty.size.max(arrival.payload.len() / parts.left);
-            Ok(Checked { known, parts, timeout, is_pack: count.is_some(), size_of_each })
+            let size_of_each = ty.size.max(arrival.payload.len() / parts.left);
+            Ok(Checked { ty, index, parts, timeout, is_pack: count.is_some(), size_of_each })
         };
         check().inspect_err(|flaw| self.turn_away(None, Reason::Undecodable, flaw)).ok()
     }
 
-    /// Adds the first `count` parts to the backlog. Returns whether all of those could be decoded.
-    pub fn decode(&mut self, checked: &Checked, count: usize, origin: &Arc<dyn Origin>) -> bool {
+    /// Adds the first `count` parts to the backlog, marked with their source. Returns whether all could be decoded.
+    pub fn decode(&mut self, checked: &Checked, count: usize, mut mark: impl FnMut(&mut Envelope)) -> bool {
         let mut is_whole = true;
         for bytes in checked.parts.clone().take(count) {
             let mut message = Envelope::default();
-            match checked.known.decode(bytes, &mut message) {
+            match self.accepted.0[checked.index].decode(bytes, &mut message) {
                 Ok(()) => {
-                    message.metadata_mut().origin = Some(origin.clone());
+                    mark(&mut message);
                     self.backlog.push_back(message);
                 }
                 Err(error) => {
-                    self.turn_away(Some(checked.known.ty), Reason::Undecodable, error.text());
+                    self.turn_away(Some(checked.ty), Reason::Undecodable, error.text());
                     is_whole = false;
                 }
             }

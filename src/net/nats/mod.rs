@@ -9,10 +9,11 @@
 //! | `dial` | addresses, credentials and TLS |
 //! | `link`, `session` | what the thread shares with senders, and what its tasks share |
 //! | `subject`, `writer`, `store`, `replies` | the way out, and the answers to what went out |
-//! | `inflow`, `intake` | the way in: reading a subscription to its end, and checking and delivering what it brings |
+//! | `inflow`, `intake`, `budget` | the way in: reading a subscription, checking and delivering, and how much may be in |
 //! | `import`, `queue` | the two kinds of import: of a subject, and of a durable queue |
 //! | `connection` | the thread's life |
 
+mod budget;
 mod connection;
 mod dial;
 mod import;
@@ -31,7 +32,7 @@ mod writer;
 
 pub use connection::{ConnectionOptions, connect, flush};
 pub use dial::DialOptions;
-pub use import::import_subject;
+pub use import::{arrived_at, import_subject};
 pub use intake::{Import, ImportOptions};
 pub use link::Connection;
 pub use names::escape_token;

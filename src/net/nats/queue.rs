@@ -21,13 +21,14 @@ use slab::Slab;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
+use super::budget::Slots;
 use super::inflow::Inflow;
-use super::intake::{Import, ImportOptions, Inlet, Slots};
+use super::intake::{Import, ImportOptions, Inlet};
 use super::link::{Command, Connection, Lost, Phase};
 use super::names;
 use super::session::Session;
 use crate::error::{Error, Result, Status, at_most};
-use crate::message::{Origin, Type};
+use crate::message::{Envelope, Origin, Type};
 use crate::metrics::Reason;
 use crate::sync::{AtomicBool, AtomicU64, Mutex, Relaxed, context};
 use crate::sys::clock;
@@ -300,7 +301,7 @@ impl Puller {
         let mut short_of_room = None;
         while !inflow.inlet.has_ended() {
             let may_pull = self.next_pull <= Instant::now() && state.borrow_and_update().is_some();
-            let is_short = may_pull && !self.pull(&inflow.inlet).await;
+            let is_short = may_pull && !self.pull(&mut inflow.inlet).await;
             short_of_room = is_short.then(|| short_of_room.unwrap_or_else(clock::now));
             let mut first = None;
             tokio::select! {
@@ -311,19 +312,19 @@ impl Puller {
                 () = inflow.inlet.changed(short_of_room) => {}
                 () = sleep_until(self.next_pull), if !is_short && state.borrow().is_some() => {}
             }
-            inflow.take_in(first, &mut |inlet, arrival| self.hear(inlet, arrival));
+            inflow.take_in(first, &mut |inlet: &mut Inlet, arrival: &Message| self.hear(inlet, arrival));
         }
-        inflow.drain(&session, &mut |inlet, arrival| self.hear(inlet, arrival)).await;
+        inflow.drain(&session, &mut |inlet: &mut Inlet, arrival: &Message| self.hear(inlet, arrival)).await;
         self.terms.has_ended.store(true, Relaxed);
     }
 
     /// Returns false if there is no room for anything.
-    async fn pull(&mut self, inlet: &Inlet) -> bool {
+    async fn pull(&mut self, inlet: &mut Inlet) -> bool {
         if self.owed != 0 {
             self.terms.doubt.notify_one();
         }
-        let room = if inlet.backlog.is_empty() { inlet.intake.free().min(inlet.room()) } else { 0 };
-        self.owed = room.div_ceil(self.largest_pack);
+        let room = if inlet.backlog.is_empty() { inlet.room() } else { 0 };
+        self.owed = inlet.budget.room_for(room, 0).div_ceil(self.largest_pack);
         if self.owed == 0 {
             return false;
         }
@@ -337,14 +338,14 @@ impl Puller {
         true
     }
 
-    fn hear(&mut self, inlet: &mut Inlet, arrival: Message) -> usize {
+    fn hear(&mut self, inlet: &mut Inlet, arrival: &Message) -> usize {
         if arrival.reply.is_some() {
             self.owed = self.owed.saturating_sub(1);
             if self.owed == 0 {
                 self.next_pull = Instant::now();
             }
             let before = inlet.backlog.len();
-            self.admit(inlet, arrival);
+            self.admit(inlet, arrival.clone());
             return inlet.backlog.len() - before;
         }
         match arrival.status {
@@ -372,16 +373,17 @@ impl Puller {
             subject: arrival.subject.clone(),
             number: info.delivered.try_into().unwrap_or(1),
             losses_before: self.terms.losses.load(Relaxed),
-            ty: checked.as_ref().map(|checked| checked.known.ty),
+            ty: checked.as_ref().map(|checked| checked.ty),
             has_failed: AtomicBool::new(false),
             unsettled: Some(Box::new(Unsettled {
                 terms: self.terms.clone(),
                 key,
-                slots: inlet.intake.occupy(count, size),
+                slots: inlet.budget.take(count, size),
             })),
         });
         // Another importer, or a later version of this one, may be able to read it.
-        if !checked.is_some_and(|checked| inlet.decode(&checked, count, &delivery)) {
+        let mark = |message: &mut Envelope| message.metadata_mut().origin = Some(delivery.clone());
+        if !checked.is_some_and(|checked| inlet.decode(&checked, count, mark)) {
             delivery.fail();
         }
     }

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use tokio::sync::oneshot;
 
 use super::link::{Link, Lost};
-use super::subject::Subject;
+use super::subject::Target;
 use super::wire;
 use crate::error::{Error, Result, Status};
 use crate::message::{Attendance, Envelope, Request, RequestState};
@@ -27,12 +27,12 @@ pub enum Awaited {
 
 pub struct Asked {
     request: Arc<Request>,
-    subject: Arc<Subject>,
+    subject: Arc<Target>,
     _attendance: Option<Attendance>,
 }
 
 impl Asked {
-    pub fn new(request: &Arc<Request>, subject: Arc<Subject>) -> Asked {
+    pub fn new(request: &Arc<Request>, subject: Arc<Target>) -> Asked {
         // A draining stop waits for a request that is attended. With no deadline it might wait for a dead process.
         let attendance = (request.deadline < NEVER).then(|| Attendance::new(request));
         Asked { request: request.clone(), subject, _attendance: attendance }
@@ -58,7 +58,7 @@ impl Asked {
             return Err(Status::NoReply.because(format_args!("nobody listens to the subject {name:?}")));
         }
         let turn_away = |ty, flaw: &str| {
-            link.dead_letter(subject.header.name(), Lost::Bytes(ty), Reason::Undecodable, flaw);
+            link.dead_letter(&subject.place, Lost::Bytes(ty), Reason::Undecodable, flaw);
             Status::Network.because(format_args!("the reply from {name:?} was turned away: {flaw}"))
         };
         let header = wire::read_header(answer.headers.as_ref()).map_err(|flaw| turn_away(None, flaw))?;
@@ -68,7 +68,9 @@ impl Asked {
         if answer.status.is_some() || header.as_ref().is_some_and(|header| header.count.is_some()) {
             return Err(turn_away(None, "it is a status or a pack"));
         }
-        let known = subject.replies.type_of(header.as_ref(), subject.is_bare).map_err(|flaw| turn_away(None, &flaw))?;
+        let index =
+            subject.replies.index_of(header.as_ref(), subject.is_bare).map_err(|flaw| turn_away(None, &flaw))?;
+        let known = &subject.replies.0[index];
         let mut reply = Envelope::default();
         known.decode(&answer.payload, &mut reply).map_err(|error| turn_away(Some(known.ty), error.text()))?;
         Ok(reply)

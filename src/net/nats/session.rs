@@ -76,11 +76,15 @@ impl Session {
     }
 
     /// Its size has been checked, so it fails only if the server has been replaced by a stricter one just now.
-    pub async fn publish(&self, message: OutboundMessage) {
-        if async_nats::client::traits::Publisher::publish_message(&self.client, message).await.is_err() {
-            self.link.in_doubt.fetch_add(1, Relaxed);
-            self.link.dead_letter(self.link.name(), Lost::Bytes(None), Reason::TooLarge, "");
-        }
+    // Each `async fn` on the way would copy the message twice more.
+    #[inline(always)]
+    pub fn publish(&self, message: OutboundMessage) -> impl Future<Output = ()> {
+        async_nats::client::traits::Publisher::publish_message(&self.client, message).map(|outcome| {
+            if outcome.is_err() {
+                self.link.in_doubt.fetch_add(1, Relaxed);
+                self.link.dead_letter(self.link.name(), Lost::Bytes(None), Reason::TooLarge, "");
+            }
+        })
     }
 
     /// Returns once the server has read all that the client was given, or the connection that carried it has broken

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 use super::link::Lost;
 use super::replies::Awaited;
 use super::session::Session;
-use super::subject::Subject;
+use super::subject::Target;
 use super::writer::count_as_sent;
 use crate::error::{Error, Result, Status};
 use crate::message::{Attendance, Envelope, RequestState};
@@ -51,7 +51,7 @@ impl Stores {
     }
 
     /// Makes the first attempt before it returns, which keeps the order.
-    pub async fn begin(&mut self, message: Envelope, subject: Arc<Subject>, mut publication: OutboundMessage) {
+    pub async fn begin(&mut self, message: Envelope, subject: Arc<Target>, mut publication: OutboundMessage) {
         self.begun += 1;
         publication
             .headers
@@ -71,7 +71,7 @@ struct Store {
     session: Arc<Session>,
     /// Empty once it is accounted for.
     message: Envelope,
-    subject: Arc<Subject>,
+    subject: Arc<Target>,
     publication: OutboundMessage,
     number: u64,
     _attendance: Option<Attendance>,
@@ -155,7 +155,7 @@ impl Store {
     fn give_up(&mut self, reason: Reason, error: Error) {
         let link = &self.session.link;
         let detail = if reason == Reason::Rejected { error.text() } else { "" };
-        link.dead_letter(self.subject.header.name(), Lost::Message(&self.message), reason, detail);
+        link.dead_letter(&self.subject.place, Lost::Message(&self.message), reason, detail);
         match self.message.request() {
             Some(request) => request.fail(error),
             None => drop(link.in_doubt.fetch_add(1, Relaxed)),

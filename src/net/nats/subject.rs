@@ -10,7 +10,7 @@ use super::types::{Accepted, WireType};
 use super::{names, wire};
 use crate::error::{Result, Status};
 use crate::mbox::{MboxHeader, MboxImpl, Room};
-use crate::message::{Envelope, Route, Type};
+use crate::message::{Envelope, Label, Type};
 use crate::metrics::Metrics;
 use crate::sync::{Relaxed, context};
 
@@ -24,18 +24,37 @@ pub struct SubjectOptions {
 
 pub struct Subject {
     pub header: MboxHeader,
-    connection: Arc<Connection>,
-    pub(super) name: async_nats::Subject,
-    pub(super) replies: Accepted,
-    pub(super) is_packed: bool,
-    pub(super) is_bare: bool,
-    pub(super) is_durable: bool,
+    target: Arc<Target>,
+    /// The label of a plain message that has no other.
+    plain_route: Label,
 }
 
-/// The route of a message that a codec has encoded. That of a plain one is its `Subject`.
-struct Encoded {
-    subject: Arc<Subject>,
-    bytes: Bytes,
+/// All that the writer needs to know of a subject.
+pub struct Target {
+    connection: Arc<Connection>,
+    pub name: async_nats::Subject,
+    /// The name, for dead letters.
+    pub place: CString,
+    pub replies: Accepted,
+    pub is_packed: bool,
+    pub is_bare: bool,
+    pub is_durable: bool,
+}
+
+/// The label of a message in the outbox.
+pub struct Route {
+    pub target: Arc<Target>,
+    /// Unless the type is plain.
+    pub encoded: Option<Bytes>,
+    /// The label that it had before.
+    source: Option<Label>,
+}
+
+impl Route {
+    /// Looks beneath a route, which a message keeps if the outbox redirects it.
+    pub fn source_in(label: &Label) -> Option<&Label> {
+        label.get::<Route>().map_or(Some(label), |route| route.source.as_ref())
+    }
 }
 
 impl Subject {
@@ -54,52 +73,43 @@ impl Subject {
         }
         let link = connection.0.clone();
         let replies = link.types.get_all(&replies)?;
-        let metrics = Metrics::new(name, Some(link.outbox.header.env.extra()));
-        Ok(Arc::new_cyclic(|this| {
-            let header = MboxHeader::new(this, &link.env, metrics);
-            Subject { header, connection, name: text.into(), replies, is_packed, is_bare, is_durable }
-        }))
+        let metrics = Metrics::new(name.clone(), Some(link.outbox.header.env.extra()));
+        let target =
+            Arc::new(Target { connection, name: text.into(), place: name, replies, is_packed, is_bare, is_durable });
+        let plain_route = Label::new(Route { target: target.clone(), encoded: None, source: None });
+        Ok(Arc::new_cyclic(|this| Subject { header: MboxHeader::new(this, &link.env, metrics), target, plain_route }))
     }
 
     fn link(&self) -> &Link {
-        &self.connection.0
+        &self.target.connection.0
     }
 
     /// A codec runs here, on the sender's thread, so that the sender hears of its failure.
-    fn route(&self, message: &Envelope) -> Result<Route> {
+    fn encode(&self, message: &Envelope) -> Result<Option<Bytes>> {
         let known = self.link().types.get(message.ty().ok_or(Status::Invalid)?)?;
-        let subject = self.header.retain_as::<Subject>().expect("it is this");
         if known.is_plain() {
             self.check_size(known, known.ty.size)?;
-            return Ok(subject);
+            return Ok(None);
         }
         let mut bytes = Vec::new();
         // A codec may send, and so be part of a loop.
         context::hop(self, || known.encode(message, &mut bytes))
             .unwrap_or_else(|| Err(Status::Failed.because("a codec keeps sending to its own subject")))?;
         self.check_size(known, bytes.len())?;
-        Ok(Arc::new(Encoded { subject, bytes: bytes.into() }))
+        Ok(Some(bytes.into()))
     }
 
     #[inline]
     fn check_size(&self, known: &WireType, size: usize) -> Result {
-        let size = size + if self.is_bare { 0 } else { wire::size_of_header(&known.header) };
+        let size = size + if self.target.is_bare { 0 } else { wire::size_of_header(&known.header) };
         let limit = self.link().max_payload.load(Relaxed);
         if size > limit {
-            let (ty, name) = (known.ty, self.name.as_str());
+            let (ty, name) = (known.ty, self.target.name.as_str());
             let cause =
                 format_args!("a message of type {ty} to {name:?} takes {size} bytes; the server's limit is {limit}");
             return Err(Status::TooLarge.because(cause));
         }
         Ok(())
-    }
-
-    /// The subject of a message from the outbox, and its bytes unless it is plain.
-    pub(super) fn take_route(message: &mut Envelope) -> Option<(Arc<Subject>, Option<Bytes>)> {
-        match message.metadata_mut().route.take()?.downcast::<Subject>() {
-            Ok(subject) => Some((subject, None)),
-            Err(route) => route.downcast_ref().map(|it: &Encoded| (it.subject.clone(), Some(it.bytes.clone()))),
-        }
     }
 }
 
@@ -109,11 +119,17 @@ impl MboxImpl for Subject {
     }
 
     fn accept(&self, message: &mut Envelope) -> Result {
-        let route = self.route(message)?;
-        message.metadata_mut().route = Some(route);
+        let encoded = self.encode(message)?;
+        let source = message.take_label().and_then(|label| Route::source_in(&label).cloned());
+        message.set_label(match (encoded, &source) {
+            (None, None) => self.plain_route.clone(),
+            (encoded, _) => Label::new(Route { target: self.target.clone(), encoded, source: source.clone() }),
+        });
         let outcome = self.link().outbox.accept(message);
-        if !message.is_empty() {
-            message.metadata_mut().route = None;
+        if message.take_label().is_some()
+            && let Some(source) = source
+        {
+            message.set_label(source);
         }
         outcome
     }

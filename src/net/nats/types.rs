@@ -120,17 +120,13 @@ pub struct Accepted(pub Vec<Arc<WireType>>);
 
 impl Accepted {
     /// With `allows_bare`, a message that has no header is of the only type.
-    pub fn type_of(
-        &self,
-        header: Option<&wire::Header>,
-        allows_bare: bool,
-    ) -> std::result::Result<&Arc<WireType>, String> {
+    pub fn index_of(&self, header: Option<&wire::Header>, allows_bare: bool) -> std::result::Result<usize, String> {
         match (header, &self.0[..]) {
-            (None, [only]) if allows_bare => Ok(only),
+            (None, [_]) if allows_bare => Ok(0),
             (None, _) => Err("it has no Shunt header".into()),
             (Some(header), known) => {
                 let name = header.type_name.as_deref().ok_or("its Shunt header names no type")?;
-                known.iter().find(|known| known.is_named(name)).ok_or_else(|| {
+                known.iter().position(|known| known.is_named(name)).ok_or_else(|| {
                     format!("its type, \"{}\", is not accepted here", name[..name.len().min(64)].escape_ascii())
                 })
             }

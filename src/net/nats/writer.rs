@@ -5,17 +5,18 @@ use std::sync::Arc;
 use async_nats::connection::State;
 use async_nats::message::OutboundMessage;
 use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
 
 use super::dial::CLIENT_CAPACITY;
 use super::link::{Command, Link, Lost};
 use super::replies::{Asked, Awaited};
 use super::session::Session;
 use super::store::Stores;
-use super::subject::Subject;
+use super::subject::{Route, Target};
 use super::types::WireType;
 use super::wire;
 use crate::error::{Result, Status};
-use crate::message::Envelope;
+use crate::message::{Envelope, LabelBundle};
 use crate::metrics::{EventKind, Reason};
 use crate::sync::Relaxed;
 use crate::sys::clock::NEVER;
@@ -28,10 +29,33 @@ const LEAST_WEIGHT: usize = 2 * BURST / CLIENT_CAPACITY;
 
 /// Messages of one type to one subject, which were next to each other in the outbox.
 struct Pack {
-    subject: Arc<Subject>,
+    subject: Arc<Target>,
     known: Arc<WireType>,
     count: usize,
     limit: usize,
+}
+
+/// The route that the latest messages had. Its senders keep writing its count, so it is read and released only once.
+struct Run {
+    labels: LabelBundle,
+    target: Arc<Target>,
+    encoded: Option<Bytes>,
+}
+
+impl Run {
+    /// Takes the route off a message from the outbox.
+    fn follow<'a>(run: &'a mut Option<Run>, message: &mut Envelope) -> Option<&'a mut Run> {
+        let label = message.take_label()?;
+        let other = match run {
+            Some(run) => run.labels.add(label).err(),
+            None => Some(label),
+        };
+        if let Some(label) = other {
+            let Route { target, encoded, .. } = label.get()?;
+            *run = Some(Run { target: target.clone(), encoded: encoded.clone(), labels: label.into() });
+        }
+        run.as_mut()
+    }
 }
 
 pub struct Writer {
@@ -77,14 +101,16 @@ impl Writer {
     }
 
     async fn write_burst(&mut self, link: &Link) {
-        let mut message = Envelope::default();
+        let (mut message, mut run) = (Envelope::default(), None);
         // Messages that are dropped have no weight, and must not keep the other tasks waiting for ever.
         for _ in 0..BURST / wire::LENGTH_SIZE {
             if self.weight >= BURST {
                 break;
             }
             if link.outbox.try_pull_if(&mut message, |_| !link.is_command_due()) {
-                self.write(link, &mut message).await;
+                if let Some(Run { target, encoded, .. }) = Run::follow(&mut run, &mut message) {
+                    self.write(link, &mut message, target, encoded.take()).await;
+                }
                 message.clear();
                 continue;
             }
@@ -101,13 +127,12 @@ impl Writer {
         self.close_pack().await;
     }
 
-    async fn write(&mut self, link: &Link, message: &mut Envelope) {
-        let Some((subject, encoded)) = Subject::take_route(message) else { return };
+    async fn write(&mut self, link: &Link, message: &mut Envelope, subject: &Arc<Target>, encoded: Option<Bytes>) {
         let Some(Ok(known)) = message.ty().map(|ty| link.types.get(ty)) else { return };
         let size = encoded.as_ref().map_or(known.ty.size, Bytes::len);
         let may_be_packed = subject.is_packed && message.request().is_none();
         let fits = |pack: &Pack, used: usize| used + wire::LENGTH_SIZE + size <= pack.limit;
-        let joins = |pack: &Pack| Arc::ptr_eq(&pack.subject, &subject) && pack.known.ty == known.ty;
+        let joins = |pack: &Pack| Arc::ptr_eq(&pack.subject, subject) && pack.known.ty == known.ty;
         if self.pack.as_ref().is_some_and(|pack| !(may_be_packed && joins(pack) && fits(pack, self.scratch.len()))) {
             self.close_pack().await;
         }
@@ -123,7 +148,7 @@ impl Writer {
                     pack.count += 1;
                     count_as_sent(link, message);
                 }),
-            None => self.write_alone(link, message, &subject, known, encoded).await,
+            None => self.write_alone(link, message, subject, known, encoded).await,
         };
         if let Err(error) = outcome {
             let reason = match error.status {
@@ -132,7 +157,7 @@ impl Writer {
                 _ => Reason::Failed,
             };
             let detail = if reason == Reason::TooLarge { error.text() } else { "" };
-            link.dead_letter(subject.header.name(), Lost::Message(message), reason, detail);
+            link.dead_letter(&subject.place, Lost::Message(message), reason, detail);
             match message.request() {
                 Some(request) => request.fail(error),
                 None => drop(link.in_doubt.fetch_add(1, Relaxed)),
@@ -144,7 +169,7 @@ impl Writer {
         &mut self,
         link: &Link,
         message: &mut Envelope,
-        subject: &Arc<Subject>,
+        subject: &Arc<Target>,
         known: &WireType,
         encoded: Option<Bytes>,
     ) -> Result {
@@ -200,10 +225,11 @@ impl Writer {
     }
 
     /// `count` is how many messages would be lost with it.
-    async fn publish(&mut self, publication: OutboundMessage, count: u64) {
+    #[inline(always)]
+    fn publish(&mut self, publication: OutboundMessage, count: u64) -> impl Future<Output = ()> {
         self.weight += publication.payload.len().max(LEAST_WEIGHT);
-        self.session.publish(publication).await;
-        self.session.notes.lock().published += count;
+        let session = &self.session;
+        session.publish(publication).map(move |()| session.notes.lock().published += count)
     }
 }
 
