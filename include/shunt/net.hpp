@@ -300,7 +300,7 @@ private:
     std::string group_;
 };
 
-/// Brings messages from the network to an mbox. Resetting or destroying it ends that.
+/// Brings messages from the network to an mbox. Resetting or destroying it ends that, after what is on its way.
 using Import = Handle<shunt_nats_import, shunt_nats_import_release>;
 
 /// A connection to a NATS server or cluster. Its subjects and imports keep it open, until its environment ends.

@@ -121,7 +121,8 @@ pub unsafe extern "C" fn shunt_coop_create(
 }
 
 /// Gives a draft two notifications, either of which may be NULL, and user data that is destroyed after its agents. So
-/// a coop can own a resource. `on_ended` runs on a housekeeping thread, if the coop was registered.
+/// a coop can own a resource. If the coop was registered, `on_ended` runs on a housekeeping thread, or on the host's
+/// thread if one of its agents is on a host dispatcher.
 ///
 /// Returns SHUNT_WRONG_CONTEXT once the coop is registered, and SHUNT_CLOSED once it is deregistered.
 #[unsafe(no_mangle)]

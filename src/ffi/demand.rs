@@ -33,7 +33,7 @@ pub const SHUNT_DEMAND_MESSAGE: u32 = 0;
 pub const SHUNT_DEMAND_START: u32 = 1;
 /// Demand kind: it finishes the agent. Discarding it skips only the handler.
 pub const SHUNT_DEMAND_FINISH: u32 = 2;
-/// Demand kind: a reply, a state's time limit, or a turn at reading an mchain.
+/// Demand kind: a reply, a state's time limit, the end of a batch, a task's step, or a turn at reading an mchain.
 pub const SHUNT_DEMAND_INTERNAL: u32 = 3;
 
 /// Takes a demand over, whatever it returns. Runs on any thread, also on several at once.

@@ -125,7 +125,7 @@ pub unsafe extern "C" fn shunt_message_missed_ticks(message: *const shunt_messag
     guard_message_or(0, || Ok(read(message)?.metadata().map_or(0, |metadata| metadata.missed_ticks)))
 }
 
-/// Returns whether the message was sent with shunt_ask() or shunt_agent_ask(). Forwarding and keeping it preserve that.
+/// Returns whether the message was sent by any form of ask, and so can be replied to. Forwarding and keeping it preserve that.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_message_is_request(message: *const shunt_message) -> bool {
     guard_message_or(false, || Ok(read(message)?.request().is_some()))

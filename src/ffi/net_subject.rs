@@ -212,7 +212,7 @@ pub unsafe extern "C" fn shunt_nats_import_subject(
 
 /// Like shunt_nats_import_subject(), for a durable queue or any other JetStream stream. It pulls only what `to` has room
 /// for. A message is acknowledged once it and all its copies are destroyed, unless a handler of one did not return
-/// SHUNT_OK or one became a dead letter: then it comes again.
+/// SHUNT_OK, or one became a dead letter or was kept until its agent was destroyed: then it comes again.
 ///
 /// Blocks and fails like shunt_nats_create_queue(), where SHUNT_EXISTS is about the group.
 #[unsafe(no_mangle)]
@@ -244,8 +244,8 @@ pub unsafe extern "C" fn shunt_nats_import_queue(
     })
 }
 
-/// Ends an import. A delivery that is under way may still finish, and what has been delivered is still answered and
-/// acknowledged.
+/// Ends an import, without blocking. What the server has sent to it by then is still delivered, answered and
+/// acknowledged. It gets nothing that its connection sends after this call, or anyone after the next shunt_nats_flush().
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_nats_import_release(import: *mut shunt_nats_import) {
     #[cfg(feature = "net")]

@@ -52,7 +52,7 @@ pub const SHUNT_MAX_CAPACITY: usize = 1073741824;
 pub const SHUNT_MAX_THREADS: u32 = 4096;
 /// The most bytes in a name, without its NUL.
 pub const SHUNT_MAX_NAME: usize = 1024;
-/// The most redirects, bindings and custom mboxes that one send may pass. The next makes a dead letter.
+/// The most redirects, filters, bindings and custom mboxes that one send may pass. The next makes a dead letter.
 pub const SHUNT_MAX_HOPS: u32 = 32;
 /// The deepest nesting of states.
 pub const SHUNT_MAX_STATE_DEPTH: u32 = 16;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Envelope;
 use crate::error::Result;
-use crate::sync::Context;
+use crate::sync::{Context, context};
 
 /// One delivery of a stored message. Its envelopes share it, and the last one to go ends the delivery.
 pub trait Origin: Send + Sync {
@@ -29,6 +29,14 @@ impl Envelope {
     pub fn fail_origin(&self) {
         if let Some(origin) = self.origin() {
             origin.fail();
+        }
+    }
+
+    /// For an envelope that is being destroyed. An agent that has kept it until its own end has not finished with it.
+    #[inline]
+    pub(super) fn fail_origin_if_left_behind(&self) {
+        if self.origin().is_some() && context::find(|scope| scope.is_final_stage().then_some(())).is_some() {
+            self.fail_origin();
         }
     }
 }

@@ -36,7 +36,6 @@ pub trait Scope {
     }
 
     /// Whether the thread destroys what a coop's agents have left behind.
-    #[cfg_attr(not(feature = "net"), allow(dead_code, reason = "only durable queues ask"))]
     fn is_final_stage(&self) -> bool {
         false
     }

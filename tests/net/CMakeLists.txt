@@ -13,6 +13,12 @@ target_link_libraries(test_net PRIVATE shunt_doctest)
 target_compile_definitions(test_net PRIVATE SHUNT_NATS_SERVER="${SHUNT_NATS_SERVER}")
 shunt_add_test(net.cpp test_net)
 
+# The other tests measure memory and drive a browser, which a sanitizer would disturb.
+find_package(Python3 3.10 COMPONENTS Interpreter)
+if(CMAKE_CXX_FLAGS MATCHES -fsanitize OR NOT Python3_FOUND)
+    return()
+endif()
+
 shunt_add_program(net_node node.cpp)
 shunt_add_program(net_crowd crowd.cpp)
 shunt_add_program(net_c_api c_api.c)

@@ -238,16 +238,23 @@ TEST_CASE("a message that an agent still keeps when it ends comes again") {
     const Rig rig(1);
     shunt::Coop coop(rig.node.env);
     const shunt::Agent keeper = coop.agent();
-    keeper.on([&, stash = std::make_shared<shunt::Message>()](const Number&, const shunt::Message& message) {
-        *stash = message.take();
+    const shunt::Mbox topic(rig.node.env);
+    const shunt::Mchain copies(rig.node.env);
+    const auto binding = shunt::bind<Number>(topic, copies);
+    keeper.from(topic).on([&, kept = std::make_shared<shunt::Message>()](const Number&, const shunt::Message& message) {
+        *kept = message.take();
         shunt::send<Number>(rig.node.inbox, -1);
     });
     coop.start();
-    shunt::Import import = rig.node.nats.import_queue<Number>("jobs", keeper, rig.quick);
+    shunt::Import import = rig.node.nats.import_queue<Number>("jobs", topic, rig.quick);
     REQUIRE(rig.node.next_number() == -1);
     import.reset();
+    shunt::Message other_copy = copies.receive(watchdog);
+    SUBCASE("as its last copy") { other_copy.reset(); }
+    SUBCASE("while another copy lives on") {}
     coop.deregister();
     coop.wait(watchdog);
+    other_copy.reset();
     rig.node.nats.flush();
     import = rig.node.nats.import_queue<Number>("jobs", rig.node.inbox);
     CHECK(rig.node.next_number() == 0);

@@ -104,6 +104,7 @@ impl Envelope {
     #[inline(always)]
     pub(super) unsafe fn drop_extra(&mut self) {
         if self.has(METADATA) {
+            self.fail_origin_if_left_behind();
             // SAFETY: the envelope owns the block.
             unsafe { blocks::destroy(self.extra.assume_init()) };
         } else {

@@ -1,8 +1,8 @@
 //! Durable queues: making one, and importing one through a pull consumer.
 //!
 //! Invariants:
-//! - A message is acknowledged when its last envelope is gone, unless any of them failed or became a dead letter, or the
-//!   last went with its agent.
+//! - A message is acknowledged when its last envelope is gone, unless any of them failed, became a dead letter or went
+//!   with its agent.
 //! - Until then the server is told now and again that it is in progress, so only a crash makes it time out.
 //!   It is never told so after the verdict, as that would put a redelivery off.
 //! - One pull is open at a time, for no more than both the import and its receiver had room for.
@@ -30,7 +30,7 @@ use super::session::Session;
 use crate::error::{Error, Result, Status, at_most};
 use crate::message::{Envelope, Origin, Type};
 use crate::metrics::Reason;
-use crate::sync::{AtomicBool, AtomicU64, Mutex, Relaxed, context};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Relaxed};
 use crate::sys::clock;
 
 const MAX_REPLICAS: usize = 5;
@@ -261,9 +261,7 @@ impl Drop for Delivery {
     fn drop(&mut self) {
         let Some(unsettled) = self.unsettled.take() else { return };
         let (terms, intake) = (unsettled.terms.clone(), unsettled.slots.intake.clone());
-        // An agent that has kept a message until its own end has not finished with it.
-        let is_left_behind = context::find(|scope| scope.is_final_stage().then_some(())).is_some();
-        let (link, has_failed) = (intake.link(), is_left_behind || self.has_failed.load(Relaxed));
+        let (link, has_failed) = (intake.link(), self.has_failed.load(Relaxed));
         // A new consumer would apply the verdict to whichever message has this one's number now.
         if link.env.check_not_forked().is_err() || terms.losses.load(Relaxed) != self.losses_before {
             return;
