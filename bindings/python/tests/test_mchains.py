@@ -1,5 +1,6 @@
 import asyncio
 import ctypes
+import inspect
 import math
 import os
 import random
@@ -25,6 +26,11 @@ class Point(ctypes.Structure):
 @shunt.struct("test.Signal")
 class Signal(ctypes.Structure):
     _fields_ = ()
+
+
+def struct_of(size, **members):
+    fields = [("data", ctypes.c_uint8 * size)]
+    return shunt.struct(f"test.{size}")(type(f"Of{size}", (ctypes.Structure,), {"_fields_": fields, **members}))
 
 
 class Mchains(Case):
@@ -67,6 +73,62 @@ class Mchains(Case):
         received = chain.receive()
         self.assertEqual((type(received), received.x, received.y), (Point, 1, 2.5))
         self.assertIsInstance(chain.receive(), Signal)
+
+    def test_runs_of_structs_of_any_size_keep_their_bytes(self):
+        dice, chain = random.Random(0), Mchain(self.env)
+        sent = []
+        for cls in dice.choices([struct_of(size) for size in (0, 1, 17, 255, 256, 257, 4096, 4097)], k=60):
+            sent += [cls.from_buffer_copy(dice.randbytes(ctypes.sizeof(cls))) for _ in range(dice.choice([1, 3, 300]))]
+        for receive in [lambda: [chain.receive()], lambda: chain.receive_many(1000)]:
+            chain.send_many(sent)
+            received = []
+            while chain.size:
+                received += receive()
+            self.assertTrue([(type(it), bytes(it)) for it in received] == [(type(it), bytes(it)) for it in sent])
+
+    def test_a_struct_arrives_as_its_latest_class_and_runs_no_constructor(self):
+        chain = Mchain(self.env)
+        chain.send_many([struct_of(3)((1, 2, 3))] * 4)
+        for _ in range(3):
+            chain.receive()
+        latest = struct_of(3, __new__=self.fail, __init__=self.fail)
+        received = chain.receive()
+        self.assertEqual((type(received), bytes(received)), (latest, b"\1\2\3"))
+
+    def test_more_classes_than_a_cache_holds(self):
+        chain = Mchain(self.env)
+        sent = [type("Kind", (), {})() for _ in range(1500)] * 2
+        chain.send_many(sent)
+        self.assertEqual(chain.receive_many(len(sent)), sent)
+
+    def test_send_and_receive_take_arguments_as_their_signatures_say(self):
+        chain = Mchain(self.env)
+        self.assertEqual(str(inspect.signature(chain.send)), "(message, *, delay=None, max_age=None)")
+        self.assertEqual(str(inspect.signature(chain.receive)), "(timeout=None)")
+        chain.send(max_age=None, message=None, delay=None)
+        chain.send(max_age=WATCHDOG, message=1)
+        self.assertEqual((chain.receive(None), chain.receive(timeout=0)), (None, 1))
+        for text, attempt in [
+            ("missing the argument 'message'", lambda: chain.send(delay=1)),
+            ("at most 1 positional", lambda: chain.send(1, 2)),
+            ("at most 1 positional", lambda: chain.receive(1, 2, 3, 4)),
+            ("multiple values for argument 'message'", lambda: chain.send(1, message=2)),
+            ("unexpected keyword argument 'wait'", lambda: chain.receive(wait=1)),
+            ("seconds or a timedelta", lambda: chain.receive("1")),
+            ("doesn't apply", lambda: Mchain.send(self.env, 1)),
+            ("has not run", lambda: Mchain.__new__(Mchain).receive()),
+        ]:
+            with self.subTest(text):
+                self.assertRaisesRegex(TypeError, text, attempt)
+        self.assertEqual(chain.size, 0)
+
+    def test_a_timedelta_leaves_nothing_behind(self):
+        chain, timeout = Mchain(self.env), timedelta(seconds=1)
+        chain.send_many(range(10_000))
+        before = sys.getallocatedblocks()
+        for _ in range(10_000):
+            chain.receive(timeout)
+        self.assertLess(sys.getallocatedblocks(), before)
 
     def test_a_struct_that_cannot_travel_is_refused(self):
         def define(name, field):

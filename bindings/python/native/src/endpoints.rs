@@ -1,16 +1,46 @@
 //! The bases of `Mbox` and `Mchain`, so that no Python code runs in a send or a receive.
 
+use std::ffi::CStr;
 use std::sync::OnceLock;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::{PyBool, PyDict, PyList, PyTuple, PyType};
 
 use crate::duration::{nanoseconds, optional_nanoseconds};
-use crate::ffi::{self, Handle, Mbox, Mchain, NEVER};
+use crate::ffi::{self, Arguments, Handle, Mbox, Mchain, Method, NEVER};
 use crate::package;
 
 type Object<'py> = Bound<'py, PyAny>;
+
+pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Sender>()?;
+    module.add_class::<Receiver>()?;
+    with_own_methods(module.py().get_type::<Sender>())?;
+    with_own_methods(module.py().get_type::<Receiver>())?;
+    module.add_function(wrap_pyfunction!(with_own_methods, module)?)
+}
+
+/// A class decorator. The interpreter takes its shortcut to a compiled method only if that is the class's own.
+#[pyfunction]
+fn with_own_methods(class: Bound<'_, PyType>) -> PyResult<Bound<'_, PyType>> {
+    ffi::add_method::<3, SendMethod>(&class)?;
+    ffi::add_method::<1, ReceiveMethod>(&class)?;
+    Ok(class)
+}
+
+/// `otherwise` for a duration that is left out or None.
+#[inline(always)]
+fn duration_or(
+    otherwise: u64,
+    duration: Option<Borrowed<PyAny>>,
+    convert: fn(Option<&Object>) -> PyResult<u64>,
+) -> PyResult<u64> {
+    match duration {
+        Some(duration) if !duration.is_none() => ffi::attach(|_| convert(Some(&duration))),
+        _ => Ok(otherwise),
+    }
+}
 
 #[cold]
 fn uninitialised() -> PyErr {
@@ -39,34 +69,16 @@ impl Sender {
         self.0.set(Mbox::of(handle)?).map_err(|_| PyTypeError::new_err("an mbox is initialised once"))
     }
 
-    /// Raises Full if a limit refuses it. Returns False if the receiver has stopped, which makes a dead letter.
-    #[pyo3(signature = (message, *, delay=None, max_age=None))]
-    fn send(
-        this: &Bound<'_, Self>,
-        message: &Object,
-        delay: Option<&Object>,
-        max_age: Option<&Object>,
-    ) -> PyResult<bool> {
-        let delay = if delay.is_some() { nanoseconds(delay)? } else { 0 };
-        let max_age = optional_nanoseconds(max_age)?;
-        if ffi::diverts_sends() {
-            return package::call(this.py(), "divert", (this, message, delay, max_age))?.extract();
-        }
-        this.get()._send(message, delay, max_age)
-    }
-
-    #[inline]
+    #[inline(always)]
     fn _send(&self, message: &Object, delay_ns: u64, max_age_ns: u64) -> PyResult<bool> {
         self.mbox()?.send(message, delay_ns, max_age_ns)
     }
 
     fn _send_many(this: &Bound<'_, Self>, messages: &Bound<'_, PyTuple>) -> PyResult<usize> {
-        let (messages, mut done, mut sent) = (Vec::from_iter(messages), 0, 0);
+        let (messages, mut done, mut sent) = (Vec::from_iter(messages.iter_borrowed()), 0, 0);
         while done < messages.len() {
             let outcome = if ffi::diverts_sends() {
-                Sender::send(this, &messages[done], None, None)
-                    .inspect(|&is_sent| sent += usize::from(is_sent))
-                    .map(|_| 1)
+                divert(this, &messages[done], 0, 0).inspect(|&is_sent| sent += usize::from(is_sent)).map(|_| 1)
             } else {
                 this.get().mbox()?.send_run(&messages[done..], &mut sent)
             };
@@ -82,6 +94,34 @@ impl Sender {
     }
 }
 
+#[cold]
+fn divert(to: &Bound<'_, Sender>, message: &Object, delay_ns: u64, max_age_ns: u64) -> PyResult<bool> {
+    package::call(to.py(), "divert", (to, message, delay_ns, max_age_ns))?.extract()
+}
+
+struct SendMethod;
+
+impl Method<3> for SendMethod {
+    type Class = Sender;
+    const NAME: &CStr = c"send";
+    const DOC: &CStr = c"send($self, message, *, delay=None, max_age=None)\n--\n\n\
+        Raises Full if a limit refuses it. Returns False if the receiver has stopped, which makes a dead letter.";
+    const PARAMETERS: [&str; 3] = ["message", "delay", "max_age"];
+    const POSITIONAL: usize = 1;
+
+    #[inline(always)]
+    fn call<'py>(this: &Bound<'py, Sender>, [message, delay, max_age]: Arguments<'_, 'py, 3>) -> PyResult<Object<'py>> {
+        let message = message.ok_or_else(|| ffi::misuse(Self::NAME, "is missing the argument 'message'"))?;
+        let (delay, max_age) = (duration_or(0, delay, nanoseconds)?, duration_or(0, max_age, optional_nanoseconds)?);
+        let is_sent = if ffi::diverts_sends() {
+            divert(this, &message, delay, max_age)?
+        } else {
+            this.get()._send(&message, delay, max_age)?
+        };
+        Ok(PyBool::new(this.py(), is_sent).to_owned().into_any())
+    }
+}
+
 #[pyclass(frozen, subclass, extends = Sender, module = "shunt._native")]
 pub struct Receiver(OnceLock<Mchain>);
 
@@ -89,6 +129,11 @@ impl Receiver {
     #[inline]
     fn mchain(&self) -> PyResult<&Mchain> {
         self.0.get().ok_or_else(uninitialised)
+    }
+
+    #[inline(always)]
+    fn receive<'py>(&self, py: Python<'py>, timeout_ns: u64) -> PyResult<Object<'py>> {
+        self.mchain()?.receive(py, timeout_ns)?.map_err(|status| ffi::error(py, status))
     }
 }
 
@@ -104,12 +149,6 @@ impl Receiver {
         self.0.set(Mchain::of(handle)?).map_err(|_| PyTypeError::new_err("an mchain is initialised once"))
     }
 
-    /// Takes the next message. Raises Closed, Timeout, or Empty if the timeout is 0.
-    #[pyo3(signature = (timeout=None))]
-    fn receive<'py>(&self, py: Python<'py>, timeout: Option<&Object>) -> PyResult<Object<'py>> {
-        self.mchain()?.receive(py, nanoseconds(timeout)?)?.map_err(|status| ffi::error(py, status))
-    }
-
     /// Waits like receive() for one message, and adds those that are ready, up to `most` in all.
     #[pyo3(signature = (most, timeout=None))]
     fn receive_many<'py>(
@@ -121,7 +160,7 @@ impl Receiver {
         if most < 1 {
             return Err(PyValueError::new_err(format!("a batch must hold at least 1 message, not {most}")));
         }
-        let mut values = vec![self.receive(py, timeout)?];
+        let mut values = vec![self.receive(py, nanoseconds(timeout)?)?];
         self.mchain()?.receive_ready(py, most as usize, &mut values)?;
         PyList::new(py, values)
     }
@@ -140,5 +179,21 @@ impl Receiver {
             Err(ffi::CLOSED) => Ok(None),
             outcome => outcome.map(Some).map_err(|status| ffi::error(py, status)),
         }
+    }
+}
+
+struct ReceiveMethod;
+
+impl Method<1> for ReceiveMethod {
+    type Class = Receiver;
+    const NAME: &CStr = c"receive";
+    const DOC: &CStr = c"receive($self, timeout=None)\n--\n\n\
+        Takes the next message. Raises Closed, Timeout, or Empty if the timeout is 0.";
+    const PARAMETERS: [&str; 1] = ["timeout"];
+    const POSITIONAL: usize = 1;
+
+    #[inline(always)]
+    fn call<'py>(this: &Bound<'py, Receiver>, [timeout]: Arguments<'_, 'py, 1>) -> PyResult<Object<'py>> {
+        this.get().receive(this.py(), duration_or(NEVER, timeout, nanoseconds)?)
     }
 }

@@ -15,8 +15,7 @@ use pyo3::prelude::*;
 // The module's tables and caches rely on the GIL.
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<endpoints::Sender>()?;
-    module.add_class::<endpoints::Receiver>()?;
+    endpoints::add_to(module)?;
     module.add_function(wrap_pyfunction!(duration::nanoseconds, module)?)?;
     module.add_function(wrap_pyfunction!(duration::optional_nanoseconds, module)?)?;
     module.add_function(wrap_pyfunction!(package::start, module)?)?;

@@ -17,6 +17,7 @@ from ._waiting import is_stepped, wait_for
 _NOTHING: Any = object()
 
 
+@_native.with_own_methods
 class Mchain(_native.Receiver[T], Mbox[T]):
     """One FIFO for any number of writers and readers. Iteration ends once it is closed and empty; `with` closes it.
 

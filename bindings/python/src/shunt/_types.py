@@ -149,7 +149,7 @@ def struct(name: str) -> Callable[[StructClass], StructClass]:
         if _points_into_python(cls):
             raise TypeError(f"{cls.__name__} has a pointer field, whose target a copy would not keep alive")
         handle = _native.register_type(name, 0, (ctypes.sizeof(cls), ctypes.alignment(cls)))
-        _by_class[cls] = _by_address[handle.address] = MessageType(cls, handle, cls.from_buffer_copy)
+        _by_class[cls] = _by_address[handle.address] = MessageType.of_struct(cls, handle)
         return cls
 
     return register

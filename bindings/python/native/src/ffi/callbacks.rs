@@ -81,15 +81,15 @@ unsafe extern "C" fn handle_value(
         // SAFETY: the library lends the user data, the message and its payload for this call.
         unsafe {
             let handler = Borrowed::from_ptr(py, user.cast());
-            let value = types::value_of(py, sys::shunt_message_type(message), payload)?;
-            let outcome = call_python(&handler, &[value]).and_then(|result| {
+            let entry = types::entry_of_type(py, sys::shunt_message_type(message))?;
+            let outcome = call_python(&handler, &[entry.value(py, payload)?]).and_then(|result| {
                 if !result.is_none() && sys::shunt_message_is_request(message) {
                     reply = Some(Message::of(&result, None)?);
                 }
                 Ok(())
             });
             outcome.inspect_err(|error| attach(|py| types::note_failure(py, message, error)))?;
-            types::empty_out(py, message);
+            drop(entry.empty_out(py, message));
         }
         Ok(())
     });

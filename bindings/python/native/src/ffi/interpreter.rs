@@ -282,7 +282,7 @@ pub fn enter(work: impl FnOnce(Python<'_>) -> PyResult<()>) -> Status {
 
 /// Tells PyO3 that the GIL is held, so that it does not put off the release of a `Py` or a `PyErr`.
 pub fn attach<R>(work: impl FnOnce(Python<'_>) -> R) -> R {
-    // SAFETY: only those who have entered call this, so the interpreter is alive.
+    // SAFETY: only those who hold the GIL call this, so the interpreter is alive.
     unsafe { Python::attach_unchecked(work) }
 }
 
@@ -353,7 +353,7 @@ unsafe extern "C-unwind" {
 }
 
 #[inline(always)]
-fn sleep_if_unwound<R>(function: impl FnOnce() -> R) -> R {
+pub fn sleep_if_unwound<R>(function: impl FnOnce() -> R) -> R {
     struct Sleeper;
     impl Drop for Sleeper {
         fn drop(&mut self) {

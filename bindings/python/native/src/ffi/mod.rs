@@ -6,7 +6,9 @@ mod codecs;
 mod handle;
 mod interpreter;
 mod messages;
+mod methods;
 mod results;
+mod structs;
 mod types;
 
 /// What generate.py makes of shunt.h. It is sound by the header's rules, and by those of the traits that it uses.
@@ -32,8 +34,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 pub use handle::Handle;
-pub use interpreter::{call_python, diverts_sends, open_interpreter};
+pub use interpreter::{attach, call_python, diverts_sends, open_interpreter};
 pub use messages::{Mbox, Mchain};
+pub use methods::{Arguments, Method, add_method, misuse};
 pub use results::error;
 
 type Object<'py> = Bound<'py, PyAny>;

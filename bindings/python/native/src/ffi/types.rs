@@ -1,11 +1,11 @@
 //! Python objects in messages.
 //!
-//! Invariant: a type whose `MessageType` has no reader was made by `register_type`, and so has a `Payload`.
+//! Invariant: a type whose entry has `Form::Object` was made by `register_type`, and so has a `Payload`.
 
 use std::ffi::{CString, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::ffi::{self as python, PyObject};
@@ -16,6 +16,7 @@ use pyo3::types::{PyList, PyType};
 use super::handle::Handle;
 use super::interpreter::{attach, call_python, enter_passing};
 use super::results::{BarePayload, check};
+use super::structs::{Allocator, with_bytes};
 use super::{CLOSED, Object, sys};
 use crate::package;
 
@@ -72,11 +73,21 @@ pub fn register_type(py: Python<'_>, name: String, flags: u32, layout: Option<(u
     }
 }
 
+/// How a payload becomes a value.
+enum Form {
+    /// It is a `Payload`.
+    Object,
+    /// It is copied into a new instance of the class, which is a `ctypes.Structure`.
+    Struct(Allocator),
+    /// This function is given a view of it.
+    Converted(Py<PyAny>),
+}
+
 pub struct Entry {
     class: Py<PyType>,
     raw: usize,
-    /// Makes a value from a view of the bytes. `None` if the type holds an object.
-    reader: Option<Py<PyAny>>,
+    pub size: usize,
+    form: Form,
 }
 
 impl Entry {
@@ -87,7 +98,59 @@ impl Entry {
 
     #[inline]
     pub fn holds_object(&self) -> bool {
-        self.reader.is_none()
+        matches!(self.form, Form::Object)
+    }
+
+    /// Whether `take_value` disposes of all that a payload owns.
+    #[inline]
+    pub fn is_movable(&self) -> bool {
+        !matches!(self.form, Form::Converted(_))
+    }
+
+    /// # Safety
+    /// `payload` is one of this type.
+    #[inline(always)]
+    pub unsafe fn value<'py>(&self, py: Python<'py>, payload: *const c_void) -> PyResult<Object<'py>> {
+        // SAFETY: the caller's promise and the module's invariant. The package's functions copy the view, and drop it.
+        unsafe {
+            let bytes = || if self.size == 0 { &[] } else { std::slice::from_raw_parts(payload.cast(), self.size) };
+            match &self.form {
+                Form::Object => Ok((*payload.cast::<Payload>()).value(py)),
+                Form::Struct(allocator) => allocator.copy(self.class.bind(py), bytes()),
+                Form::Converted(convert) => {
+                    let (start, flags) = (bytes().as_ptr().cast_mut().cast(), python::PyBUF_READ);
+                    let view = python::PyMemoryView_FromMemory(start, self.size as _, flags);
+                    call_python(convert.bind(py), &[Bound::from_owned_ptr_or_err(py, view)?])
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// `payload` is one of this type, which `is_movable`, and is not used again.
+    #[inline(always)]
+    pub unsafe fn take_value<'py>(&self, py: Python<'py>, payload: *const c_void) -> PyResult<Object<'py>> {
+        // SAFETY: the caller's promise and the module's invariant.
+        unsafe {
+            if self.holds_object() {
+                return Ok(payload.cast::<Payload>().read().into_value(py));
+            }
+            // The class may have been replaced since.
+            entry_of_type(py, self.raw())?.value(py, payload)
+        }
+    }
+
+    /// Takes the object out of a message that nobody shares, which spares its destructor from taking the GIL.
+    ///
+    /// # Safety
+    /// The message is this thread's, and is empty or of this type.
+    #[inline(always)]
+    pub unsafe fn empty_out<'py>(&self, py: Python<'py>, message: *mut sys::shunt_message) -> Option<Object<'py>> {
+        // SAFETY: the caller's promise and the module's invariant.
+        let payload = self
+            .holds_object()
+            .then(|| unsafe { sys::shunt_message_payload_mut(message).cast::<Payload>().as_mut() })??;
+        Some(std::mem::replace(payload, Payload { value: null_mut(), notes: null_mut() }).into_value(py))
     }
 }
 
@@ -99,14 +162,30 @@ pub struct MessageType {
     handle: Py<Handle>,
 }
 
+impl MessageType {
+    fn of(class: Py<PyType>, handle: Py<Handle>, form: Form) -> PyResult<MessageType> {
+        let raw = handle.get().open::<sys::shunt_type>()?.pointer::<sys::shunt_type>();
+        // SAFETY: a type lasts for good.
+        let (raw, size) = (raw.expose_provenance(), unsafe { sys::shunt_type_size(raw) });
+        // It may be about to replace another in the tables.
+        BY_CLASS.forget();
+        BY_TYPE.forget();
+        Ok(MessageType { entry: Box::leak(Box::new(Entry { class, raw, size, form })), handle })
+    }
+}
+
 #[pymethods]
 impl MessageType {
+    /// The type holds an object, unless `convert` makes values from views of its bytes.
     #[new]
-    fn new(class: Py<PyType>, handle: Py<Handle>, reader: Option<Py<PyAny>>) -> PyResult<MessageType> {
-        let raw = handle.get().open::<sys::shunt_type>()?.pointer::<u8>().expose_provenance();
-        // It may be about to replace another in the tables.
-        [&BY_CLASS, &BY_TYPE].iter().flat_map(|table| &table.recent).for_each(|slot| slot.store(null_mut(), Relaxed));
-        Ok(MessageType { entry: Box::leak(Box::new(Entry { class, raw, reader })), handle })
+    fn new(class: Py<PyType>, handle: Py<Handle>, convert: Option<Py<PyAny>>) -> PyResult<MessageType> {
+        MessageType::of(class, handle, convert.map_or(Form::Object, Form::Converted))
+    }
+
+    #[staticmethod]
+    fn of_struct(class: Bound<'_, PyType>, handle: Py<Handle>) -> PyResult<MessageType> {
+        let form = Form::Struct(Allocator::of(&class)?);
+        MessageType::of(class.unbind(), handle, form)
     }
 
     #[getter]
@@ -120,15 +199,15 @@ impl MessageType {
     }
 }
 
-/// A prime, because addresses are aligned.
-const CACHED: usize = 61;
+const CACHE_SLOTS: usize = 1024;
 
 /// One of the package's dicts of `MessageType`s, behind a cache.
 struct Table {
     name: &'static str,
     dict: PyOnceLock<Py<PyAny>>,
-    /// Relaxed, as the GIL guards them.
-    recent: [AtomicPtr<Entry>; CACHED],
+    /// A hash table with linear probing, which is at most half full. Relaxed, as the GIL guards them and their count.
+    slots: [AtomicPtr<Entry>; CACHE_SLOTS],
+    used: AtomicUsize,
 }
 
 static BY_CLASS: Table = Table::named("types_by_class");
@@ -136,13 +215,29 @@ static BY_TYPE: Table = Table::named("types_by_address");
 
 impl Table {
     const fn named(name: &'static str) -> Table {
-        Table { name, dict: PyOnceLock::new(), recent: [const { AtomicPtr::new(null_mut()) }; CACHED] }
+        let slots = [const { AtomicPtr::new(null_mut()) }; CACHE_SLOTS];
+        Table { name, dict: PyOnceLock::new(), slots, used: AtomicUsize::new(0) }
     }
 
+    /// The entry that is wanted, or else the free slot for it.
     #[inline(always)]
-    fn cached(&self, address: usize) -> Option<&'static Entry> {
+    fn probe(&self, address: usize, is_wanted: impl Fn(&Entry) -> bool) -> Result<&'static Entry, &AtomicPtr<Entry>> {
+        // Fibonacci hashing.
+        let mut index = ((address as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - CACHE_SLOTS.ilog2())) as usize;
         // SAFETY: entries are never freed.
-        unsafe { self.recent[address % self.recent.len()].load(Relaxed).as_ref() }
+        while let Some(entry) = unsafe { self.slots[index].load(Relaxed).as_ref() } {
+            if is_wanted(entry) {
+                return Ok(entry);
+            }
+            index = (index + 1) % CACHE_SLOTS;
+        }
+        Err(&self.slots[index])
+    }
+
+    fn forget(&self) {
+        if self.used.swap(0, Relaxed) != 0 {
+            self.slots.iter().for_each(|slot| slot.store(null_mut(), Relaxed));
+        }
     }
 
     #[cold]
@@ -152,7 +247,13 @@ impl Table {
             .cast::<MessageType>()?
             .get()
             .entry;
-        self.recent[address % self.recent.len()].store(std::ptr::from_ref(entry).cast_mut(), Relaxed);
+        if self.used.load(Relaxed) == CACHE_SLOTS / 2 {
+            self.forget();
+        }
+        if let Err(slot) = self.probe(address, |other| std::ptr::eq(other, entry)) {
+            slot.store(std::ptr::from_ref(entry).cast_mut(), Relaxed);
+            self.used.fetch_add(1, Relaxed);
+        }
         Ok(entry)
     }
 }
@@ -160,37 +261,20 @@ impl Table {
 #[inline(always)]
 pub fn entry_of_value(value: &Object) -> PyResult<&'static Entry> {
     let class = value.get_type_ptr().addr();
-    match BY_CLASS.cached(class) {
-        Some(entry) if entry.class.as_ptr().addr() == class => Ok(entry),
-        _ => BY_CLASS.look_up(class, &value.get_type()),
-    }
+    let cached = BY_CLASS.probe(class, |entry| entry.class.as_ptr().addr() == class);
+    cached.or_else(|_| BY_CLASS.look_up(class, &value.get_type()))
 }
 
 #[inline(always)]
 pub fn entry_of_type(py: Python<'_>, raw: *const sys::shunt_type) -> PyResult<&'static Entry> {
-    match BY_TYPE.cached(raw.addr()) {
-        Some(entry) if entry.raw == raw.addr() => Ok(entry),
-        _ => {
-            // SAFETY: a type lasts for good.
-            let handle = unsafe { Handle::object(py, raw.cast_mut(), false)? };
-            package::call(py, "meet_type", (handle,))?;
-            BY_TYPE.look_up(raw.addr(), &raw.addr().into_pyobject(py)?.into_any())
-        }
+    #[cold]
+    fn meet(py: Python<'_>, raw: *const sys::shunt_type) -> PyResult<&'static Entry> {
+        // SAFETY: a type lasts for good.
+        let handle = unsafe { Handle::object(py, raw.cast_mut(), false)? };
+        package::call(py, "meet_type", (handle,))?;
+        BY_TYPE.look_up(raw.addr(), &raw.addr().into_pyobject(py)?.into_any())
     }
-}
-
-/// Lends the bytes of a struct to `work`.
-pub fn with_bytes<R>(value: &Object, work: impl FnOnce(*const c_void, usize) -> R) -> PyResult<R> {
-    let mut view = python::Py_buffer::new();
-    // SAFETY: the view is filled on success, stays in place, and is released once.
-    unsafe {
-        if python::PyObject_GetBuffer(value.as_ptr(), &mut view, python::PyBUF_SIMPLE) != 0 {
-            return Err(PyErr::fetch(value.py()));
-        }
-        let result = work(view.buf, view.len as usize);
-        python::PyBuffer_Release(&mut view);
-        Ok(result)
-    }
+    BY_TYPE.probe(raw.addr(), |entry| entry.raw == raw.addr()).or_else(|_| meet(py, raw))
 }
 
 /// Owns a C message, or null.
@@ -217,12 +301,14 @@ impl Message {
         self.0
     }
 
-    pub fn into_value(self, py: Python<'_>) -> PyResult<Object<'_>> {
-        // SAFETY: the message is ours.
+    /// Also returns its type. It must not be empty.
+    #[inline(always)]
+    pub fn into_value(self, py: Python<'_>) -> PyResult<(Object<'_>, &'static Entry)> {
+        // SAFETY: the message is ours, and the entry is that of its type.
         unsafe {
-            let value = value_of(py, sys::shunt_message_type(self.0), sys::shunt_message_payload(self.0))?;
-            empty_out(py, self.0);
-            Ok(value)
+            let entry = entry_of_type(py, sys::shunt_message_type(self.0))?;
+            let own = entry.empty_out(py, self.0);
+            Ok((own.map_or_else(|| entry.value(py, sys::shunt_message_payload(self.0)), Ok)?, entry))
         }
     }
 }
@@ -241,36 +327,12 @@ impl Drop for Message {
 ///
 /// # Safety
 /// `payload` is one of that type.
-#[inline(always)]
-pub unsafe fn value_of(py: Python<'_>, raw: *const sys::shunt_type, payload: *const c_void) -> PyResult<Object<'_>> {
+unsafe fn value_of(py: Python<'_>, raw: *const sys::shunt_type, payload: *const c_void) -> PyResult<Object<'_>> {
     if raw.is_null() {
         return Ok(py.None().into_bound(py));
     }
-    // SAFETY: the caller's promise and the module's invariant. The package's readers copy the view, and drop it.
-    unsafe {
-        let Some(reader) = &entry_of_type(py, raw)?.reader else {
-            return Ok((*payload.cast::<Payload>()).value(py));
-        };
-        let start = if payload.is_null() { c"".as_ptr() } else { payload.cast() };
-        let view =
-            python::PyMemoryView_FromMemory(start.cast_mut(), sys::shunt_type_size(raw) as _, python::PyBUF_READ);
-        call_python(reader.bind(py), &[Bound::from_owned_ptr_or_err(py, view)?])
-    }
-}
-
-/// Lets go of a used message's object now, which spares its destructor from taking the GIL.
-///
-/// # Safety
-/// The message is this thread's.
-#[inline(always)]
-pub unsafe fn empty_out(py: Python<'_>, message: *mut sys::shunt_message) {
-    // SAFETY: the caller's promise and the module's invariant.
-    unsafe {
-        let (payload, raw) = (sys::shunt_message_payload_mut(message), sys::shunt_message_type(message));
-        if !payload.is_null() && BY_TYPE.cached(raw.addr()).is_some_and(|it| it.raw() == raw && it.holds_object()) {
-            drop(payload.cast::<Payload>().replace(Payload { value: null_mut(), notes: null_mut() }).into_value(py));
-        }
-    }
+    // SAFETY: the caller's promise.
+    unsafe { entry_of_type(py, raw)?.value(py, payload) }
 }
 
 /// # Safety
