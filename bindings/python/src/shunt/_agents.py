@@ -42,6 +42,7 @@ class Draft:
             raise WouldDeadlock("the agent cannot answer until this thread has started its coop")
 
 
+@_native.with_own_methods
 class Agent(Mbox[Any], Handlers):
     """Handlers behind one mailbox, from Coop.agent(). Sending to it uses its direct mbox.
 

@@ -49,6 +49,7 @@ class Topic(Mbox[T]):
         return binding
 
 
+@_native.with_own_methods
 class Broadcast(Topic[T]):
     """Delivers each message to every subscriber."""
 
