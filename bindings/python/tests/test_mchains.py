@@ -12,7 +12,7 @@ from copy import copy
 from datetime import timedelta
 from itertools import chain as chained
 
-from support import WATCHDOG, Case
+from support import WATCHDOG, Case, finish, start
 
 import shunt
 from shunt import Limit, Mchain, Overflow
@@ -129,6 +129,28 @@ class Mchains(Case):
         for _ in range(10_000):
             chain.receive(timeout)
         self.assertLess(sys.getallocatedblocks(), before)
+
+    def test_ctrl_c_ends_a_loop_in_c_whose_waits_are_all_short(self):
+        script = """
+            import signal, threading, time, shunt
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+            def produce():
+                for number in range(10_000):
+                    time.sleep(0.002)
+                    if not chain.send(number):
+                        return
+                    if number == 5:
+                        signal.raise_signal(signal.SIGINT)
+                print("ran to the end")
+                chain.close()
+
+            with shunt.Environment() as env, shunt.Mchain(env) as chain:
+                threading.Thread(target=produce).start()
+                list(chain)
+        """
+        _, output, errors = finish(start(script))
+        self.assertEqual((output, errors.splitlines()[-1]), ("", "KeyboardInterrupt"))
 
     def test_a_struct_that_cannot_travel_is_refused(self):
         def define(name, field):

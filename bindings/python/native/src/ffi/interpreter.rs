@@ -179,7 +179,14 @@ extern "C" fn on_wait(_: *mut c_void) -> Status {
         return OK;
     };
     if call.released.get().is_null() {
-        // SAFETY: a call that has not released the GIL holds it.
+        // A loop in C, such as list(chain), may make only short waits, and never looks for signals itself.
+        if is_main_thread() && !call.interrupt(None) {
+            let outer = this_thread().current.replace(null());
+            // SAFETY: a call that has not released the GIL holds it.
+            call.interrupt(unsafe { Python::assume_attached() }.check_signals().err());
+            this_thread().current.set(outer);
+        }
+        // SAFETY: likewise.
         call.released.set(unsafe { python::PyEval_SaveThread() });
         SENDER_HAS_GIL.store(false, Relaxed);
     } else if is_main_thread() && !call.interrupt(None) {
