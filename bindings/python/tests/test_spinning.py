@@ -1,8 +1,10 @@
-"""A thread that is asked to spin uses its processor while it waits, and leaves the GIL to the others."""
+"""A thread that spins uses its processor while it waits, and leaves the GIL and its asyncio loop to the others."""
 
+import asyncio
 import signal
 import threading
 import time
+from unittest import mock
 
 from support import WATCHDOG, Case
 
@@ -44,3 +46,66 @@ class Spinning(Case):
         self.addCleanup(signal.signal, signal.SIGALRM, previous)
         signal.setitimer(signal.ITIMER_REAL, 0.1)
         self.assertEqual(chain.receive(WATCHDOG), "alarm")
+
+
+class Coroutines(Case):
+    virtual_time = True
+
+    def setUp(self):
+        super().setUp()
+        self.enterContext(mock.patch("shunt._mchain._spinner", shunt._mchain._Spinner()))
+
+    def watch_spins(self, then=lambda chain: None):
+        """A list that gets the chain of each slice."""
+        slices, spin = [], shunt.Mchain._spin
+
+        def watched(chain, duration_ns):
+            slices.append(chain)
+            then(chain)
+            return spin(chain, duration_ns)
+
+        self.enterContext(mock.patch.object(shunt.Mchain, "_spin", watched))
+        return slices
+
+    def test_tasks_of_one_loop_that_answer_each_other_neither_spin_nor_sleep(self):
+        there, back, slices = shunt.Mchain(self.env), shunt.Mchain(self.env), self.watch_spins()
+
+        async def echo():
+            async for number in there:
+                back.send(number)
+
+        async def main():
+            task = asyncio.create_task(echo())
+            with there:
+                for number in range(100):
+                    there.send(number)
+                    self.assertEqual(await back, number)
+            await task
+
+        with mock.patch.object(shunt.Mchain, "fileno", self.fail):
+            asyncio.run(main())
+        self.assertEqual(slices, [])
+
+    def test_spinning_goes_on_while_it_finds_messages(self):
+        chain, slices = shunt.Mchain(self.env), self.watch_spins(lambda chain: chain.send("quick"))
+
+        async def main():
+            return [await asyncio.wait_for(chain, WATCHDOG) for _ in range(20)]
+
+        self.assertEqual((asyncio.run(main()), len(slices)), (["quick"] * 20, 20))
+
+    def test_few_of_many_idle_readers_spin_and_the_loop_runs_meanwhile(self):
+        chains, slices = [shunt.Mchain(self.env) for _ in range(100)], self.watch_spins()
+        began, counts = self.env.now, []
+
+        async def main():
+            tasks = [asyncio.create_task(chain.receive_async()) for chain in chains]
+            for _ in range(10):
+                await asyncio.sleep(0)
+                counts.append(slices.count(chains[0]))
+            for number, chain in enumerate(chains):
+                chain.send(number)
+            return await asyncio.gather(*tasks)
+
+        self.assertEqual(asyncio.run(main()), list(range(100)))
+        self.assertEqual((sorted(set(counts)), len(set(slices)), self.env.now), ([0, 1, 2, 3, 4], 6, began))

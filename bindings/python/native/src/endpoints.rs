@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -172,6 +173,16 @@ impl Receiver {
             Err(ffi::EMPTY) => Ok(otherwise),
             outcome => outcome.map_err(|status| ffi::error(py, status)),
         }
+    }
+
+    /// Whether a receive would not wait.
+    fn _is_readable(&self) -> PyResult<bool> {
+        Ok(self.mchain()?.is_readable())
+    }
+
+    /// Looks for that without the GIL, and never sleeps.
+    fn _spin(&self, py: Python<'_>, duration_ns: u64) -> PyResult<bool> {
+        self.mchain()?.spin(py, Duration::from_nanos(duration_ns))
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Object<'py>>> {

@@ -1,6 +1,7 @@
 """Queues that threads and coroutines read themselves."""
 
 import os
+import types
 from collections.abc import Callable, Generator
 from typing import Any, Self
 
@@ -60,7 +61,8 @@ class Mchain(_native.Receiver[T], Mbox[T]):
             value = await wait_for(lambda agent, then: lib.shunt_await_mchain(agent, self._chain, NEVER, then))
             return value
         while (value := self._poll(_NOTHING)) is _NOTHING:
-            await _until_readable(self.fileno())
+            if not await _spinner.finds_readable(self):
+                await _until_readable(self.fileno())
         return value
 
     def close(self, *, discard: bool = False) -> None:
@@ -99,6 +101,49 @@ class Mchain(_native.Receiver[T], Mbox[T]):
 
     def __exit__(self, *details: object) -> None:
         self.close()
+
+
+class _Spinner:
+    """Spares a loop from sleeping for a message that comes sooner than it would wake up.
+
+    It spins in slices, between which the loop runs, and ever more rarely while that is in vain. All chains share one,
+    or each new one would begin by spinning.
+    """
+
+    SLICES = 4
+    SLICE_NS = 10_000
+    MOST_SKIPS = 1023
+
+    def __init__(self) -> None:
+        self._skips = self._skipped = 0
+
+    async def finds_readable(self, chain: Mchain[Any]) -> bool:
+        # Another task of this loop may be about to send.
+        await _next_turn()
+        if chain._is_readable():
+            return True
+        if self._skipped < self._skips:
+            self._skipped += 1
+            return False
+        # It counts as in vain from the start, so that the other tasks of this turn do not all spin too.
+        self._skips, self._skipped = min(2 * self._skips + 1, self.MOST_SKIPS), 0
+        for _ in range(self.SLICES):
+            if chain._spin(self.SLICE_NS):
+                self._skips = 0
+                return True
+            await _next_turn()
+            if chain._is_readable():
+                return True
+        return False
+
+
+_spinner = _Spinner()
+
+
+@types.coroutine
+def _next_turn() -> Generator[None, None, None]:
+    """What asyncio.sleep(0) does."""
+    yield
 
 
 async def _until_readable(descriptor: int) -> None:

@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use pyo3::types::PyList;
@@ -192,6 +193,25 @@ impl Mchain {
                 return Ok(value.ok_or(status));
             }
         }
+    }
+
+    pub fn is_readable(&self) -> bool {
+        // SAFETY: the chain is alive.
+        unsafe { sys::shunt_mchain_size(self.raw.pointer()) != 0 || sys::shunt_mchain_is_closed(self.raw.pointer()) }
+    }
+
+    /// Returns whether it has become readable. A receive with a timeout might sleep, or advance virtual time.
+    pub fn spin(&self, py: Python<'_>, duration: Duration) -> PyResult<bool> {
+        call(py, false, || {
+            let start = Instant::now();
+            while !self.is_readable() {
+                if start.elapsed() >= duration {
+                    return false;
+                }
+                std::hint::spin_loop();
+            }
+            true
+        })
     }
 
     /// Adds those that are ready, until there are `most`.
