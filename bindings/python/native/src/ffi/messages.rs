@@ -28,7 +28,7 @@ const PLACES_FOR_ONE: usize = 16;
 /// Relaxed, as the GIL guards it.
 static HAS_KEYS: AtomicBool = AtomicBool::new(false);
 
-/// From now on a key function may give a message notes while it is sent. Sending a copy would leak those of a refused one.
+/// From now on a key function may give a message notes while it is sent. A refused copy would leak them.
 #[pyfunction]
 pub fn expect_keys() {
     HAS_KEYS.store(true, Relaxed);
