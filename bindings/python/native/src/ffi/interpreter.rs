@@ -179,7 +179,14 @@ extern "C" fn on_wait(_: *mut c_void) -> Status {
         return OK;
     };
     if call.released.get().is_null() {
-        // SAFETY: a call that has not released the GIL holds it.
+        // A loop in C, such as list(chain), may make only short waits, and never looks for signals itself.
+        if is_main_thread() && !call.interrupt(None) {
+            let outer = this_thread().current.replace(null());
+            // SAFETY: a call that has not released the GIL holds it.
+            call.interrupt(unsafe { Python::assume_attached() }.check_signals().err());
+            this_thread().current.set(outer);
+        }
+        // SAFETY: likewise.
         call.released.set(unsafe { python::PyEval_SaveThread() });
         SENDER_HAS_GIL.store(false, Relaxed);
     } else if is_main_thread() && !call.interrupt(None) {
@@ -282,7 +289,7 @@ pub fn enter(work: impl FnOnce(Python<'_>) -> PyResult<()>) -> Status {
 
 /// Tells PyO3 that the GIL is held, so that it does not put off the release of a `Py` or a `PyErr`.
 pub fn attach<R>(work: impl FnOnce(Python<'_>) -> R) -> R {
-    // SAFETY: only those who have entered call this, so the interpreter is alive.
+    // SAFETY: only those who hold the GIL call this, so the interpreter is alive.
     unsafe { Python::attach_unchecked(work) }
 }
 
@@ -353,7 +360,7 @@ unsafe extern "C-unwind" {
 }
 
 #[inline(always)]
-fn sleep_if_unwound<R>(function: impl FnOnce() -> R) -> R {
+pub fn sleep_if_unwound<R>(function: impl FnOnce() -> R) -> R {
     struct Sleeper;
     impl Drop for Sleeper {
         fn drop(&mut self) {
