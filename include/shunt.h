@@ -1187,9 +1187,9 @@ const char *shunt_type_name(const struct shunt_type *type);
 size_t shunt_type_size(const struct shunt_type *type);
 
 /// For languages whose messages have classes. Replaces the `count` types, at most 1,024 and the most specific first, that
-/// stand in for `type` where it has no handler or filter of its own, in an agent or a select. Their subscribers and
-/// bindings get it too, each once. Their own bases do not count. Everything else goes by the message's own type: limits,
-/// lanes, urgency, deferral, batches, waits and retained values. Each change takes memory for good.
+/// stand in for `type` where it has no handler, filter, limit, lane, urgency or deferral of its own. Their subscribers
+/// and bindings get it too, each once, and it shares their capacity. Their own bases do not count. A batch holds one
+/// type, and a key, a wait and a retained value go by the message's own. Each change takes memory for good.
 ///
 /// Returns SHUNT_INVALID for a base that is `type`, or has another size or alignment.
 shunt_status shunt_type_set_bases(const struct shunt_type *type,

@@ -331,8 +331,7 @@ impl Agent {
                 continue;
             }
             if limit.rule.drops_oldest() && waited[which].is_some() {
-                let store =
-                    if which == 0 { Some(self.limits().of_type(ty).evictable()) } else { self.limits().oldest() };
+                let store = if which == 0 { self.limits().oldest_counted_with(ty) } else { self.limits().oldest() };
                 if let Some((oldest, permit)) = store.and_then(|store| store.evict(|| limit.is_full())) {
                     self.count_evicted(backlog, &oldest);
                     aftermath.victims[which] = Some((oldest, permit, Reason::Evicted));

@@ -82,8 +82,8 @@ impl Exclusive<'_> {
         self.handlers(|table| {
             self.with(|behaviour| {
                 let found = behaviour.find(table, source, ty)?;
-                let is_found =
-                    |key: Key| key.ty == Some(ty) && table.get(key).is_some_and(|own| std::ptr::eq(own, found));
+                let takes_it = |key: Key| ty.and_bases().any(|ty| key.ty == Some(ty));
+                let is_found = |key| takes_it(key) && table.get(key).is_some_and(|own| std::ptr::eq(own, found));
                 let (_, rule) = behaviour.ordering().batch_rules.iter().find(|(key, _)| is_found(*key))?;
                 Some((rule.clone(), found.mutable))
             })

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::code::{Code, Kind};
 use super::data::{Agent, Exclusive, HAS_DEFERRALS, HAS_LIMITS, INACTIVE, REORDERS};
 use super::job::{TICKET, type_of};
+use super::kept::Inherited;
 use super::quota::Stored;
 use super::state_tree::{ANY, Index, StateId};
 use crate::error::{Result, Status};
@@ -61,9 +62,9 @@ impl Exclusive<'_> {
 
     fn apply_deferrals(&self) {
         let agent = self.mailbox();
-        let types = if agent.is(INACTIVE) { SmallVec::new() } else { self.types_deferred_now() };
+        let (types, inherited) = if agent.is(INACTIVE) { Default::default() } else { self.types_deferred_now() };
         let has_released = agent.kept(|kept| {
-            kept.deferred.set_types(&types);
+            kept.deferred.set_types(&types, inherited);
             kept.deferred.peek_released().is_some()
         });
         if has_released && agent.is_restricted() {
@@ -76,8 +77,9 @@ impl Exclusive<'_> {
         self.resume_feeds();
     }
 
-    /// For each type, the innermost state that defers it or subscribes to it decides.
-    fn types_deferred_now(&self) -> SmallVec<[&'static Type; 4]> {
+    /// For each type, the innermost state that defers it or subscribes to it decides. A handler of a more specific
+    /// type takes that from under a deferred base.
+    fn types_deferred_now(&self) -> (SmallVec<[&'static Type; 4]>, Inherited) {
         self.handlers(|table| {
             self.with(|behaviour| {
                 let rules = &behaviour.ordering().deferrals;
@@ -86,7 +88,21 @@ impl Exclusive<'_> {
                     let Some(depth) = lineage().position(|state| state == deferring) else { return false };
                     !table.any(|key| key.ty == Some(ty) && lineage().take(depth + 1).any(|state| state == key.state))
                 };
-                rules.iter().filter(applies).map(|&(_, ty)| ty).collect()
+                let (mut types, mut inherited) = (SmallVec::new(), Inherited::default());
+                for &(state, ty) in rules.iter().filter(applies) {
+                    types.push(ty);
+                    // A task's wait takes only its own type.
+                    inherited.0.extend((state != UNHANDLED).then_some((ty, true)));
+                }
+                let is_active = |state| state == ANY || behaviour.states().is_active(state);
+                if !inherited.0.is_empty() {
+                    table.any(|key| {
+                        let derived = key.ty.filter(|ty| ty.bases().iter().any(|base| types.contains(base)));
+                        inherited.0.extend(derived.filter(|_| is_active(key.state)).map(|ty| (ty, false)));
+                        false
+                    });
+                }
+                (types, inherited)
             })
         })
     }

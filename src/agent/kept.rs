@@ -5,6 +5,8 @@
 
 use std::collections::VecDeque;
 
+use smallvec::SmallVec;
+
 use super::code::Code;
 use crate::mbox::SourceId;
 use crate::message::{Envelope, Type};
@@ -50,6 +52,18 @@ pub struct Deferred {
     /// A type is listed while it is deferred or has jobs.
     queues: Vec<TypeQueue>,
     arrivals: u64,
+    inherited: Inherited,
+}
+
+/// Types, each with whether it is deferred. A message goes by the first of its type and its bases that is here.
+#[derive(Default)]
+pub struct Inherited(pub SmallVec<[(&'static Type, bool); 4]>);
+
+impl Inherited {
+    fn defers(&self, ty: &Type) -> bool {
+        let says = |ty: &Type| self.0.iter().find(|entry| entry.0 == ty).map(|entry| entry.1);
+        !ty.bases().is_empty() && says(ty).or_else(|| ty.bases().iter().find_map(|base| says(base))) == Some(true)
+    }
 }
 
 struct TypeQueue {
@@ -67,24 +81,25 @@ struct Rank {
 }
 
 impl Deferred {
-    /// Defers exactly these types.
-    pub fn set_types(&mut self, types: &[&'static Type]) {
+    /// Defers these types, and those that inherit a deferral.
+    pub fn set_types(&mut self, types: &[&'static Type], inherited: Inherited) {
+        self.inherited = inherited;
         for &ty in types {
             self.queue(ty);
         }
         self.queues.retain_mut(|queue| {
-            queue.is_deferred = types.contains(&queue.ty);
+            queue.is_deferred = types.contains(&queue.ty) || self.inherited.defers(queue.ty);
             queue.is_deferred || !queue.jobs.is_empty()
         });
     }
 
     /// Whether a job of this type must join the others here.
     pub fn holds(&self, ty: &Type) -> bool {
-        self.queues.iter().any(|queue| queue.ty == ty)
+        self.queues.iter().any(|queue| queue.ty == ty) || self.inherited.defers(ty)
     }
 
     pub fn is_deferred(&self, ty: &Type) -> bool {
-        self.queues.iter().any(|queue| queue.ty == ty && queue.is_deferred)
+        self.queues.iter().any(|queue| queue.ty == ty && queue.is_deferred) || self.inherited.defers(ty)
     }
 
     pub fn count(&self, ty: &Type) -> usize {
@@ -135,7 +150,7 @@ impl Deferred {
     }
 
     pub fn take_all(&mut self) -> Vec<(Code, Envelope)> {
-        self.set_types(&[]);
+        self.set_types(&[], Inherited::default());
         std::iter::from_fn(|| self.pop_released()).collect()
     }
 
@@ -146,7 +161,8 @@ impl Deferred {
 
     fn queue(&mut self, ty: &'static Type) -> &mut TypeQueue {
         let index = self.queues.iter().position(|queue| queue.ty == ty).unwrap_or_else(|| {
-            self.queues.push(TypeQueue { ty, is_deferred: false, jobs: VecDeque::new(), len_after_purge: 0 });
+            let is_deferred = self.inherited.defers(ty);
+            self.queues.push(TypeQueue { ty, is_deferred, jobs: VecDeque::new(), len_after_purge: 0 });
             self.queues.len() - 1
         });
         &mut self.queues[index]

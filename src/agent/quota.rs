@@ -210,6 +210,10 @@ pub struct PerType<P> {
     children: [OnceLock<Box<PerType<P>>>; 4],
     /// Relaxed: it is set before the agent is sealed.
     is_urgent: AtomicBool,
+    /// The type whose quota its messages count in. It is chosen once, because bases change while slots are held.
+    counted_as: OnceLock<&'static Type>,
+    /// Whether other types count in its quota. Relaxed: it is set before they take a slot, under the mailbox's lock.
+    is_shared: AtomicBool,
     quota: Quota,
     evictable: OnceLock<Box<Evictable<Stored, P>>>,
 }
@@ -254,6 +258,10 @@ impl<P> Default for Limits<P> {
 impl<P> Limits<P> {
     pub fn set(&self, scope: LimitScope, limit: Limit) -> Result {
         let place = match scope {
+            LimitScope::Type(ty) if self.of_type(ty).counted_as.get().is_some_and(|counted| *counted != ty) => {
+                let cause = format_args!("a {ty} has been sent under the limit of its base: set its own before that");
+                return Err(Status::WrongContext.because(cause));
+            }
             LimitScope::Type(ty) => &self.of_type(ty).quota.rule,
             LimitScope::EachType => &self.each_type,
             LimitScope::Mailbox => &self.mailbox.get_or_init(Box::default).rule,
@@ -283,13 +291,28 @@ impl<P> Limits<P> {
     }
 
     pub fn is_urgent(&self, ty: &'static Type) -> bool {
-        self.find(ty, |link| link.get()).is_some_and(|node| node.is_urgent.load(Relaxed))
+        ty.and_bases().any(|ty| self.find(ty, |link| link.get()).is_some_and(|node| node.is_urgent.load(Relaxed)))
     }
 
-    /// Only a limit on its own type applies to an urgent message.
+    /// Only a limit on an urgent type applies to an urgent message.
     pub fn applied_to_urgent(&self, ty: &'static Type) -> Both<AppliedLimit<'_>> {
-        let quota = &self.of_type(ty).quota;
-        [quota.rule.get().map(|rule| AppliedLimit { rule, quota, key: None }), None]
+        let quota = self.counting(ty).filter(|node| node.ty == ty || self.is_urgent(node.ty)).map(|node| &node.quota);
+        [quota.and_then(|quota| Some(AppliedLimit { rule: quota.rule.get()?, quota, key: None })), None]
+    }
+
+    /// The node whose quota a message counts in: that of its type or its first base with a limit, or else its own if
+    /// there is a default limit.
+    #[inline]
+    fn counting(&self, ty: &'static Type) -> Option<&PerType<P>> {
+        if let Some(own) = self.find(ty, |link| link.get())
+            && let Some(&counted) = own.counted_as.get()
+        {
+            return Some(if counted == ty { own } else { self.of_type(counted) });
+        }
+        let limited = ty.and_bases().find(|ty| self.rule(LimitScope::Type(ty)).is_some());
+        let chosen = limited.or(self.each_type.get().map(|_| ty))?;
+        self.of_type(chosen).is_shared.fetch_or(chosen != ty, Relaxed);
+        Some(self.of_type(self.of_type(ty).counted_as.get_or_init(|| chosen)))
     }
 
     /// From now on a freed slot wakes those who wait. Returns false if that was so already.
@@ -305,10 +328,9 @@ impl<P> Limits<P> {
     #[inline]
     pub fn applied_to(&self, ty: &'static Type) -> Both<AppliedLimit<'_>> {
         let default = self.each_type.get();
-        let of_type = if default.is_some() { Some(self.of_type(ty)) } else { self.find(ty, |link| link.get()) };
         let apply = |quota, rule: Option<_>| Some(AppliedLimit { rule: rule?, quota, key: None });
         [
-            of_type.and_then(|node| apply(&node.quota, node.quota.rule.get().or(default))),
+            self.counting(ty).and_then(|node| apply(&node.quota, node.quota.rule.get().or(default))),
             self.mailbox.get().and_then(|quota| apply(quota, quota.rule.get())),
         ]
     }
@@ -317,7 +339,7 @@ impl<P> Limits<P> {
     #[inline]
     pub fn held_by(&self, code: Code, ty: &'static Type) -> impl Iterator<Item = &Quota> + Clone {
         let [has_type, has_mailbox] = code.slots();
-        let of_type = has_type.then(|| &self.of_type(ty).quota);
+        let of_type = has_type.then(|| self.counting(ty)).flatten().map(|node| &node.quota);
         of_type.into_iter().chain(self.mailbox.get().filter(|_| has_mailbox).map(|quota| &**quota))
     }
 
@@ -329,6 +351,8 @@ impl<P> Limits<P> {
                 ty,
                 children: Default::default(),
                 is_urgent: AtomicBool::new(false),
+                counted_as: OnceLock::new(),
+                is_shared: AtomicBool::new(false),
                 quota: Quota::default(),
                 evictable: OnceLock::new(),
             })
@@ -362,8 +386,22 @@ impl<P> Limits<P> {
 
     /// Where the oldest message of the whole mailbox lies, among those that can be evicted.
     pub fn oldest(&self) -> Option<&Evictable<Stored, P>> {
-        let stores =
-            self.all_types().filter(|node| !node.is_urgent.load(Relaxed)).filter_map(|node| node.evictable.get());
+        self.oldest_among(|node| !self.is_urgent(node.ty))
+    }
+
+    /// Likewise among those that count in the same quota as this type.
+    #[inline]
+    pub fn oldest_counted_with(&self, ty: &'static Type) -> Option<&Evictable<Stored, P>> {
+        let counting = self.counting(ty)?;
+        if !counting.is_shared.load(Relaxed) {
+            return Some(counting.evictable());
+        }
+        let is_urgent = self.is_urgent(counting.ty);
+        self.oldest_among(|node| node.counted_as.get() == Some(&counting.ty) && self.is_urgent(node.ty) == is_urgent)
+    }
+
+    fn oldest_among(&self, is_wanted: impl Fn(&PerType<P>) -> bool) -> Option<&Evictable<Stored, P>> {
+        let stores = self.all_types().filter(|node| is_wanted(node)).filter_map(|node| node.evictable.get());
         let fronts = stores.filter_map(|store| Some((store.look_at_oldest(|oldest| oldest.arrival)?, &**store)));
         fronts.min_by_key(|&(arrival, _)| arrival).map(|(_, store)| store)
     }

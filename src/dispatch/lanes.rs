@@ -69,10 +69,11 @@ impl Lanes {
 
     #[inline]
     pub fn of_type(&self, ty: Option<&Type>) -> usize {
-        let listed = ty.and_then(|ty| match &self.by_type {
+        let lane_of = |ty: &Type| match &self.by_type {
             ByType::Few(types) => types.iter().find(|listed| listed.0 == ty).map(|listed| listed.1),
             ByType::Many(types) => types.get(ty).copied(),
-        });
+        };
+        let listed = ty.and_then(|ty| lane_of(ty).or_else(|| ty.bases().iter().find_map(|base| lane_of(base))));
         listed.unwrap_or(self.caps.len() - 1)
     }
 }
