@@ -1936,6 +1936,13 @@ shunt_status shunt_task_cancel(struct shunt_task *task);
 /// Returns SHUNT_WRONG_CONTEXT anywhere else.
 shunt_status shunt_task_cancel_siblings(struct shunt_agent *agent);
 
+/// For languages that do a task's work on threads of their own. Calls `function` on this thread, and returns what that
+/// does. Until the task has ended, a draining stop takes what `function` sends as it would from a step. It is no step:
+/// it may not change the agent, and no stop interrupts its waits. Any thread may call this. `user` is borrowed for the call.
+shunt_status shunt_task_call_within(struct shunt_task *task,
+                                    shunt_callback_fn function,
+                                    void *user);
+
 /// Returns whether the task has ended, and its user data is destroyed. Any thread may call it.
 bool shunt_task_has_ended(const struct shunt_task *task);
 

@@ -5,8 +5,8 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use super::arguments::{self, Options, copy_options, optional_output, required, unknown};
-use super::boundary::{guard, guard_or, notify};
-use super::callback::{User, shunt_destroy_fn, shunt_handler_fn};
+use super::boundary::{guard, guard_or, invoke, notify};
+use super::callback::{User, shunt_callback_fn, shunt_destroy_fn, shunt_handler_fn};
 use super::handle::{Counted, Handle, borrow, counted, release_counted, retain_counted};
 use super::message::{filled, take_from};
 use super::opaque::{lend_kept, shunt_agent, shunt_message};
@@ -17,6 +17,7 @@ use crate::agent::{MAX_TASK_DEPTH, Placement, StateId, TaskBody, TaskHandle};
 use crate::error::{Result, Status};
 use crate::message::{Attendance, KeptLoan, Origin};
 use crate::metrics::EnvShared;
+use crate::sync::context;
 
 /// How a task relates to its agent's other work: one of the SHUNT_TASK_ values.
 pub type shunt_task_kind = u32;
@@ -152,6 +153,21 @@ pub unsafe extern "C" fn shunt_task_cancel(task: *mut shunt_task) -> shunt_statu
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_task_cancel_siblings(agent: *mut shunt_agent) -> shunt_status {
     guard_about(agent, || borrow(agent, "agent")?.edit(|access| access.cancel_siblings()))
+}
+
+/// For languages that do a task's work on threads of their own. Calls `function` on this thread, and returns what that
+/// does. Until the task has ended, a draining stop takes what `function` sends as it would from a step. It is no step:
+/// it may not change the agent, and no stop interrupts its waits. Any thread may call this. `user` is borrowed for the call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn shunt_task_call_within(
+    task: *mut shunt_task,
+    function: shunt_callback_fn,
+    user: *mut c_void,
+) -> shunt_status {
+    guard(|| {
+        let (task, call) = (borrow(task, "task")?, required(function, "function")?);
+        context::enter(task, || invoke(|| call(user)))
+    })
 }
 
 /// Returns whether the task has ended, and its user data is destroyed. Any thread may call it.

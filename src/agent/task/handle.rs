@@ -8,12 +8,33 @@ use crate::agent::task_table::{Awaited, Continuation, TaskBody, TaskEnd, TaskPha
 use crate::agent::waiter::{Poll, Purpose, Source, WaitKind, Waiter};
 use crate::error::{Result, Status};
 use crate::sync::context::{self, address_of};
-use crate::sync::{ListenerKey, SeqCst, Wake};
+use crate::sync::{Cause, ListenerKey, SeqCst, Wake};
 
 pub struct TaskHandle {
     pub agent: Arc<Agent>,
     status: Arc<TaskStatus>,
     in_turn: bool,
+    /// What led to the task, if that was during a stop.
+    cause: Option<Cause>,
+}
+
+/// A thread that does a part of the task's work is inside any stop that its agent is in.
+impl context::Scope for TaskHandle {
+    fn holds_up(&self, _: usize) -> bool {
+        false
+    }
+
+    fn is_stopping(&self) -> Option<bool> {
+        context::Scope::is_stopping(&**self.agent).filter(|_| !self.has_ended())
+    }
+
+    fn cause(&self) -> Option<&Cause> {
+        self.cause.as_ref()
+    }
+
+    fn agent_handle(&self) -> Option<*const ()> {
+        context::Scope::agent_handle(&**self.agent)
+    }
 }
 
 impl Agent {
@@ -40,7 +61,8 @@ impl Agent {
                 Ok(in_turn)
             })
         }?;
-        Ok(status.map(|status| TaskHandle { agent: self.retain(), status, in_turn }))
+        let cause = || context::find(|scope| scope.cause().cloned());
+        Ok(status.map(|status| TaskHandle { agent: self.retain(), status, in_turn, cause: cause() }))
     }
 
     /// The body stays with the agent meanwhile, so that it is destroyed with the agent wherever its job is.

@@ -194,6 +194,7 @@ const std::vector<Export> exports = {
     ROW(shunt_task_spawn, agent, task_options, value(Word{0})).closes(),
     ROW(shunt_task_cancel, task),
     ROW(shunt_task_cancel_siblings, agent).gives(SHUNT_WRONG_CONTEXT, SHUNT_CLOSED),
+    ROW(shunt_task_call_within, task, required(callback), user),
     ROW(shunt_task_has_ended, task).falls_back_to(1),
     COUNTED(task, task, task),
     ROW(shunt_await_time, agent, time_span, then).closes(),

@@ -2,6 +2,8 @@
 
 #include "support.hpp"
 
+#include <future>
+
 namespace {
 
 Task<> sleep_for(Agent self, std::chrono::nanoseconds time) { co_await self.after(time); }
@@ -276,4 +278,40 @@ TEST_CASE("a task that gives up on a request to an agent that has ended fails, u
     shunt::send<Other>(self);
     bench.env.shutdown();
     CHECK(bench.failures.take() == "");
+}
+
+TEST_CASE("a drain takes what another thread sends within a task") {
+    int stored = 0;
+    const shunt::Environment env;
+    const shunt::Coop coop(env);
+    const shunt::Agent store = coop.agent().on([&](int) { ++stored; });
+    const shunt::Agent worker = coop.agent();
+    std::promise<shunt_task*> spawned;
+    worker.on([&](int) {
+        shunt_task_options options{};
+        options.kind = SHUNT_TASK_KEEP_TURN;
+        options.start = [](void*, const void*, shunt_message*) {
+            shunt_continuation then{};
+            then.resume = [](void*, shunt_status, const void*, shunt_message*) -> shunt_status { return SHUNT_OK; };
+            return shunt_await_time(shunt_agent_current(), 4'000'000'000, &then);
+        };
+        shunt_task* task = nullptr;
+        shunt_task_spawn(worker.get(), &options, &task);
+        spawned.set_value(task);
+    });
+    coop.start();
+    shunt::send(worker, 0);
+    shunt_task* const task = spawned.get_future().get();
+    env.stop();
+
+    const auto send = [](void* to) -> shunt_status {
+        const int number = 1;
+        return shunt_send(static_cast<shunt_mbox*>(to), shunt::type_of<int>().get(), &number, sizeof number);
+    };
+    CHECK(send(shunt_agent_mbox(store.get())) == SHUNT_CLOSED);
+    CHECK(shunt_task_call_within(task, send, shunt_agent_mbox(store.get())) == SHUNT_OK);
+    shunt_task_cancel(task);
+    env.wait();
+    CHECK(stored == 1);
+    shunt_task_release(task);
 }
