@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, Self
 
 from . import _native
@@ -9,9 +10,10 @@ from ._calls import NEVER, Duration, stop_flags
 from ._environment import Environment
 from ._errors import Closed
 from ._library import lib
-from ._limit import Limit, limit_options
+from ._limit import Limit, limit_options, note_limit
 from ._mbox import Mbox, Message, T
 from ._native import nanoseconds
+from ._routes import Queue, has_held_up_reader
 from ._waiting import is_stepped, wait_for
 
 _NOTHING: Any = object()
@@ -47,6 +49,8 @@ class Mchain(_native.Receiver[T], Mbox[T]):
         self._chain = lib.shunt_mchain_create(owner, options)
         self._set_mchain(self._chain)
         self._adopt(lib.shunt_mchain_mbox(self._chain))
+        self._queue = Queue(partial(has_held_up_reader, self._raw.address))
+        note_limit(self._queue, limit, object)
 
     def receive_message(self, timeout: Duration | None = None) -> Message[T]:
         """Like receive(), for a message to reply to or to forward."""

@@ -130,16 +130,24 @@ pub fn keep_gil_while(py: Python<'_>, flag: Option<Object<'_>>) {
     drop(unsafe { Bound::from_owned_ptr_or_opt(py, earlier) });
 }
 
-/// Has this thread's sends go through the package's `divert`.
+/// Says whether all of this thread's sends go through the package's `divert`. From the first call on, so do those of any
+/// thread that is in the context of an `async def` handler.
 #[pyfunction]
-pub fn divert_sends() {
+pub fn divert_sends(is_on: bool) {
     ANY_DIVERTS.store(true, Relaxed);
-    this_thread().diverts_sends.set(true);
+    this_thread().diverts_sends.set(is_on);
 }
 
 #[inline]
 pub fn diverts_sends() -> bool {
-    ANY_DIVERTS.load(Relaxed) && this_thread().diverts_sends.get()
+    ANY_DIVERTS.load(Relaxed) && (this_thread().diverts_sends.get() || attach(has_runner))
+}
+
+#[inline(never)]
+fn has_runner(py: Python<'_>) -> bool {
+    static GET: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
+    let get = GET.get_or_try_init(py, || package::get(py, "get_runner").map(Bound::unbind));
+    get.and_then(|get| get.bind(py).call0()).is_ok_and(|runner| !runner.is_none())
 }
 
 /// Calls the library. With `keeps_gil`, the GIL is released only if that really waits. Fails if a signal handler has.

@@ -301,10 +301,12 @@ unsafe fn notes_of(
 pub unsafe fn note_failure(py: Python<'_>, message: *mut sys::shunt_message, error: &PyErr) {
     // SAFETY: the caller's promise.
     unsafe {
+        let (raw, payload) = (sys::shunt_message_type(message), sys::shunt_message_payload(message));
         if sys::shunt_message_is_request(message)
-            && let Ok(Some(notes)) = notes_of(py, sys::shunt_message_type(message), sys::shunt_message_payload(message))
+            && let (Ok(request), Ok(notes)) = (value_of(py, raw, payload), notes_of(py, raw, payload))
         {
-            attach(|_| drop(notes.call_method1("append", (error.clone_ref(py).into_value(py),))));
+            let exception = || error.clone_ref(py).into_value(py);
+            attach(|_| drop(package::call(py, "note_failure", (request, notes, exception()))));
         }
     }
 }
