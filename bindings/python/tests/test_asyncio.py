@@ -1,7 +1,9 @@
 """Awaited asks and sends, and handlers that are coroutines."""
 
 import asyncio
+import sys
 import threading
+import time
 
 from support import WATCHDOG, Case, Token
 
@@ -148,6 +150,173 @@ class Handlers(Case):
             return handled
 
         self.assertEqual(run(main), list(range(10)))
+
+    def test_so_is_one_that_could_through_a_topic_a_binding_or_an_mchain(self):
+        async def main():
+            handled = []
+
+            async def handle(number: int):
+                handled.append(number)
+
+            async with shunt.Environment() as env:
+                topic, plain, bound = shunt.Broadcast(env, "news"), shunt.RoundRobin(env), shunt.Broadcast(env)
+                chain, spare = Mchain(env, Limit(1, wait=None)), Mchain(env)
+                with Coop(env) as coop:
+                    agent = coop.agent()
+                    agent.on(int, source=plain)(handled.append)
+                    for source in topic, chain, None:
+                        agent.on(handle, source=source)
+                    agent.on(str, source=topic)(spare.send)
+                    agent.limit(Limit(1, wait=None), int)
+                    agent.limit(Limit(1, wait=None, overflow=shunt.Overflow.DROP_NEWEST), float)
+                    agent.on(bytes)(lambda _: agent.unsubscribe(int, source=plain) or "unsubscribed")
+                with bound.bind(int, topic), bound.bind(str, agent, transform=int):
+                    for mbox, message in (shunt.Broadcast(env, "news"), 0), (plain, 0), (bound, 0), (bound, "0"):
+                        self.assertRaisesRegex(shunt.WouldDeadlock, "send_async", mbox.send, message)
+                self.assertRaises(shunt.WouldDeadlock, agent.send, 0.5)
+                for mbox in topic, chain:
+                    self.assertRaisesRegex(shunt.WouldDeadlock, "ask_async", mbox.ask, 0)
+                spare.send(0)
+                self.assertRaises(shunt.WouldDeadlock, spare.receive_message().forward, topic)
+                with self.assertRaises(shunt.WouldDeadlock) as refusal:
+                    chain.send_many([-1] * 10)
+                for number in range(10):
+                    await topic.send_async(number)
+                await agent.ask_async(b"")
+                self.assertEqual([topic.send("unlimited"), plain.send(0), bound.send(0)], [True] * 3)
+            self.assertEqual(sorted(handled), [-1] * refusal.exception.sent + list(range(10)))
+
+        run(main)
+
+    def test_a_drain_takes_what_their_threads_send_forward_and_ask(self):
+        async def main():
+            async def relay(number: int, message):
+                while not agent.is_stopping:
+                    await asyncio.sleep(0.001)
+                await asyncio.to_thread(log.send, number)
+                await asyncio.to_thread(topic.send_many, [await asyncio.to_thread(topic.ask, str(number))])
+                await agent.blocking(lambda: log.send(100 * number))
+                message.forward(log)
+
+            async with shunt.Environment() as env:
+                env.on_dead_letter(written.append)
+                topic = shunt.Broadcast(env)
+                with Coop(env) as coop:
+                    agent, log = coop.agent(), coop.agent()
+                    agent.on(relay)
+                    log.on(str, source=topic)(lambda text: -int(text))
+                    log.limit(Limit(1, wait=None))
+                    for source in topic, None:
+                        log.on(int, source=source)(written.append)
+                agent.send_many(range(1, 20))
+
+        written = []
+        run(main)
+        self.assertEqual(written, [each for n in range(1, 20) for each in (n, -n, 100 * n, n)])
+
+    def test_a_send_that_waits_for_room_as_the_stop_begins_is_not_lost(self):
+        topic, written, entered = shunt.Broadcast(self.env), [], threading.Event()
+
+        def write(number: int):
+            while not log.is_stopping:
+                time.sleep(0.001)
+            written.append(number)
+
+        async def produce(_: str):
+            topic.send_many([0, 1])
+            entered.set()
+            topic.send(2)
+
+        with Coop(self.env, dispatcher=shunt.OneThread(self.env)) as coop:
+            (log := coop.agent()).on(write, source=topic)
+            log.limit(Limit(1, wait=None))
+        self.spawn(produce).send("go")
+        self.assertTrue(entered.wait(WATCHDOG))
+        self.env.shutdown()
+        self.assertEqual(written, [0, 1, 2])
+
+    def test_one_spawns_in_a_state_and_in_a_drain(self):
+        log, tasks = [], Mchain(self.env)
+
+        async def note(text):
+            log.append(text)
+
+        async def handle(_: int):
+            while not agent.is_stopping:
+                await asyncio.sleep(0.001)
+            busy.switch()
+            tasks.send(busy.spawn(note("in a state")))
+            agent.spawn(note("cancelled")).cancel()
+            agent.spawn(note("free"))
+            log.append("handled")
+
+        with Coop(self.env) as coop:
+            (agent := coop.agent()).on(handle)
+            busy = agent.state("busy")
+        agent.send(0)
+        coop.deregister()
+        task = tasks.receive(WATCHDOG)
+        run(task.wait_async)
+        coop.wait()
+        self.assertEqual((log, task.has_ended), (["handled", "in a state", "free"], True))
+
+    def test_a_drain_cuts_a_loop_among_them(self):
+        async def pass_on(number: int):
+            agents[number % 2].send(number + 1)
+
+        agents = [self.spawn(pass_on), self.spawn(pass_on)]
+        dead = self.dead_letters()
+        agents[1].send(0)
+        self.env.shutdown(timeout=WATCHDOG)
+        self.assertEqual(dead, [("closed", None)])
+
+    def test_cancelling_every_task_spares_one_but_its_own_timeout_does_not(self):
+        async def main():
+            entered, swept = asyncio.Event(), asyncio.Event()
+
+            async def handle(_: int):
+                entered.set()
+                await swept.wait()
+                with self.assertRaises(TimeoutError):
+                    async with asyncio.timeout(0):
+                        await asyncio.Event().wait()
+                return "finished"
+
+            async with shunt.Environment() as env:
+                with Coop(env) as coop:
+                    (agent := coop.agent()).on(handle)
+                asked = asyncio.create_task(agent.ask_async(0))
+                spared = asyncio.all_tasks()
+                await entered.wait()
+                for task in asyncio.all_tasks() - spared:
+                    task.cancel()
+                swept.set()
+                return await asked
+
+        self.assertEqual(run(main), "finished")
+
+    def test_the_loop_and_its_thread_are_left_as_they_were(self):
+        made, callers = [], []
+
+        def factory(loop, coroutine, **options):
+            made.append(coroutine.__name__)
+            return asyncio.Task(coroutine, loop=loop, **options)
+
+        async def handle(_: int):
+            await asyncio.gather(asyncio.sleep(0))
+
+        async def main():
+            asyncio.get_running_loop().set_task_factory(factory)
+            async with shunt.Environment() as env:
+                with Coop(env) as coop:
+                    (agent := coop.agent()).on(handle)
+                agent.send(0)
+            self.assertIs(asyncio.get_running_loop().get_task_factory(), factory)
+            # No Python code runs in a send again.
+            Mchain(self.env, on_not_empty=lambda: callers.append(sys._getframe(1).f_code.co_name)).send(0)
+
+        run(main)
+        self.assertEqual(("sleep" in made, callers), (True, ["main"]))
 
     def test_they_run_on_the_loop_and_keep_each_agents_order(self):
         async def main():

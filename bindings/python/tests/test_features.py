@@ -1,9 +1,13 @@
 """The Python form of each part of the library. Its behaviour has tests of its own."""
 
+import asyncio
+import contextlib
+import ctypes
 import json
 import os
 import tempfile
 import threading
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -11,6 +15,11 @@ from support import WATCHDOG, Case, Token
 
 import shunt
 from shunt import Coop, EndReason, EventKind, Limit, Mchain
+
+
+@shunt.struct("test.Read")
+class Read(ctypes.Structure):
+    _fields_ = (("channel", ctypes.c_int),)
 
 
 class InVirtualTime(Case):
@@ -31,6 +40,7 @@ class InVirtualTime(Case):
             agent.any_state.on(str)(lambda _: log.append((agent.current_state, running.is_active)))
             self.assertEqual([idle.is_subscribed(int), busy.is_subscribed(int)], [True, False])
             agent.on_switch(lambda state: log.append(state.name))
+        self.assertEqual([running.full_name, busy.full_name], ["running", "running.busy"])
         agent.send_many([1, 2, "where"])
         self.env.advance(5)
         self.assertEqual(log, ["idle", 1, "enter", "busy", (busy, True), "exit", "idle", 2, "enter", "busy"])
@@ -56,6 +66,62 @@ class InVirtualTime(Case):
         self.assertIn("ZeroDivisionError", ended.failure)
         self.env.shutdown()
         self.assertEqual(handled, [3, EndReason.SHUTDOWN])
+
+    def test_a_coop_ends_for_a_reason_of_ones_own(self):
+        reasons = []
+        with Coop(self.env) as coop:
+            coop.on_ended(reasons.append)
+        with Coop(self.env) as watching:
+            (watcher := watching.agent()).on(shunt.CoopEnded)(lambda ended: reasons.append(ended.reason))
+            watcher.watch(coop)
+        self.assertRaisesRegex(ValueError, "a reason", coop.deregister, reason=-1)
+        coop.deregister(reason=3)
+        self.env.advance()
+        self.assertEqual(reasons, [3, 3])
+
+    def test_running_until_a_message_is_handled(self):
+        def handle(_: object): ...
+
+        agent = self.spawn(handle)
+        agent.send("other", delay=5)
+        agent.send(1, delay=10)
+        self.assertRaises(shunt.Timeout, self.env.run_until_handled, agent, int, 7)
+        self.env.run_until_handled(agent, int)
+        self.assertEqual(self.env.now, 10)
+
+    def test_a_request_tells_its_outcome_to_a_callback_or_as_a_message(self):
+        log, failures, unread = [], [], Mchain(self.env)
+        self.env.on_failure(failures.append)
+        with Coop(self.env, reaction=shunt.Reaction.IGNORE) as coop:
+            client, server = coop.agent(), coop.agent()
+            server.on(int)(lambda number: 6 // number)
+            client.on(int)(lambda number: log.append(("message", number)))
+        client.request(server, 2, log.append)
+        client.request(server, 0, self.fail, lambda error: log.append(type(error.__cause__)))
+        client.request(server, 3, client.send)
+        client.request(unread, 4, self.fail, timeout=0.5)
+        self.env.advance(1)
+        self.assertEqual(log, [3, ZeroDivisionError, ("message", 2)])
+        self.assertEqual([type(event.exception) for event in failures], [ZeroDivisionError, shunt.Timeout])
+
+    def test_a_coroutine_function_is_refused_where_nothing_would_await_it(self):
+        async def never(*_): ...
+
+        agent, topic, select = Coop(self.env).agent(), shunt.Broadcast(self.env), shunt.Select()
+        for attempt in (
+            lambda: agent.filter(int, never),
+            lambda: agent.limit(Limit(1, key=never), int),
+            lambda: agent.on_switch(never),
+            lambda: agent.request(topic, 0, never),
+            lambda: topic.bind(int, agent, where=never),
+            lambda: select.stop_when(never),
+            lambda: self.env.on_failure(never),
+            lambda: self.env.on_dead_letter(never),
+            lambda: self.env.run_until(never),
+            lambda: shunt.CustomMbox(self.env, never),
+            lambda: shunt.explore(never),
+        ):
+            self.assertRaisesRegex(TypeError, "coroutine function", attempt)
 
     def test_urgency_batches_and_changing_a_limit(self):
         log = []
@@ -165,9 +231,11 @@ class InRealTime(Case):
 
     def test_a_descriptor_a_stop_guard_and_a_slow_handler(self):
         (reader, writer), chain = os.pipe(), Mchain(self.env)
-        with shunt.FdWatch(self.env, reader, chain, "ready"):
+        with shunt.FdWatch(self.env, reader, chain, "ready") as watch:
+            self.assertTrue(watch.is_active)
             os.write(writer, b"!")
             self.assertEqual(chain.receive(WATCHDOG), "ready")
+        self.assertFalse(watch.is_active)
         os.close(reader)
         os.close(writer)
         told = threading.Event()
@@ -181,6 +249,44 @@ class InRealTime(Case):
             self.env.stop()
             self.assertEqual((chain.receive(0), agent.ask(0)), ("stopping", True))
             self.assertRaisesRegex(shunt.Timeout, "log", self.env.wait, 0)
+
+    def test_a_child_coop_shares_an_agents_dispatcher(self):
+        def thread(_: int):
+            return threading.get_ident()
+
+        for dispatcher in None, shunt.OneThread(self.env):
+            first = self.spawn(thread, dispatcher=dispatcher)
+            self.assertEqual(self.spawn(thread, dispatcher=first.dispatcher).ask(0), first.ask(0))
+        self.assertEqual((first.dispatcher, type(first.dispatcher)), (dispatcher, shunt.OneThread))
+        self.env.shutdown()
+        self.assertRaises(shunt.Closed, lambda: first.dispatcher)
+
+    def test_an_exclusive_pool_runs_thread_safe_handlers_one_at_a_time(self):
+        def meet(seconds: float):
+            with contextlib.suppress(threading.BrokenBarrierError):
+                meeting.wait(seconds)
+
+        for exclusive, seconds in (False, float(WATCHDOG)), (True, 0.1):
+            meeting = threading.Barrier(2)
+            with Coop(self.env, dispatcher=shunt.Pool(self.env, 2, exclusive=exclusive)) as coop:
+                (agent := coop.agent()).on(meet, thread_safe=True)
+            agent.send_many([seconds] * 2)
+            coop.deregister()
+            coop.wait()
+            self.assertEqual(meeting.broken, exclusive)
+
+    def test_wakes_and_statistics_of_some_kinds(self):
+        def answer(number: int):
+            return number
+
+        agent, total = self.spawn(answer, name="meter"), None
+        while not (total and total.wakes):
+            time.sleep(0.001)
+            agent.ask(0)
+            total = (stats := self.env.stats()).total
+        self.assertEqual(total.rescues, 0)
+        self.assertIn('"meter"', stats.prometheus_of(shunt.StatsKind.AGENT, shunt.StatsKind.LANE))
+        self.assertNotIn('"meter"', stats.prometheus_of(shunt.StatsKind.DISPATCHER))
 
     def test_threads_show_their_names_while_they_live(self):
         def name(_: int):
@@ -211,6 +317,50 @@ class Causes(Case):
             self.assertEqual(failure.exception.__cause__.args, (text,))
         self.assertRaisesRegex(shunt.NoReply, "no_handler", agent.ask, self.token())
         self.assertEqual(len(events), 2)
+
+    def test_a_struct_request_has_the_cause_of_its_own_agent(self):
+        def plain(read: Read):
+            read.channel = -1
+            raise KeyError("plain")
+
+        def keeping(read: Read, message):
+            read.channel = -1
+            raise KeyError("keeping")
+
+        async def awaiting(_: Read):
+            raise KeyError("awaiting")
+
+        def forwarding(_: Read, message):
+            message.forward(agents[0])
+
+        async def ask_all():
+            return await asyncio.gather(*(agent.ask_async(Read(1)) for agent in agents * 5), return_exceptions=True)
+
+        self.env.on_failure(lambda event: None)
+        agents = [self.spawn(handler, reaction=shunt.Reaction.IGNORE) for handler in (plain, keeping, awaiting)]
+        texts = ["plain", "keeping", "awaiting"]
+        for agent, text in zip([*agents, self.spawn(forwarding)], [*texts, "plain"], strict=True):
+            with self.assertRaisesRegex(shunt.NoReply, f"KeyError: '{text}'") as failure:
+                agent.ask(Read(1), WATCHDOG)
+            self.assertEqual(failure.exception.__cause__.args, (text,))
+        self.assertEqual([error.__cause__.args[0] for error in asyncio.run(ask_all())], texts * 5)
+
+    def test_an_equal_struct_request_to_another_receiver_does_not_get_that_cause(self):
+        def fail(_: Read):
+            raise KeyError
+
+        failures, errors, unanswered = Mchain(self.env), Mchain(self.env), Mchain(self.env)
+        self.env.on_failure(failures.send)
+        host = shunt.HostDispatcher(self.env)
+        self.spawn().request(unanswered, Read(1), self.fail, errors.send)
+        self.spawn(dispatcher=host).request(
+            self.spawn(fail, reaction=shunt.Reaction.IGNORE), Read(1), self.fail, errors.send
+        )
+        failures.receive(WATCHDOG)
+        unanswered.receive(0)
+        self.assertIsNone(errors.receive(WATCHDOG).__cause__)
+        self.env.shutdown()
+        self.assertIsInstance(errors.receive(0).__cause__, KeyError)
 
     def test_failed_has_the_exception_that_counted(self):
         def fail(token: Token):

@@ -184,18 +184,44 @@ class Backlog(unittest.TestCase):
         status, _, errors = self.interrupt(textwrap.dedent(script), "running\n", "stuck\n")
         self.assertEqual(status, -signal.SIGINT, errors)
 
-    def test_sys_exit_in_another_task_lets_a_suspended_handler_finish(self):
+    def test_a_second_ctrl_c_cancels_an_async_handler_whose_dispatcher_is_stuck(self):
+        script = """
+            async def main():
+                async def wait(_: int):
+                    stuck.send(0)
+                    await asyncio.Event().wait()
+                def hold_up(_: int):
+                    print("running", flush=True)
+                    while not stuck.is_stopping:
+                        time.sleep(0.001)
+                    print("stuck", flush=True)
+                    pause()
+                async with shunt.Environment() as env:
+                    with shunt.Coop(env) as coop:
+                        (agent := coop.agent()).on(wait)
+                        (stuck := coop.agent()).on(hold_up)
+                    agent.send(0)
+                    await asyncio.Event().wait()
+            asyncio.run(main())
+        """
+        status, _, errors = self.interrupt(textwrap.dedent(script), "running\n", "stuck\n")
+        self.assertEqual(status, -signal.SIGINT, errors)
+
+    def test_sys_exit_in_another_task_lets_a_suspended_handler_and_its_tasks_finish(self):
         script = """
             async def main():
                 async def write(number: int):
+                    background.append(asyncio.create_task(asyncio.Event().wait()))
+                    await asyncio.gather(measure(), asyncio.wait_for(measure(), 600))
+                    written.append(number)
+                async def measure():
                     entered.set()
                     while not agent.is_stopping:
                         await asyncio.sleep(0.001)
-                    written.append(number)
                 async def leave():
                     await entered.wait()
                     sys.exit(3)
-                entered = asyncio.Event()
+                entered, background = asyncio.Event(), []
                 async with shunt.Environment() as env:
                     with shunt.Coop(env) as coop:
                         (agent := coop.agent()).on(write)
@@ -271,7 +297,11 @@ class Signals(unittest.TestCase):
             host = shunt.HostDispatcher(env)
             with shunt.Coop(env, dispatcher=host) as coop:
                 sleeper = coop.agent()
-                sleeper.on(int)(time.sleep)
+                @sleeper.on
+                def sleep(_: int):
+                    go.set()
+                    # One long sleep would miss a signal that comes just before it.
+                    while True: time.sleep(0.01)
             env.on_failure(lambda event: None)
             draft = shunt.Coop(env)
             stuck = draft.agent()
@@ -289,8 +319,7 @@ class Signals(unittest.TestCase):
     def test_ctrl_c_ends_every_wait(self):
         waits = ["empty.receive()", "list(empty)", "empty.receive_many(2)", "empty.receive_message()", "full.send(1)"]
         waits += ["stuck.send(1)", "empty.ask(1)", "coop.wait()", "env.wait()", "env.run()", "host.run()"]
-        waits += ["sleeper.send(100); env.run()"]
-        for wait in [*(f"go.set(); {wait}" for wait in waits), "asyncio.run(read())"]:
+        for wait in [*(f"go.set(); {wait}" for wait in waits), "sleeper.send(0); env.run()", "asyncio.run(read())"]:
             with self.subTest(wait):
                 process = start(self.ENDLESS.format(wait))
                 first = process.stdout.readline()

@@ -35,7 +35,7 @@ class Blocking(Case):
         self.assertEqual([jobs.receive() for _ in range(50)], list(range(50)))
         self.assertEqual(self.env.now, 0)
 
-    def test_a_handler_that_blocks_on_this_thread_delays_an_advance(self):
+    def test_an_advance_ends_on_time_while_a_handler_blocks(self):
         empty, seen = Mchain(self.env), []
 
         def wait(seconds: int):
@@ -46,7 +46,14 @@ class Blocking(Case):
         waiter = self.spawn(wait)
         waiter.send(5)
         waiter.send(5)
-        self.env.advance(1)
-        self.assertEqual(seen, [5])
-        self.env.advance(5)
-        self.assertEqual(seen, [5, 10])
+        for span, now, ended in (1, 1, []), (5, 6, [5]), (5, 11, [5, 10]):
+            self.env.advance(span)
+            self.assertEqual((self.env.now, seen), (now, ended))
+
+    def test_a_host_dispatcher_runs_for_virtual_time(self):
+        host, ticks = shunt.HostDispatcher(self.env), []
+        with shunt.Coop(self.env, dispatcher=host) as coop:
+            (agent := coop.agent()).on(int)(ticks.append)
+        with agent.start_timer(0, period=60):
+            host.run(3630)
+        self.assertEqual((self.env.now, len(ticks)), (3630, 60))

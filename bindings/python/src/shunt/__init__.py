@@ -2,6 +2,7 @@
 
 from ._agents import Agent
 from ._calls import Duration
+from ._children import gather, race
 from ._coops import Coop, CoopEnded, EndReason, supervise
 from ._coroutines import Task
 from ._custom import CustomDispatcher, Demand, DemandKind, Placer
@@ -38,7 +39,7 @@ from ._errors import (
 )
 from ._events import Dump, Event, EventKind, Stats, StatsKind, StatsRow
 from ._json import json
-from ._library import include_dir, library_path
+from ._library import include_dir, library_path, version
 from ._limit import Limit, Overflow
 from ._mbox import Mbox, Message, Timer
 from ._mchain import Mchain
@@ -120,10 +121,13 @@ __all__ = [
     "WouldDeadlock",
     "WrongContext",
     "explore",
+    "gather",
     "include_dir",
     "json",
     "library_path",
+    "race",
     "struct",
     "subject_token",
     "supervise",
+    "version",
 ]

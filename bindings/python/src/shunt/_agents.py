@@ -1,5 +1,7 @@
 """Agents."""
 
+import contextvars
+import os
 import sys
 import threading
 import weakref
@@ -8,17 +10,20 @@ from functools import partial
 from typing import Any, Self
 
 from . import _native
-from ._calls import NEVER, Duration, Handle
+from ._asks import Ask
+from ._calls import Duration, File, Handle, descriptor_of
 from ._coroutines import Coroutines, Task, running_loop
-from ._errors import Closed, Error, Full, WouldDeadlock, WrongContext, explain
-from ._handlers import ClassOf, Hook, M, R, check_is_plain, is_async
+from ._dispatchers import Dispatcher
+from ._errors import Error, WouldDeadlock, WrongContext
+from ._handlers import ClassOf, Hook, M, R, check_is_plain, exact_type, is_async
 from ._library import lib
-from ._limit import Limit, Overflow, limit_options
-from ._mbox import Mbox
+from ._limit import Limit, limit_options, note_limit
+from ._mbox import Mbox, Message
 from ._native import MessageType, nanoseconds
+from ._routes import Queue
 from ._states import Handlers, History, Hooks, State
-from ._types import type_of, type_with_subclasses
-from ._waiting import Begin, Turn, block_on, current_turn, is_stepped, wait_for
+from ._types import type_with_subclasses
+from ._waiting import Call, Outcome, Step, is_stepped, wait_for, within_turn
 
 
 def _current_task() -> object:
@@ -50,15 +55,17 @@ class Agent(Mbox[Any], Handlers):
 
     _state = lib.SHUNT_STATE_DEFAULT
     _draft: Draft | None = None
-    _waits_for_ever: frozenset[type | None] = frozenset()
-    """The classes whose limit makes senders do that. None stands for the default limit."""
+    _wrap_dispatcher: Callable[[_native.Handle], Dispatcher]
     # Weak, or the hooks and what they refer to would outlive the agent.
     _hooks: Callable[[], Hooks | None] = staticmethod(lambda: None)
 
     @classmethod
-    def _around(cls, raw: _native.Handle, coroutines: Coroutines | None = None) -> Self:
+    def _around(
+        cls, raw: _native.Handle, coroutines: Coroutines, wrap_dispatcher: Callable[[_native.Handle], Dispatcher]
+    ) -> Self:
         agent = cls._adopting(lib.shunt_agent_mbox(raw))
-        agent._agent, agent._coroutines = raw, coroutines or Coroutines()
+        agent._agent, agent._coroutines, agent._wrap_dispatcher = raw, coroutines, wrap_dispatcher
+        agent._queue = agent._mailbox = Queue(lambda _: coroutines.holds_up(raw))
         agent.default_state = State(agent, lib.SHUNT_STATE_DEFAULT, "")
         agent.any_state = State(agent, lib.SHUNT_STATE_ANY, "any")
         agent._states = {agent._state: agent.default_state}
@@ -74,53 +81,42 @@ class Agent(Mbox[Any], Handlers):
         """Sends a request and waits for the reply. Raises NoReply as soon as there can be none."""
         if self._draft and self._draft.thread:
             self._draft.check_ask(timeout)
-        if self._coroutines.loop and self._agent in self._coroutines.agents and self._coroutines.is_here():
-            raise WouldDeadlock("the agent's `async def` handlers need this loop: await ask_async()")
-        turn = current_turn()
-        if turn is None:
-            return _native.Sender.ask(self, request, timeout)
-        if not lib.shunt_agent_is_stopping(turn.agent):
-            try:
-                return _native.Sender.ask(self, request, timeout)
-            except Closed:
-                if not lib.shunt_agent_is_stopping(turn.agent):
-                    raise
-        return self._ask_in_drain(turn, request, timeout)
-
-    def _ask_in_drain(self, turn: Turn, request: Any, timeout: Duration | None) -> Any:
-        """A drain takes only what an agent's own code sends."""
-        raw, limit = _native.encode(request), nanoseconds(timeout)
-        notes = _native.notes(raw)
-        try:
-            return block_on(turn, lambda agent, then: lib.shunt_await_reply(agent, self._raw, raw, limit, then))
-        except Error as error:
-            explain(error, notes)
-            raise
-
-    def _send_diverted(self, message: Any, delay_ns: int, max_age_ns: int) -> bool:
-        may_wait = self._waits_for_ever and not delay_ns and self._waits_for_ever & {object, type(message), None}
-        if not (may_wait and self._coroutines.holds_up(self._agent)):
-            return self._send(message, delay_ns, max_age_ns)
-        options = {"flags": lib.SHUNT_SEND_NO_WAIT, "max_age_ns": max_age_ns}
-        try:
-            lib.shunt_message_send(self._raw, _native.encode(message), options)
-        except Closed:
-            return False
-        except Full as full:
-            raise WouldDeadlock(
-                "the agent is full, and its `async def` handlers need this loop: await send_async()"
-            ) from full
-        return True
-
-    def _note_limit(self, limit: Limit, cls: type | None) -> None:
-        self._waits_for_ever -= {cls}
-        if nanoseconds(limit.wait) >= NEVER and limit.overflow is Overflow.REFUSE:
-            self._waits_for_ever |= {cls}
+        return Mbox.ask(self, request, timeout)
 
     async def ask_async(self, request: Any, timeout: Duration | None = None) -> Any:
         if self._draft and self._draft.task and self._draft.task is _current_task():
             self._draft.check_ask(timeout)
         return await super().ask_async(request, timeout)
+
+    def request(
+        self,
+        to: Mbox[M],
+        request: M,
+        on_reply: Callable[[Any], object],
+        on_error: Callable[[Error], object] | None = None,
+        *,
+        timeout: Duration | None = None,
+    ) -> None:
+        """Asks on this agent's behalf, and never waits. One of the callbacks then runs as its handler.
+
+        With no `on_error`, the error is raised there. Any mbox's `send` makes the outcome a message.
+        """
+        check_is_plain(on_reply, on_error)
+        target, raw = Mbox._raw_of(to), _native.encode(request)
+        ask = Ask(target.address, request, _native.notes(raw))
+
+        def hear(status: int, reply: _native.Handle | None) -> None:
+            try:
+                with ask:
+                    value = Outcome.of(status, reply).unwrap()
+            except Error as error:
+                if on_error is None:
+                    raise
+                on_error(error)
+            else:
+                on_reply(value)
+
+        within_turn(partial(lib.shunt_agent_ask, self._agent, target, raw, nanoseconds(timeout), hear))
 
     def unsubscribe(self, cls: type, *, source: Mbox[Any] | None = None) -> None:
         """Removes the handlers of a class, in every state."""
@@ -128,6 +124,7 @@ class Agent(Mbox[Any], Handlers):
 
     def filter(self, cls: ClassOf[M], passes: Callable[[M], object] | None, *, source: Mbox[Any] | None = None) -> None:
         """Lets in only the messages of a class that pass. It runs on the senders' threads. None removes it."""
+        check_is_plain(passes)
         kind = type_with_subclasses(cls)
         callback = None if passes is None else lambda payload: passes(_native.decode(payload, kind))
         self._as_own_code(
@@ -168,7 +165,7 @@ class Agent(Mbox[Any], Handlers):
         """Adds a state. Entering its parent leads to the one that is `initial`."""
         hooks, flags = Hooks(), History(history).value | (lib.SHUNT_STATE_INITIAL if initial else 0)
         options = {"name": name, "parent": State._id_of(parent), "on_enter": hooks.first, "on_exit": hooks.last}
-        state = State(self, lib.shunt_state_create(self._agent, {**options, "flags": flags}), name)
+        state = State(self, lib.shunt_state_create(self._agent, {**options, "flags": flags}), name, parent)
         state._hooks = weakref.ref(hooks)
         self._states[state._state] = state
         return state
@@ -180,32 +177,33 @@ class Agent(Mbox[Any], Handlers):
 
     def on_switch(self, listener: Callable[[State], R]) -> Callable[[State], R]:
         """Tells `listener` the new state after each switch."""
+        check_is_plain(listener)
         states = self._states
         lib.shunt_state_listen(self._agent, lambda state, _: listener(states[state]))
         return listener
 
     def limit(self, limit: Limit, cls: type = object) -> None:
-        """Bounds the waiting messages of exactly one class, or the whole mailbox. Only in a draft."""
+        """Bounds the waiting messages of a class and its subclasses together, or the whole mailbox. Only in a draft."""
         lib.shunt_agent_limit(self._agent, *_limit_on(limit, cls))
-        self._note_limit(limit, cls)
+        note_limit(self._mailbox, limit, cls)
 
     def change_limit(self, limit: Limit, cls: type = object) -> None:
         """Replaces what limit() has set, from any thread and at any time."""
         lib.shunt_agent_change_limit(self._agent, *_limit_on(limit, cls))
-        self._note_limit(limit, cls)
+        note_limit(self._mailbox, limit, cls)
 
     def default_limit(self, limit: Limit) -> None:
         """Bounds each class that has no limit of its own, counted apart. Only in a draft."""
         lib.shunt_agent_default_limit(self._agent, limit_options(limit))
-        self._note_limit(limit, None)
+        note_limit(self._mailbox, limit, None)
 
     def change_default_limit(self, limit: Limit) -> None:
         lib.shunt_agent_change_default_limit(self._agent, limit_options(limit))
-        self._note_limit(limit, None)
+        note_limit(self._mailbox, limit, None)
 
     def urgent(self, cls: type) -> None:
-        """Has messages of exactly this class pass those that wait. Only in a draft."""
-        lib.shunt_agent_urgent(self._agent, type_of(cls).handle)
+        """Has such messages pass those that wait. Only in a draft."""
+        lib.shunt_agent_urgent(self._agent, type_with_subclasses(cls).handle)
 
     def watch(self, coop: Handle, tag: int = 0) -> None:
         """Has a CoopEnded sent to this agent once the coop has ended. Handling it deals with the coop's failure."""
@@ -213,6 +211,11 @@ class Agent(Mbox[Any], Handlers):
 
     def unwatch(self, coop: Handle) -> None:
         lib.shunt_agent_unwatch(self._agent, Handle._raw_of(coop))
+
+    @property
+    def dispatcher(self) -> Dispatcher:
+        """The one that runs it, as for a child coop to share. Raises Closed once its coop has ended."""
+        return self._wrap_dispatcher(lib.shunt_agent_dispatcher(self._agent))
 
     @property
     def priority(self) -> int:
@@ -238,31 +241,62 @@ class Agent(Mbox[Any], Handlers):
 
     async def next(self, cls: ClassOf[M], timeout: Duration | None = None, *, source: Mbox[Any] | None = None) -> M:
         """For a spawned coroutine: the next message of exactly this class, in place of any handler."""
-        arguments = Mbox._raw_or_none(source), type_of(cls).handle, nanoseconds(timeout)
-        value: M = await self._wait_as_task(lambda agent, then: lib.shunt_await_message(agent, *arguments, then))
-        return value
+        return (await self.next_message(cls, timeout, source=source)).value
+
+    async def next_message(
+        self, cls: ClassOf[M], timeout: Duration | None = None, *, source: Mbox[Any] | None = None
+    ) -> Message[M]:
+        """Like next(), for a message to reply to or to forward."""
+        if not is_stepped():
+            raise WrongContext("only a coroutine from spawn() can await a message")
+        arguments = Mbox._raw_or_none(source), exact_type(cls), nanoseconds(timeout)
+        outcome = await Step(
+            lambda agent, then: lib.shunt_await_message(agent, *arguments, then),
+            lambda borrowed: Message(lib.shunt_message_take(borrowed)),
+        )
+        message: Message[M] = outcome.unwrap()
+        return message
+
+    async def readable(self, file: File, timeout: Duration | None = None) -> None:
+        """Waits until a descriptor can be read from, has an error or has been hung up."""
+        await _until_ready(file, lib.SHUNT_FD_READABLE, nanoseconds(timeout))
+
+    async def writable(self, file: File, timeout: Duration | None = None) -> None:
+        await _until_ready(file, lib.SHUNT_FD_WRITABLE, nanoseconds(timeout))
 
     async def blocking(self, function: Callable[[], R], timeout: Duration | None = None) -> R:
-        """For a spawned coroutine: calls a function on an elastic pool, and gives what it returns or raises."""
-        results: list[R] = []
-        exceptions: list[BaseException] = []
-
-        def call() -> None:
-            try:
-                results.append(function())
-            except BaseException as exception:
-                exceptions.append(exception)
-
-        limit = nanoseconds(timeout)
-        await wait_for(lambda agent, then: lib.shunt_await_blocking(agent, call, limit, then))
-        if exceptions:
-            raise exceptions.pop()
-        return results.pop()
-
-    async def _wait_as_task(self, begin: Begin) -> Any:
+        """Calls a function on an elastic pool, and gives what it returns or raises."""
+        check_is_plain(function)
         if not is_stepped():
-            raise WrongContext("only a coroutine from spawn() can await this")
-        return await wait_for(begin)
+            # As in asyncio.to_thread(), it shares the turn of the handler that awaits it.
+            function = partial(contextvars.copy_context().run, function)
+        call, limit = Call(function), nanoseconds(timeout)
+        await wait_for(lambda agent, then: lib.shunt_await_blocking(agent, call, limit, then))
+        return call.unwrap()
+
+
+async def _until_ready(file: File, events: int, limit: int) -> None:
+    # A cancelled wait ends a little later, and by then the caller may have closed its descriptor.
+    own = _Duplicate(descriptor_of(file))
+    await wait_for(
+        lambda agent, then: lib.shunt_await_fd(agent, own.number, events, limit, {**then, "destroy": own.close})
+    )
+
+
+class _Duplicate:
+    """Closes its descriptor also if the wait never begins."""
+
+    number = -1
+
+    def __init__(self, descriptor: int) -> None:
+        self.number = os.dup(descriptor)
+
+    def close(self) -> None:
+        number, self.number = self.number, -1
+        if number >= 0:
+            os.close(number)
+
+    __del__ = close
 
 
 class _AsyncStart:
@@ -284,5 +318,5 @@ class _AsyncStart:
 def _limit_on(limit: Limit, cls: type) -> tuple[_native.Handle | None, dict[str, Any]]:
     if isinstance(cls, Limit):
         raise TypeError("the limit comes first, and then the class")
-    kind: MessageType | None = None if cls is object else type_of(cls)
+    kind: MessageType | None = None if cls is object else type_with_subclasses(cls)
     return kind.handle if kind else None, limit_options(limit, kind)

@@ -1,7 +1,7 @@
 """What the classes of the package share."""
 
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from . import _native
 from ._library import lib
@@ -10,6 +10,17 @@ Duration = float | timedelta
 """Seconds, if it is a number."""
 
 NEVER: int = lib.SHUNT_NEVER
+
+
+class _HasDescriptor(Protocol):
+    def fileno(self) -> int: ...
+
+
+File = int | _HasDescriptor
+
+
+def descriptor_of(file: File) -> int:
+    return file if isinstance(file, int) else file.fileno()
 
 
 def stop_flags(discard: bool) -> int:

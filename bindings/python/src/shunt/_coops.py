@@ -22,18 +22,16 @@ from ._waiting import wait_for
 
 
 class EndReason(Enum):
-    """Why a coop has ended."""
+    """Why a coop has ended, unless Coop.deregister() was given a number."""
 
     NORMAL = lib.SHUNT_END_NORMAL
     SHUTDOWN = lib.SHUNT_END_SHUTDOWN
     PARENT = lib.SHUNT_END_PARENT
     FAILURE = lib.SHUNT_END_FAILURE
-    OTHER = lib.SHUNT_END_USER
-    """One that C or C++ code has given."""
 
-    @classmethod
-    def _missing_(cls, value: object) -> "EndReason":
-        return cls.OTHER
+
+def _reason(code: int) -> EndReason | int:
+    return EndReason(code) if code < lib.SHUNT_END_USER else code - int(lib.SHUNT_END_USER)
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class CoopEnded:
     """Tells a watcher of a coop's end."""
 
     name: str
-    reason: EndReason
+    reason: EndReason | int
     failure: str
     """The text of its first failure, or ""."""
     tag: int
@@ -51,10 +49,10 @@ class CoopEnded:
 read_as(
     CoopEnded,
     "shunt_coop_end",
-    lambda raw: CoopEnded(raw["name"], EndReason(raw["reason"]), raw["failure"], raw["tag"]),
+    lambda raw: CoopEnded(raw["name"], _reason(raw["reason"]), raw["failure"], raw["tag"]),
 )
 
-EndHook = TypeVar("EndHook", bound=Callable[[EndReason], object])
+EndHook = TypeVar("EndHook", bound=Callable[[EndReason | int], object])
 
 
 class Coop(Handle):
@@ -79,6 +77,7 @@ class Coop(Handle):
     def _define(self, raw: _native.Handle, env: Environment, dispatcher: Dispatcher) -> Self:
         self._raw, self._draft, self._keeps_gil = raw, Draft(), dispatcher._keeps_gil
         self._drafts, self._coroutines = env._drafts, env._coroutines
+        self._wrap_dispatcher = dispatcher._wrapper()
         return self
 
     @property
@@ -105,14 +104,15 @@ class Coop(Handle):
             "on_start": hooks.first,
             "on_finish": hooks.last,
         }
-        agent = Agent._around(lib.shunt_agent_create(self._raw, options), self._coroutines)
+        wrap = self._wrap_dispatcher if dispatcher is None else dispatcher._wrapper()
+        agent = Agent._around(lib.shunt_agent_create(self._raw, options), self._coroutines, wrap)
         agent._hooks, agent._draft = weakref.ref(hooks), self._draft
         return agent
 
     def on_ended(self, hook: EndHook) -> EndHook:
         """Has a draft tell `hook` why it has ended, once its agents are gone."""
         check_is_plain(hook)
-        lib.shunt_coop_attach(self._raw, None, lambda reason: hook(EndReason(reason)))
+        lib.shunt_coop_attach(self._raw, None, lambda reason: hook(_reason(reason)))
         return hook
 
     def start(self) -> None:
@@ -121,11 +121,17 @@ class Coop(Handle):
         self._drafts.pop(self._raw.address, None)
         lib.shunt_coop_register(self._raw)
 
-    def deregister(self, *, discard: bool = False) -> None:
-        """Begins to end the coop and its children. Waiting messages are handled first, unless `discard`."""
+    def deregister(self, *, discard: bool = False, reason: int | None = None) -> None:
+        """Begins to end the coop and its children. Waiting messages are handled first, unless `discard`.
+
+        Watchers and end hooks are told `reason`, a number of your own from 0 up, in place of EndReason.NORMAL.
+        """
+        if reason is not None and not 0 <= reason < 2**32 - lib.SHUNT_END_USER:
+            raise ValueError(f"a reason is from 0 to {2**32 - lib.SHUNT_END_USER - 1}, not {reason}")
+        code = lib.SHUNT_END_NORMAL if reason is None else lib.SHUNT_END_USER + reason
         self._draft.end()
         with suppress(Closed):
-            lib.shunt_coop_deregister(self._raw, lib.SHUNT_END_NORMAL, stop_flags(discard))
+            lib.shunt_coop_deregister(self._raw, code, stop_flags(discard))
 
     def wait(self, timeout: Duration | None = None) -> None:
         """Waits until it has ended, after which none of its handlers runs."""

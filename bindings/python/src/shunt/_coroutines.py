@@ -4,18 +4,19 @@ import contextvars
 import os
 import sys
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 from . import _native
-from ._calls import NEVER, Handle
-from ._errors import Error
+from ._calls import NEVER, Duration, Handle
+from ._errors import Error, Interrupted
 from ._library import lib
-from ._waiting import Bridge, Outcome, Step, Turn, runner, wait_for
+from ._shielding import put_off_cancels, shield_subtasks, unshield_subtasks
+from ._waiting import Bridge, Outcome, Read, Step, Turn, runner, wait_for
 
 if TYPE_CHECKING:
     import asyncio
@@ -24,21 +25,45 @@ Body = Callable[[], Awaitable[object]]
 Prepare = Callable[[Any], Body]
 """Is given the task's message, or None, at its first step."""
 
+_SPAWN_POLL_NS = 1_000_000
+
 
 class Task(Handle):
     """A coroutine that an agent runs between its handlers. It needs no reference to go on."""
 
+    # An `async def` handler leaves the spawning to its agent, a moment later.
+    _is_spawned = _is_cancelled = False
+    _spawning: Callable[[], object]
+
+    def _spawner(self, agent: _native.Handle, options: dict[str, Any]) -> Callable[[], None]:
+        """If the function is dropped uncalled, the task has been unwound."""
+
+        def spawn() -> None:
+            self._raw, self._is_spawned = lib.shunt_task_spawn(agent, options), True
+            if self._is_cancelled:
+                self.cancel()
+
+        self._spawning = ref(spawn)
+        return spawn
+
     def cancel(self) -> None:
         """Closes the coroutine at its next wait, which runs its `finally` blocks."""
-        lib.shunt_task_cancel(self._raw)
+        self._is_cancelled = True
+        if self._is_spawned:
+            lib.shunt_task_cancel(self._raw)
 
     @property
     def has_ended(self) -> bool:
-        return bool(lib.shunt_task_has_ended(self._raw))
+        is_dropped = self._spawning() is None
+        return bool(lib.shunt_task_has_ended(self._raw)) if self._is_spawned else is_dropped
 
-    async def wait_async(self, timeout: float | None = None) -> None:
+    async def wait_async(self, timeout: Duration | None = None) -> None:
         """Raises Failed if it has failed, and Interrupted if it was cancelled."""
         limit = _native.nanoseconds(timeout)
+        while self._spawning() and not self._is_spawned:
+            await wait_for(lambda agent, then: lib.shunt_await_time(agent, _SPAWN_POLL_NS, then))
+        if not self._is_spawned:
+            raise Interrupted("the task was unwound before it began")
         await wait_for(lambda agent, then: lib.shunt_await_task(agent, self._raw, limit, then))
 
 
@@ -54,9 +79,23 @@ class Stepper:
         self._agent, self._prepare, self._context = agent, prepare, contextvars.Context()
         self._coroutine: Coroutine[Any, Any, None] | None = None
 
+    @classmethod
+    def of(cls, agent: _native.Handle, coroutine: Coroutine[Any, Any, object]) -> dict[str, Any]:
+        """The callbacks of a task that runs `coroutine`."""
+        stepper = cls(agent, lambda _: lambda: coroutine)
+
+        def end() -> None:
+            stepper.end()
+            coroutine.close()
+
+        return {"start": stepper.start, "destroy": end}
+
     def start(self, message: _native.Handle | None) -> None:
         self._coroutine = _run(self._prepare(message), Step)
         self._step(None)
+
+    def _resume(self, read: Read, status: int, message: _native.Handle | None) -> None:
+        self._step(Outcome.of(status, message, read))
 
     def _step(self, outcome: Outcome | None) -> None:
         assert self._coroutine
@@ -66,7 +105,7 @@ class Stepper:
                 if not isinstance(step, Step):
                     raise TypeError("a spawned coroutine, or one in virtual time, can await only Shunt's own waits")
                 try:
-                    step.begin(self._agent, {"resume": lambda status, message: self._step(Outcome.of(status, message))})
+                    step.begin(self._agent, {"resume": partial(self._resume, step.read)})
                     return
                 except Error as error:
                     outcome = Outcome(error=error)
@@ -80,8 +119,9 @@ class _LoopTurn(Turn):
     """The library's task waits, and so keeps the turn, until the coroutine has work for it or has ended."""
 
     def __init__(self, agent: _native.Handle, prepare: Prepare, loop: "asyncio.AbstractEventLoop") -> None:
-        self.agent, self.is_open = agent, True
+        self.agent, self.is_open, self.put_off = agent, True, []
         self._prepare, self._loop = prepare, loop
+        self._bodies: list[Body] = []
         self.task: asyncio.Task[None] | None = None
         self._posted: deque[Callable[[], object]] = deque()
         # Whoever pops it ends the wait.
@@ -89,19 +129,36 @@ class _LoopTurn(Turn):
         self._has_ended = False
 
     def start(self, message: _native.Handle | None) -> None:
-        self._loop.call_soon_threadsafe(self._launch, self._prepare(message), context=contextvars.Context())
+        self._bodies.append(self._prepare(message))
         self._serve(lib.SHUNT_OK, None)
 
-    def _launch(self, body: Body) -> None:
-        if not self._has_ended:
-            _native.divert_sends()
-            self.task = self._loop.create_task(_run(body, self))
-            self.task.add_done_callback(self._on_done)
-            # asyncio.run() cancels every task that it knows of on sys.exit(), before the environment can drain.
-            sys.modules["asyncio"].tasks._unregister_task(self.task)
+    def launch(self, raw: _native.Handle, on_loop: Callable[["_LoopTurn"], None]) -> None:
+        """Follows start(), because the coroutine needs the handle of its task."""
+        self.raw = raw
+
+        def create_task() -> None:
+            if not self._has_ended:
+                on_loop(self)
+                self.task = self._loop.create_task(_run(self._bodies.pop(), self))
+                self.task.add_done_callback(self._on_done)
+                put_off_cancels(self.task, self, lambda: runner.get() is not self)
+
+        try:
+            self._loop.call_soon_threadsafe(create_task, context=contextvars.Context())
+        except RuntimeError:
+            lib.shunt_task_cancel(raw)
+            raise
+
+    def cancel(self) -> None:
+        """For the loop's thread."""
+        self.is_open = False
+        if self.task and not self.task.cancelling():
+            self.task.cancel()
 
     def _on_done(self, task: "asyncio.Task[None]") -> None:
         self.is_open, self.task = False, None
+        while self.put_off:
+            self.put_off.pop()()
         exception = None if task.cancelled() else task.exception()
         if not self._has_ended:
             self.post(partial(self._finish, exception))
@@ -139,16 +196,19 @@ class _LoopTurn(Turn):
         self._wake()
         if was_unwound:
             with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(lambda: self.task and self.task.cancel())
+                self._loop.call_soon_threadsafe(self.cancel)
 
 
 def running_loop() -> "asyncio.AbstractEventLoop | None":
-    with suppress(KeyError, RuntimeError):
+    try:
         loop: asyncio.AbstractEventLoop = sys.modules["asyncio"].get_running_loop()
-        return loop
-    return None
+    except (KeyError, AttributeError, RuntimeError):
+        return None
+    return loop
 
 
+_borrowers: "Counter[asyncio.AbstractEventLoop]" = Counter()
+"""How many environments use each of the program's own loops."""
 _own_loops: dict[int, "asyncio.AbstractEventLoop"] = {}
 
 
@@ -180,34 +240,60 @@ class Coroutines:
     """Where an environment's `async def` handlers run."""
 
     def __init__(self, is_virtual: bool = False) -> None:
-        self._is_virtual = is_virtual
+        self.is_virtual = is_virtual
         self.agents: WeakSet[_native.Handle] = WeakSet()
         """Those that have such handlers."""
         self.starting: WeakSet[_native.Handle] = WeakSet()
         """Those whose `async def` start hooks have not ended."""
         self._handling: WeakSet[_native.Handle] = WeakSet()
-        self.loop: asyncio.AbstractEventLoop | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._borrowed_turns: WeakSet[_LoopTurn] = WeakSet()
+
+    def borrow(self, loop: "asyncio.AbstractEventLoop") -> None:
+        self._loop = loop
+        _borrowers[loop] += 1
+
+    def give_back(self, loop: "asyncio.AbstractEventLoop") -> None:
+        """Leaves the running loop and its thread as they were."""
+        # Only a stop that was given up leaves any, and asyncio.run() would wait for them.
+        for turn in list(self._borrowed_turns):
+            turn.cancel()
+        _borrowers[loop] -= 1
+        if not _borrowers[loop]:
+            del _borrowers[loop]
+            if Turn.is_in_use:
+                _native.divert_sends(loop in _own_loops.values())
+                unshield_subtasks(loop)
+
+    def _on_loop(self, turn: _LoopTurn) -> None:
+        _native.divert_sends(True)
+        if (loop := running_loop()) and loop in _borrowers:
+            self._borrowed_turns.add(turn)
+            shield_subtasks(loop)
 
     def prepare(self, agent: _native.Handle, *, is_start: bool = False) -> None:
         """Starts the threads now, because Python starts none while it exits."""
-        if not self._is_virtual:
+        if not self.is_virtual:
+            Turn.is_in_use = True
             self.agents.add(agent)
             (self.starting if is_start else self._handling).add(agent)
-            self.loop = self.loop or _own_loop()
+            self._loop = self._loop or _own_loop()
             if self.is_here():
-                _native.divert_sends()
+                _native.divert_sends(True)
             Bridge.get()
 
     def is_here(self) -> bool:
         """Whether blocking this thread would hold them up."""
-        return bool(self.agents) and self.loop is running_loop()
+        return bool(self.agents) and self._loop is running_loop()
 
     def holds_up(self, agent: _native.Handle) -> bool:
         """Whether blocking this thread may keep the agent from its next message."""
         return (agent in self._handling or agent in self.starting) and self.is_here()
 
     def keep_turn(self, agent: _native.Handle, prepare: Prepare, message: _native.Handle | None = None) -> None:
-        loop = None if self._is_virtual else self.loop
+        loop = None if self.is_virtual else self._loop
         task = _LoopTurn(agent, prepare, loop) if loop else Stepper(agent, prepare)
         options = {"kind": lib.SHUNT_TASK_KEEP_TURN, "message": message, "start": task.start, "destroy": task.end}
-        lib.shunt_task_spawn(agent, options)
+        raw = lib.shunt_task_spawn(agent, options)
+        if isinstance(task, _LoopTurn):
+            task.launch(raw, self._on_loop)

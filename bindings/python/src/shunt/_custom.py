@@ -1,10 +1,12 @@
 """Writing a dispatcher: the library orders the demands, and yours only places them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from enum import Enum
 
 from . import _native
 from ._agents import Agent
+from ._coroutines import Coroutines
 from ._dispatchers import Dispatcher
 from ._environment import Environment
 from ._errors import Invalid
@@ -65,8 +67,8 @@ class Placer(ABC):
 class _Table:
     """The user data of the C callbacks."""
 
-    def __init__(self, placer: Placer, keeps_gil: list[bool]) -> None:
-        self._placer, self.keeps_gil = placer, keeps_gil
+    def __init__(self, placer: Placer, keeps_gil: list[bool], wrap: Callable[[_native.Handle], Dispatcher]) -> None:
+        self._placer, self.keeps_gil, self._wrap_dispatcher = placer, keeps_gil, wrap
         self.agents: dict[int, Agent] = {}
 
     def push(self, demand: _native.Handle) -> None:
@@ -78,7 +80,7 @@ class _Table:
             raise
 
     def bind(self, raw: _native.Handle) -> None:
-        agent = Agent._around(raw)
+        agent = Agent._around(raw, Coroutines(), self._wrap_dispatcher)
         self._placer.bind(agent)
         self.agents[raw.address] = agent
 
@@ -93,6 +95,6 @@ class CustomDispatcher(Dispatcher):
         if not isinstance(placer, Placer):
             raise TypeError(f"expected Placer, not {type(placer).__name__}")
         super().__init__()
-        table = _Table(placer, self._keeps_gil)
+        table = _Table(placer, self._keeps_gil, self._wrapper())
         callbacks = {"push": table.push, "bind": table.bind, "unbind": table.unbind}
         self._raw = lib.shunt_dispatcher_create_custom(Environment._raw_of(env), name, callbacks)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypedDict, Unpack, cast
@@ -13,7 +13,7 @@ from ._environment import Environment
 from ._errors import Closed
 from ._library import for_native, lib
 from ._native import nanoseconds, optional_nanoseconds
-from ._types import type_of
+from ._types import type_with_subclasses
 
 _SIGNAL_PERIOD_NS = 50_000_000
 _thread = threading.local()
@@ -67,6 +67,23 @@ class Dispatcher(Handle):
         """The C handle. Foreign agents may then be bound here, so the workers stop keeping the GIL between handlers."""
         self._keeps_gil.clear()
         return self._raw.address
+
+    def _wrapper(self) -> Callable[[_native.Handle], "Dispatcher"]:
+        """Makes an equal object from another C handle. Unlike this object, it does not keep the threads alive."""
+        cls, fields = type(self), {**vars(self), "_raw": None}
+
+        def wrap(raw: _native.Handle) -> Dispatcher:
+            made = cls.__new__(cls)
+            vars(made).update(fields, _raw=raw)
+            return made
+
+        return wrap
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Dispatcher) and self._raw.address == other._raw.address
+
+    def __hash__(self) -> int:
+        return hash(self._raw.address)
 
     def _create(self, kind: str, env: Environment, options: DispatcherOptions, **fields: Any) -> None:
         if unknown := options.keys() - DispatcherOptions.__optional_keys__:
@@ -157,14 +174,18 @@ class Lane:
     max_workers: int | None = None
 
     def _options(self) -> dict[str, Any]:
-        types, most = [type_of(cls).handle for cls in self.types], positive("max_workers", self.max_workers)
+        types, most = (
+            [type_with_subclasses(cls).handle for cls in self.types],
+            positive("max_workers", self.max_workers),
+        )
         return {"name": self.name, "types": types, "priority": self.priority, "max_workers": most}
 
 
 class Pool(Dispatcher):
     """A pool of `threads` workers, by default one for each processor. It runs thread-safe handlers in parallel.
 
-    With `max_threads` it grows while its handlers block, and retires a worker that has been `idle` that long.
+    With `max_threads` it grows while its handlers block, and retires a worker that has been `idle` that long. An
+    `exclusive` one runs one handler of an agent at a time, thread-safe or not.
     """
 
     def __init__(
@@ -175,10 +196,11 @@ class Pool(Dispatcher):
         lanes: Iterable[Lane] = (),
         max_threads: int | None = None,
         idle: Duration | None = None,
+        exclusive: bool = False,
         **options: Unpack[DispatcherOptions],
     ) -> None:
         self._create(
-            "pool",
+            "thread_pool" if exclusive else "pool",
             env,
             options,
             threads=positive("threads", threads),
@@ -193,6 +215,7 @@ class HostDispatcher(Dispatcher):
 
     def __init__(self, env: Environment, **options: Unpack[DispatcherOptions]) -> None:
         self._create("host", env, options)
+        self._is_virtual = env._coroutines.is_virtual
 
     def poll(self) -> int:
         """Runs the handlers that are ready, and returns how many."""
@@ -204,6 +227,8 @@ class HostDispatcher(Dispatcher):
         end, ran = time.monotonic_ns() + left, 0
         # In slices, between which Python handles signals: a busy dispatcher never waits.
         with suppress(Closed):
+            if self._is_virtual:
+                return int(lib.shunt_dispatcher_run(self._raw, left))
             while left >= 0:
                 ran += lib.shunt_dispatcher_run(self._raw, min(left, _SIGNAL_PERIOD_NS))
                 left = end - time.monotonic_ns() - 1

@@ -12,14 +12,17 @@ from weakref import WeakValueDictionary
 
 from . import _exit
 from ._calls import Closing, Duration, Handle, positive, stop_flags
-from ._coroutines import Coroutines, running_loop
+from ._coroutines import Coroutines
 from ._errors import Cause, Closed, Failed, WouldDeadlock, take_cause
 from ._events import Dump, Event, Stats
+from ._handlers import check_is_plain, exact_type
 from ._library import lib
 from ._native import nanoseconds
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
+
+    from ._agents import Agent
 
 Hook = TypeVar("Hook", bound=Callable[[Event], object] | None)
 
@@ -43,6 +46,7 @@ class StopGuard(Closing):
 
 
 def _reading(hook: Callable[[Event], object] | None) -> Callable[[dict[str, Any]], object] | None:
+    check_is_plain(hook)
     return None if hook is None else lambda event: hook(Event._read(event))
 
 
@@ -58,7 +62,8 @@ class Environment(Handle):
     ) -> None:
         _exit.check_is_open()
         options = {
-            "flags": lib.SHUNT_ENV_VIRTUAL_TIME if virtual_time else 0,
+            # A handler that blocked on the test's own thread would keep advance() from returning on time.
+            "flags": lib.SHUNT_ENV_VIRTUAL_TIME | lib.SHUNT_ENV_HELPER_THREADS if virtual_time else 0,
             "reaction": Reaction(reaction).value,
             "max_blocking_threads": positive("max_blocking_threads", max_blocking_threads),
         }
@@ -69,7 +74,7 @@ class Environment(Handle):
         self._causes: list[Cause] = []
         self._coroutines = Coroutines(virtual_time)
         self._ending: Future[None] | None = None
-        _exit.add(self)
+        _exit.running.add(self)
         self.on_failure(None)
 
     def __enter__(self) -> Self:
@@ -83,11 +88,22 @@ class Environment(Handle):
 
     async def __aenter__(self) -> Self:
         """Has `async def` handlers run on this loop."""
-        self._coroutines.loop = running_loop()
+        import asyncio
+
+        self._coroutines.borrow(asyncio.get_running_loop())
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
         """Like __exit__(). asyncio makes Ctrl-C a cancellation, so the first drains and the second discards."""
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        try:
+            await self._drain_async(kind)
+        finally:
+            self._coroutines.give_back(loop)
+
+    async def _drain_async(self, kind: type[BaseException] | None) -> None:
         import asyncio
 
         try:
@@ -96,7 +112,7 @@ class Environment(Handle):
                 await self.wait_async()
         except (asyncio.CancelledError, KeyboardInterrupt) as cancellation:
             if not _exit.is_interruption(kind):
-                await self.__aexit__(type(cancellation))
+                await self._drain_async(type(cancellation))
                 raise
             _exit.given_up.add(self)
             self.stop(discard=True)
@@ -173,6 +189,7 @@ class Environment(Handle):
 
     def stop_guard(self, name: str, on_stop: Callable[[], object] | None = None) -> StopGuard:
         """Holds a stop back, so that work can be wound up while the agents still run. `on_stop` hears of the stop."""
+        check_is_plain(on_stop)
         guard = StopGuard()
         guard._keep(lib.shunt_stop_guard_create(self._raw, name, on_stop), self._kept)
         return guard
@@ -188,7 +205,14 @@ class Environment(Handle):
 
     def run_until(self, condition: Callable[[], object], timeout: Duration | None = None) -> None:
         """Moves virtual time on until `condition` holds. Raises Timeout, or WouldDeadlock if nothing can happen."""
+        check_is_plain(condition)
         lib.shunt_env_run_until(self._raw, condition, nanoseconds(timeout))
+
+    def run_until_handled(self, agent: "Agent", cls: type, timeout: Duration | None = None) -> None:
+        """Like run_until(), until the agent has next handled a message of exactly this class."""
+        if not hasattr(agent, "_agent"):
+            raise TypeError(f"expected Agent, not {type(agent).__name__}")
+        lib.shunt_env_run_until_handled(self._raw, agent._agent, exact_type(cls), nanoseconds(timeout))
 
     def on_dead_letter(self, hook: Hook) -> Hook:
         """Shows each dropped message to `hook`, on the thread that drops it. None removes a hook, here and below."""
@@ -197,6 +221,7 @@ class Environment(Handle):
 
     def on_failure(self, hook: Hook) -> Hook:
         """Shows each failure to `hook`, instead of printing it with its traceback."""
+        check_is_plain(hook)
         causes, show = self._causes, _print_failure if hook is None else hook
 
         def on_event(event: dict[str, Any]) -> None:
@@ -252,5 +277,6 @@ def explore(test: Callable[[], object], *, seeds: int = 1000, first_seed: int = 
 
     Raises Failed, with the seed in its text, from the first exception. With `preempt`, sends interleave too.
     """
+    check_is_plain(test)
     flags = lib.SHUNT_EXPLORE_PREEMPT if preempt else 0
     lib.shunt_explore(lambda _: test(), {"seeds": positive("seeds", seeds), "first_seed": first_seed, "flags": flags})

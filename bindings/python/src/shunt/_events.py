@@ -1,7 +1,7 @@
 """What an environment tells about itself: events, statistics and dumps."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from enum import Enum
 from typing import Any, Self
 
@@ -88,6 +88,10 @@ class StatsRow:
     """The dispatcher of a lane or an agent, or ""."""
     dropped_for: dict[str, int]
     """The parts of `dropped` that are not 0, by reason."""
+    wakes: int
+    """How often its dispatchers have woken a sleeping thread."""
+    rescues: int
+    """How often its pools have moved demands away from a worker that was stuck in a handler."""
     offered: int
     handled: int
     dropped: int
@@ -109,9 +113,10 @@ class StatsRow:
     @classmethod
     def _read(cls, stats: _native.Handle, index: int) -> Self:
         raw = lib.shunt_stats_at(stats, index)
+        raw.update(wakes=lib.shunt_stats_wakes(stats, index), rescues=lib.shunt_stats_rescues(stats, index))
         counts = [lib.shunt_stats_dropped(stats, index, code) for code in range(lib.SHUNT_DROP_REASONS)]
         drops = {lib.shunt_drop_reason_name(code): count for code, count in enumerate(counts) if count}
-        counters = {field.name: raw[field.name] for field in fields(cls) if field.type is int}
+        counters = {each.name: raw[each.name] for each in fields(cls) if each.type is int}
         return cls(StatsKind(raw["kind"]), raw["name"], raw["dispatcher"], drops, **counters)
 
 
@@ -122,6 +127,11 @@ class Stats:
     rows: tuple[StatsRow, ...]
     prometheus: str
     """The same in Prometheus's text format."""
+    _raw: _native.Handle = field(repr=False, compare=False)
+
+    def prometheus_of(self, *kinds: StatsKind) -> str:
+        """Like `prometheus`, with only some kinds of row."""
+        return str(lib.shunt_stats_prometheus_of(self._raw, sum({1 << StatsKind(kind).value for kind in kinds})))
 
     @property
     def total(self) -> StatsRow:
@@ -138,4 +148,4 @@ class Stats:
     @classmethod
     def _read(cls, stats: _native.Handle) -> Self:
         rows = tuple(StatsRow._read(stats, index) for index in range(lib.shunt_stats_count(stats)))
-        return cls(rows, lib.shunt_stats_prometheus(stats))
+        return cls(rows, lib.shunt_stats_prometheus(stats), stats)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from . import _native
 from ._calls import NEVER
 from ._library import lib
 from ._waiting import Bridge
@@ -16,7 +15,7 @@ class Executor(ThreadPoolExecutor):
     """Also works during the drain at exit, which comes after Python has shut its executors down."""
 
     def __init__(self) -> None:
-        super().__init__(thread_name_prefix="shunt-to-thread", initializer=_native.divert_sends)
+        super().__init__(thread_name_prefix="shunt-to-thread")
 
     def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Future[R]:
         try:
@@ -29,7 +28,6 @@ class Executor(ThreadPoolExecutor):
 
         def call() -> None:
             if future.set_running_or_notify_cancel():
-                _native.divert_sends()
                 try:
                     future.set_result(fn(*args, **kwargs))
                 except BaseException as exception:

@@ -2,14 +2,14 @@
 
 import atexit
 
-# Its exit hook closes the files that handlers log to. Being registered first, that runs last.
+# Their exit hooks close the files and queues that handlers write to. Being registered first, those run last.
 import logging  # noqa: F401
+import multiprocessing.util
 import os
 import sys
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Protocol
 from weakref import WeakSet
 
 from . import _native
@@ -33,30 +33,6 @@ os.register_at_fork(after_in_child=running.clear)
 given_up: WeakSet[Running] = WeakSet()
 """Those that a second Ctrl-C has ended. The exit does not wait for them again."""
 _is_exiting = False
-_finalizer: Any = None
-
-
-def add(env: Running) -> None:
-    running.add(env)
-    _join_multiprocessing()
-
-
-def _join_multiprocessing() -> None:
-    if "multiprocessing.util" in sys.modules and not (_finalizer and _finalizer._pid == os.getpid()):
-        _drain_with_multiprocessing(add)
-        # A child forgets its finalizers as it starts, which may be after it has imported the main module.
-        sys.modules["multiprocessing.util"].register_after_fork(add, _drain_with_multiprocessing)
-
-
-def _drain_with_multiprocessing(_: object) -> None:
-    """This comes before its queues close, which handlers may still use. Its children also skip atexit."""
-    global _finalizer
-    _finalizer = sys.modules["multiprocessing.util"].Finalize(None, _drain_all, exitpriority=sys.maxsize)
-
-
-# It may be imported after the last environment was made. This hook runs before those of atexit.
-with suppress(AttributeError, RuntimeError):
-    threading._register_atexit(_join_multiprocessing)  # type: ignore[attr-defined]
 
 
 def check_is_open() -> None:
@@ -70,9 +46,13 @@ def is_interruption(kind: type[BaseException] | None) -> bool:
     return kind is not None and issubclass(kind, (KeyboardInterrupt, cancelled))
 
 
-def drain(envs: Sequence[Running], *, was_interrupted: bool, may_fail: bool) -> None:
+def drain(envs: Sequence[Running], *, was_interrupted: bool, may_fail: bool, notice: bytes = b"") -> None:
     """Shuts down. The first Ctrl-C lets a backlog be handled, and the second discards it."""
     try:
+        # In here, because the second Ctrl-C may answer it at once.
+        if notice:
+            with suppress(OSError):
+                os.write(2, notice)
         for env in envs:
             env.stop()
         for env in envs:
@@ -80,9 +60,8 @@ def drain(envs: Sequence[Running], *, was_interrupted: bool, may_fail: bool) -> 
                 env.wait()
     except KeyboardInterrupt:
         if not was_interrupted:
-            with suppress(OSError):
-                os.write(2, b"shunt: finishing the backlog; another Ctrl-C discards it\n")
-            drain(envs, was_interrupted=True, may_fail=False)
+            notice = b"shunt: finishing the backlog; another Ctrl-C discards it\n"
+            drain(envs, was_interrupted=True, may_fail=False, notice=notice)
             raise
         given_up.update(envs)
         for env in envs:
@@ -100,6 +79,16 @@ def _drain_all() -> None:
     drain(envs, was_interrupted=KeyboardInterrupt in kinds, may_fail=False)
 
 
+def _drain_when_child_ends(_: object = None) -> None:
+    """A child of multiprocessing may skip atexit, and closes its queues before that."""
+    multiprocessing.util.Finalize(None, _drain_all, exitpriority=sys.maxsize)
+
+
+_drain_when_child_ends()
+# A child forgets its finalizers as it starts, which may be after it has imported this.
+multiprocessing.util.register_after_fork(_drain_all, _drain_when_child_ends)
+
+
 @atexit.register
 def _close() -> None:
     global _is_exiting
@@ -110,5 +99,6 @@ def _close() -> None:
     finally:
         # After Ctrl-C, releasing what still runs would begin the same wait again.
         for env in list(running):
+            given_up.add(env)
             env._raw.leak()
         _native.close_interpreter()

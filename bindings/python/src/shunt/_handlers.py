@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, overload
 from . import _native
 from ._library import lib
 from ._mbox import Message
+from ._types import type_of
 
 M = TypeVar("M")
 R = TypeVar("R")
@@ -41,9 +42,11 @@ def is_async(function: Callable[..., object]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def check_is_plain(function: Callable[..., object]) -> None:
-    if is_async(function):
-        raise TypeError(f"{function!r} is a coroutine function: only handlers and on_start may be")
+def check_is_plain(*functions: Callable[..., object] | None) -> None:
+    """Nothing would await a coroutine that these return."""
+    for function in functions:
+        if function is not None and is_async(function):
+            raise TypeError(f"{function!r} is a coroutine function: only handlers and on_start may be")
 
 
 def _required_parameters(handler: Callable[..., object]) -> list[inspect.Parameter]:
@@ -76,6 +79,13 @@ def classes_in(annotation: Any) -> list[type]:
     if origin in (UnionType, typing.Union):
         return list(dict.fromkeys(cls for member in typing.get_args(annotation) for cls in classes_in(member)))
     return [object if annotation is Any else origin or annotation]
+
+
+def exact_type(cls: Any) -> _native.Handle:
+    """For what does not take subclasses."""
+    if cls is object or inspect.isabstract(cls):
+        raise TypeError(f"only a message of exactly its class would count here, and none is of {cls.__name__}")
+    return type_of(cls).handle
 
 
 def decorate(handles: Any, subscribe: Callable[[Any, list[type]], None]) -> Any:

@@ -24,6 +24,11 @@ def for_native(function: Function) -> Function:
     return function
 
 
+def version() -> str:
+    """That of the library, which is also the package's."""
+    return str(lib.shunt_version())
+
+
 def include_dir() -> Path:
     """The folder with shunt.h and shunt.hpp, for C and C++ code that shares this process."""
     return Path(_native.__file__).with_name("include")

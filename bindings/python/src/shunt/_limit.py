@@ -9,10 +9,12 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from . import _native
-from ._calls import Duration
+from ._calls import NEVER, Duration
+from ._handlers import check_is_plain
 from ._library import lib
 from ._mbox import Mbox, transforming
 from ._native import MessageType, nanoseconds, optional_nanoseconds
+from ._routes import Queue
 
 
 class Overflow(Enum):
@@ -73,11 +75,17 @@ class _Keys:
         return number.value
 
 
+def note_limit(queue: Queue, limit: Limit | None, cls: type | None) -> None:
+    if limit:
+        queue.note_limit(cls, is_endless=nanoseconds(limit.wait) >= NEVER, refuses=limit.overflow is Overflow.REFUSE)
+
+
 def limit_options(limit: Limit, kind: MessageType | None = None) -> dict[str, Any]:
     if not isinstance(limit, Limit):
         raise TypeError(f"expected Limit, not {type(limit).__name__}")
     if limit.key and not kind:
         raise ValueError("a limit with a key must be for one type of an agent's messages")
+    check_is_plain(limit.key, limit.transform)
     overflow = limit.overflow
     return {
         "capacity": limit.capacity,

@@ -1,16 +1,20 @@
 """What can be sent to, and the handles of messages and timers."""
 
+import ctypes
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from . import _native
+from ._asks import Ask, note_failure
 from ._calls import NEVER, Duration, Handle
-from ._errors import Closed, Error, explain
-from ._library import lib
+from ._errors import Closed, Full, WouldDeadlock
+from ._library import for_native, lib
 from ._native import nanoseconds
-from ._waiting import wait_for
+from ._routes import Queue, has_held_up_reader, queues_behind
+from ._waiting import Turn, wait_for, within_turn
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -20,6 +24,9 @@ else:
     from typing import TypeVar
 
     T = TypeVar("T")
+
+
+_NEEDS_LOOP = "its `async def` handlers need this loop"
 
 
 class Timer:
@@ -52,6 +59,8 @@ class Timer:
 class Mbox(_native.Sender[T], Handle, Generic[T]):
     """Anything that can be sent to, such as an Agent, an Mchain or a Broadcast."""
 
+    _queue: Queue | None = None
+
     def __init__(self, address: int) -> None:
         """Retains a `shunt_mbox*` from C or C++."""
         if not address:
@@ -66,9 +75,39 @@ class Mbox(_native.Sender[T], Handle, Generic[T]):
     def name(self) -> str:
         return str(lib.shunt_mbox_name(self._raw))
 
-    def _send_diverted(self, message: T, delay_ns: int, max_age_ns: int) -> bool:
-        """A send on a thread that runs `async def` handlers."""
-        return self._send(message, delay_ns, max_age_ns)
+    def _needs_this_loop(self, cls: type) -> bool:
+        return self._queue.is_held_up(cls) if self._queue else has_held_up_reader(self._raw.address, cls)
+
+    def _must_not_wait(self, cls: type) -> bool:
+        """Whether a wait for room could last for ever, as it blocks the loop. Raises if a refusal would be a loss."""
+        if not Queue.endless:
+            return False
+        queues = [(self._queue, cls)] if self._queue else queues_behind(self._raw.address, cls)
+        refusals = [refuses for queue, arriving in queues for refuses in queue.endless_limits(arriving)]
+        if refusals and not (self._queue and all(refusals)):
+            raise WouldDeadlock(f"a receiver can make this send wait for ever, and {_NEEDS_LOOP}: await send_async()")
+        return bool(refusals)
+
+    def _send_raw(self, raw: _native.Handle, must_not_wait: bool, flags: int, max_age_ns: int = 0) -> bool:
+        options = {"flags": flags | (lib.SHUNT_SEND_NO_WAIT if must_not_wait else 0), "max_age_ns": max_age_ns}
+        try:
+            within_turn(partial(lib.shunt_message_send, self._raw, raw, options))
+        except Closed:
+            return False
+        except Full as full:
+            if must_not_wait:
+                raise WouldDeadlock(f"the receiver is full, and {_NEEDS_LOOP}: await send_async()") from full
+            raise
+        return True
+
+    def ask(self, request: T, timeout: Duration | None = None) -> Any:
+        """Sends a request and waits for the reply. Raises NoReply as soon as there can be none."""
+        if not (Turn.is_in_use or isinstance(request, ctypes.Structure)):
+            return _native.Sender.ask(self, request, timeout)
+        if self._needs_this_loop(type(request)):
+            raise WouldDeadlock(f"the receiver cannot answer, as {_NEEDS_LOOP}: await ask_async()")
+        with Ask(self._raw.address, request):
+            return within_turn(partial(_native.Sender.ask, self, request, timeout))
 
     def send_many(self, messages: Iterable[T]) -> int:
         """Sends each in turn, and returns how many were accepted. An exception has that number in `sent`."""
@@ -86,14 +125,10 @@ class Mbox(_native.Sender[T], Handle, Generic[T]):
     async def ask_async(self, request: T, timeout: Duration | None = None) -> Any:
         """Like ask(). It also waits for room, and cancelling it cancels the request."""
         raw, limit = _native.encode(request), nanoseconds(timeout)
-        notes = _native.notes(raw)
-        try:
+        with Ask(self._raw.address, request, _native.notes(raw)):
             return await wait_for(
                 lambda agent, then: lib.shunt_await_reply(agent, self._raw, raw, limit, then), sends=True
             )
-        except Error as error:
-            explain(error, notes)
-            raise
 
     def start_timer(self, message: T, *, delay: Duration | None = None, period: Duration | None = None) -> Timer:
         """Sends the message after `delay`, which is one period by default, and then once in each `period`."""
@@ -116,6 +151,14 @@ class Mbox(_native.Sender[T], Handle, Generic[T]):
 
     def __repr__(self) -> str:
         return f"<shunt.{type(self).__name__} {self.name!r}>"
+
+
+@for_native
+def divert(mbox: Mbox[Any], message: object, delay_ns: int, max_age_ns: int) -> bool:
+    """A send by an `async def` handler, or on the thread of its loop."""
+    if not delay_ns and mbox._must_not_wait(type(message)):
+        return mbox._send_raw(_native.encode(message), True, 0, max_age_ns)
+    return within_turn(partial(mbox._send, message, delay_ns, max_age_ns))
 
 
 def transforming(transform: Callable[[Any], object] | None) -> Callable[[_native.Handle, _native.Handle], bool] | None:
@@ -178,14 +221,16 @@ class Message(Handle, Generic[T]):
 
     def forward(self, to: Mbox[Any]) -> None:
         """Sends the message on, and with it the duty to reply. A shared one can be forwarded many times."""
-        options = {"flags": lib.SHUNT_SEND_MAY_SHARE | lib.SHUNT_SEND_KEEP_SHARED}
-        with self._lock, suppress(Closed):
-            lib.shunt_message_send(Mbox._raw_of(to), self._raw, options)
+        Mbox._raw_of(to)
+        flags = lib.SHUNT_SEND_MAY_SHARE | lib.SHUNT_SEND_KEEP_SHARED
+        with self._lock:
+            to._send_raw(self._raw, to._must_not_wait(type(self.value)), flags)
 
     def _fail(self, exception: BaseException) -> None:
         """Its handler has raised. The traceback keeps this object, which must not keep the asker waiting."""
         with self._lock:
-            if self.is_request and (notes := _native.notes(self._raw)) is not None:
-                notes.append(exception)
+            if self.is_request:
+                # The handler may have changed its copy of a struct.
+                note_failure(_native.decode(self._raw), _native.notes(self._raw), exception)
             self.redeliver()
             self._raw.close()

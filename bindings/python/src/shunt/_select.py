@@ -68,6 +68,7 @@ class Select(Handle):
 
     def send(self, chain: Mchain[M], message: M, on_sent: Callable[[], object] | None = None) -> None:
         """Adds a case that sends the message once, when the chain has room."""
+        check_is_plain(on_sent)
         lib.shunt_select_send(self._raw, _chain_of(chain), _native.encode(message), on_sent)
 
     def read(self, chain: Mchain[Any]) -> None:
@@ -80,10 +81,12 @@ class Select(Handle):
 
     def on_close(self, chain: Mchain[Any], hook: Callable[[], object]) -> None:
         """Has each run call `hook` when it finds the chain closed and empty."""
+        check_is_plain(hook)
         lib.shunt_select_on_close(self._raw, _chain_of(chain), hook)
 
     def stop_when(self, condition: Callable[[], object]) -> None:
         """Replaces the condition that is tested after each message."""
+        check_is_plain(condition)
         lib.shunt_select_stop_when(self._raw, condition)
 
     def run(

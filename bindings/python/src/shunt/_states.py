@@ -26,7 +26,8 @@ from ._handlers import (
 from ._library import lib
 from ._mbox import Mbox
 from ._native import nanoseconds
-from ._types import handled_types, type_of
+from ._routes import Queue, Route
+from ._types import handled_types, type_with_subclasses
 from ._waiting import current_turn
 
 if TYPE_CHECKING:
@@ -56,12 +57,21 @@ def subscribed_types(cls: Any, source: Mbox[Any] | None) -> list[_native.Handle]
     return [None] if cls is object and source is None else handled_types(cls)
 
 
+def _holding(handler: Callable[..., object], kept: object) -> Callable[..., object]:
+    """The compiled subscription keeps nothing but its handler."""
+    if kept is not None:
+        handler = partial(handler)
+        vars(handler)["kept"] = kept
+    return handler
+
+
 class Handlers:
     """What an agent does in one state. An Agent itself stands for its default state."""
 
     _agent: _native.Handle
     _state: int
     _coroutines: Coroutines
+    _mailbox: Queue
 
     @overload
     def on(self, handles: None = None, /, **options: Unpack[HandlerOptions]) -> Callable[[Handler], Handler]: ...
@@ -97,7 +107,7 @@ class Handlers:
                     if callback:
                         lib.shunt_agent_subscribe(self._agent, {**subscription, "handler": callback})
                     else:
-                        _native.subscribe(self._agent, subscription, handler)
+                        _native.subscribe(self._agent, subscription, _holding(handler, subscription.get("destroy")))
 
         return decorate(handles, subscribe)
 
@@ -112,7 +122,9 @@ class Handlers:
         if then is not None and not flags & lib.SHUNT_HANDLER_TRANSFER:
             flags |= lib.SHUNT_HANDLER_SWITCH
         fields = {"from": Mbox._raw_or_none(source), "state": self._state, "next_state": State._id_of(then)}
-        return ({**fields, "type": kind, "flags": flags} for kind in subscribed_types(cls, source))
+        for kind in subscribed_types(cls, source):
+            route = {} if source is None else {"destroy": Route(source._raw.address, cls, self._mailbox).remove}
+            yield {**fields, **route, "type": kind, "flags": flags}
 
     def on_batch(
         self, cls: ClassOf[M], most: int, *, max_age: Duration = 0, source: Mbox[Any] | None = None
@@ -143,11 +155,11 @@ class Handlers:
             lib.shunt_agent_subscribe(self._agent, subscription)
 
     def defer(self, cls: type) -> None:
-        """Has messages of exactly this class wait until the agent is in a state that does not defer them."""
-        lib.shunt_state_defer(self._agent, self._state, type_of(cls).handle)
+        """Has such messages wait until the agent is in a state that does not defer them."""
+        lib.shunt_state_defer(self._agent, self._state, type_with_subclasses(cls).handle)
 
     def is_subscribed(self, cls: type, *, source: Mbox[Any] | None = None) -> bool:
-        """Whether this very state has a handler for exactly this class."""
+        """Whether this very state has a handler for exactly this class. Only a draft or a plain handler may ask."""
         kind = subscribed_types(cls, source)[0]
         return bool(lib.shunt_agent_is_subscribed(self._agent, Mbox._raw_or_none(source), kind, self._state))
 
@@ -166,21 +178,19 @@ class Handlers:
     def _spawn(self, coroutine: Coroutine[Any, Any, object], **options: int) -> Task:
         if not isinstance(coroutine, Coroutine):
             raise TypeError(f"expected a coroutine, not {coroutine!r}")
-        stepper = Stepper(self._agent, lambda _: lambda: coroutine)
-
-        def end() -> None:
-            stepper.end()
-            coroutine.close()
-
-        return Task._adopting(lib.shunt_task_spawn(self._agent, {**options, "start": stepper.start, "destroy": end}))
+        task = Task()
+        self._as_own_code(task._spawner(self._agent, {**options, **Stepper.of(self._agent, coroutine)}))
+        return task
 
 
 class State(Handlers):
     """One state of one agent, from Agent.state(). A substate inherits its parent's handlers."""
 
-    def __init__(self, owner: Handlers, state: int, name: str) -> None:
-        self._agent, self._coroutines, self._state = owner._agent, owner._coroutines, state
-        self.name = name
+    def __init__(self, owner: Handlers, state: int, name: str, parent: "State | None" = None) -> None:
+        self._agent, self._coroutines, self._mailbox = owner._agent, owner._coroutines, owner._mailbox
+        self._state, self.name = state, name
+        self.full_name: str = f"{parent.full_name}.{name}" if parent and parent._state else name
+        """The names of its ancestors and its own, joined by dots."""
 
     @staticmethod
     def _id_of(state: "State | None") -> int:
@@ -230,7 +240,7 @@ class State(Handlers):
         return self._spawn(coroutine, kind=lib.SHUNT_TASK_IN_STATE, state=self._state)
 
     def __repr__(self) -> str:
-        return f"<shunt.State {self.name!r}>"
+        return f"<shunt.State {self.full_name!r}>"
 
 
 class Hooks:

@@ -2,20 +2,27 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 from . import _native
-from ._calls import Closing
+from ._calls import Closing, File, descriptor_of
 from ._environment import Environment
 from ._errors import Closed
-from ._handlers import ClassOf, M
+from ._handlers import ClassOf, M, check_is_plain
 from ._library import lib
 from ._mbox import Mbox, Message, T, transforming
+from ._routes import Route
 from ._types import meet_type, type_of, type_with_subclasses
 
 
 class Binding(Closing):
     """A standing order to pass messages on, from Topic.bind()."""
+
+    _route: Route
+
+    def close(self) -> None:
+        self._route.remove()
+        super().close()
 
 
 class Topic(Mbox[T]):
@@ -40,12 +47,15 @@ class Topic(Mbox[T]):
         transform: Callable[[M], object] | None = None,
     ) -> Binding:
         """Passes each message of a class on, on the sender's thread, or what `transform` makes of it."""
+        check_is_plain(where, transform)
         kind, binding = type_with_subclasses(cls), Binding()
         options = {
             "filter": None if where is None else lambda payload: where(_native.decode(payload, kind)),
             "transform": transforming(transform),
         }
         binding._keep(lib.shunt_binding_create(self._raw, kind.handle, Mbox._raw_of(to), options), self._kept)
+        target = to._queue or to._raw.address
+        binding._route = Route(self._raw.address, kind.cls, target, transforms=transform is not None)
         return binding
 
 
@@ -87,6 +97,7 @@ class CustomMbox(Topic[T]):
         *,
         on_subscribers: Callable[[type, int], object] | None = None,
     ) -> None:
+        check_is_plain(route, on_subscribers)
         kept = self._kept = env._kept
 
         def deliver(borrowed: _native.Handle, to: _native.Handle) -> None:
@@ -105,19 +116,19 @@ class CustomMbox(Topic[T]):
             lib.shunt_mbox_deliver(self._raw, message._raw, lib.SHUNT_ALL_SUBSCRIBERS if index is None else index)
 
 
-class _File(Protocol):
-    def fileno(self) -> int: ...
-
-
 class FdWatch(Closing):
     """Sends `message` whenever a descriptor is readable, or `writable`, and the last one has been handled.
 
     Close it before the descriptor.
     """
 
-    def __init__(self, env: Environment, file: int | _File, to: Mbox[T], message: T, *, writable: bool = False) -> None:
+    def __init__(self, env: Environment, file: File, to: Mbox[T], message: T, *, writable: bool = False) -> None:
         Environment._raw_of(env)
-        descriptor = file if isinstance(file, int) else file.fileno()
         events = lib.SHUNT_FD_WRITABLE if writable else lib.SHUNT_FD_READABLE
-        arguments = Mbox._raw_of(to), _native.encode(message), descriptor, events, lib.SHUNT_SEND_MAY_SHARE
+        arguments = Mbox._raw_of(to), _native.encode(message), descriptor_of(file), events, lib.SHUNT_SEND_MAY_SHARE
         self._keep(lib.shunt_fd_watch_start(*arguments), env._kept)
+
+    @property
+    def is_active(self) -> bool:
+        """Whether it may still send."""
+        return not self._raw.is_closed and bool(lib.shunt_fd_watch_is_active(self._raw))

@@ -7,20 +7,18 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
-from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from . import _native
 from ._calls import NEVER
 from ._errors import Error, Interrupted, Timeout
-from ._library import for_native, lib
+from ._library import lib, support
 
-if TYPE_CHECKING:
-    from ._mbox import Mbox
-
+R = TypeVar("R")
 Begin = Callable[[_native.Handle, dict[str, Any]], object]
 """Calls a shunt_await_ function with an agent and a continuation."""
+Read = Callable[[_native.Handle], Any]
+"""Makes a wait's result of the message that it borrows."""
 
 
 class Outcome(NamedTuple):
@@ -28,12 +26,12 @@ class Outcome(NamedTuple):
     error: Error | None = None
 
     @classmethod
-    def of(cls, status: int, message: _native.Handle | None) -> "Outcome":
+    def of(cls, status: int, message: _native.Handle | None, read: Read = _native.decode) -> "Outcome":
         try:
             _native.check(status)
         except Error as error:
             return cls(error=error.with_traceback(None))
-        return cls(None if message is None else _native.decode(message))
+        return cls(None if message is None else read(message))
 
     def unwrap(self) -> Any:
         if self.error is not None:
@@ -41,11 +39,32 @@ class Outcome(NamedTuple):
         return self.value
 
 
+class Call(Generic[R]):
+    """Makes a function a callback that never fails, and keeps what it returns or raises for the caller."""
+
+    def __init__(self, function: Callable[[], R]) -> None:
+        self._function = function
+        self._results: list[R] = []
+        self._exceptions: list[BaseException] = []
+
+    def __call__(self) -> None:
+        try:
+            self._results.append(self._function())
+        except BaseException as exception:
+            self._exceptions.append(exception)
+
+    def unwrap(self) -> R:
+        if self._exceptions:
+            raise self._exceptions.pop()
+        return self._results.pop()
+
+
 @dataclass
 class Step:
     """What a coroutine yields if the library itself resumes it."""
 
     begin: Begin
+    read: Read = _native.decode
 
     def __await__(self) -> Generator["Step", Outcome, Outcome]:
         return (yield self)
@@ -54,8 +73,14 @@ class Step:
 class Turn(ABC):
     """Keeps an agent's turn for a coroutine on an asyncio loop."""
 
+    is_in_use: ClassVar[bool] = False
+    """Whether the process has ever had an agent that needs one."""
     agent: _native.Handle
+    raw: _native.Handle
+    """The library's task."""
     is_open: bool
+    put_off: list[Callable[[], object]]
+    """The cancels that wait for its end."""
     task: object
     """The handler's own asyncio task. Those that it creates inherit the turn, and may outlive it."""
 
@@ -65,7 +90,8 @@ class Turn(ABC):
 
 
 runner: ContextVar[Turn | type[Step] | None] = ContextVar("shunt.runner", default=None)
-"""What runs the current coroutine, if that is an agent's."""
+"""What runs the current coroutine, if that is an agent's. A function in asyncio.to_thread() inherits it."""
+support.get_runner = runner.get
 
 
 def is_stepped() -> bool:
@@ -77,18 +103,14 @@ def current_turn() -> Turn | None:
     return turn if isinstance(turn, Turn) and turn.is_open else None
 
 
-@for_native
-def divert(mbox: "Mbox[Any]", message: object, delay_ns: int, max_age_ns: int) -> bool:
-    """A send on a thread that runs `async def` handlers. A drain takes only what an agent's own code sends."""
+def within_turn(function: Callable[[], R]) -> R:
+    """Calls a function that sends. A drain takes only what an agent's own code sends, and a handler's turn is that."""
     turn = current_turn()
     if turn is None:
-        return mbox._send_diverted(message, delay_ns, max_age_ns)
-    if not lib.shunt_agent_is_stopping(turn.agent):
-        is_sent = mbox._send_diverted(message, delay_ns, max_age_ns)
-        if is_sent or not lib.shunt_agent_is_stopping(turn.agent):
-            return is_sent
-    turn.post(lambda: mbox._send(message, delay_ns, max_age_ns))
-    return True
+        return function()
+    call = Call(function)
+    lib.shunt_task_call_within(turn.raw, call)
+    return call.unwrap()
 
 
 class Bridge:
@@ -161,24 +183,6 @@ async def wait_for(begin: Begin, *, sends: bool = False) -> Any:
     """Gives the value of the message that the wait ends with, or raises its status."""
     outcome = await (Step(begin) if is_stepped() else _wait_in_asyncio(begin, sends))
     return outcome.unwrap()
-
-
-def block_on(turn: Turn, begin: Begin) -> Any:
-    """Like wait_for(), for a thread that blocks while a handler keeps its turn."""
-    outcomes: SimpleQueue[Outcome] = SimpleQueue()
-
-    def start(_: None) -> None:
-        try:
-            begin(turn.agent, {"resume": lambda status, message: outcomes.put(Outcome.of(status, message))})
-        except Error as error:
-            outcomes.put(Outcome(error=error))
-
-    turn.post(partial(lib.shunt_task_spawn, turn.agent, {"kind": lib.SHUNT_TASK_CHILD, "start": start}))
-    # A turn that ends drops what was posted to it, and unwinds its waits.
-    while turn.is_open or not outcomes.empty():
-        with suppress(Empty):
-            return outcomes.get(timeout=0.05).unwrap()
-    raise Interrupted("a stop has ended the wait")
 
 
 async def _wait_in_asyncio(begin: Begin, sends: bool) -> Outcome:
