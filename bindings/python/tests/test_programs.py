@@ -3,14 +3,16 @@
 import ctypes
 import importlib.metadata
 import re
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 import tomllib
 import unittest
 from pathlib import Path
 
-from support import IS_QUICK, ROOT, finish, start
+from support import IS_QUICK, ROOT, WATCHDOG, finish, start
 
 import shunt
 
@@ -69,6 +71,21 @@ class Programs(unittest.TestCase):
         done = python(SOURCES / "examples/thermostat.py")
         self.assertEqual(done.stdout, "room 0: heating on\nroom 0: heating off\nroom 1: heating on\n", done.stderr)
 
+    def test_ctrl_c_loses_no_line_of_the_labs_log(self):
+        with tempfile.NamedTemporaryFile("r") as log:
+            script = f"""
+                import runpy, signal
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+                runpy.run_path({str(SOURCES / "examples/lab.py")!r})["main"]({log.name!r}, "{WATCHDOG}")
+            """
+            process = start(script, dev_mode=False)
+            while process.poll() is None and Path(log.name).stat().st_size < 5000:
+                time.sleep(0.01)
+            process.send_signal(signal.SIGINT)
+            status, output, errors = finish(process)
+            readings = {line.rpartition(",")[0] for line in log}
+        self.assertEqual((status, output), (-signal.SIGINT, f"{len(readings)} readings\n"), errors)
+
     def test_a_type_of_another_language_arrives_opaque(self):
         library, handle, c_type = ctypes.CDLL(str(shunt.library_path())), ctypes.c_void_p, ctypes.c_void_p()
         none = ctypes.c_size_t(0)
@@ -89,4 +106,4 @@ class Programs(unittest.TestCase):
 
     def test_the_version_is_the_crates(self):
         crate = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]
-        self.assertEqual(importlib.metadata.version("shunt"), crate["version"])
+        self.assertEqual({importlib.metadata.version("shunt"), shunt.version()}, {crate["version"]})
