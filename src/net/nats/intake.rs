@@ -1,9 +1,6 @@
-//! The way in, for both kinds of import: checking and decoding what arrives, bounding it, and delivering it.
+//! The way in, for both kinds of import: checking and decoding what arrives, and delivering it.
 //!
-//! Invariants:
-//! - A message counts against its import's capacity from its arrival until its last envelope is gone, wherever that has
-//!   been forwarded. So a mailbox with no limit does not let the network fill the memory.
-//! - The thread never waits for room. A message that should wait stays in the backlog, and those behind it do too.
+//! Invariant: the thread never waits for room. A message that should wait stays in the backlog, and those behind it do too.
 
 use std::collections::VecDeque;
 use std::ffi::{CStr, CString};
@@ -13,14 +10,16 @@ use std::time::Duration;
 use async_nats::Message;
 use tokio::sync::Notify;
 
+use super::budget::{Amount, Budget, Returned};
+use super::inflow::Ending;
 use super::link::{Connection, Link, Lost};
-use super::types::{Accepted, WireType};
+use super::types::Accepted;
 use super::wire::{self, Parts};
 use crate::error::{Result, Status, at_most};
 use crate::mbox::{MAX_CAPACITY, Mbox};
-use crate::message::{Envelope, Origin, Type};
+use crate::message::{Envelope, Type};
 use crate::metrics::{EnvShared, Reason};
-use crate::sync::{AtomicBool, AtomicUsize, Relaxed, SeqCst};
+use crate::sync::{AtomicBool, Relaxed, STALLED_AFTER};
 use crate::sys::clock::{self, MILLISECOND, NEVER};
 
 const DEFAULT_MAX_BYTES: usize = 64 << 20;
@@ -37,7 +36,7 @@ pub struct ImportOptions {
     pub allows_bare: bool,
 }
 
-/// Dropping it ends the import. A delivery that is under way may still finish.
+/// Dropping it ends the import. What the server has sent to it by then is still delivered.
 pub struct Import(pub(super) Arc<Intake>);
 
 impl Import {
@@ -48,7 +47,7 @@ impl Import {
 
 impl Drop for Import {
     fn drop(&mut self) {
-        self.0.is_released.store(true, SeqCst);
+        self.0.ending.begin(self.0.link());
         self.0.changed.notify_one();
     }
 }
@@ -57,14 +56,10 @@ impl Drop for Import {
 pub struct Intake {
     connection: Arc<Connection>,
     name: CString,
-    pub capacity: usize,
-    max_bytes: usize,
-    /// Relaxed: they guard no data, and the task looks again in any case.
-    messages: AtomicUsize,
-    bytes: AtomicUsize,
+    pub returned: Returned,
+    /// Relaxed: the task looks again in any case.
     wants_room: AtomicBool,
-    /// SeqCst: a delivery that begins after the release sees it.
-    is_released: AtomicBool,
+    pub ending: Ending,
     pub changed: Notify,
 }
 
@@ -77,47 +72,19 @@ impl Intake {
         &self.name
     }
 
-    /// How many more messages may be in the process.
-    pub fn free(&self) -> usize {
-        if self.bytes.load(Relaxed) >= self.max_bytes {
-            return 0;
-        }
-        self.capacity.saturating_sub(self.messages.load(Relaxed))
-    }
-
-    /// How many of them may have this size. One always may, or a large one would never pass.
-    pub fn free_for(&self, size: usize) -> usize {
-        self.free().min((self.max_bytes.saturating_sub(self.bytes.load(Relaxed)) / size.max(1)).max(1))
-    }
-
-    pub fn occupy(self: &Arc<Self>, messages: usize, size_of_each: usize) -> Slots {
-        let bytes = messages.saturating_mul(size_of_each);
-        self.messages.fetch_add(messages, Relaxed);
-        self.bytes.fetch_add(bytes, Relaxed);
-        Slots { intake: self.clone(), messages, bytes }
-    }
-}
-
-/// A part of an import's capacity.
-pub struct Slots {
-    pub intake: Arc<Intake>,
-    messages: usize,
-    bytes: usize,
-}
-
-impl Drop for Slots {
-    fn drop(&mut self) {
-        self.intake.messages.fetch_sub(self.messages, Relaxed);
-        self.intake.bytes.fetch_sub(self.bytes, Relaxed);
-        if self.intake.wants_room.load(Relaxed) && self.intake.link().env.check_not_forked().is_ok() {
-            self.intake.changed.notify_one();
+    #[inline]
+    pub fn on_room(&self) {
+        if self.wants_room.load(Relaxed) && self.link().env.check_not_forked().is_ok() {
+            self.changed.notify_one();
         }
     }
 }
 
 /// A message from the server whose header and framing are sound.
 pub struct Checked<'a> {
-    pub known: Arc<WireType>,
+    pub ty: &'static Type,
+    /// Its place among the accepted types.
+    index: usize,
     pub parts: Parts<'a>,
     pub timeout: Option<u64>,
     pub is_pack: bool,
@@ -128,12 +95,13 @@ pub struct Checked<'a> {
 /// The part of an import that only its task has.
 pub struct Inlet {
     pub intake: Arc<Intake>,
+    pub budget: Budget,
     accepted: Accepted,
     allows_bare: bool,
     to: Mbox,
     pub backlog: VecDeque<Envelope>,
-    /// Whether a full receiver is waited for, whatever its limit says.
-    always_waits: bool,
+    /// Then a full receiver is waited for, whatever its limit says.
+    is_durable: bool,
     blocked_since: Option<u64>,
 }
 
@@ -143,7 +111,7 @@ impl Inlet {
         name: CString,
         options: ImportOptions,
         default_capacity: usize,
-        always_waits: bool,
+        is_durable: bool,
     ) -> Result<Inlet> {
         let ImportOptions { types, to, capacity, max_bytes, allows_bare, .. } = options;
         if types.is_empty() || (allows_bare && types.len() > 1) {
@@ -155,16 +123,15 @@ impl Inlet {
         let accepted = connection.0.types.get_all(&types)?;
         let capacity = capacity.unwrap_or(default_capacity);
         at_most("an import's capacity", capacity, MAX_CAPACITY)?;
-        let (messages, bytes, wants_room, is_released, changed) = Default::default();
-        let max_bytes = max_bytes.unwrap_or(DEFAULT_MAX_BYTES);
-        let intake =
-            Intake { connection, name, capacity, max_bytes, messages, bytes, wants_room, is_released, changed };
-        let (intake, backlog) = (Arc::new(intake), VecDeque::new());
-        Ok(Inlet { intake, accepted, allows_bare, to, backlog, always_waits, blocked_since: None })
+        let (returned, wants_room, ending, changed, backlog) = Default::default();
+        let intake = Arc::new(Intake { connection, name, returned, wants_room, ending, changed });
+        let most = Amount { messages: capacity, bytes: max_bytes.unwrap_or(DEFAULT_MAX_BYTES) };
+        let budget = Budget::new(intake.clone(), most);
+        Ok(Inlet { intake, budget, accepted, allows_bare, to, backlog, is_durable, blocked_since: None })
     }
 
     pub fn has_ended(&self) -> bool {
-        self.intake.is_released.load(SeqCst) || self.to.is_closed()
+        self.intake.ending.has_begun() || self.to.is_closed()
     }
 
     pub fn turn_away(&self, ty: Option<&'static Type>, reason: Reason, detail: &str) {
@@ -178,27 +145,28 @@ impl Inlet {
                 return Err("it is a status".into());
             }
             let header = wire::read_header(arrival.headers.as_ref())?;
-            let known = self.accepted.type_of(header.as_ref(), self.allows_bare)?.clone();
+            let index = self.accepted.index_of(header.as_ref(), self.allows_bare)?;
+            let ty = self.accepted.0[index].ty;
             let wire::Header { timeout, count, .. } = header.unwrap_or_default();
             let parts = wire::unpack(&arrival.payload, count)?;
-            let size_of_each = known.ty.size.max(arrival.payload.len() / parts.left);
-            Ok(Checked { known, parts, timeout, is_pack: count.is_some(), size_of_each })
+            let size_of_each = ty.size.max(arrival.payload.len() / parts.left);
+            Ok(Checked { ty, index, parts, timeout, is_pack: count.is_some(), size_of_each })
         };
         check().inspect_err(|flaw| self.turn_away(None, Reason::Undecodable, flaw)).ok()
     }
 
-    /// Adds the first `count` parts to the backlog. Returns whether all of those could be decoded.
-    pub fn decode(&mut self, checked: &Checked, count: usize, origin: &Arc<dyn Origin>) -> bool {
+    /// Adds the first `count` parts to the backlog, marked with their source. Returns whether all could be decoded.
+    pub fn decode(&mut self, checked: &Checked, count: usize, mut mark: impl FnMut(&mut Envelope)) -> bool {
         let mut is_whole = true;
         for bytes in checked.parts.clone().take(count) {
             let mut message = Envelope::default();
-            match checked.known.decode(bytes, &mut message) {
+            match self.accepted.0[checked.index].decode(bytes, &mut message) {
                 Ok(()) => {
-                    message.metadata_mut().origin = Some(origin.clone());
+                    mark(&mut message);
                     self.backlog.push_back(message);
                 }
                 Err(error) => {
-                    self.turn_away(Some(checked.known.ty), Reason::Undecodable, error.text());
+                    self.turn_away(Some(checked.ty), Reason::Undecodable, error.text());
                     is_whole = false;
                 }
             }
@@ -215,9 +183,6 @@ impl Inlet {
             }
             self.blocked_since = None;
             for _ in 0..room.map_or(1, |room| room.free.max(1)) {
-                if self.intake.is_released.load(SeqCst) {
-                    return;
-                }
                 let Some(next) = self.backlog.front_mut().filter(|next| next.ty() == Some(ty)) else { break };
                 self.to.post(next);
                 self.backlog.pop_front();
@@ -226,8 +191,20 @@ impl Inlet {
     }
 
     fn keeps_waiting(&mut self, limits_wait: u64) -> bool {
-        let (wait, now) = (if self.always_waits { NEVER } else { limits_wait }, clock::now());
+        let (wait, now) = (if self.is_durable { NEVER } else { limits_wait }, clock::now());
         now - *self.blocked_since.get_or_insert(now) < wait
+    }
+
+    /// For an import that has ended. Like any sender, it gives up in a stop if the receiver takes nothing for a while. A
+    /// durable message is not waited with, as another importer can have it.
+    pub async fn deliver_the_rest(&mut self) {
+        while let Some(since) = self.blocked_since.filter(|_| !self.is_durable && !self.to.is_closed()) {
+            if self.intake.link().env.stop.is_set() && clock::now() - since >= STALLED_AFTER {
+                return;
+            }
+            self.changed(None).await;
+            self.deliver();
+        }
     }
 
     /// How many messages the receiver could take now, of the type that it has most room for.
@@ -245,25 +222,13 @@ impl Inlet {
         let pause = ((clock::now() - since) / 4).clamp(SHORTEST_LOOK, LONGEST_LOOK);
         drop(tokio::time::timeout(Duration::from_nanos(pause), self.intake.changed.notified()).await);
     }
-
-    pub fn drop_backlog(&mut self) {
-        for message in std::mem::take(&mut self.backlog) {
-            self.intake.link().dead_letter(&self.intake.name, Lost::Message(&message), Reason::Closed, "");
-        }
-    }
 }
 
 impl Drop for Inlet {
     fn drop(&mut self) {
-        self.drop_backlog();
+        self.intake.ending.finish();
+        for message in std::mem::take(&mut self.backlog) {
+            self.intake.link().dead_letter(&self.intake.name, Lost::Message(&message), Reason::Closed, "");
+        }
     }
-}
-
-/// The next message that the client has already, if any.
-///
-/// An import takes all of them before it yields, because the client's queue is unbounded. The client does not read
-/// meanwhile, so that ends.
-pub fn next_at_hand(subscriber: &mut async_nats::Subscriber) -> Option<Message> {
-    use futures_util::{FutureExt, StreamExt};
-    tokio::task::unconstrained(subscriber.next()).now_or_never().flatten()
 }
