@@ -8,6 +8,7 @@ use super::data::{Agent, AgentData, Demand, HAS_LIMITS, PAUSING, TAKING_OVER};
 use super::deferral::take_deferred_place;
 use super::job::TICKET;
 use super::quota::{AppliedLimit, Both, Stored};
+use super::sequence::Eviction;
 use crate::error::{Error, Result, Status};
 use crate::mbox::{FullQueue, Limit, Parking, SourceId, wait_for_room};
 use crate::message::{Envelope, Type};
@@ -28,6 +29,8 @@ struct Aftermath<'a> {
     pushed: Option<Pushed<'a, AgentData>>,
     /// The messages that had to go, each with its permit if that had been released.
     victims: Both<(Stored, Option<Demand>, Reason)>,
+    /// For as long as a victim's permit has the gate.
+    eviction: Option<Eviction<'a>>,
 }
 
 enum Obstacle {
@@ -316,13 +319,13 @@ impl Agent {
 
     /// Evicts the oldest message under each limit that is full, drops the oldest, and has been waited for.
     #[inline]
-    fn make_room(
-        &self,
+    fn make_room<'a>(
+        &'a self,
         backlog: &mut Backlog<AgentData>,
         limits: &Both<AppliedLimit>,
         waited: Both<Status>,
         ty: &'static Type,
-        aftermath: &mut Aftermath,
+        aftermath: &mut Aftermath<'a>,
     ) -> std::result::Result<(), Obstacle> {
         for (which, limit) in limits.iter().enumerate() {
             let Some(limit) = limit.filter(AppliedLimit::is_full) else { continue };
@@ -333,7 +336,11 @@ impl Agent {
             if limit.rule.drops_oldest() && waited[which].is_some() {
                 let store =
                     if which == 0 { Some(self.limits().of_type(ty).evictable()) } else { self.limits().oldest() };
+                let eviction = self.begin_eviction();
                 if let Some((oldest, permit)) = store.and_then(|store| store.evict(|| limit.is_full())) {
+                    if permit.is_some() {
+                        aftermath.eviction = eviction;
+                    }
                     self.count_evicted(backlog, &oldest);
                     aftermath.victims[which] = Some((oldest, permit, Reason::Evicted));
                 }
@@ -367,8 +374,9 @@ impl Agent {
     #[inline(always)]
     fn clean_up(&self, aftermath: &mut Aftermath) {
         drop(aftermath.pushed.take());
-        for (mut victim, permit, reason) in aftermath.victims.iter_mut().filter_map(Option::take) {
-            permit.into_iter().for_each(Demand::end_void);
+        aftermath.victims.iter_mut().filter_map(|victim| victim.as_mut()?.1.take()).for_each(Demand::end_void);
+        aftermath.eviction = None;
+        for (mut victim, _, reason) in aftermath.victims.iter_mut().filter_map(Option::take) {
             // It may have had a slot under a limit that this sender's message is not under.
             let quotas = victim.message.ty().into_iter().flat_map(|ty| self.limits().held_by(victim.code, ty));
             quotas.for_each(|quota| quota.room.notify_one());

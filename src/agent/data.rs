@@ -186,6 +186,8 @@ pub struct Urgent {
     pub jobs: VecDeque<KeptJob<Arc<Agent>>>,
     /// The jobs whose shared permits have stepped aside for those, each with its permit's place.
     pub passed: Vec<(u32, KeptJob<Arc<Agent>>)>,
+    /// In one FIFO: the number of the job that gave way last, and to how many in a row.
+    pub in_one_place: (u64, u32),
 }
 
 pub struct Watch {
@@ -221,6 +223,8 @@ pub struct Wakes {
     pub woken: SmallVec<[u32; 4]>,
     /// For a stop, a cancel, or waits that were ready in the job before.
     pub must_look: bool,
+    /// Those waits are of spawned tasks, whose steps belong to the job before.
+    pub follows_at_once: bool,
     pub parked: Option<Demand>,
 }
 

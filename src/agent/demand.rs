@@ -121,8 +121,8 @@ impl Actor for AgentData {
 
     #[cold]
     #[inline(never)]
-    fn number(code: u64, message: &mut Envelope) {
-        sequence::number(Code(code), message);
+    fn number(message: &mut Envelope) {
+        sequence::set_number(message, sequence::next_number());
     }
 
     #[cold]
@@ -337,8 +337,10 @@ fn park(mut permit: Demand, context: &Context, spare: &mut Option<Demand>) -> Op
         }
         let (ty, is_shared) = (permit.ty()?, permit.is_shared());
         let code = Code::of(if is_shared { Kind::SharedProxy } else { Kind::Proxy });
+        let number = permit.agent().is_sequenced().then(|| permit.sequence());
         let fits = |spare: &&Demand| {
-            std::ptr::eq(spare.agent(), permit.agent()) && spare.code() == code.0 && spare.ty() == Some(ty)
+            let is_alike = spare.code() == code.0 && spare.ty() == Some(ty) && number.is_none();
+            std::ptr::eq(spare.agent(), permit.agent()) && is_alike
         };
         let retained;
         let (agent, can_reuse) = match spare.as_ref().filter(fits) {
@@ -359,7 +361,11 @@ fn park(mut permit: Demand, context: &Context, spare: &mut Option<Demand>) -> Op
             }
             Parked::NeedsProxy => {
                 std::mem::forget(keep_alive);
-                return Some(Demand::detached(agent.retain(), code.0, TICKET.wrap((ty, 0))));
+                let mut carried = TICKET.wrap((ty, 0));
+                if let Some(number) = number {
+                    sequence::set_number(&mut carried, number);
+                }
+                return Some(Demand::detached(agent.retain(), code.0, carried));
             }
         };
     }
@@ -378,5 +384,10 @@ fn unpark_for_urgent(agent: &Agent, proxy: Code, ty: &'static Type) -> Option<De
 #[inline]
 fn claim(agent: &Agent, proxy: Code, ty: &'static Type) -> Option<(Stored, Demand)> {
     let is_shared = proxy.kind() == Kind::SharedProxy;
-    agent.limits().of_type(ty).evictable().claim(is_shared, |stored| agent.claim(stored.code, ty, !is_shared))
+    let store = agent.limits().of_type(ty).evictable();
+    let claimed = store.claim(is_shared, |stored| agent.claim(stored.code, ty, !is_shared));
+    if claimed.is_none() {
+        agent.wait_for_evictions();
+    }
+    claimed
 }

@@ -31,7 +31,7 @@ pub fn system_job(body: impl FnOnce(&Agent, Option<&Exclusive>) + Send + 'static
 }
 
 pub fn run_system_job(job: Job, access: Option<&Exclusive>) {
-    if job.code == Code::MARKER.0 && job.message.is_empty() {
+    if job.code == Code::MARKER.0 && SYSTEM_JOB.get(job.message).is_none() {
         return job.target.end_backlog_alone();
     }
     let _claims = job.message.take_claims();

@@ -88,6 +88,7 @@ impl<'a> Launch<'a> {
                 continue;
             }
             let paused = self.pauses[index].as_mut().expect("none has been resumed");
+            agent.number_last(&mut carried);
             paused.push_ahead(agent, Code::of(Kind::Start).0, &mut carried, false);
         }
         teams

@@ -14,7 +14,7 @@ use crate::error::{Result, Status};
 use crate::mbox::{Limit, Overflow, Room};
 use crate::message::{Envelope, Type};
 use crate::metrics::Hook;
-use crate::sync::{Acquire, AtomicBool, AtomicU8, AtomicU64, Event, Relaxed, Release, SeqCst};
+use crate::sync::{Acquire, AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Event, Relaxed, Release, SeqCst};
 
 /// A message is under at most two limits: its type's and its whole mailbox's, in that order.
 pub type Both<T> = [Option<T>; 2];
@@ -227,6 +227,8 @@ pub struct EvictionCounts {
     pub arrivals: AtomicU64,
     /// The evictions since the backlog was last rid of void tickets.
     pub since_purge: AtomicU64,
+    /// In one FIFO: how many are under way.
+    pub evictions: AtomicUsize,
 }
 
 /// `P` is the permit of a mailbox.

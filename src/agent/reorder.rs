@@ -15,6 +15,7 @@ use super::code::{Code, Kind};
 use super::data::{Agent, Demand, HAS_DEFERRALS, HAS_URGENT, HAS_WAKE, Job, Paused, SetAside};
 use super::job::{system_job, take_message, type_of};
 use super::kept::{Kept, KeptJob};
+use super::sequence::set_number;
 use crate::mbox::SourceId;
 use crate::message::{Envelope, Type};
 use crate::metrics::Reason;
@@ -39,13 +40,19 @@ impl Demand {
     pub(super) fn give_way(mut self, context: &Context) -> Option<Demand> {
         while self.must_give_way() {
             let (agent, code, ty) = (self.agent().retain(), Code(self.code()), self.ty());
+            let number = self.sequence();
             let mut paused = match self.pause() {
                 Ok(paused) => paused,
                 // The thread that has the bias will run it, and let it give way first.
                 Err(permit) => return Some(permit),
             };
             agent.take_passed().into_iter().rev().for_each(|job| put_first(&mut paused, job));
-            if let Some(job) = agent.next_urgent().or_else(|| agent.next_own_before(code, ty)) {
+            let urgent = agent.next_urgent();
+            let is_urgent = urgent.is_some();
+            if let Some(mut job) = urgent.or_else(|| agent.next_own_before(code, ty)) {
+                if agent.is_sequenced() {
+                    set_number(&mut job.carried, if is_urgent { agent.number_of_urgent(number) } else { number });
+                }
                 put_first(&mut paused, KeptJob { code: job.code.going_first(), ..job });
             }
             self = paused.resume_here(context)?;

@@ -46,6 +46,8 @@ mod priority;
 mod queues;
 mod registry;
 mod sequence;
+#[cfg(all(test, feature = "loom"))]
+mod sequence_models;
 mod simulated;
 mod single;
 mod stealing;

@@ -1,4 +1,4 @@
-//! One FIFO across a dispatcher's agents. Each message is numbered as it enters its mailbox, and the only worker always
+//! One FIFO across a dispatcher's agents. Each job is numbered as it enters its mailbox, and the only worker always
 //! runs the lowest number that has been released.
 //!
 //! Invariant: while a sender holds a mailbox's gate, the numbers in that mailbox are out of the worker's sight. Such

@@ -119,18 +119,18 @@ pub fn launch(executor: Arc<dyn Executor>, parallel: bool) -> (Arc<Agent>, Arc<S
     launch_limited(executor, parallel, None)
 }
 
-/// The limit is of one message, and has this wait and reaction.
 fn launch_limited(
     executor: Arc<dyn Executor>,
     parallel: bool,
     limit: Option<(u64, Overflow)>,
 ) -> (Arc<Agent>, Arc<State>) {
-    let (agent, paused, state) = define(parallel, limit);
+    let (agent, paused, state) = define(parallel, limit.map(|(wait, overflow)| (LimitScope::Mailbox, wait, overflow)));
     Launch::new([(&agent, ExecutorRef::new(executor))].into_iter(), vec![paused]).start(None);
     (agent, state)
 }
 
-fn define(parallel: bool, limit: Option<(u64, Overflow)>) -> (Arc<Agent>, Paused, Arc<State>) {
+/// The limit is of one message, and has this wait and reaction.
+pub fn define(parallel: bool, limit: Option<(LimitScope, u64, Overflow)>) -> (Arc<Agent>, Paused, Arc<State>) {
     let (env, state) = (EnvShared::new(false), Arc::<State>::default());
     let (metrics, owner, reaction) = (Metrics::new(c"".into(), None), state.clone(), Reaction::Deregister);
     let spec = AgentSpec {
@@ -143,9 +143,9 @@ fn define(parallel: bool, limit: Option<(u64, Overflow)>) -> (Arc<Agent>, Paused
         lifecycle: None,
     };
     let (agent, paused) = Agent::create(spec);
-    if let Some((wait, overflow)) = limit {
+    if let Some((scope, wait, overflow)) = limit {
         let limit = Limit { capacity: 1, wait, max_age: None, overflow, key: None };
-        agent.edit(|access| access.set_limit(LimitScope::Mailbox, limit)).unwrap();
+        agent.edit(|access| access.set_limit(scope, limit)).unwrap();
     }
     for (ty, thread_safe) in [(*ORDER, false), (*QUERY, true)] {
         let state = state.clone();

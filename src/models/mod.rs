@@ -4,7 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod lifo_slot;
-mod mailbox;
+pub mod mailbox;
 mod mchain;
 mod task;
 mod timer;
@@ -52,13 +52,13 @@ pub fn letter(number: u32) -> Letter {
 }
 
 static LETTERS: [ValueType<Letter>; 2] = [ValueType::new(c"order"), ValueType::new(c"query")];
-static ORDER: LazyLock<&Type> = LazyLock::new(|| LETTERS[0].ty());
-static QUERY: LazyLock<&Type> = LazyLock::new(|| LETTERS[1].ty());
+pub static ORDER: LazyLock<&Type> = LazyLock::new(|| LETTERS[0].ty());
+pub static QUERY: LazyLock<&Type> = LazyLock::new(|| LETTERS[1].ty());
 
 fn seal(ty: &'static Type, letter: Letter) -> Envelope {
     LETTERS[usize::from(ty == *QUERY)].wrap(letter)
 }
 
-fn open(message: &Envelope) -> u32 {
+pub fn open(message: &Envelope) -> u32 {
     LETTERS.iter().find_map(|letters| letters.get(message)).unwrap().get()
 }

@@ -99,7 +99,10 @@ impl Demand {
         // Once the permit is parked, another thread may end the agent.
         let agent = self.agent().retain();
         // The type keeps a handler's later steps in its lane.
-        let carried = agent.turn_type().map_or_else(Envelope::default, |ty| TICKET.wrap((ty, 0)));
+        let mut carried = agent.turn_type().map_or_else(Envelope::default, |ty| TICKET.wrap((ty, 0)));
+        if agent.is_sequenced() && !std::mem::take(&mut agent.turn().wakes.lock().follows_at_once) {
+            agent.number_last(&mut carried);
+        }
         self.replace_job(Code::RESUME_TURN.0, carried);
         let mut wakes = agent.turn().wakes.lock();
         if wakes.must_look || !wakes.woken.is_empty() {
@@ -151,7 +154,8 @@ impl Exclusive<'_> {
         });
         let agent = self.mailbox();
         if has_ready {
-            agent.turn().wakes.lock().must_look = true;
+            let mut wakes = agent.turn().wakes.lock();
+            (wakes.must_look, wakes.follows_at_once) = (true, !is_held);
         }
         self.keep_gate(is_held || has_ready);
         if agent.is_restricted() {

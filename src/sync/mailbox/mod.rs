@@ -77,7 +77,7 @@ pub trait Actor: Scope + Sized + Send + Sync + 'static {
     fn revoke(executor: &Self::Executor, revocation: Revocation<Self>);
 
     /// For a mailbox that is `sequenced`, under its lock: the job is about to be queued.
-    fn number(_code: u64, _message: &mut Self::Message) {}
+    fn number(_message: &mut Self::Message) {}
 
     /// For such a mailbox, under its lock: the sender has found the gate idle, and has taken it.
     fn on_scheduling(_mailbox: &Mailbox<Self>) {}
@@ -282,6 +282,11 @@ impl<T: Actor> Mailbox<T> {
         let _queued = self.backlog.lock();
         self.raise(SEQUENCED);
         self.gate.close_fast_path();
+    }
+
+    #[inline(always)]
+    pub fn is_sequenced(&self) -> bool {
+        self.has(SEQUENCED)
     }
 
     pub fn is_closed(&self) -> bool {

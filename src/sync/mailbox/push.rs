@@ -203,6 +203,9 @@ impl<T: Actor> Mailbox<T> {
             drop(backlog);
             return T::on_ended(own);
         }
+        if self.has(SEQUENCED) {
+            T::number(message);
+        }
         backlog.queued.jobs.push_with(|| Entry { code: code | LAST, ..Entry::new(self, code, message) });
         backlog.unlock();
     }
@@ -242,7 +245,7 @@ impl<'a, T: Actor> Backlog<'a, T> {
     #[inline(always)]
     pub fn push(mut self, code: u64, message: &mut T::Message) -> Pushed<'a, T> {
         if self.target.has(SEQUENCED) {
-            T::number(code, message);
+            T::number(message);
         }
         let queued = &mut *self.queued;
         queued.jobs.push_with(|| Entry::new(self.target, code, message));
