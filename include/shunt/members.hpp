@@ -7,6 +7,7 @@
 #include "closure.hpp"
 
 #include <type_traits>
+#include <utility>
 
 namespace shunt::detail {
 
@@ -36,16 +37,54 @@ using NamesUnbind = decltype(&T::unbind);
 template <class T>
 using NamesOnSubscribers = decltype(&T::on_subscribers);
 
-/// Whether `T` has a member that `Name` names, but on which `Call` does not compile. Of a final class, the language
-/// shows only the public members.
+template <class T>
+struct Refusal {
+    static_assert(!std::is_final_v<T>,
+                  "shunt: a final class's on_start, on_finish, bind, unbind or on_subscribers must be public");
+};
+
+template <class T, class Member>
+struct Found : Refusal<T> {
+    using Is = T*;
+};
+
+template <template <class> class Name, class T>
+struct Search {};
+
+// Nothing derives from a final class, and a private member fails a substitution as a missing one does. But GCC and
+// Clang check access after the rest of a signature, unless an alias hides it. So they get to `Found` if the member
+// exists.
+template <class T>
+typename Found<T, decltype(&T::on_start)>::Is find_private(Search<NamesOnStart, T>);
+template <class T>
+typename Found<T, decltype(&T::on_finish)>::Is find_private(Search<NamesOnFinish, T>);
+template <class T>
+typename Found<T, decltype(&T::bind)>::Is find_private(Search<NamesBind, T>);
+template <class T>
+typename Found<T, decltype(&T::unbind)>::Is find_private(Search<NamesUnbind, T>);
+template <class T>
+typename Found<T, decltype(&T::on_subscribers)>::Is find_private(Search<NamesOnSubscribers, T>);
+// Only a call finds one of several overloads.
+template <class T>
+typename Found<T, decltype(std::declval<T&>().on_start())>::Is find_private(Search<NamesOnStart, T>);
+template <class T>
+typename Found<T, decltype(std::declval<T&>().on_finish())>::Is find_private(Search<NamesOnFinish, T>);
+
+template <class Wanted>
+using FindsPrivate = decltype(detail::find_private(Wanted()));
+
+/// Whether `T` has a member that `Name` names, but on which `Call` does not compile. For a private one of a final class
+/// this does not compile itself.
 template <template <class> class Name, template <class> class Call, class T>
 constexpr bool has_uncallable() noexcept {
     if constexpr (has<Call, T>) {
         return false;
     } else if constexpr (std::is_class_v<T> && !std::is_final_v<T>) {
         return !has<Name, WithOptionalMembers<T>>;
+    } else if constexpr (has<Name, T>) {
+        return true;
     } else {
-        return has<Name, T>;
+        return has<FindsPrivate, Search<Name, T>>;
     }
 }
 

@@ -1,8 +1,13 @@
 # Compiles mistakes.cpp with COMPILER. Each mistake must give its one static_assert, and no other error.
 set(source "${CMAKE_CURRENT_LIST_DIR}/mistakes.cpp")
 set(ENV{LC_ALL} C)
+execute_process(COMMAND "${COMPILER}" --version OUTPUT_VARIABLE version)
+if(version MATCHES clang)
+    set(all_errors -ferror-limit=0)
+endif()
 execute_process(
-    COMMAND "${COMPILER}" -std=c++17 -fsyntax-only -DMISTAKES "-I${CMAKE_CURRENT_LIST_DIR}/../../../include" "${source}"
+    COMMAND "${COMPILER}" -std=c++17 -fsyntax-only -DMISTAKES ${all_errors}
+        "-I${CMAKE_CURRENT_LIST_DIR}/../../../include" "${source}"
     ERROR_VARIABLE output)
 file(READ "${source}" text)
 string(REPLACE ";" "," output "${output}")
