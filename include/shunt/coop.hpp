@@ -236,6 +236,12 @@ public:
         if (options.hooks_.first || options.hooks_.second) {
             detail::raise(Status::invalid, "an agent that owns an object has that object's on_start and on_finish");
         }
+        if constexpr (takes_self) {
+            Agent none;
+            if (!detail::fits<T, Agent&, Args...>(none, args...)) {
+                detail::raise(SHUNT_INVALID);
+            }
+        }
         // The agent has to exist before the object that subscribes to it, so it first owns only room for one.
         using Slot = std::optional<T>;
         shunt_agent_options raw = options.without_hooks();

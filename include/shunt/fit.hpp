@@ -9,11 +9,14 @@
 
 #include "type.hpp"
 
+#include <chrono>
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
 #include <limits>
+#include <optional>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -23,10 +26,29 @@ namespace shunt::detail {
 template <class A>
 inline constexpr bool is_number = std::is_arithmetic_v<A> || (std::is_enum_v<A> && std::is_convertible_v<A, int>);
 
+/// A number in a box that reads like one, such as a `std::atomic`.
+template <class A, class = void>
+inline constexpr bool is_boxed_number = false;
+template <class A>
+inline constexpr bool is_boxed_number<A, std::enable_if_t<std::is_arithmetic_v<typename A::value_type>>> =
+    !std::is_aggregate_v<A> && std::is_convertible_v<const A&, typename A::value_type>;
+
+/// Its constructor takes any number, and converts that where no brace can see it.
+template <class T>
+inline constexpr bool converts_inside = false;
+template <class First, class Second>
+inline constexpr bool converts_inside<std::pair<First, Second>> = true;
+template <class... Ts>
+inline constexpr bool converts_inside<std::tuple<Ts...>> = true;
+template <class T>
+inline constexpr bool converts_inside<std::optional<T>> = true;
+template <class Count, class Period>
+inline constexpr bool converts_inside<std::chrono::duration<Count, Period>> = true;
+
 /// Stands for an argument that initialises a `U`, and no other kind of number.
 template <class U>
 struct Exactly {
-    template <class Field, std::enable_if_t<std::is_same_v<Field, U>, int> = 0>
+    template <class Field, std::enable_if_t<std::is_same_v<std::remove_const_t<Field>, U>, int> = 0>
     operator Field() const& {
         std::abort();
     }
@@ -46,11 +68,11 @@ inline constexpr bool takes_in_braces = false;
 template <class T, class... Args>
 inline constexpr bool takes_in_braces<std::void_t<decltype(T{std::declval<Args>()...})>, T, Args...> = true;
 
-/// Stands for an argument that initialises a class which converts from a `U` with no loss.
-template <class U>
+/// Stands for an argument that initialises a class in a `T`, which converts from a `U` with no loss.
+template <class T, class U>
 struct Losslessly {
-    template <class Field, std::enable_if_t<std::is_class_v<Field> && std::is_convertible_v<U, Field>, int> = 0,
-              std::enable_if_t<takes_in_braces<void, Field, U>, int> = 0>
+    template <class Field, std::enable_if_t<std::is_class_v<Field> && !std::is_same_v<const Field, const T>, int> = 0,
+              std::enable_if_t<std::is_convertible_v<U, Field> && takes_in_braces<void, Field, U>, int> = 0>
     operator Field() const& {
         std::abort();
     }
@@ -92,7 +114,10 @@ struct Field<T, At, std::index_sequence<Is...>, Args...> {
     static constexpr bool is_parameter = !std::is_aggregate_v<T> && std::is_constructible_v<T, Args...>;
 
     template <class Arg>
-    using Other = std::conditional_t<is_number<std::decay_t<Arg>>, Loosely<std::decay_t<Arg>>, Arg>;
+    static constexpr bool may_narrow = is_number<Arg> || (is_boxed_number<Arg> && !is_parameter);
+
+    template <class Arg>
+    using Other = std::conditional_t<may_narrow<std::decay_t<Arg>>, Loosely<Arg>, Arg>;
 
     template <class Probe>
     static constexpr bool takes() noexcept {
@@ -107,19 +132,20 @@ struct Field<T, At, std::index_sequence<Is...>, Args...> {
     static constexpr bool holds_as_one_of([[maybe_unused]] A value) noexcept {
         if constexpr ((takes<Exactly<Us>>() || ...)) {
             return ((takes<Exactly<Us>>() && detail::holds<Us>(value)) || ...);
-        } else if constexpr (is_parameter) {
-            return true;
         } else {
-            return !(takes<Losslessly<Us>>() || ...) || ((takes<Losslessly<Us>>() && detail::holds<Us>(value)) || ...);
+            return !(takes<Losslessly<T, Us>>() || ...) ||
+                   ((takes<Losslessly<T, Us>>() && detail::holds<Us>(value)) || ...);
         }
     }
 
     template <class A>
     static constexpr bool holds([[maybe_unused]] A value) noexcept {
-        // NOLINTNEXTLINE(bugprone-branch-clone): joined, the first test would not spare the compiler the second.
-        if constexpr (takes<Exactly<A>>()) {
+        if constexpr (std::is_enum_v<T>) {
+            return detail::holds<std::underlying_type_t<T>>(+value);
+            // NOLINTNEXTLINE(bugprone-branch-clone): joined, the first test would not spare the compiler the second.
+        } else if constexpr (takes<Exactly<A>>()) {
             return true;
-        } else if constexpr (is_parameter && takes_in_braces<void, T, Args...>) {
+        } else if constexpr (is_parameter && !converts_inside<T> && takes_in_braces<void, T, Args...>) {
             return true;
         } else {
             return holds_as_one_of<bool, char, signed char, unsigned char, wchar_t, char16_t, char32_t, short,
@@ -149,6 +175,8 @@ bool argument_fits([[maybe_unused]] std::size_t at, [[maybe_unused]] const Arg& 
             detail::report_misfit(decorated_name<T>(), at, +argument);
             return false;
         }
+    } else if constexpr (is_boxed_number<Arg>) {
+        return detail::argument_fits<T, Target, typename Arg::value_type>(at, argument);
     }
     return true;
 }
@@ -161,7 +189,7 @@ bool each_fits(std::index_sequence<Is...> /*places*/, const std::remove_referenc
 /// Whether building a `T` keeps every number. If not, last_error() says which. Matching types leave no code behind.
 template <class T, class... Args>
 bool fits([[maybe_unused]] const std::remove_reference_t<Args>&... args) {
-    if constexpr ((is_number<std::decay_t<Args>> || ...)) {
+    if constexpr (((is_number<std::decay_t<Args>> || is_boxed_number<std::decay_t<Args>>) || ...)) {
         return detail::each_fits<T, Args...>(std::index_sequence_for<Args...>(), args...);
     } else {
         return true;

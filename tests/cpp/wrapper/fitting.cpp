@@ -3,11 +3,13 @@
 #include "support.hpp"
 
 #include <any>
+#include <atomic>
 #include <cmath>
 #include <cstdint>
 #include <limits>
 #include <optional>
 #include <random>
+#include <tuple>
 #include <variant>
 
 namespace {
@@ -56,6 +58,12 @@ struct Mixed {
 
 enum Code : std::uint16_t { small_code = 1, large_code = 300 };
 
+enum class Colour : std::uint8_t { red };
+
+struct Listener {
+    Listener(const shunt::Agent& /*self*/, std::uint16_t /*port*/, std::atomic<int>& made) { ++made; }
+};
+
 struct Fitting {
     shunt::Environment env{shunt::Clock::virtual_time};
     shunt::Mchain chain{env};
@@ -80,7 +88,33 @@ TEST_CASE_FIXTURE(Fitting, "every way to build a message refuses a value that do
     CHECK(error_of([&] { shunt::send_delayed<Write>(chain, 1s, -1, 0); }).status() == Status::invalid);
     CHECK(error_of([&] { static_cast<void>(shunt::make_message<Write>(-1, 0)); }).status() == Status::invalid);
     CHECK(error_of([&] { shunt::Coop(env).own<Write>(-1, 0); }).status() == Status::invalid);
+    CHECK(error_of([&] { static_cast<void>(shunt::start_timer<Write>(chain, 0s, -1, 0)); }).status() ==
+          Status::invalid);
     CHECK(chain.size() == 0);
+}
+
+TEST_CASE_FIXTURE(Fitting, "an agent is not made from a value that does not fit, and its draft stays whole") {
+    std::atomic<int> made{0};
+    const shunt::Coop coop(env);
+    CHECK(error_of([&] { coop.make<Listener>(70000, made); }).status() == Status::invalid);
+    coop.make<Listener>(8080, made);
+    coop.start();
+    CHECK(made == 1);
+}
+
+TEST_CASE_FIXTURE(Fitting, "the check reaches enums, the standard library's holders, and atomic arguments") {
+    CHECK(sent<Colour>(255) == Colour{255});
+    CHECK_FALSE(sent<Colour>(256));
+    CHECK(sent<std::pair<std::uint8_t, std::string>>(255, "pump"));
+    CHECK_FALSE(sent<std::pair<std::uint8_t, std::string>>(256, "pump"));
+    CHECK_FALSE(sent<std::tuple<int, int>>(1, 2.5));
+    CHECK_FALSE(sent<std::optional<std::uint8_t>>(256));
+    CHECK_FALSE(sent<std::chrono::duration<std::int16_t>>(70000));
+    std::atomic<int> address{70000};
+    CHECK(shunt::try_send<Write>(chain, address, 21) == Status::invalid);
+    address = 7;
+    CHECK(shunt::try_send<Write>(chain, address, 21.9) == Status::invalid);
+    CHECK(shunt::try_send<Write>(chain, address, 21) == Status::ok);
 }
 
 TEST_CASE_FIXTURE(Fitting, "a number fits if its field holds that value, rounding only a fraction to a fraction") {
