@@ -8,9 +8,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <string_view>
 #include <type_traits>
 #include <typeinfo>
+
+#if defined(__cpp_rtti) && defined(__GNUC__)
+#include <cxxabi.h>
+#endif
 
 namespace shunt {
 
@@ -65,7 +70,7 @@ inline std::string label_from(std::string_view decorated) {
 
 /// Whether a type is the same one wherever it is named: neither it nor a template argument is local, unnamed or in an
 /// anonymous namespace. The mangling marks those with letters that stand outside its identifiers.
-inline bool has_linkage(std::string_view mangled, std::string_view decorated) noexcept {
+inline bool has_linkage(std::string_view mangled, std::string_view readable) noexcept {
     if (mangled.find("_GLOBAL__N") != std::string_view::npos) {
         return false;
     }
@@ -76,7 +81,7 @@ inline bool has_linkage(std::string_view mangled, std::string_view decorated) no
         }
         // A number is the length of an identifier only if what follows is in the readable name too.
         if (length == 0 || length > mangled.size() ||
-            decorated.find(mangled.substr(0, length)) == std::string_view::npos) {
+            readable.find(mangled.substr(0, length)) == std::string_view::npos) {
             length = mangled.empty() ? 0 : 1;
             if (mangled.substr(0, 1).find_first_of("ZU$.") == 0) {
                 return false;
@@ -91,7 +96,12 @@ inline bool has_linkage(std::string_view mangled, std::string_view decorated) no
 template <class T>
 const char* key_of() noexcept {
 #if defined(__cpp_rtti) && defined(__GNUC__)
-    return has_linkage(typeid(T).name(), decorated_name<T>()) ? typeid(T).name() : nullptr;
+    // The decorated name lacks default arguments, inline namespaces and ABI tags, but some types cannot be demangled.
+    const char* const mangled = typeid(T).name();
+    char* const demangled = abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr);
+    const bool is_shared = has_linkage(mangled, demangled != nullptr ? demangled : decorated_name<T>());
+    std::free(demangled);
+    return is_shared ? mangled : nullptr;
 #else
     return nullptr;
 #endif

@@ -20,6 +20,16 @@ struct Unit {
 
 } // namespace Zone9
 
+/// The compiler's own name for a type may leave these parts out, and they have those letters too.
+inline namespace Zulu {
+
+template <class T, class Policy = Zone9::Unit>
+struct Box {};
+
+struct [[gnu::abi_tag("Update")]] Revised{};
+
+} // namespace Zulu
+
 struct Lease {
     std::shared_ptr<int> holder;
 };
@@ -32,8 +42,12 @@ namespace {
 struct Anonymous {};
 
 inline std::vector<shunt::Type> types_with_linkage() {
-    return {shunt::type_of<int>(), shunt::type_of<Zone9::Unit>(), shunt::type_of<std::array<Zone9::Unit, 12>>(),
-            shunt::type_of<std::pair<Zone9::Unit*, long>>()};
+    return {shunt::type_of<int>(),
+            shunt::type_of<Zone9::Unit>(),
+            shunt::type_of<std::array<Zone9::Unit, 12>>(),
+            shunt::type_of<std::pair<Zone9::Unit*, long>>(),
+            shunt::type_of<Box<int>>(),
+            shunt::type_of<Revised>()};
 }
 
 } // namespace
