@@ -1690,7 +1690,8 @@ shunt_status shunt_coop_create(struct shunt_env *env,
                                struct shunt_coop **out);
 
 /// Gives a draft two notifications, either of which may be NULL, and user data that is destroyed after its agents. So
-/// a coop can own a resource. `on_ended` runs on a housekeeping thread, if the coop was registered.
+/// a coop can own a resource. `on_registered` runs on the thread that registers. `on_ended` runs if the coop was
+/// registered: on the host dispatcher of its agents, or its own if it has no agent, or else on a housekeeping thread.
 ///
 /// Returns SHUNT_WRONG_CONTEXT once the coop is registered, and SHUNT_CLOSED once it is deregistered.
 shunt_status shunt_coop_attach(struct shunt_coop *coop,
@@ -1721,10 +1722,11 @@ shunt_status shunt_coop_wait(struct shunt_coop *coop, uint64_t timeout_ns);
 struct shunt_env *shunt_coop_env(const struct shunt_coop *coop);
 
 /// Registers a supervisor, which is an empty coop, and as its child a coop that `factory` fills. Each time that child
-/// fails, the factory fills a new one, on a housekeeping thread. Deregister the supervisor to end both. Each new agent
-/// takes over the direct mbox and the backlog of the last one with its name, or else with its place in the order.
+/// fails, the factory fills a new one. Deregister the supervisor to end both. Each new agent takes over the direct mbox
+/// and the backlog of the last one with its name, or else with its place in the order.
 ///
-/// The first call of the factory is on this thread. Its failure, or that of a registration, is returned.
+/// The first call of the factory is on this thread. Its failure, or that of a registration, is returned. Later calls
+/// and `destroy` are on the host dispatcher of those agents or of the supervisor, or else on a housekeeping thread.
 shunt_status shunt_coop_supervise(struct shunt_env *env,
                                   const struct shunt_coop_options *options,
                                   const struct shunt_restart_options *restart,

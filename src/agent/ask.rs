@@ -50,8 +50,8 @@ impl Agent {
     }
 
     fn hear(&self, key: usize, mut outcome: Result<Envelope>, access: Option<&Exclusive>) {
-        // Without this the agent has ended, and its callbacks go with it.
-        let keep_alive = self.keep_alive().ok();
+        // A closed agent's callbacks go with it, and not on the thread that happens to reply.
+        let keep_alive = self.keep_alive().ok().filter(|_| access.is_some() || !self.is_closed());
         let on_reply = keep_alive.as_ref().and_then(|_| self.take_ask(key));
         match (on_reply.filter(|_| access.is_some()), &mut outcome) {
             (Some(on_reply), Ok(reply)) => {

@@ -159,6 +159,10 @@ impl Dispatcher {
         Err(Status::Invalid.because("this is not a host dispatcher"))
     }
 
+    pub fn is_hosted_by_this_thread(&self) -> bool {
+        self.host().is_ok_and(|(host, _)| host.is_on_this_thread())
+    }
+
     /// Has a host dispatcher's thread run `task`. In virtual time every thread is as good.
     pub fn defer_to_host(&self, task: Arc<dyn Task>) {
         let Ok((host, pool)) = self.host() else { return self.housekeeper.defer(task) };

@@ -120,6 +120,22 @@ impl Inner {
         self.groups.iter().flat_map(|group| group.agents.iter())
     }
 
+    /// For a coop with no agents: the host dispatcher whose thread its own callbacks belong on.
+    pub fn host_without_agents(&self) -> Option<Arc<Dispatcher>> {
+        let own = self.default_dispatcher.as_ref().map(|binder| &binder.dispatcher);
+        let own = own.filter(|dispatcher| dispatcher.is_host && self.groups.is_empty());
+        self.supervisor.as_ref().and_then(|supervisor| supervisor.host_of_lives()).or_else(|| own.cloned())
+    }
+
+    /// The host dispatchers of its agents, each with the place of its group.
+    pub fn hosts(&self) -> impl Iterator<Item = (usize, &Arc<Dispatcher>)> {
+        self.groups
+            .iter()
+            .map(|group| &group.binder.dispatcher)
+            .enumerate()
+            .filter(|(_, dispatcher)| dispatcher.is_host)
+    }
+
     /// For a pass over the agents with no lock held.
     pub fn agent_lists(&self) -> SmallVec<[Agents; 1]> {
         match &*self.groups {
@@ -160,7 +176,7 @@ pub struct Coop {
     handles: Handles,
     /// Relaxed: whoever still finds it set looks at the phase.
     is_draft: AtomicBool,
-    /// One of its agents is on a host dispatcher. Relaxed: it is set under the lock, and in a draft.
+    /// It ends on a host dispatcher. Relaxed: whoever sets it keeps the final stage from beginning.
     pub(super) has_host: AtomicBool,
 }
 
@@ -303,8 +319,10 @@ impl Coop {
         let (listed, mut pauses) = self.leave_draft(&mut inner, Phase::Registering);
         let (groups, addresses) = (inner.groups.clone(), inner.addresses.clone());
         let parent = inner.parent.clone().expect("only the root has no parent");
-        // The groups hold their own, and only a supervisor has any more use for it.
-        let default_dispatcher = if inner.supervisor.is_none() { inner.default_dispatcher.take() } else { None };
+        let is_hosted = groups.is_empty() && inner.host_without_agents().is_some();
+        // The groups hold their own, and only a supervisor or a coop that ends there has any more use for it.
+        let default_dispatcher =
+            if inner.supervisor.is_some() || is_hosted { None } else { inner.default_dispatcher.take() };
         drop((inner, default_dispatcher));
         let outcome = context::enter(&**self, || {
             let (executors, joined) = listed.bind_and_link(&parent, &groups)?;
@@ -316,6 +334,9 @@ impl Coop {
             Launch::new(agents().zip(executors), pauses.drain(..)).start(addresses.as_deref());
             if joined.is_some() {
                 agents().for_each(|agent| agent.begin_draining());
+            }
+            if is_hosted {
+                self.has_host.store(true, Relaxed);
             }
             // The final stage must be what lets go of the dispatchers.
             drop((groups, addresses));

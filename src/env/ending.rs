@@ -120,9 +120,11 @@ impl Coop {
     #[cold]
     fn end_on_hosts(self: Arc<Self>, first: usize) {
         let inner = self.inner.lock();
-        let mut places = (first..inner.groups.len()).filter(|&place| inner.groups[place].binder.dispatcher.is_host);
-        let (place, is_last) = (places.next().expect("a host is left"), places.next().is_none());
-        let host = inner.groups[place].binder.dispatcher.clone();
+        let (place, host) = match inner.hosts().find(|&(place, _)| place >= first) {
+            Some((place, host)) => (place, host.clone()),
+            None => (0, inner.host_without_agents().expect("the coop has a host")),
+        };
+        let is_last = inner.hosts().all(|(other, _)| other <= place);
         drop(inner);
         host.defer_to_host(task(move || {
             if is_last {
@@ -235,9 +237,14 @@ impl Coop {
         }
         let is_needed = self.env.dispatchers.holds_up_housekeeper() || context::holds_up(&**self);
         // They are asked with no lock held, because the answer takes the locks of the caller's own coops.
-        let mut agents = Vec::new();
-        self.visit_agents(|agent, _| agents.push(agent.retain()));
-        is_needed || agents.iter().any(|agent| agent.is_bound_to_this_thread())
+        let (mut agents, mut hosts) = (Vec::new(), Vec::new());
+        self.visit_coops(|_, inner| {
+            agents.extend(inner.agents().cloned());
+            hosts.extend(inner.host_without_agents());
+        });
+        is_needed
+            || agents.iter().any(|agent| agent.is_bound_to_this_thread())
+            || hosts.iter().any(|host| host.is_hosted_by_this_thread())
     }
 
     pub(super) fn ancestors(&self) -> impl Iterator<Item = Arc<Coop>> {

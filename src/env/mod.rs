@@ -53,7 +53,7 @@ pub use watching::{CoopEnd, EndListener};
 pub use {agent_counts::AgentCounts, dump::AgentEntry};
 
 pub use crate::agent::Reaction;
-use crate::dispatch::{Dispatchers, task};
+use crate::dispatch::{Dispatchers, Task, task};
 use crate::error::{Result, Status};
 use crate::mbox::Registry;
 use crate::metrics::{self, EnvShared, Hook};
@@ -205,7 +205,11 @@ impl Env {
 
     /// Runs `body` on a housekeeping thread.
     fn defer(self: &Arc<Self>, body: impl FnOnce() + Send + 'static) {
+        self.dispatchers.defer(self.task(body));
+    }
+
+    fn task(self: &Arc<Self>, body: impl FnOnce() + Send + 'static) -> Arc<dyn Task> {
         let env = self.clone();
-        self.dispatchers.defer(task(move || context::enter(&*env.shared, body)));
+        task(move || context::enter(&*env.shared, body))
     }
 }

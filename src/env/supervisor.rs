@@ -12,9 +12,10 @@ use std::sync::Arc;
 use super::coop::Phase;
 use super::{Coop, CoopOptions, END_FAILURE, END_NORMAL, Env, Reaction};
 use crate::agent::{AddressBook, BacklogMark};
+use crate::dispatch::Dispatcher;
 use crate::error::{Result, Status};
 use crate::message::DrainHold;
-use crate::sync::{Mutex, STALLED_AFTER, context};
+use crate::sync::{Mutex, Relaxed, STALLED_AFTER, SpinLock, context};
 use crate::sys::clock::{MILLISECOND, SECOND};
 use crate::timer::TimerHandle;
 
@@ -58,6 +59,8 @@ pub(super) struct Supervisor {
     policy: RestartPolicy,
     addresses: Arc<AddressBook>,
     progress: Mutex<Progress>,
+    /// The latest host dispatcher that a life has had. The factory makes that one's callbacks, and so runs there too.
+    host_of_lives: SpinLock<Option<Arc<Dispatcher>>>,
 }
 
 #[derive(Default)]
@@ -89,8 +92,16 @@ impl Coop {
         let coop = Coop::new(env, options)?;
         let hold = coop.hold();
         let (addresses, progress) = (Arc::default(), Mutex::new(Progress { owed: 1, ..Progress::default() }));
-        let supervisor =
-            Arc::new(Supervisor { coop: coop.clone(), has_reaction, factory, policy, addresses, progress });
+        let host_of_lives = SpinLock::new(None);
+        let supervisor = Arc::new(Supervisor {
+            coop: coop.clone(),
+            has_reaction,
+            factory,
+            policy,
+            addresses,
+            progress,
+            host_of_lives,
+        });
         coop.inner.lock().supervisor = Some(supervisor.clone());
         let outcome = coop.register().and_then(|()| supervisor.incarnate());
         supervisor.settle();
@@ -105,8 +116,12 @@ impl Coop {
 
     /// Cuts a supervisor's back-off short, if it is in one.
     fn restart_soon(self: &Arc<Self>) {
-        let coop = self.clone();
-        self.env.defer(move || coop.with_supervisor(Supervisor::restart_if_waiting));
+        let (coop, host) = (self.clone(), self.inner.lock().host_without_agents());
+        let restart = move || coop.with_supervisor(Supervisor::restart_if_waiting);
+        match host {
+            Some(host) => host.defer_to_host(self.env.task(restart)),
+            None => self.env.defer(restart),
+        }
     }
 
     /// Does nothing once the coop has begun to close.
@@ -168,6 +183,16 @@ impl Coop {
 }
 
 impl Supervisor {
+    pub fn host_of_lives(&self) -> Option<Arc<Dispatcher>> {
+        self.host_of_lives.lock().clone()
+    }
+
+    fn note_host_of(&self, life: &Coop) {
+        let Some(host) = life.inner.lock().hosts().last().map(|(_, host)| host.clone()) else { return };
+        let _earlier = self.host_of_lives.lock().replace(host);
+        self.coop.has_host.store(true, Relaxed);
+    }
+
     fn incarnate(&self) -> Result {
         self.progress.lock().started = self.coop.env.shared.now();
         let (name, dispatcher) = (self.coop.name.clone(), self.coop.inner.lock().default_dispatcher.clone());
@@ -178,6 +203,7 @@ impl Supervisor {
         draft.inner.lock().addresses = Some(self.addresses.clone());
         // The draft's scope makes what the factory sends belong to this life. The supervisor's lets a stop interrupt it.
         let filled = context::enter(&*draft, || context::enter(&*self.coop, || (self.factory)(&draft)));
+        self.note_host_of(&draft);
         // A factory that registers the draft itself has done no harm.
         let is_registered = (Phase::Registered..=Phase::Ended).contains(&draft.inner.lock().phase);
         if is_registered {

@@ -121,7 +121,8 @@ pub unsafe extern "C" fn shunt_coop_create(
 }
 
 /// Gives a draft two notifications, either of which may be NULL, and user data that is destroyed after its agents. So
-/// a coop can own a resource. `on_ended` runs on a housekeeping thread, if the coop was registered.
+/// a coop can own a resource. `on_registered` runs on the thread that registers. `on_ended` runs if the coop was
+/// registered: on the host dispatcher of its agents, or its own if it has no agent, or else on a housekeeping thread.
 ///
 /// Returns SHUNT_WRONG_CONTEXT once the coop is registered, and SHUNT_CLOSED once it is deregistered.
 #[unsafe(no_mangle)]
@@ -186,10 +187,11 @@ pub unsafe extern "C" fn shunt_coop_env(coop: *const shunt_coop) -> *mut shunt_e
 }
 
 /// Registers a supervisor, which is an empty coop, and as its child a coop that `factory` fills. Each time that child
-/// fails, the factory fills a new one, on a housekeeping thread. Deregister the supervisor to end both. Each new agent
-/// takes over the direct mbox and the backlog of the last one with its name, or else with its place in the order.
+/// fails, the factory fills a new one. Deregister the supervisor to end both. Each new agent takes over the direct mbox
+/// and the backlog of the last one with its name, or else with its place in the order.
 ///
-/// The first call of the factory is on this thread. Its failure, or that of a registration, is returned.
+/// The first call of the factory is on this thread. Its failure, or that of a registration, is returned. Later calls
+/// and `destroy` are on the host dispatcher of those agents or of the supervisor, or else on a housekeeping thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn shunt_coop_supervise(
     env: *mut shunt_env,

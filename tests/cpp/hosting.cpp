@@ -97,6 +97,22 @@ TEST_CASE("each host dispatcher of a coop destroys its own agents, in every life
     CHECK(std::vector<int>{here.own, there.own, here.foreign, there.foreign} == std::vector{2, 2, 0, 0});
 }
 
+TEST_CASE("a host's handler cannot wait for a coop that has no agent and ends on that host") {
+    shunt::Status status = shunt::Status::ok;
+    const shunt::Environment env;
+    const shunt::HostDispatcher host(env);
+    const shunt::Coop empty(env, host);
+    const shunt::Coop coop(env, host);
+    coop.agent(shunt::AgentOptions().on_start([&] {
+        empty.deregister();
+        status = empty.try_wait(60s);
+    }));
+    empty.start();
+    coop.start();
+    env.shutdown();
+    CHECK(status == shunt::Status::would_deadlock);
+}
+
 TEST_CASE("a detached environment waits for no handler, and leaves its drafts to their host") {
     Witness witness;
     std::promise<void> let_go;
