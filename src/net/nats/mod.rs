@@ -9,12 +9,15 @@
 //! | `dial` | addresses, credentials and TLS |
 //! | `link`, `session` | what the thread shares with senders, and what its tasks share |
 //! | `subject`, `writer`, `store`, `replies` | the way out, and the answers to what went out |
-//! | `intake`, `import`, `queue` | the way in: common to both, from a subject, from a durable queue |
+//! | `inflow`, `intake`, `budget` | the way in: reading a subscription, checking and delivering, and how much may be in |
+//! | `import`, `queue` | the two kinds of import: of a subject, and of a durable queue |
 //! | `connection` | the thread's life |
 
+mod budget;
 mod connection;
 mod dial;
 mod import;
+mod inflow;
 mod intake;
 mod link;
 mod names;
@@ -29,7 +32,7 @@ mod writer;
 
 pub use connection::{ConnectionOptions, connect, flush};
 pub use dial::DialOptions;
-pub use import::import_subject;
+pub use import::{arrived_at, import_subject};
 pub use intake::{Import, ImportOptions};
 pub use link::Connection;
 pub use names::escape_token;
