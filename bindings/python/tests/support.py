@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import asyncio
 import faulthandler
 import gc
 import os
@@ -58,6 +59,10 @@ class Case(unittest.TestCase):
             for handler in handlers:
                 agent.on(handler)
         return agent
+
+
+def run(main):
+    return asyncio.run(asyncio.wait_for(main(), WATCHDOG))
 
 
 def start(script, dev_mode=True):

@@ -5,14 +5,10 @@ import sys
 import threading
 import time
 
-from support import WATCHDOG, Case, Token
+from support import WATCHDOG, Case, Token, run
 
 import shunt
 from shunt import Coop, Limit, Mchain
-
-
-def run(main):
-    return asyncio.run(asyncio.wait_for(main(), WATCHDOG))
 
 
 def threads():

@@ -94,6 +94,21 @@ class Coroutines(Case):
 
         self.assertEqual((asyncio.run(main()), len(slices)), (["quick"] * 20, 20))
 
+    def test_it_becomes_rare_if_messages_come_later_than_sleeping_pays(self):
+        def send_in_the_last_slice(chain):
+            if len(slices) % 4 == 0:
+                chain.send("late")
+
+        chain, slices = shunt.Mchain(self.env), self.watch_spins(send_in_the_last_slice)
+
+        async def main():
+            for _ in range(100):
+                await chain
+
+        with mock.patch("shunt._mchain._until_readable", mock.AsyncMock(side_effect=lambda _: chain.send("slept"))):
+            asyncio.run(main())
+        self.assertLess(len(slices), 4 * 10)
+
     def test_few_of_many_idle_readers_spin_and_the_loop_runs_meanwhile(self):
         chains, slices = [shunt.Mchain(self.env) for _ in range(100)], self.watch_spins()
         began, counts = self.env.now, []

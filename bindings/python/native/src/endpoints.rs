@@ -78,7 +78,7 @@ impl Sender {
     fn _send_many(this: &Bound<'_, Self>, messages: &Bound<'_, PyTuple>) -> PyResult<usize> {
         let (messages, mut done, mut sent) = (Vec::from_iter(messages.iter_borrowed()), 0, 0);
         while done < messages.len() {
-            let outcome = if ffi::diverts_sends() {
+            let outcome = if ffi::diverts_sends(this.py()) {
                 divert(this, &messages[done], 0, 0).inspect(|&is_sent| sent += usize::from(is_sent)).map(|_| 1)
             } else {
                 this.get().mbox()?.send_run(&messages[done..], &mut sent)
@@ -114,7 +114,7 @@ impl Method<3> for SendMethod {
     fn call<'py>(this: &Bound<'py, Sender>, [message, delay, max_age]: Arguments<'_, 'py, 3>) -> PyResult<Object<'py>> {
         let message = message.ok_or_else(|| ffi::misuse(Self::NAME, "is missing the argument 'message'"))?;
         let (delay, max_age) = (duration_or(0, delay, nanoseconds)?, duration_or(0, max_age, optional_nanoseconds)?);
-        let is_sent = if ffi::diverts_sends() {
+        let is_sent = if ffi::diverts_sends(this.py()) {
             divert(this, &message, delay, max_age)?
         } else {
             this.get()._send(&message, delay, max_age)?

@@ -6,6 +6,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
@@ -34,6 +35,7 @@ class Draft:
     """Who is defining a coop, until it starts or is abandoned."""
 
     def __init__(self) -> None:
+        self.is_supervised = False
         self.thread: int | None = threading.get_ident()
         self.task = _current_task()
         self.is_in_block = False
@@ -139,13 +141,14 @@ class Agent(Mbox[Any], Handlers):
     def on_start(self, hook: Hook) -> Hook:
         """Calls `hook` before any handler. An `async def` is awaited, after the plain ones."""
         starts = self._hooks_of_draft().lists[0]
+        may_restart = bool(self._draft and self._draft.is_supervised)
         last = starts[-1] if starts else None
         if not is_async(hook):
             starts.insert(-1 if isinstance(last, _AsyncStart) else len(starts), hook)
         elif isinstance(last, _AsyncStart):
             last.hooks.append(hook)
         else:
-            starts.append(_AsyncStart(self._agent, self._coroutines, hook))
+            starts.append(_AsyncStart(self._agent, self._coroutines, hook, may_restart=may_restart))
         return hook
 
     def on_finish(self, hook: Hook) -> Hook:
@@ -278,33 +281,28 @@ class Agent(Mbox[Any], Handlers):
 
 async def _until_ready(file: File, events: int, limit: int) -> None:
     # A cancelled wait ends a little later, and by then the caller may have closed its descriptor.
-    own = _Duplicate(descriptor_of(file))
-    await wait_for(
-        lambda agent, then: lib.shunt_await_fd(agent, own.number, events, limit, {**then, "destroy": own.close})
-    )
+    unused = [os.dup(descriptor_of(file))]
 
+    def begin(agent: _native.Handle, then: dict[str, Any]) -> None:
+        # The caller's thread has taken it if the wait is cancelled.
+        with suppress(IndexError):
+            own = unused.pop()
+            lib.shunt_await_fd(agent, own, events, limit, {**then, "destroy": partial(os.close, own)})
 
-class _Duplicate:
-    """Closes its descriptor also if the wait never begins."""
-
-    number = -1
-
-    def __init__(self, descriptor: int) -> None:
-        self.number = os.dup(descriptor)
-
-    def close(self) -> None:
-        number, self.number = self.number, -1
-        if number >= 0:
-            os.close(number)
-
-    __del__ = close
+    try:
+        await wait_for(begin)
+    finally:
+        with suppress(IndexError):
+            os.close(unused.pop())
 
 
 class _AsyncStart:
     """The last start hook, which awaits those that are coroutine functions."""
 
-    def __init__(self, agent: _native.Handle, coroutines: Coroutines, first: Callable[[], Any]) -> None:
-        self._agent, self._coroutines, self.hooks = agent, coroutines, [first]
+    def __init__(
+        self, agent: _native.Handle, coroutines: Coroutines, first: Callable[[], Any], *, may_restart: bool
+    ) -> None:
+        self._agent, self._coroutines, self.hooks, self._may_restart = agent, coroutines, [first], may_restart
         coroutines.prepare(agent, is_start=True)
 
     def __call__(self) -> None:
@@ -313,7 +311,8 @@ class _AsyncStart:
     async def _run(self) -> None:
         for hook in self.hooks:
             await hook()
-        self._coroutines.starting.discard(self._agent)
+        if not self._may_restart:
+            self._coroutines.starting.discard(self._agent)
 
 
 def _limit_on(limit: Limit, cls: type) -> tuple[_native.Handle | None, dict[str, Any]]:

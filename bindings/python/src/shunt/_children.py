@@ -83,7 +83,12 @@ class _Children(Generic[R]):
             late = tasks and (await asyncio.wait(tasks, timeout=None if limit >= NEVER else limit / 1e9))[1]
         finally:
             cancel_others()
-            if not all(task.done() for task in tasks):
-                await asyncio.wait(tasks)
+            # A child that never began has not passed its cancel on.
+            given = [each for each in self._awaitables if asyncio.isfuture(each)]
+            for future in given:
+                if not (isinstance(future, asyncio.Task) and future.cancelling()):
+                    future.cancel()
+            if unended := [each for each in (*tasks, *given) if not each.done()]:
+                await asyncio.wait(unended)
         if not self._is_settled():
             raise Timeout("what was awaited did not end in time") if late else asyncio.CancelledError

@@ -194,6 +194,7 @@ def supervise(
 
     def fill(raw: _native.Handle) -> None:
         draft = Coop.__new__(Coop)._define(raw, env, chosen).__enter__()
+        draft._draft.is_supervised = True
         try:
             factory(draft)
         finally:

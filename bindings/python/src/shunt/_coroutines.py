@@ -13,10 +13,10 @@ from weakref import WeakSet, ref
 
 from . import _native
 from ._calls import NEVER, Duration, Handle
-from ._errors import Error, Interrupted
+from ._errors import Error, Interrupted, WrongContext
 from ._library import lib
 from ._shielding import put_off_cancels, shield_subtasks, unshield_subtasks
-from ._waiting import Bridge, Outcome, Read, Step, Turn, runner, wait_for
+from ._waiting import Bridge, Outcome, Read, Step, Turn, context_turn, stepping, wait_for
 
 if TYPE_CHECKING:
     import asyncio
@@ -26,6 +26,7 @@ Prepare = Callable[[Any], Body]
 """Is given the task's message, or None, at its first step."""
 
 _SPAWN_POLL_NS = 1_000_000
+_LOOP_IS_GONE = "the program left the handler's loop inside `async with Environment()`: use asyncio.run()"
 
 
 class Task(Handle):
@@ -67,8 +68,8 @@ class Task(Handle):
         await wait_for(lambda agent, then: lib.shunt_await_task(agent, self._raw, limit, then))
 
 
-async def _run(body: Body, run_by: Turn | type[Step]) -> None:
-    runner.set(run_by)
+async def _run(body: Body, turn: Turn | None = None) -> None:
+    context_turn.set(turn)
     await body()
 
 
@@ -91,17 +92,24 @@ class Stepper:
         return {"start": stepper.start, "destroy": end}
 
     def start(self, message: _native.Handle | None) -> None:
-        self._coroutine = _run(self._prepare(message), Step)
+        self._coroutine = _run(self._prepare(message))
         self._step(None)
 
     def _resume(self, read: Read, status: int, message: _native.Handle | None) -> None:
         self._step(Outcome.of(status, message, read))
 
+    def _enter(self, method: Callable[..., object], *arguments: object) -> object:
+        was_on, stepping.is_on = stepping.is_on, True
+        try:
+            return self._context.run(method, *arguments)
+        finally:
+            stepping.is_on = was_on
+
     def _step(self, outcome: Outcome | None) -> None:
         assert self._coroutine
         with suppress(StopIteration):
             while True:
-                step = self._context.run(self._coroutine.send, outcome)
+                step = self._enter(self._coroutine.send, outcome)
                 if not isinstance(step, Step):
                     raise TypeError("a spawned coroutine, or one in virtual time, can await only Shunt's own waits")
                 try:
@@ -112,15 +120,17 @@ class Stepper:
 
     def end(self) -> None:
         if self._coroutine:
-            self._context.run(self._coroutine.close)
+            self._enter(self._coroutine.close)
 
 
 class _LoopTurn(Turn):
     """The library's task waits, and so keeps the turn, until the coroutine has work for it or has ended."""
 
-    def __init__(self, agent: _native.Handle, prepare: Prepare, loop: "asyncio.AbstractEventLoop") -> None:
+    def __init__(
+        self, agent: _native.Handle, prepare: Prepare, loop: "asyncio.AbstractEventLoop", unended: "set[_LoopTurn]"
+    ) -> None:
         self.agent, self.is_open, self.put_off = agent, True, []
-        self._prepare, self._loop = prepare, loop
+        self._prepare, self.loop, self._unended = prepare, loop, unended
         self._bodies: list[Body] = []
         self.task: asyncio.Task[None] | None = None
         self._posted: deque[Callable[[], object]] = deque()
@@ -129,22 +139,25 @@ class _LoopTurn(Turn):
         self._has_ended = False
 
     def start(self, message: _native.Handle | None) -> None:
+        self._unended.add(self)
         self._bodies.append(self._prepare(message))
         self._serve(lib.SHUNT_OK, None)
 
-    def launch(self, raw: _native.Handle, on_loop: Callable[["_LoopTurn"], None]) -> None:
+    def launch(self, raw: _native.Handle) -> None:
         """Follows start(), because the coroutine needs the handle of its task."""
         self.raw = raw
 
         def create_task() -> None:
             if not self._has_ended:
-                on_loop(self)
-                self.task = self._loop.create_task(_run(self._bodies.pop(), self))
+                _native.divert_sends(True)
+                if self.loop in _borrowers:
+                    shield_subtasks(self.loop)
+                self.task = self.loop.create_task(_run(self._bodies.pop(), self))
                 self.task.add_done_callback(self._on_done)
-                put_off_cancels(self.task, self, lambda: runner.get() is not self)
+                put_off_cancels(self.task, self)
 
         try:
-            self._loop.call_soon_threadsafe(create_task, context=contextvars.Context())
+            self.loop.call_soon_threadsafe(create_task, context=contextvars.Context())
         except RuntimeError:
             lib.shunt_task_cancel(raw)
             raise
@@ -156,10 +169,20 @@ class _LoopTurn(Turn):
             self.task.cancel()
 
     def _on_done(self, task: "asyncio.Task[None]") -> None:
-        self.is_open, self.task = False, None
+        was_open, self.is_open, self.task = self.is_open, False, None
         while self.put_off:
             self.put_off.pop()()
-        exception = None if task.cancelled() else task.exception()
+        exception = None
+        try:
+            exception = task.exception()
+        except BaseException as cancellation:
+            if was_open:
+                exception = Interrupted("the handler ended early, as something that it awaited was cancelled")
+                exception.__cause__ = cancellation
+        self.conclude(exception)
+
+    def conclude(self, exception: BaseException | None) -> None:
+        """Gives the turn back. With an exception, the handler has failed."""
         if not self._has_ended:
             self.post(partial(self._finish, exception))
 
@@ -192,11 +215,12 @@ class _LoopTurn(Turn):
 
     def end(self) -> None:
         was_unwound, self._has_ended, self.is_open = not self._has_ended, True, False
+        self._unended.discard(self)
         self._posted.clear()
         self._wake()
         if was_unwound:
             with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(self.cancel)
+                self.loop.call_soon_threadsafe(self.cancel)
 
 
 def running_loop() -> "asyncio.AbstractEventLoop | None":
@@ -244,10 +268,11 @@ class Coroutines:
         self.agents: WeakSet[_native.Handle] = WeakSet()
         """Those that have such handlers."""
         self.starting: WeakSet[_native.Handle] = WeakSet()
-        """Those whose `async def` start hooks have not ended."""
+        """Those whose `async def` start hooks have not ended, or may run again after a restart."""
         self._handling: WeakSet[_native.Handle] = WeakSet()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._borrowed_turns: WeakSet[_LoopTurn] = WeakSet()
+        self._turns: set[_LoopTurn] = set()
+        self._is_loop_gone = False
 
     def borrow(self, loop: "asyncio.AbstractEventLoop") -> None:
         self._loop = loop
@@ -256,8 +281,9 @@ class Coroutines:
     def give_back(self, loop: "asyncio.AbstractEventLoop") -> None:
         """Leaves the running loop and its thread as they were."""
         # Only a stop that was given up leaves any, and asyncio.run() would wait for them.
-        for turn in list(self._borrowed_turns):
-            turn.cancel()
+        for turn in self._turns.copy():
+            if turn.loop is loop:
+                turn.cancel()
         _borrowers[loop] -= 1
         if not _borrowers[loop]:
             del _borrowers[loop]
@@ -265,11 +291,12 @@ class Coroutines:
                 _native.divert_sends(loop in _own_loops.values())
                 unshield_subtasks(loop)
 
-    def _on_loop(self, turn: _LoopTurn) -> None:
-        _native.divert_sends(True)
-        if (loop := running_loop()) and loop in _borrowers:
-            self._borrowed_turns.add(turn)
-            shield_subtasks(loop)
+    def fail_if_loop_is_gone(self) -> None:
+        """For the exit, as after Ctrl-C in run_until_complete(). Nothing will run a loop of the program's again."""
+        if self._loop in _borrowers and self._loop and not self._loop.is_running():
+            self._is_loop_gone = True
+            for turn in self._turns.copy():
+                turn.conclude(WrongContext(_LOOP_IS_GONE))
 
     def prepare(self, agent: _native.Handle, *, is_start: bool = False) -> None:
         """Starts the threads now, because Python starts none while it exits."""
@@ -292,8 +319,10 @@ class Coroutines:
 
     def keep_turn(self, agent: _native.Handle, prepare: Prepare, message: _native.Handle | None = None) -> None:
         loop = None if self.is_virtual else self._loop
-        task = _LoopTurn(agent, prepare, loop) if loop else Stepper(agent, prepare)
+        task = _LoopTurn(agent, prepare, loop, self._turns) if loop else Stepper(agent, prepare)
         options = {"kind": lib.SHUNT_TASK_KEEP_TURN, "message": message, "start": task.start, "destroy": task.end}
         raw = lib.shunt_task_spawn(agent, options)
         if isinstance(task, _LoopTurn):
-            task.launch(raw, self._on_loop)
+            task.launch(raw)
+            if self._is_loop_gone:
+                task.conclude(WrongContext(_LOOP_IS_GONE))

@@ -13,6 +13,7 @@ from typing import Protocol
 from weakref import WeakSet
 
 from . import _native
+from ._coroutines import Coroutines
 from ._errors import Failed, Timeout, WrongContext
 from ._waiting import Bridge
 
@@ -22,6 +23,7 @@ GRACE = 1.0
 
 class Running(Protocol):
     _raw: _native.Handle
+    _coroutines: Coroutines
 
     def stop(self, *, discard: bool = False) -> None: ...
     def wait(self, timeout: float | None = None) -> None: ...
@@ -76,6 +78,8 @@ def _drain_all() -> None:
     # In a child of multiprocessing the exception is still on its way.
     kinds = getattr(sys, "last_type", None), sys.exc_info()[0]
     envs = [env for env in list(running) if env not in given_up]
+    for env in envs:
+        env._coroutines.fail_if_loop_is_gone()
     drain(envs, was_interrupted=KeyboardInterrupt in kinds, may_fail=False)
 
 

@@ -80,7 +80,7 @@ class Mbox(_native.Sender[T], Handle, Generic[T]):
 
     def _must_not_wait(self, cls: type) -> bool:
         """Whether a wait for room could last for ever, as it blocks the loop. Raises if a refusal would be a loss."""
-        if not Queue.endless:
+        if not Queue.is_any_endless or (self._queue and not self._queue.endless):
             return False
         queues = [(self._queue, cls)] if self._queue else queues_behind(self._raw.address, cls)
         refusals = [refuses for queue, arriving in queues for refuses in queue.endless_limits(arriving)]
@@ -155,7 +155,7 @@ class Mbox(_native.Sender[T], Handle, Generic[T]):
 
 @for_native
 def divert(mbox: Mbox[Any], message: object, delay_ns: int, max_age_ns: int) -> bool:
-    """A send by an `async def` handler, or on the thread of its loop."""
+    """A send by an `async def` handler, or one that might block the loop of such handlers."""
     if not delay_ns and mbox._must_not_wait(type(message)):
         return mbox._send_raw(_native.encode(message), True, 0, max_age_ns)
     return within_turn(partial(mbox._send, message, delay_ns, max_age_ns))

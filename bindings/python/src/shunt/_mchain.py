@@ -1,6 +1,7 @@
 """Queues that threads and coroutines read themselves."""
 
 import os
+import time
 import types
 from collections.abc import Callable, Generator
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any, Self
 
 from . import _native
 from ._calls import NEVER, Duration, stop_flags
+from ._coroutines import running_loop
 from ._environment import Environment
 from ._errors import Closed
 from ._library import lib
@@ -18,6 +20,8 @@ from ._routes import Queue, has_held_up_reader
 from ._waiting import is_stepped, wait_for
 
 _NOTHING: Any = object()
+# Reading what is ready never suspends. Like a thread with the GIL, a reader makes way after this many seconds.
+_LONGEST_STREAK = 0.005
 
 
 @_native.with_own_methods
@@ -27,6 +31,9 @@ class Mchain(_native.Receiver[T], Mbox[T]):
     `on_not_empty` runs after a send into an empty chain, and `on_empty` after a read that leaves it empty. A reader
     that finds it empty polls for `spin` before it sleeps.
     """
+
+    _streak_ends: float | None = None
+    """Set while a coroutine has been reading since its loop last ran."""
 
     def __init__(
         self,
@@ -64,10 +71,22 @@ class Mchain(_native.Receiver[T], Mbox[T]):
         if is_stepped():
             value = await wait_for(lambda agent, then: lib.shunt_await_mchain(agent, self._chain, NEVER, then))
             return value
-        while (value := self._poll(_NOTHING)) is _NOTHING:
+        if (ends := self._streak_ends) and time.monotonic() > ends:
+            self._end_streak()
+            await _next_turn()
+        if (value := self._poll(_NOTHING)) is not _NOTHING:
+            if not self._streak_ends and (loop := running_loop()):
+                self._streak_ends = time.monotonic() + _LONGEST_STREAK
+                loop.call_soon(self._end_streak)
+            return value
+        while value is _NOTHING:
             if not await _spinner.finds_readable(self):
                 await _until_readable(self.fileno())
+            value = self._poll(_NOTHING)
         return value
+
+    def _end_streak(self) -> None:
+        self._streak_ends = None
 
     def close(self, *, discard: bool = False) -> None:
         """Refuses further messages. What it holds can still be read, unless `discard`."""
@@ -116,10 +135,13 @@ class _Spinner:
 
     SLICES = 4
     SLICE_NS = 10_000
+    CHEAP_SLICES = 2
+    """About what sleeping costs. The rest is only for a sender that has itself gone to sleep."""
     MOST_SKIPS = 1023
 
     def __init__(self) -> None:
         self._skips = self._skipped = 0
+        self._has_retried = False
 
     async def finds_readable(self, chain: Mchain[Any]) -> bool:
         # Another task of this loop may be about to send.
@@ -131,9 +153,13 @@ class _Spinner:
             return False
         # It counts as in vain from the start, so that the other tasks of this turn do not all spin too.
         self._skips, self._skipped = min(2 * self._skips + 1, self.MOST_SKIPS), 0
-        for _ in range(self.SLICES):
+        may_retry, self._has_retried = not self._has_retried, False
+        for index in range(self.SLICES):
             if chain._spin(self.SLICE_NS):
-                self._skips = 0
+                if index < self.CHEAP_SLICES:
+                    self._skips = 0
+                elif may_retry:
+                    self._skipped, self._has_retried = self._skips, True
                 return True
             await _next_turn()
             if chain._is_readable():

@@ -3,30 +3,34 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import ClassVar
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
+
+from . import _native
 
 
 class Queue:
     """An agent's mailbox or an mchain."""
 
-    endless: ClassVar["WeakSet[Queue]"] = WeakSet()
-    """Those that have had a limit with an endless wait."""
+    is_any_endless: ClassVar[bool] = False
+    """Whether the process has ever had a limit with an endless wait."""
 
     def __init__(self, is_held_up: Callable[[type | None], bool]) -> None:
         self.is_held_up = is_held_up
         """Whether a message of a class may stay in it for as long as this thread blocks."""
-        self._refuses: dict[type | None, bool] = {}
+        self.endless: dict[type | None, bool] = {}
+        """For each class whose limit has an endless wait, whether that refuses."""
 
     def note_limit(self, cls: type | None, *, is_endless: bool, refuses: bool) -> None:
         """A class of None stands for the default limit."""
-        self._refuses.pop(cls, None)
+        self.endless.pop(cls, None)
         if is_endless:
-            self._refuses[cls] = refuses
-            Queue.endless.add(self)
+            self.endless[cls] = refuses
+            Queue.is_any_endless = True
+            _native.expect_endless_waits()
 
     def endless_limits(self, cls: type | None) -> list[bool]:
         """For each limit at which this thread could wait for ever, whether it refuses once the wait is left out."""
-        found = [refuses for limited, refuses in self._refuses.copy().items() if _takes(limited, cls)]
+        found = [refuses for limited, refuses in self.endless.copy().items() if _takes(limited, cls)]
         return found if found and self.is_held_up(cls) else []
 
 

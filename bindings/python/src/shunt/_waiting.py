@@ -89,18 +89,27 @@ class Turn(ABC):
         """Has `work` done as the agent's own code."""
 
 
-runner: ContextVar[Turn | type[Step] | None] = ContextVar("shunt.runner", default=None)
-"""What runs the current coroutine, if that is an agent's. A function in asyncio.to_thread() inherits it."""
-support.get_runner = runner.get
+context_turn: ContextVar[Turn | None] = ContextVar("shunt.turn", default=None)
+"""That of the handler that this code descends from. A function in asyncio.to_thread() inherits it."""
+support.get_turn = context_turn.get
+
+
+class _Stepping(threading.local):
+    """A context variable would pass on to the coroutines that a step hands to an asyncio loop."""
+
+    is_on = False
+
+
+stepping = _Stepping()
 
 
 def is_stepped() -> bool:
-    return runner.get() is Step
+    return stepping.is_on
 
 
 def current_turn() -> Turn | None:
-    turn = runner.get()
-    return turn if isinstance(turn, Turn) and turn.is_open else None
+    turn = context_turn.get()
+    return turn if turn and turn.is_open else None
 
 
 def within_turn(function: Callable[[], R]) -> R:

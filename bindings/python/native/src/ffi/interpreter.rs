@@ -36,6 +36,8 @@ static ENTERING: AtomicUsize = AtomicUsize::new(0);
 static SENDER_HAS_GIL: AtomicBool = AtomicBool::new(false);
 /// Relaxed, as the GIL guards it: some thread diverts its sends.
 static ANY_DIVERTS: AtomicBool = AtomicBool::new(false);
+/// Relaxed, likewise.
+static HAS_ENDLESS_WAITS: AtomicBool = AtomicBool::new(false);
 
 /// One call from Python into the library.
 struct Call {
@@ -130,24 +132,32 @@ pub fn keep_gil_while(py: Python<'_>, flag: Option<Object<'_>>) {
     drop(unsafe { Bound::from_owned_ptr_or_opt(py, earlier) });
 }
 
-/// Says whether all of this thread's sends go through the package's `divert`. From the first call on, so do those of any
-/// thread that is in the context of an `async def` handler.
+/// Says whether this thread's sends go through the package's `divert` if they might wait for ever. From the first call
+/// on, so do all sends in the context of an `async def` handler.
 #[pyfunction]
 pub fn divert_sends(is_on: bool) {
     ANY_DIVERTS.store(true, Relaxed);
     this_thread().diverts_sends.set(is_on);
 }
 
+/// From now on some limit may have a sender wait for ever.
+#[pyfunction]
+pub fn expect_endless_waits() {
+    HAS_ENDLESS_WAITS.store(true, Relaxed);
+}
+
 #[inline]
-pub fn diverts_sends() -> bool {
-    ANY_DIVERTS.load(Relaxed) && (this_thread().diverts_sends.get() || attach(has_runner))
+pub fn diverts_sends(py: Python<'_>) -> bool {
+    ANY_DIVERTS.load(Relaxed)
+        && ((HAS_ENDLESS_WAITS.load(Relaxed) && this_thread().diverts_sends.get()) || has_turn(py))
 }
 
 #[inline(never)]
-fn has_runner(py: Python<'_>) -> bool {
+fn has_turn(py: Python<'_>) -> bool {
     static GET: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
-    let get = GET.get_or_try_init(py, || package::get(py, "get_runner").map(Bound::unbind));
-    get.and_then(|get| get.bind(py).call0()).is_ok_and(|runner| !runner.is_none())
+    let get = GET.get_or_try_init(py, || package::get(py, "get_turn").map(Bound::unbind));
+    let turn = get.and_then(|get| get.bind(py).call0());
+    turn.map_err(|error| attach(|_| drop(error))).is_ok_and(|turn| !turn.is_none())
 }
 
 /// Calls the library. With `keeps_gil`, the GIL is released only if that really waits. Fails if a signal handler has.

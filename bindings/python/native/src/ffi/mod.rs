@@ -70,6 +70,6 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add!(callbacks::subscribe, callbacks::run_demand, handle::foreign_mbox, results::read_payload, results::check);
     add!(interpreter::close_interpreter, interpreter::keep_gil_while, interpreter::divert_sends);
     add!(types::register_type, types::encode, types::decode, types::notes);
-    add!(codecs::add_codec, codecs::subject_token, messages::expect_keys);
+    add!(codecs::add_codec, codecs::subject_token, messages::expect_keys, interpreter::expect_endless_waits);
     Ok(())
 }
