@@ -182,7 +182,10 @@ def cell(row: Row, label: str) -> str:
         return ""
     samples = row.samples[label]
     text = rounded(samples) + row.mark(label)
-    if len(samples) > 1:
+    if half_range(samples) > statistics.median(samples):
+        # The runs fall into modes, and a percentage would say nothing.
+        text += f" [{rounded([min(samples)])} to {rounded([max(samples)])}]"
+    elif len(samples) > 1:
         text += f" \N{PLUS-MINUS SIGN}{half_range(samples) / statistics.median(samples):.0%}"
     if label in (SHUNT, WITHOUT):
         return text
@@ -232,10 +235,11 @@ def peers_in(row: Row) -> list[str]:
 def legend(rows: list[Row]) -> str:
     counts = sorted({len(row.samples[SHUNT]) for row in rows})
     runs = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
-    method = f"the median of {runs} interleaved runs, with half their range" if runs != 1 else "from one run"
+    spread = "with half their range, or its ends if it is very wide"
+    method = f"the median of {runs} interleaved runs, {spread}" if runs != 1 else "from one run"
     lines = [
         f"Lower is better. Each figure is {method}.",
-        "In brackets is the median ratio of the peer's figure to Shunt's, in bold where Shunt loses.",
+        "In parentheses is the median ratio of the peer's figure to Shunt's, in bold where Shunt loses.",
     ]
     if any(row.stand_ins for row in rows):
         lines.append(f"{STAND_IN_MARK} One message at a time: the peer has no batch calls.")

@@ -282,6 +282,7 @@ void add_message_corners(Catalog& catalog) {
     add_observed(catalog, "timing_off", [](const shunt::Environment& env) { env.set_timing(false); });
     add_observed(catalog, "timing_on", [](const shunt::Environment& env) { env.set_timing(true); });
     add_observed(catalog, "tracing", [](const shunt::Environment& env) { env.on_trace([](const shunt::Event&) {}); });
+    add_observed(catalog, "timeline", [](const shunt::Environment& env) { env.start_timeline(); });
     catalog.add("observe/dead_letters", dead_letters);
     catalog.sweep("observe/snapshot", tenfold(10, 10'000), snapshots);
 }

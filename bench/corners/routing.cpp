@@ -226,6 +226,7 @@ void add_dispatchers(Catalog& catalog) {
     using Options = shunt::DispatcherOptions;
     const std::vector<std::pair<std::string, Placement>> kinds{
         {"one_thread", on_one_thread},
+        {"fifo", built_in(shunt::one_thread, Options().fifo())},
         {"active_object", on_own_threads},
         {"active_group", built_in(shunt::active_group, "group")},
         {"thread_pool", on_thread_pool},

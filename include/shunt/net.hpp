@@ -6,6 +6,10 @@
 #define SHUNT_NET_HPP
 
 #include "../shunt.hpp"
+
+// With an older standard, shunt.hpp has given its one error.
+#if __cplusplus >= 201703L
+
 #include "page.hpp"
 
 #include <cstddef>
@@ -399,5 +403,7 @@ private:
 };
 
 } // namespace shunt
+
+#endif
 
 #endif

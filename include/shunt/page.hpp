@@ -5,7 +5,10 @@
 #ifndef SHUNT_PAGE_HPP
 #define SHUNT_PAGE_HPP
 
-#include "environment.hpp"
+#include "../shunt.hpp"
+
+// With an older standard, shunt.hpp has given its one error.
+#if __cplusplus >= 201703L
 
 #include <cstdint>
 #include <string>
@@ -67,5 +70,7 @@ public:
 };
 
 } // namespace shunt
+
+#endif
 
 #endif

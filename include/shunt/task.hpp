@@ -1,5 +1,5 @@
 /// @file
-/// C++20 coroutines over an agent's waits. It is the one header that shunt.hpp does not include.
+/// C++20 coroutines over an agent's waits. shunt.hpp does not include it.
 
 #ifndef SHUNT_TASK_HPP
 #define SHUNT_TASK_HPP

@@ -111,8 +111,8 @@ class Comparison(unittest.TestCase):
             [line for line in lines if line.startswith(("| `", "| w"))],
             [
                 "| workload | unit | Shunt | crossbeam-channel | mutex |",
-                "| `fan_in` | ns/op | 20 ±50% | 10 ±50% (**0.50x**) | 60 ±1625% (5x) |",
-                "| `chain_batch` | ns/op | 20 ±50% |  | 60† ±1625% (5x) |",
+                "| `fan_in` | ns/op | 20 ±50% | 10 ±50% (**0.50x**) | 60 [50 to 2,000] (5x) |",
+                "| `chain_batch` | ns/op | 20 ±50% |  | 60† [50 to 2,000] (5x) |",
                 "| `spawn` | ns/op | 20 ±50% |  |  |",
                 "| workload | unit | Shunt | SObjectizer |",
                 "| `split` | ns/op | 1,230 ±1% | 1,230 ±1% (**0.99x**) |",

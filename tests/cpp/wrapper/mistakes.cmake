@@ -29,12 +29,14 @@ foreach(mark IN LISTS marks)
     expect_equal_counts("${mark}" "${assertion}")
 endforeach()
 
-foreach(standard c++98 c++14)
+set(standards c++98 c++14 c++14 c++14)
+set(headers shunt.hpp shunt.hpp shunt/net.hpp shunt/page.hpp)
+foreach(standard header IN ZIP_LISTS standards headers)
     execute_process(
-        COMMAND "${COMPILER}" -std=${standard} -fsyntax-only -x c++ "${CMAKE_CURRENT_LIST_DIR}/../../../include/shunt.hpp"
+        COMMAND "${COMPILER}" -std=${standard} -fsyntax-only -x c++ "${CMAKE_CURRENT_LIST_DIR}/../../../include/${header}"
         ERROR_VARIABLE output)
     string(REGEX MATCHALL ": error: [^\n]*" errors "${output}")
     if(NOT errors MATCHES "^[^;]*needs C\\+\\+17[^;]*$")
-        message(FATAL_ERROR "Expected one error that asks for C++17, but ${standard} gives:\n${output}")
+        message(FATAL_ERROR "Expected one error that asks for C++17, but ${header} in ${standard} gives:\n${output}")
     endif()
 endforeach()
