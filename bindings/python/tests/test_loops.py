@@ -44,6 +44,30 @@ class Cancelling(unittest.TestCase):
         for order in itertools.permutations(range(3)):
             self.assertEqual(run(lambda order=order: main(order)), [True, True])
 
+    def test_a_task_that_awaits_a_spared_one_is_still_cancelled(self):
+        async def watch(job):
+            await job
+
+        async def main():
+            tasks, swept = asyncio.Queue(), asyncio.Event()
+
+            async def handle(_: int):
+                tasks.put_nowait((asyncio.current_task(), job := asyncio.create_task(swept.wait())))
+                await job
+
+            async with shunt.Environment() as env:
+                agent_of(env, handle).send(0)
+                handler, job = await tasks.get()
+                watcher = asyncio.create_task(watch(job))
+                await asyncio.sleep(0)
+                for task in handler, job, watcher:
+                    task.cancel()
+                swept.set()
+                await asyncio.wait([watcher])
+                return job.result(), watcher.cancelled()
+
+        self.assertEqual(run(main), (True, True))
+
     def test_a_handler_fails_if_what_it_awaits_is_cancelled(self):
         async def main():
             jobs = asyncio.Queue()

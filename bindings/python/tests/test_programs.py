@@ -56,6 +56,9 @@ class Programs(unittest.TestCase):
                 # In development mode asyncio complains of a slow machine.
                 self.assertEqual(finish(start(block, dev_mode="asyncio" not in block)), (0, promised, ""))
 
+    def test_the_placer_runs_a_handler_on_its_own_thread(self):
+        self.assertEqual(finish(start((SOURCES / "examples/placer.py").read_text())), (0, "hello from a worker\n", ""))
+
     @unittest.skipIf(IS_QUICK, "it needs mypy")
     def test_a_type_checker_accepts_the_manual_and_finds_wrong_messages_and_handlers(self):
         with tempfile.TemporaryDirectory() as folder:

@@ -33,10 +33,11 @@ def put_off_cancels(task: "asyncio.Future[Any]", turn: Turn) -> None:
             return cancel(msg)
         if task is turn.task:
             turn.put_off.append(cancel)
-            return False
-        # The handler's own task may come later in all_tasks().
-        task.get_loop().call_soon(decide, msg)
-        return True
+        else:
+            # The handler's own task may come later in all_tasks().
+            task.get_loop().call_soon(decide, msg)
+        # So a task that awaits this one keeps its own cancel.
+        return False
 
     # A subclass would not do for the tasks of a program's own factory.
     task.cancel = cancel_or_put_off  # type: ignore[method-assign]
