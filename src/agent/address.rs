@@ -16,7 +16,7 @@ use super::behaviour::{Link, LinkKey};
 use super::data::{Agent, PAUSING, Supervised};
 use crate::error::{Result, Status};
 use crate::io::Poller;
-use crate::mbox::{MboxHeader, MboxImpl, Offer, Room, SourceId, Subscriber};
+use crate::mbox::{MboxHeader, MboxImpl, Offer, SourceId, Subscriber};
 use crate::message::{Envelope, Type};
 use crate::metrics::{Hook, Reason};
 use crate::sync::context::{self, address_of};
@@ -227,7 +227,7 @@ impl MboxImpl for Address {
         Ok(())
     }
 
-    fn room(&self, ty: &'static Type) -> Option<Room> {
+    fn room(&self, ty: &'static Type) -> Option<usize> {
         MboxImpl::room(&**self.current.get()?, ty)
     }
 
@@ -255,7 +255,7 @@ impl Subscriber for Address {
         self.header.offer_from(self.deliver(source, message), message)
     }
 
-    fn room(&self, ty: &'static Type) -> Option<Room> {
+    fn room(&self, ty: &'static Type) -> Option<usize> {
         MboxImpl::room(self, ty)
     }
 

@@ -8,7 +8,7 @@ use super::quota::{AppliedLimit, Both, LimitScope};
 use super::subscriptions::Source;
 use crate::error::{Result, Status};
 use crate::io::Poller;
-use crate::mbox::{FilterFn, Limit, MboxHeader, MboxImpl, Offer, Room, SourceId, Subscriber};
+use crate::mbox::{FilterFn, Limit, MboxHeader, MboxImpl, Offer, SourceId, Subscriber};
 use crate::message::{Attendance, Envelope, Type};
 use crate::metrics::{EventKind, Metrics, Reason};
 use crate::sync::context;
@@ -83,9 +83,9 @@ impl MboxImpl for Agent {
         self.is_closed_to_this_thread()
     }
 
-    fn room(&self, ty: &'static Type) -> Option<Room> {
+    fn room(&self, ty: &'static Type) -> Option<usize> {
         let (_, limits) = self.rules_for(Code(SourceId::DIRECT.0), ty);
-        Some(limits.iter().flatten().map(AppliedLimit::room).fold(Room::ENDLESS, Room::and))
+        Some(limits.iter().flatten().map(AppliedLimit::room).fold(usize::MAX, usize::min))
     }
 
     fn address(&self) -> Option<&MboxHeader> {
@@ -106,7 +106,7 @@ impl Subscriber for Agent {
         self.header.offer_from(self.take_in(source, message), message)
     }
 
-    fn room(&self, ty: &'static Type) -> Option<Room> {
+    fn room(&self, ty: &'static Type) -> Option<usize> {
         MboxImpl::room(self, ty)
     }
 

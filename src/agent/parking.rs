@@ -69,10 +69,14 @@ impl ParkedAt for AtMailbox {
         &self.agent.header
     }
 
-    fn offer_again(&self, message: &mut Envelope) -> Result {
+    fn wait(&self) -> u64 {
+        self.limit().rule.wait()
+    }
+
+    fn offer_again(&self, message: &mut Envelope, is_posted: bool) -> Result {
         let (agent, address) = (&*self.agent, self.agent.supervised());
         if self.source == SourceId::DIRECT {
-            return address.map_or(agent as &dyn MboxImpl, |address| &**address).send(message);
+            return address.map_or(agent as &dyn MboxImpl, |address| &**address).send_or_post(message, is_posted);
         }
         let taken = match address {
             Some(address) => address.deliver(self.source, message),

@@ -11,7 +11,7 @@ use crossbeam_utils::CachePadded;
 use super::code::Code;
 use super::evictable::Evictable;
 use crate::error::{Result, Status};
-use crate::mbox::{Limit, Overflow, Room};
+use crate::mbox::{Limit, Overflow};
 use crate::message::{Envelope, Type};
 use crate::metrics::Hook;
 use crate::sync::{Acquire, AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Event, Relaxed, Release, SeqCst};
@@ -185,9 +185,9 @@ impl AppliedLimit<'_> {
     }
 
     #[cfg_attr(not(feature = "net"), allow(dead_code, reason = "only imports ask"))]
-    pub fn room(&self) -> Room {
+    pub fn room(&self) -> usize {
         let used = self.quota.senders.taken.load(Relaxed).saturating_sub(self.freed());
-        Room { free: self.rule.capacity().saturating_sub(used) as usize, wait: self.rule.wait() }
+        self.rule.capacity().saturating_sub(used) as usize
     }
 
     /// Without the lock, it may be out of date.

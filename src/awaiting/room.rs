@@ -7,7 +7,6 @@
 
 use std::sync::{Arc, Weak};
 
-use crate::agent::Waiter;
 use crate::mbox::ParkedAt;
 use crate::sync::{ListenerKey, Mutex, Wake};
 use crate::sys::clock::MILLISECOND;
@@ -26,15 +25,15 @@ struct State {
 
 pub struct Place {
     pub queue: Arc<dyn ParkedAt>,
-    waiter: Arc<Waiter>,
+    waiter: Arc<dyn Wake>,
     this: Weak<Place>,
     /// It is taken before the lock of the queue's event.
     state: Mutex<State>,
 }
 
 impl Place {
-    pub fn new(queue: Arc<dyn ParkedAt>, waiter: &Arc<Waiter>) -> Arc<Place> {
-        Arc::new_cyclic(|this| Place { queue, waiter: waiter.clone(), this: this.clone(), state: Mutex::default() })
+    pub fn new(queue: Arc<dyn ParkedAt>, waiter: Arc<dyn Wake>) -> Arc<Place> {
+        Arc::new_cyclic(|this| Place { queue, waiter, this: this.clone(), state: Mutex::default() })
     }
 
     /// Joins the queue, where it was before. Newcomers queue up behind one that `is_overdue`.
@@ -89,6 +88,6 @@ impl Wake for Place {
         (state.is_woken, state.backup) =
             (true, self.queue.header().env.timers.call_later(GRACE, Box::new(give_up)).ok());
         drop(state);
-        self.waiter.notify();
+        self.waiter.wake();
     }
 }

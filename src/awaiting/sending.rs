@@ -2,143 +2,18 @@
 
 use std::sync::{Arc, Weak};
 
-use super::room::Place;
+use super::delivery::Delivery;
 use crate::agent::{Awaited, Continuation, Exclusive, OpenRequest, Outcome, Poll, Purpose, Source, WaitKind, Waiter};
 use crate::error::{Error, Result, Status};
-use crate::mbox::{Mbox, MboxImpl, Parked, Parking};
+use crate::mbox::{MboxImpl, Parked, Parking};
 use crate::message::{Asker, Envelope, OnOutcome, Request, Type};
-use crate::metrics::Reason;
 use crate::request;
-use crate::sync::OVERDUE_AFTER;
-use crate::sync::context;
-use crate::sys::clock::{self, NEVER};
-use crate::timer::TimerHandle;
-
-/// A copy of the message that waits at one queue.
-struct Waiting {
-    place: Arc<Place>,
-    message: Envelope,
-    since: u64,
-    /// When the limit's reaction applies, and what wakes the task for that.
-    until: Option<(u64, TimerHandle)>,
-    /// The queue's count at the last check for progress.
-    departures: u64,
-}
-
-/// One message on its way to every queue that its mbox leads to.
-struct Delivery {
-    to: Mbox,
-    /// Until it is sent, and again if it is refused.
-    message: Envelope,
-    ty: Option<&'static Type>,
-    held_gate: Option<usize>,
-    waiting: Vec<Waiting>,
-    refusal: Option<Error>,
-}
+use crate::sys::clock::NEVER;
 
 impl Delivery {
-    fn new(to: &dyn MboxImpl, message: &mut Envelope, held_gate: Option<usize>) -> Delivery {
-        let (to, ty) = (to.header().retain(), message.ty());
-        Delivery { to, message: message.take(), ty, held_gate, waiting: Vec::new(), refusal: None }
-    }
-
-    /// For a message that has been sent already, and may be gone.
-    fn of_type(mut self, ty: Option<&'static Type>) -> Delivery {
-        self.ty = ty;
-        self
-    }
-
-    /// Takes over what the first send has led to.
-    fn go_on_from(&mut self, sent: Result, parked: Vec<Parked>, waiter: &Arc<Waiter>) {
-        self.refusal = sent.err();
-        for parked in parked {
-            self.wait_at(parked, waiter);
-        }
-    }
-
-    fn wait_at(&mut self, parked: Parked, waiter: &Arc<Waiter>) {
-        let Parked { queue, message, longest, is_futile } = parked;
-        let env = &queue.header().env;
-        let (since, departures, woken) = (env.now(), queue.departures(), waiter.clone());
-        let due = clock::after(since, longest);
-        let timer = (due < NEVER).then(|| env.timers.call_at(due, &mut Some(Box::new(move || woken.notify()))));
-        let until = timer.and_then(Result::ok).map(|timer| (due, timer));
-        let waiting = Waiting { place: Place::new(queue, waiter), message, since, until, departures };
-        if is_futile {
-            let cause = "and its reader cannot run while this handler keeps its agent's turn";
-            return self.give_up_for(waiting, Status::WouldDeadlock, cause);
-        }
-        waiting.place.listen(false);
-        self.waiting.push(waiting);
-    }
-
-    /// Offers it a last time, so that the limit's reaction applies.
-    fn give_up(&mut self, mut waiting: Waiting, why: impl FnOnce() -> Error) {
-        let offer = || context::without_waiting(|| waiting.place.queue.offer_again(&mut waiting.message));
-        let (offered, _) = Parking::around(self.held_gate, true, offer);
-        self.conclude(waiting, offered.map_err(|error| if error.status == Status::Full { why() } else { error }));
-    }
-
-    fn conclude(&mut self, mut waiting: Waiting, offered: Result) {
-        waiting.place.leave();
-        if let Err(error) = offered {
-            self.refusal.get_or_insert(error);
-            if self.message.is_empty() {
-                self.message = waiting.message.take();
-            }
-        }
-    }
-
-    fn offer_again(&mut self, waiter: &Arc<Waiter>) {
-        for mut waiting in std::mem::take(&mut self.waiting) {
-            let now = waiting.place.queue.header().env.now();
-            if waiting.until.as_ref().is_some_and(|&(until, _)| now >= until) {
-                self.give_up(waiting, || Status::Full.into());
-                continue;
-            }
-            if !waiting.place.is_woken() {
-                self.waiting.push(waiting);
-                continue;
-            }
-            let offer = || waiting.place.queue.offer_again(&mut waiting.message);
-            let (offered, mut parked) = Parking::around(self.held_gate, true, offer);
-            let is_same = |parked: &mut Parked| std::ptr::eq(parked.queue.room(), waiting.place.queue.room());
-            if let Some(again) = parked.pop_if(is_same) {
-                waiting.message = again.message;
-                waiting.place.listen(now - waiting.since >= OVERDUE_AFTER);
-                self.waiting.push(waiting);
-            } else {
-                self.conclude(waiting, offered);
-            }
-            // It may have found another limit full, or the receiver's next life.
-            parked.into_iter().for_each(|parked| self.wait_at(parked, waiter));
-        }
-    }
-
-    fn give_all_up(&mut self, status: Status, cause: &str) {
-        for waiting in std::mem::take(&mut self.waiting) {
-            self.give_up_for(waiting, status, cause);
-        }
-    }
-
-    fn give_up_for(&mut self, waiting: Waiting, status: Status, cause: &str) {
-        let queue = waiting.place.queue.header().subject();
-        let ty = self.ty.map(ToString::to_string).unwrap_or_default();
-        self.give_up(waiting, || status.because(format_args!("{queue} had no room for {ty} {cause}")));
-    }
-
-    fn has_progressed(&mut self) -> bool {
-        let mut has_moved = false;
-        for waiting in &mut self.waiting {
-            let departures = waiting.place.queue.departures();
-            has_moved |= std::mem::replace(&mut waiting.departures, departures) != departures;
-        }
-        has_moved
-    }
-
     #[inline]
     fn outcome(&mut self) -> Poll {
-        if !self.waiting.is_empty() {
+        if self.is_waiting() {
             return Poll::Pending;
         }
         Poll::Ready(Outcome {
@@ -183,20 +58,6 @@ impl Source for Delivery {
     }
 }
 
-/// What was never accepted or refused is a dead letter.
-impl Drop for Delivery {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.message.is_empty() && self.refusal.is_none() {
-            self.to.header().drop_message(&mut self.message, Reason::Cancelled);
-        }
-        for mut waiting in std::mem::take(&mut self.waiting) {
-            waiting.place.leave();
-            waiting.place.queue.header().drop_message(&mut waiting.message, Reason::Cancelled);
-        }
-    }
-}
-
 /// Has the running task, or a new one, wait until `message` has been accepted. It takes the message.
 #[inline(always)]
 pub fn send(access: &Exclusive, to: &dyn MboxImpl, message: &mut Envelope, timeout: u64, then: Continuation) {
@@ -214,7 +75,7 @@ pub fn send(access: &Exclusive, to: &dyn MboxImpl, message: &mut Envelope, timeo
     }
     let mut delivery = Delivery::new(to, message, gate).of_type(purpose.ty);
     delivery.go_on_from(sent, parked, &waiter);
-    let has_outcome = delivery.waiting.is_empty();
+    let has_outcome = !delivery.is_waiting();
     access.add_begun_wait(beginning, Awaited::Source(Some(Box::new(delivery))), purpose, then);
     if has_outcome {
         waiter.notify();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{FilterFn, ForwardFn, Mbox, MboxHeader, Offer, Room, SourceId, Subscriber, Topic};
+use super::{FilterFn, ForwardFn, Mbox, MboxHeader, Offer, SourceId, Subscriber, Topic};
 use crate::error::{Result, Status};
 use crate::message::{Envelope, Type};
 use crate::metrics::{EventKind, Reason};
@@ -76,8 +76,8 @@ impl Subscriber for Forwarder {
         Offer::Taken
     }
 
-    fn room(&self, ty: &'static Type) -> Option<Room> {
-        if self.transform.is_some() { Some(Room::ENDLESS) } else { self.to.room(ty) }
+    fn room(&self, ty: &'static Type) -> Option<usize> {
+        if self.transform.is_some() { Some(usize::MAX) } else { self.to.room(ty) }
     }
 
     fn drop_as_closed(&self, message: &mut Envelope) {

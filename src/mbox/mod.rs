@@ -12,7 +12,6 @@ mod recording;
 mod registry;
 mod release;
 mod retained;
-mod room;
 mod route;
 mod stopping;
 mod subject;
@@ -28,7 +27,6 @@ pub use limit::{FilterFn, ForwardFn, FullQueue, KeyFn, Limit, MAX_CAPACITY, Over
 pub use parking::{Parked, ParkedAt, Parking};
 pub use registry::{Registration, Registry};
 pub use release::ReleaseWatch;
-pub use room::Room;
 pub use stopping::next_cause;
 pub use subject::Subject;
 pub use topic::{SubscribersFn, Topic, TopicKind};

@@ -7,7 +7,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use super::{FullQueue, MboxHeader};
+use super::{FullQueue, MboxHeader, MboxImpl};
 use crate::error::Result;
 use crate::message::Envelope;
 use crate::sync::{Scope, context};
@@ -16,8 +16,18 @@ use crate::sync::{Scope, context};
 pub trait ParkedAt: FullQueue + Send + Sync {
     fn header(&self) -> &MboxHeader;
 
-    /// Offers the message again, and accounts for it. After an error, a message that is still there is the sender's.
-    fn offer_again(&self, message: &mut Envelope) -> Result;
+    /// How long its limit has a thread wait for room.
+    fn wait(&self) -> u64;
+
+    /// Offers the message again, and accounts for it. After an error, a message that is still there is the sender's. One
+    /// that `is_posted` becomes a dead letter instead.
+    fn offer_again(&self, message: &mut Envelope, is_posted: bool) -> Result;
+}
+
+impl dyn MboxImpl {
+    pub fn send_or_post(&self, message: &mut Envelope, is_posted: bool) -> Result {
+        if is_posted { self.relay(message, None) } else { self.send(message) }
+    }
 }
 
 pub struct Parked {

@@ -11,7 +11,7 @@ use super::header::reason_for;
 use super::release::{OnRelease, ReleaseWatch};
 use super::retained::{Delivery, Retained};
 use super::route::{Route, Subscribers};
-use super::{ForwardFn, MboxHeader, MboxImpl, Offer, Registration, Room, SourceId, Subscriber};
+use super::{ForwardFn, MboxHeader, MboxImpl, Offer, Registration, SourceId, Subscriber};
 use crate::error::{Result, Status};
 use crate::message::{Attempt, Envelope, Type};
 use crate::metrics::{EnvShared, EventKind, Hook, Loaded, Metrics, Reason};
@@ -420,15 +420,15 @@ impl MboxImpl for Topic {
         }
     }
 
-    fn room(&self, ty: &'static Type) -> Option<Room> {
+    fn room(&self, ty: &'static Type) -> Option<usize> {
         if self.policy == Policy::Custom {
-            return Some(Room::ENDLESS);
+            return Some(usize::MAX);
         }
         // A round robin too may give the next messages to its fullest subscriber.
         let mut least = None;
         context::hop(self, || {
             let subscribers = self.receivers(&self.entry_to_send(ty)?.route);
-            least = subscribers.circle_from(0).filter_map(|(_, subscriber)| subscriber.room(ty)).reduce(Room::and);
+            least = subscribers.circle_from(0).filter_map(|(_, subscriber)| subscriber.room(ty)).min();
             Some(())
         });
         least

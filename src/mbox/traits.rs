@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::{MboxHeader, Registration, Room};
+use super::{MboxHeader, Registration};
 use crate::error::{Result, Status};
 use crate::io::Poller;
 use crate::message::{Envelope, Type};
@@ -44,10 +44,11 @@ pub trait MboxImpl: Any + Destination {
         false
     }
 
-    /// `None` if nobody would receive a message of that type.
+    /// How many more messages of that type would be stored, which may be out of date at once. `None` if nobody would
+    /// receive one.
     #[cfg_attr(not(feature = "net"), allow(dead_code, reason = "only imports ask"))]
-    fn room(&self, _ty: &'static Type) -> Option<Room> {
-        Some(Room::ENDLESS)
+    fn room(&self, _ty: &'static Type) -> Option<usize> {
+        Some(usize::MAX)
     }
 
     /// The mbox that users know this one by, if that is another.
@@ -172,8 +173,8 @@ pub trait Subscriber: Send + Sync {
 
     /// As for an mbox.
     #[cfg_attr(not(feature = "net"), allow(dead_code, reason = "only imports ask"))]
-    fn room(&self, _ty: &'static Type) -> Option<Room> {
-        Some(Room::ENDLESS)
+    fn room(&self, _ty: &'static Type) -> Option<usize> {
+        Some(usize::MAX)
     }
 
     /// The key under which a topic holds this subscriber.

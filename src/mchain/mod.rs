@@ -27,7 +27,7 @@ use self::feeds::Feeds;
 use self::ready::Selectors;
 pub use self::select::{Progress, Select, Until};
 use crate::error::{Result, Status};
-use crate::mbox::{Limit, MboxHeader, MboxImpl, Registration, Room, SourceId};
+use crate::mbox::{Limit, MboxHeader, MboxImpl, Registration, SourceId};
 use crate::message::{Envelope, Type};
 use crate::metrics::{Callback, EnvShared, Hook, Metrics, Owner, QueueStats, Reason};
 use crate::sync::mpmc::{Queue, UNBOUNDED};
@@ -232,9 +232,9 @@ impl MboxImpl for Chain {
         self.send_many(count, fill)
     }
 
-    fn room(&self, _: &'static Type) -> Option<Room> {
+    fn room(&self, _: &'static Type) -> Option<usize> {
         let free = self.queue.capacity().saturating_sub(self.queue.len());
-        Some(Room { free: free.try_into().unwrap_or(usize::MAX), wait: self.wait })
+        Some(free.try_into().unwrap_or(usize::MAX))
     }
 
     fn is_closed(&self) -> bool {

@@ -252,8 +252,12 @@ impl ParkedAt for Chain {
         &self.header
     }
 
-    fn offer_again(&self, message: &mut Envelope) -> Result {
-        <dyn MboxImpl>::send(self, message)
+    fn wait(&self) -> u64 {
+        self.wait
+    }
+
+    fn offer_again(&self, message: &mut Envelope, is_posted: bool) -> Result {
+        <dyn MboxImpl>::send_or_post(self, message, is_posted)
     }
 }
 

@@ -7,6 +7,11 @@
 
 namespace {
 
+struct Page {
+    static constexpr const char* shunt_name = "test.Page";
+    std::string text;
+};
+
 enum class End { stop, release };
 
 /// A member of the group "workers", with an agent that counts and answers.
@@ -151,6 +156,110 @@ TEST_CASE("a draining stop handles what waits in an import, with what follows fr
     node.env.wait(watchdog);
     CHECK(at_finish == 100);
     CHECK(node.has_no_dead_letters());
+}
+
+TEST_CASE("a stop waits for an import whose decoder takes longer than the timeout") {
+    const Server server;
+    const Node sender(server);
+    Gate gate;
+    int decoded = 0;
+    const Node node(server, shunt::NatsOptions().timeout(1s));
+    for (const Node* each : {&sender, &node}) {
+        each->nats.add_codec<Page>([](const Page& page) { return page.text; },
+                                   [&](std::string_view bytes) {
+                                       gate.pass();
+                                       std::this_thread::sleep_for(++decoded == 200 ? 1200ms : 0ms);
+                                       return Page{std::string(bytes)};
+                                   });
+    }
+    const auto import = node.nats.import_subject<Page>("pages", node.inbox);
+    const shunt::Mbox to = sender.nats.subject("pages");
+    // More than the sockets hold, so that most of it waits in the server.
+    const std::size_t count = 1500;
+    for (std::size_t page = 0; page < count; ++page) {
+        shunt::send<Page>(to, std::string(16'000, 'x'));
+    }
+    sender.nats.flush();
+    node.env.stop();
+    gate.open();
+    node.env.wait(watchdog);
+    CHECK(node.inbox.size() == count);
+}
+
+TEST_CASE("an import that cannot keep up with its sender still ends") {
+    const Server server;
+    const Node node(server, shunt::NatsOptions().timeout(2 * watchdog));
+    std::atomic<int> decoded{0};
+    node.nats.add_codec<Page>([](const Page& page) { return page.text; },
+                              [&decoded](std::string_view) {
+                                  ++decoded;
+                                  std::this_thread::sleep_for(50us);
+                                  return Page{};
+                              });
+    const auto agent = node.agent([](const shunt::Agent& self) { self.on([](const Page&) {}); });
+    const auto import = node.nats.import_subject<Page>("pages", agent, shunt::ImportOptions().bare());
+    std::atomic<bool> is_over{false};
+    std::thread flood([&] {
+        const Peer peer(server);
+        const Frame page{"pages", "", "", std::string(8000, 'x')};
+        while (!is_over) {
+            peer.publish(page);
+        }
+    });
+    CHECK(eventually([&] { return decoded > 10'000; }));
+    CHECK(status_of([&] { node.env.shutdown(shunt::Backlog::drain, watchdog); }) == Status::ok);
+    is_over = true;
+    flood.join();
+}
+
+TEST_CASE("the time for which a receiver was full before a stop does not count against it") {
+    const Server server;
+    Gate gate;
+    std::atomic<int> handled{0};
+    const Node node(server);
+    const auto agent = node.agent([&](const shunt::Agent& self) {
+        self.limit(shunt::Limit(1).wait(watchdog)).on([&](const Number&) {
+            gate.pass();
+            ++handled;
+        });
+    });
+    const auto import = node.nats.import_subject<Number>("numbers", agent);
+    const shunt::Mbox to = node.nats.subject("numbers");
+    for (int number = 0; number < 30; ++number) {
+        shunt::send<Number>(to, number);
+    }
+    REQUIRE(gate.is_reached());
+    std::this_thread::sleep_for(1200ms);
+    node.env.stop();
+    std::this_thread::sleep_for(100ms);
+    gate.open();
+    node.env.wait(watchdog);
+    CHECK(handled == 30);
+}
+
+TEST_CASE("a stop does not wait out a limit's wait for each message of an import") {
+    const Server server;
+    const Node node(server);
+    const shunt::Mchain unread(node.env, shunt::MchainOptions().limit(shunt::Limit(1).wait(200ms)));
+    const auto import = node.nats.import_subject<Number>("numbers", unread);
+    const shunt::Mbox to = node.nats.subject("numbers");
+    for (int number = 0; number < 200; ++number) {
+        shunt::send<Number>(to, number);
+    }
+    node.env.shutdown(shunt::Backlog::drain, watchdog);
+    CHECK(node.dead(DropReason::closed).size() + node.dead(DropReason::full).size() == 199);
+}
+
+TEST_CASE("a stop with nothing to send does not wait for a server that is gone") {
+    Server server;
+    const Node node(server, shunt::NatsOptions().timeout(2 * watchdog));
+    auto import = node.nats.import_subject<Number>("numbers", node.inbox);
+    server.kill();
+    node.await(shunt::NatsEvent::Kind::disconnected);
+    SUBCASE("with an import that runs") {}
+    SUBCASE("with one that is released") { import = {}; }
+    SUBCASE("with one that has yet to begin") { import = node.nats.import_subject<Number>("others", node.inbox); }
+    CHECK(status_of([&] { node.env.shutdown(shunt::Backlog::drain, watchdog); }) == Status::ok);
 }
 
 TEST_CASE("a stop does not wait for ever for an import") {

@@ -170,6 +170,43 @@ TEST_CASE("the receiver's limit applies, with its wait, and holds up no other im
     CHECK(node.dead(DropReason::full).size() == 18);
 }
 
+TEST_CASE("an import takes turns with other senders that wait for the same room, and loses nothing") {
+    const Server server;
+    const Node node(server);
+    const int count = 2000;
+    std::atomic<int> in_order{0};
+    const auto take = [&](const Number& number) { in_order += number.value == in_order ? 1 : 0; };
+    const auto limit = shunt::Limit(4).wait(watchdog);
+    shunt::Mbox receiver;
+    SUBCASE("of an agent") {
+        receiver = node.agent([&](const shunt::Agent& self) { self.limit(limit).on(take); });
+    }
+    SUBCASE("of an mchain") {
+        receiver = shunt::Mchain(node.env, shunt::MchainOptions().limit(limit));
+        node.agent([&](const shunt::Agent& self) { self.from(receiver).on(take); });
+    }
+    SUBCASE("of a subscriber") {
+        receiver = shunt::Mbox(node.env);
+        node.agent([&](const shunt::Agent& self) { self.limit(limit).from(receiver).on(take); });
+    }
+    const auto import = node.nats.import_subject<Number>("numbers", receiver);
+    std::atomic<bool> is_over{false};
+    std::thread rival([&] {
+        while (!is_over) {
+            shunt::send<Number>(receiver, -1);
+        }
+    });
+    const shunt::Mbox to = node.nats.subject("numbers");
+    for (int number = 0; number < count; ++number) {
+        shunt::send<Number>(to, number);
+    }
+    CHECK(eventually([&] { return in_order == count || !node.has_no_dead_letters(); }));
+    is_over = true;
+    rival.join();
+    CHECK(in_order == count);
+    node.env.shutdown();
+}
+
 TEST_CASE("while a server restarts, messages wait under the limit, and then go on in order") {
     Server server;
     const Node node(server, shunt::NatsOptions().name("plant").limit(shunt::Limit(3)));

@@ -197,7 +197,7 @@ async fn close(session: &Arc<Session>) {
 }
 
 async fn flush_everything(session: &Arc<Session>) {
-    let is_idle = || !session.link.has_work() && session.unstored.borrow().is_empty();
+    let is_idle = || !session.link.has_unsent() && session.unstored.borrow().is_empty();
     let mut state = session.state.subscribe();
     let nothing_to_wait_for = async {
         while state.borrow_and_update().is_some() || !is_idle() {

@@ -6,18 +6,23 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_nats::{Message, Subscriber};
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::watch;
-use tokio::time::Instant;
 
 use super::intake::Inlet;
 use super::link::{Command, Link, SharedHold};
 use super::session::Session;
+use crate::sync::Relaxed;
 
 /// How many messages are decoded before the receiver gets any of them.
 const DELIVERED_TOGETHER: usize = 64;
+/// A stall is counted in looks, so that the time which decoders take on this thread is not held against the server.
+const LOOKS_IN_A_TIMEOUT: u32 = 10;
+/// The 64 MiB that a server keeps for a client unless it is configured otherwise, and what the sockets hold.
+const MOST_BYTES_ON_THEIR_WAY: u64 = 80 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 enum Stage {
@@ -118,29 +123,69 @@ impl Inflow {
 
     /// Has the server stop sending, and delivers all that it has sent.
     pub async fn drain(mut self, session: &Arc<Session>, admit: &mut impl Admit) {
-        let (ending, deadline) = (self.inlet.intake.ending.clone(), Instant::now() + session.link.timeout);
+        let ending = self.inlet.intake.ending.clone();
         ending.begin(&session.link);
-        self.read_until(while_connected(session, deadline, ending.reaches(Stage::Due)), |_| false, admit).await;
-        // The client's `unsubscribe` and `drain` both drop what is still on its way. With this count it goes on listening,
-        // while the server, which reads nine digits at most, takes it for a plain unsubscribe.
-        while_connected(session, deadline, self.subscriber.unsubscribe_after(u64::MAX)).await;
+        let written = || session.link.outbox.positions().start;
+        self.read_until(while_moving(session, written, ending.reaches(Stage::Due)), |_| false, admit).await;
+        let is_unsubscribed = while_moving(session, || 0, self.unsubscribe(session)).await == Some(true);
         ending.finish();
-        self.read_until(while_connected(session, deadline, session.round_trip()), |_| false, admit).await;
+        if is_unsubscribed {
+            // The echo comes behind all that the server has for this connection, for whichever import.
+            self.read_until(while_moving(session, count_received(session), session.round_trip()), |_| false, admit)
+                .await;
+        }
         let last = next_at_hand(&mut self.subscriber);
         self.take_in(last, admit);
         drop(self.subscriber);
         self.inlet.deliver_the_rest().await;
     }
+
+    /// Returns whether the client has written it. Nothing is decoded meanwhile, because the client writes only once it has
+    /// caught up with what comes in.
+    async fn unsubscribe(&mut self, session: &Session) -> bool {
+        let written = async {
+            // The client's `unsubscribe` and `drain` both drop what is still on its way. With this count it goes on
+            // listening, while the server, which reads nine digits at most, takes it for a plain unsubscribe.
+            drop(self.subscriber.unsubscribe_after(u64::MAX).await);
+            self.inlet.intake.ending.finish();
+            drop(session.client.flush().await);
+        };
+        let received = count_received(session);
+        let is_flooded = async {
+            while received() < MOST_BYTES_ON_THEIR_WAY {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        };
+        tokio::select! {
+            () = written => true,
+            () = is_flooded => false,
+        }
+    }
 }
 
-/// Gives `work` up at the deadline, or if there is no connection, since nothing is on its way then.
-async fn while_connected(session: &Session, deadline: Instant, work: impl Future) {
+/// Counts the bytes that the client receives from now on, as long as they may have been on their way already.
+fn count_received(session: &Session) -> impl Fn() -> u64 {
+    let statistics = session.client.statistics();
+    let before = statistics.in_bytes.load(Relaxed);
+    move || (statistics.in_bytes.load(Relaxed) - before).min(MOST_BYTES_ON_THEIR_WAY)
+}
+
+/// Gives `work` up if `progress` stands still for the connection's timeout, or if there is no connection, since nothing is
+/// on its way then.
+async fn while_moving<T>(session: &Session, progress: impl Fn() -> u64, work: impl Future<Output = T>) -> Option<T> {
     let mut state = session.state.subscribe();
+    let stall = async {
+        let (mut last, mut idle_looks) = (progress(), 0);
+        while idle_looks < LOOKS_IN_A_TIMEOUT {
+            tokio::time::sleep(session.link.timeout / LOOKS_IN_A_TIMEOUT).await;
+            idle_looks = if std::mem::replace(&mut last, progress()) == last { idle_looks + 1 } else { 0 };
+        }
+    };
     tokio::select! {
         biased;
-        _ = work => {}
-        _ = state.wait_for(Option::is_none) => {}
-        () = tokio::time::sleep_until(deadline) => {}
+        outcome = work => Some(outcome),
+        _ = state.wait_for(Option::is_none) => None,
+        () = stall => None,
     }
 }
 

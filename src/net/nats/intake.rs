@@ -1,6 +1,6 @@
 //! The way in, for both kinds of import: checking and decoding what arrives, and delivering it.
 //!
-//! Invariant: the thread never waits for room. A message that should wait stays in the backlog, and those behind it do too.
+//! Invariant: the thread never waits for room. A message that should wait is parked, and those behind it stay in the backlog.
 
 use std::collections::VecDeque;
 use std::ffi::{CStr, CString};
@@ -15,15 +15,16 @@ use super::inflow::Ending;
 use super::link::{Connection, Link, Lost};
 use super::types::Accepted;
 use super::wire::{self, Parts};
+use crate::awaiting::Delivery;
 use crate::error::{Result, Status, at_most};
 use crate::mbox::{MAX_CAPACITY, Mbox};
 use crate::message::{Envelope, Type};
 use crate::metrics::{EnvShared, Reason};
-use crate::sync::{AtomicBool, Relaxed, STALLED_AFTER};
-use crate::sys::clock::{self, MILLISECOND, NEVER};
+use crate::sync::{AtomicBool, Relaxed, STALLED_AFTER, Wake};
+use crate::sys::clock::{self, MILLISECOND};
 
 const DEFAULT_MAX_BYTES: usize = 64 << 20;
-/// Nothing tells an import of the room that other senders' messages leave, so it looks, ever less often.
+/// Nothing tells a durable import of the room that other senders' messages leave, so it looks, ever less often.
 const SHORTEST_LOOK: u64 = MILLISECOND;
 const LONGEST_LOOK: u64 = 50 * MILLISECOND;
 
@@ -80,6 +81,12 @@ impl Intake {
     }
 }
 
+impl Wake for Intake {
+    fn wake(&self) {
+        self.changed.notify_one();
+    }
+}
+
 /// A message from the server whose header and framing are sound.
 pub struct Checked<'a> {
     pub ty: &'static Type,
@@ -102,6 +109,8 @@ pub struct Inlet {
     pub backlog: VecDeque<Envelope>,
     /// Then a full receiver is waited for, whatever its limit says.
     is_durable: bool,
+    /// The message ahead of the backlog, which has its place among the senders that wait for room.
+    parked: Option<Delivery>,
     blocked_since: Option<u64>,
 }
 
@@ -127,7 +136,7 @@ impl Inlet {
         let intake = Arc::new(Intake { connection, name, returned, wants_room, ending, changed });
         let most = Amount { messages: capacity, bytes: max_bytes.unwrap_or(DEFAULT_MAX_BYTES) };
         let budget = Budget::new(intake.clone(), most);
-        Ok(Inlet { intake, budget, accepted, allows_bare, to, backlog, is_durable, blocked_since: None })
+        Ok(Inlet { intake, budget, accepted, allows_bare, to, backlog, is_durable, parked: None, blocked_since: None })
     }
 
     pub fn has_ended(&self) -> bool {
@@ -176,43 +185,44 @@ impl Inlet {
 
     /// Delivers the backlog, up to a message that has to wait for room.
     pub fn deliver(&mut self) {
-        while let Some(ty) = self.backlog.front().and_then(Envelope::ty) {
-            let room = self.to.room(ty);
-            if room.is_some_and(|room| room.free == 0 && self.keeps_waiting(room.wait)) {
-                break;
+        if let Some(parked) = &mut self.parked {
+            parked.offer_again(&self.intake);
+            self.parked.take_if(|parked| !parked.is_waiting());
+        }
+        while let Some(next) = self.backlog.front_mut().filter(|_| self.parked.is_none()) {
+            if self.is_durable && next.ty().and_then(|ty| self.to.room(ty)) == Some(0) {
+                self.blocked_since.get_or_insert_with(clock::now);
+                return;
             }
             self.blocked_since = None;
-            for _ in 0..room.map_or(1, |room| room.free.max(1)) {
-                let Some(next) = self.backlog.front_mut().filter(|next| next.ty() == Some(ty)) else { break };
-                self.to.post(next);
-                self.backlog.pop_front();
-            }
+            self.parked = Delivery::post(&*self.to, next, &self.intake);
+            self.backlog.pop_front();
         }
-    }
-
-    fn keeps_waiting(&mut self, limits_wait: u64) -> bool {
-        let (wait, now) = (if self.is_durable { NEVER } else { limits_wait }, clock::now());
-        now - *self.blocked_since.get_or_insert(now) < wait
     }
 
     /// For an import that has ended. Like any sender, it gives up in a stop if the receiver takes nothing for a while. A
     /// durable message is not waited with, as another importer can have it.
     pub async fn deliver_the_rest(&mut self) {
-        while let Some(since) = self.blocked_since.filter(|_| !self.is_durable && !self.to.is_closed()) {
-            if self.intake.link().env.stop.is_set() && clock::now() - since >= STALLED_AFTER {
+        let mut stalled_since = clock::now();
+        while let Some(parked) = self.parked.as_mut().filter(|_| !self.is_durable) {
+            if !self.intake.link().env.stop.is_set() || parked.has_progressed() {
+                stalled_since = clock::now();
+            } else if clock::now() - stalled_since >= STALLED_AFTER {
                 return;
             }
-            self.changed(None).await;
             self.deliver();
+            if self.parked.is_some() {
+                drop(tokio::time::timeout(Duration::from_nanos(LONGEST_LOOK), self.intake.changed.notified()).await);
+            }
         }
     }
 
     /// How many messages the receiver could take now, of the type that it has most room for.
     pub fn room(&self) -> usize {
-        self.accepted.0.iter().filter_map(|known| self.to.room(known.ty)).map(|room| room.free).max().unwrap_or(0)
+        self.accepted.0.iter().filter_map(|known| self.to.room(known.ty)).max().unwrap_or(0)
     }
 
-    /// Returns when the import is released. If it has been `short_of_room` since some time, also when there may be more.
+    /// Returns when the import is released, or its parked message is due. If it has been `short_of_room` since some time, also when there may be more.
     pub async fn changed(&self, short_of_room: Option<u64>) {
         let short_of_room = short_of_room.or(self.blocked_since);
         if self.intake.wants_room.load(Relaxed) != short_of_room.is_some() {
@@ -227,7 +237,8 @@ impl Inlet {
 impl Drop for Inlet {
     fn drop(&mut self) {
         self.intake.ending.finish();
-        for message in std::mem::take(&mut self.backlog) {
+        let parked = self.parked.iter_mut().flat_map(Delivery::take_waiting).map(|(_, message)| message);
+        for message in parked.chain(std::mem::take(&mut self.backlog)) {
             self.intake.link().dead_letter(&self.intake.name, Lost::Message(&message), Reason::Closed, "");
         }
     }

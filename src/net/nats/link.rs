@@ -178,6 +178,12 @@ impl Link {
         !self.outbox.is_empty() || self.commands.lock().as_ref().is_some_and(|queue| !queue.is_empty())
     }
 
+    /// Whether closing now would lose a message, a reply or an acknowledgement.
+    pub fn has_unsent(&self) -> bool {
+        let publishes = |(_, command): &(u64, Command)| matches!(command, Command::Publish(..));
+        !self.outbox.is_empty() || self.commands.lock().iter().flatten().any(publishes)
+    }
+
     pub fn drop_commands(&self) {
         let commands = self.commands.lock().take();
         drop(commands);

@@ -9,7 +9,7 @@ use super::link::{Connection, Link};
 use super::types::{Accepted, WireType};
 use super::{names, wire};
 use crate::error::{Result, Status};
-use crate::mbox::{MboxHeader, MboxImpl, Room};
+use crate::mbox::{MboxHeader, MboxImpl};
 use crate::message::{Envelope, Label, Type};
 use crate::metrics::Metrics;
 use crate::sync::{Relaxed, context};
@@ -142,7 +142,7 @@ impl MboxImpl for Subject {
         self.link().thread.is_current()
     }
 
-    fn room(&self, ty: &'static Type) -> Option<Room> {
+    fn room(&self, ty: &'static Type) -> Option<usize> {
         self.link().outbox.room(ty)
     }
 }
