@@ -50,7 +50,7 @@
 /// The most bytes in a name, without its NUL.
 #define SHUNT_MAX_NAME 1024
 
-/// The most redirects, bindings and custom mboxes that one send may pass. The next makes a dead letter.
+/// The most redirects, filters, bindings and custom mboxes that one send may pass. The next makes a dead letter.
 #define SHUNT_MAX_HOPS 32
 
 /// The deepest nesting of states.
@@ -227,7 +227,7 @@
 /// Demand kind: it finishes the agent. Discarding it skips only the handler.
 #define SHUNT_DEMAND_FINISH 2
 
-/// Demand kind: a reply, a state's time limit, or a turn at reading an mchain.
+/// Demand kind: a reply, a state's time limit, the end of a batch, a task's step, or a turn at reading an mchain.
 #define SHUNT_DEMAND_INTERNAL 3
 
 /// Exploration flag: other handlers may also run in the middle of one, just before each of its sends. No handler may then
@@ -1237,7 +1237,7 @@ void *shunt_message_payload_mut(struct shunt_message *message);
 /// Returns how many more ticks of a periodic timer this message stands for, because its receiver was behind.
 uint64_t shunt_message_missed_ticks(const struct shunt_message *message);
 
-/// Returns whether the message was sent with shunt_ask() or shunt_agent_ask(). Forwarding and keeping it preserve that.
+/// Returns whether the message was sent by any form of ask, and so can be replied to. Forwarding and keeping it preserve that.
 bool shunt_message_is_request(const struct shunt_message *message);
 
 /// Returns whether the message is a request whose asker still waits: it has no answer, has not timed out, and has not
@@ -2289,7 +2289,7 @@ shunt_status shunt_nats_import_subject(struct shunt_nats *nats,
 
 /// Like shunt_nats_import_subject(), for a durable queue or any other JetStream stream. It pulls only what `to` has room
 /// for. A message is acknowledged once it and all its copies are destroyed, unless a handler of one did not return
-/// SHUNT_OK or one became a dead letter: then it comes again.
+/// SHUNT_OK, or one became a dead letter or was kept until its agent was destroyed: then it comes again.
 ///
 /// Blocks and fails like shunt_nats_create_queue(), where SHUNT_EXISTS is about the group.
 shunt_status shunt_nats_import_queue(struct shunt_nats *nats,
@@ -2300,8 +2300,8 @@ shunt_status shunt_nats_import_queue(struct shunt_nats *nats,
                                      const struct shunt_nats_import_options *options,
                                      struct shunt_nats_import **out);
 
-/// Ends an import. A delivery that is under way may still finish, and what has been delivered is still answered and
-/// acknowledged.
+/// Ends an import, without blocking. What the server has sent to it by then is still delivered, answered and
+/// acknowledged. It gets nothing that its connection sends after this call, or anyone after the next shunt_nats_flush().
 void shunt_nats_import_release(struct shunt_nats_import *import);
 
 /// Writes the subject that a message was imported from, or "", the way shunt_last_error() writes its text.
