@@ -13,9 +13,11 @@ COUNTS = {
     "stream": 300_000,
     "stream_bare": 400_000,
     "stream_packed": 1_000_000,
+    "stream_codec": 300_000,
     "request": 2_000,
     "request_bare": 2_000,
 }
+ONLY_SHUNT = {"stream_packed", "stream_codec"}
 PROGRAMS = {"Shunt": "bench_nats", "async-nats": "peer_async_nats", "C client": "peer_nats_c"}
 
 
@@ -32,7 +34,7 @@ def main() -> None:
     with nats_server.Server() as server:
         for workload in options.only * options.rounds:
             for name, program in programs.items():
-                if workload != "stream_packed" or name == "Shunt":
+                if workload not in ONLY_SHUNT or name == "Shunt":
                     command = [str(program), server.url, workload, str(COUNTS[workload])]
                     times[workload, name].append(int(subprocess.check_output(command, timeout=60)))
     print(f"| median ns (range) | {' | '.join(programs)} |\n|---|{'---|' * len(programs)}")

@@ -4,6 +4,7 @@
 // request        a thread asks an agent, one request at a time
 // ..._bare       the same with no header
 // stream_packed  a stream whose messages may share a NATS message
+// stream_codec   a stream of a type that has a codec
 
 #include <shunt/net.hpp>
 
@@ -11,6 +12,7 @@
 #include <chrono>
 #include <cstdio>
 #include <string>
+#include <string_view>
 #include <thread>
 
 using namespace std::chrono_literals;
@@ -21,6 +23,14 @@ struct Block {
 };
 
 constexpr long window = 30000;
+
+static std::string encode(const Block& block) { return {block.bytes, sizeof block.bytes}; }
+
+static Block decode(std::string_view bytes) {
+    Block block{};
+    bytes.copy(block.bytes, sizeof block.bytes);
+    return block;
+}
 
 int main(int argc, char** argv) try {
     if (argc != 4) {
@@ -44,8 +54,13 @@ int main(int argc, char** argv) try {
     const shunt::Environment far;
     const shunt::Nats sender(near, argv[1]);
     const shunt::Nats receiver(far, argv[1]);
-    sender.add_plain<Block>();
-    receiver.add_plain<Block>();
+    for (const shunt::Nats* nats : {&sender, &receiver}) {
+        if (workload == "stream_codec") {
+            nats->add_codec<Block>(encode, decode);
+        } else {
+            nats->add_plain<Block>();
+        }
+    }
     const shunt::Coop coop(far);
     const shunt::Agent agent = coop.agent();
     if (is_stream) {

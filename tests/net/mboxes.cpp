@@ -22,7 +22,8 @@ TEST_CASE("messages of any type arrive in the order of their sends, whatever the
         const auto kind = random() % 3;
         for (auto run = random() % 40; run != 0; --run) {
             const int number = static_cast<int>(sent.size());
-            const std::string text(random() % 100 == 0 ? 60000 + random() % 10000 : random() % 9, 'x');
+            const auto usual_size = random() % (run % 2 == 0 ? 9 : 400);
+            const std::string text(random() % 100 == 0 ? 60000 + random() % 10000 : usual_size, 'x');
             kind == 0   ? shunt::send<Number>(to, number)
             : kind == 1 ? shunt::send<Text>(to, text)
                         : shunt::send<Ping>(to);

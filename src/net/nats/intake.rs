@@ -1,6 +1,7 @@
 //! The way in, for both kinds of import: checking and decoding what arrives, and delivering it.
 //!
-//! Invariant: the thread never waits for room. A message that should wait is parked, and those behind it stay in the backlog.
+//! Invariant: the thread never waits for room. A message that should wait is parked, and those behind it stay in the
+//! backlog.
 
 use std::collections::VecDeque;
 use std::ffi::{CStr, CString};
@@ -222,7 +223,8 @@ impl Inlet {
         self.accepted.0.iter().filter_map(|known| self.to.room(known.ty)).max().unwrap_or(0)
     }
 
-    /// Returns when the import is released, or its parked message is due. If it has been `short_of_room` since some time, also when there may be more.
+    /// Returns when the import is released, or its parked message is due. If it has been `short_of_room` since some
+    /// time, also when there may be more.
     pub async fn changed(&self, short_of_room: Option<u64>) {
         let short_of_room = short_of_room.or(self.blocked_since);
         if self.intake.wants_room.load(Relaxed) != short_of_room.is_some() {

@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::link::{Connection, Link};
 use super::types::{Accepted, WireType};
@@ -45,9 +46,36 @@ pub struct Target {
 pub struct Route {
     pub target: Arc<Target>,
     /// Unless the type is plain.
-    pub encoded: Option<Bytes>,
+    pub encoded: Option<Encoded>,
     /// The label that it had before.
     source: Option<Label>,
+}
+
+/// What a codec has written.
+#[derive(Clone)]
+pub enum Encoded {
+    /// Within the label, because the writer's thread is slow to free what another has allocated.
+    Short(SmallVec<[u8; Encoded::LONGEST_SHORT]>),
+    Long(Bytes),
+}
+
+impl Encoded {
+    const LONGEST_SHORT: usize = 192;
+
+    fn new(bytes: Vec<u8>) -> Encoded {
+        if bytes.len() <= Encoded::LONGEST_SHORT {
+            Encoded::Short(SmallVec::from_slice(&bytes))
+        } else {
+            Encoded::Long(bytes.into())
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Encoded::Short(bytes) => bytes,
+            Encoded::Long(bytes) => bytes,
+        }
+    }
 }
 
 impl Route {
@@ -85,7 +113,7 @@ impl Subject {
     }
 
     /// A codec runs here, on the sender's thread, so that the sender hears of its failure.
-    fn encode(&self, message: &Envelope) -> Result<Option<Bytes>> {
+    fn encode(&self, message: &Envelope) -> Result<Option<Encoded>> {
         let known = self.link().types.get(message.ty().ok_or(Status::Invalid)?)?;
         if known.is_plain() {
             self.check_size(known, known.ty.size)?;
@@ -96,7 +124,7 @@ impl Subject {
         context::hop(self, || known.encode(message, &mut bytes))
             .unwrap_or_else(|| Err(Status::Failed.because("a codec keeps sending to its own subject")))?;
         self.check_size(known, bytes.len())?;
-        Ok(Some(bytes.into()))
+        Ok(Some(Encoded::new(bytes)))
     }
 
     #[inline]

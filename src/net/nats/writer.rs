@@ -12,7 +12,7 @@ use super::link::{Command, Link, Lost};
 use super::replies::{Asked, Awaited};
 use super::session::Session;
 use super::store::Stores;
-use super::subject::{Route, Target};
+use super::subject::{Encoded, Route, Target};
 use super::types::WireType;
 use super::wire;
 use crate::error::{Result, Status};
@@ -39,7 +39,7 @@ struct Pack {
 struct Run {
     labels: LabelBundle,
     target: Arc<Target>,
-    encoded: Option<Bytes>,
+    encoded: Option<Encoded>,
 }
 
 impl Run {
@@ -109,7 +109,7 @@ impl Writer {
             }
             if link.outbox.try_pull_if(&mut message, |_| !link.is_command_due()) {
                 if let Some(Run { target, encoded, .. }) = Run::follow(&mut run, &mut message) {
-                    self.write(link, &mut message, target, encoded.take()).await;
+                    self.write(link, &mut message, target, encoded.as_ref()).await;
                 }
                 message.clear();
                 continue;
@@ -127,9 +127,9 @@ impl Writer {
         self.close_pack().await;
     }
 
-    async fn write(&mut self, link: &Link, message: &mut Envelope, subject: &Arc<Target>, encoded: Option<Bytes>) {
+    async fn write(&mut self, link: &Link, message: &mut Envelope, subject: &Arc<Target>, encoded: Option<&Encoded>) {
         let Some(Ok(known)) = message.ty().map(|ty| link.types.get(ty)) else { return };
-        let size = encoded.as_ref().map_or(known.ty.size, Bytes::len);
+        let size = encoded.map_or(known.ty.size, |encoded| encoded.bytes().len());
         let may_be_packed = subject.is_packed && message.request().is_none();
         let fits = |pack: &Pack, used: usize| used + wire::LENGTH_SIZE + size <= pack.limit;
         let joins = |pack: &Pack| Arc::ptr_eq(&pack.subject, subject) && pack.known.ty == known.ty;
@@ -143,11 +143,10 @@ impl Writer {
             self.pack = Some(pack).filter(|pack| fits(pack, 0));
         }
         let outcome = match &mut self.pack {
-            Some(pack) => wire::add_to_pack(&mut self.scratch, |out| append(known, message, encoded.as_deref(), out))
-                .map(|()| {
-                    pack.count += 1;
-                    count_as_sent(link, message);
-                }),
+            Some(pack) => wire::add_to_pack(&mut self.scratch, |out| append(known, message, encoded, out)).map(|()| {
+                pack.count += 1;
+                count_as_sent(link, message);
+            }),
             None => self.write_alone(link, message, subject, known, encoded).await,
         };
         if let Err(error) = outcome {
@@ -171,11 +170,11 @@ impl Writer {
         message: &mut Envelope,
         subject: &Arc<Target>,
         known: &WireType,
-        encoded: Option<Bytes>,
+        encoded: Option<&Encoded>,
     ) -> Result {
         let payload = match encoded {
-            Some(bytes) => bytes,
-            None => known.encode(message, &mut self.scratch).map(|()| self.take_scratch(0))?,
+            Some(Encoded::Long(bytes)) => bytes.clone(),
+            _ => append(known, message, encoded, &mut self.scratch).map(|()| self.take_scratch(0))?,
         };
         let deadline = message.request().map(|request| request.deadline).filter(|&deadline| deadline < NEVER);
         let header = match deadline.filter(|_| !subject.is_durable).map(|it| it.saturating_sub(link.env.now())) {
@@ -233,9 +232,9 @@ impl Writer {
     }
 }
 
-fn append(known: &WireType, message: &Envelope, encoded: Option<&[u8]>, out: &mut Vec<u8>) -> Result {
-    let Some(bytes) = encoded else { return known.encode(message, out) };
-    out.extend_from_slice(bytes);
+fn append(known: &WireType, message: &Envelope, encoded: Option<&Encoded>, out: &mut Vec<u8>) -> Result {
+    let Some(encoded) = encoded else { return known.encode(message, out) };
+    out.extend_from_slice(encoded.bytes());
     Ok(())
 }
 
