@@ -6,6 +6,7 @@
 
 #include "status.hpp"
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -132,12 +133,22 @@ template <class T>
     return type;
 }
 
+/// The first of several threads wins. A refusal is not kept, so that each caller finds its cause in last_error().
+template <class T>
+[[gnu::cold, gnu::noinline]] const shunt_type* register_into(std::atomic<const shunt_type*>& known) noexcept {
+    const shunt_type* const type = register_type<T>();
+    const shunt_type* earlier = nullptr;
+    return known.compare_exchange_strong(earlier, type) ? type : earlier;
+}
+
 template <class T>
 inline const shunt_type* type_or_null() noexcept {
     static_assert(std::is_same_v<T, std::decay_t<T>>, "shunt: name a message type without const, & or []");
-    static const shunt_type* const type = register_type<T>();
-    // Asking again puts the cause of the refusal into this thread's last_error().
-    return type != nullptr ? type : register_type<T>();
+    // A static that a call initialises has a lock, which another thread may hold at a fork and so for ever.
+    static std::atomic<const shunt_type*> known{nullptr};
+    // Pairs with the exchange in register_into.
+    const shunt_type* const type = known.load(std::memory_order_acquire);
+    return type != nullptr ? type : register_into<T>(known);
 }
 
 } // namespace detail

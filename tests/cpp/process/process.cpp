@@ -19,6 +19,9 @@ namespace {
 /// How many more threads the system will start; negative for any number.
 std::atomic<int> threads_left{-1};
 
+std::atomic<void (*)()> before_registering{nullptr};
+const auto real_register = reinterpret_cast<decltype(&shunt_type_register)>(dlsym(RTLD_NEXT, "shunt_type_register"));
+
 /// doctest cannot count a child's assertions, so a failed one goes to stderr.
 #define EXPECT(...) ((__VA_ARGS__) ? void() : void(std::fprintf(stderr, "line %d: %s\n", __LINE__, #__VA_ARGS__)))
 
@@ -111,6 +114,15 @@ extern "C" int pthread_create(pthread_t* thread, const pthread_attr_t* attribute
     }
     --threads_left;
     return real(thread, attributes, body, argument);
+}
+
+/// Lets a test act in the middle of a type's first use.
+extern "C" shunt_status shunt_type_register(const char* name, size_t size, size_t align, uint32_t flags,
+                                            shunt_destroy_fn destructor, const shunt_type** out) {
+    if (const auto act = before_registering.exchange(nullptr)) {
+        act();
+    }
+    return real_register(name, size, align, flags, destructor, out);
 }
 
 TEST_CASE("a 1 ms timer costs little, and with no work at all no thread wakes") {
@@ -273,6 +285,13 @@ TEST_CASE("after fork, inherited handles are refused, a new environment works, a
         churn.join();
         Busy::end(busy);
     });
+}
+
+TEST_CASE("a child can use a type that another thread was using for the first time") {
+    struct Fresh {};
+    before_registering = [] { std::thread([] { in_child([] { EXPECT(shunt::type_of<Fresh>()); }); }).join(); };
+    CHECK(shunt::type_of<Fresh>());
+    CHECK(before_registering == nullptr);
 }
 
 TEST_CASE("after fork, releasing a select or a request runs nothing of the parent's") {
