@@ -86,7 +86,11 @@ impl Exclusive<'_> {
                 let applies = |&&(deferring, ty): &&(Index, &'static Type)| {
                     let lineage = || behaviour.states().active().chain([ANY, UNHANDLED]);
                     let Some(depth) = lineage().position(|state| state == deferring) else { return false };
-                    !table.any(|key| key.ty == Some(ty) && lineage().take(depth + 1).any(|state| state == key.state))
+                    let takes_it =
+                        |handled: &Type| handled == ty || (deferring == UNHANDLED && ty.bases().contains(&handled));
+                    !table.any(|key| {
+                        key.ty.is_some_and(takes_it) && lineage().take(depth + 1).any(|state| state == key.state)
+                    })
                 };
                 let (mut types, mut inherited) = (SmallVec::new(), Inherited::default());
                 for &(state, ty) in rules.iter().filter(applies) {
@@ -97,8 +101,7 @@ impl Exclusive<'_> {
                 let is_active = |state| state == ANY || behaviour.states().is_active(state);
                 if !inherited.0.is_empty() {
                     table.any(|key| {
-                        let derived = key.ty.filter(|ty| ty.bases().iter().any(|base| types.contains(base)));
-                        inherited.0.extend(derived.filter(|_| is_active(key.state)).map(|ty| (ty, false)));
+                        inherited.0.extend(key.ty.filter(|_| is_active(key.state)).map(|ty| (ty, false)));
                         false
                     });
                 }
@@ -131,8 +134,12 @@ impl Agent {
     /// Whether as many are deferred as a limit lets wait. Those from an mchain take no slots, and are bounded so.
     pub(super) fn has_deferred_enough(&self, ty: &'static Type) -> bool {
         let limits = if self.is(HAS_LIMITS) { self.limits().applied_to(ty) } else { [None, None] };
-        let count = self.kept(|kept| kept.deferred.count(ty)) as u64;
-        limits.iter().flatten().any(|limit| count >= limit.rule.capacity())
+        limits.iter().flatten().any(|limit| {
+            let shares_it = |other| {
+                self.limits().applied_to(other).iter().flatten().any(|its| std::ptr::eq(its.quota, limit.quota))
+            };
+            self.kept(|kept| kept.deferred.count(shares_it)) as u64 >= limit.rule.capacity()
+        })
     }
 
     /// For the gate's holder. It takes an unclaimed job.

@@ -102,8 +102,8 @@ impl Deferred {
         self.queues.iter().any(|queue| queue.ty == ty && queue.is_deferred) || self.inherited.defers(ty)
     }
 
-    pub fn count(&self, ty: &Type) -> usize {
-        self.queues.iter().find(|queue| queue.ty == ty).map_or(0, |queue| queue.jobs.len())
+    pub fn count(&self, is_counted: impl Fn(&'static Type) -> bool) -> usize {
+        self.queues.iter().filter(|queue| is_counted(queue.ty)).map(|queue| queue.jobs.len()).sum()
     }
 
     /// How many jobs each type has that is deferred and has any.

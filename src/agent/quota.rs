@@ -242,6 +242,8 @@ pub struct Limits<P> {
     mailbox: OnceLock<Box<Quota>>,
     /// Whether a sender may wait. Relaxed: whoever sets it on a running agent queues a job that wakes all who wait.
     has_wait: AtomicBool,
+    /// Whether a type with bases has been given its quota. Relaxed: a send that races with `set` may go either way.
+    counts_derived: AtomicBool,
     pub counts: CachePadded<EvictionCounts>,
 }
 
@@ -252,6 +254,7 @@ impl<P> Default for Limits<P> {
             each_type: OnceLock::new(),
             mailbox: OnceLock::new(),
             has_wait: AtomicBool::new(false),
+            counts_derived: AtomicBool::new(false),
             counts: Default::default(),
         }
     }
@@ -260,8 +263,8 @@ impl<P> Default for Limits<P> {
 impl<P> Limits<P> {
     pub fn set(&self, scope: LimitScope, limit: Limit) -> Result {
         let place = match scope {
-            LimitScope::Type(ty) if self.of_type(ty).counted_as.get().is_some_and(|counted| *counted != ty) => {
-                let cause = format_args!("a {ty} has been sent under the limit of its base: set its own before that");
+            LimitScope::Type(ty) if self.is_counted_elsewhere(ty) => {
+                let cause = format_args!("a {ty} has been sent under another limit: set its own before that");
                 return Err(Status::WrongContext.because(cause));
             }
             LimitScope::Type(ty) => &self.of_type(ty).quota.rule,
@@ -272,6 +275,16 @@ impl<P> Limits<P> {
         self.has_wait.fetch_or(limit.wait != 0, Relaxed);
         rule.replace(limit);
         place.set(rule).map_err(|_| Status::Exists.because("the agent has such a limit already"))
+    }
+
+    /// Whether a message that a limit on this type would apply to has been counted in another quota.
+    fn is_counted_elsewhere(&self, ty: &'static Type) -> bool {
+        let would_choose_it = |sent: &'static Type| {
+            sent.and_bases().find(|&base| base == ty || self.rule(LimitScope::Type(base)).is_some()) == Some(ty)
+        };
+        let has_other_quota = |node: &PerType<P>| node.counted_as.get().is_some_and(|&counted| counted != ty);
+        self.counts_derived.load(Relaxed)
+            && self.all_types().any(|node| has_other_quota(node) && would_choose_it(node.ty))
     }
 
     pub fn rule(&self, scope: LimitScope) -> Option<&Rule> {
@@ -313,6 +326,7 @@ impl<P> Limits<P> {
         }
         let limited = ty.and_bases().find(|ty| self.rule(LimitScope::Type(ty)).is_some());
         let chosen = limited.or(self.each_type.get().map(|_| ty))?;
+        self.counts_derived.fetch_or(!ty.bases().is_empty(), Relaxed);
         self.of_type(chosen).is_shared.fetch_or(chosen != ty, Relaxed);
         Some(self.of_type(self.of_type(ty).counted_as.get_or_init(|| chosen)))
     }
@@ -398,8 +412,9 @@ impl<P> Limits<P> {
         if !counting.is_shared.load(Relaxed) {
             return Some(counting.evictable());
         }
+        // An urgent message holds no slot under the limit of an ordinary base.
         let is_urgent = self.is_urgent(counting.ty);
-        self.oldest_among(|node| node.counted_as.get() == Some(&counting.ty) && self.is_urgent(node.ty) == is_urgent)
+        self.oldest_among(|node| node.counted_as.get() == Some(&counting.ty) && (is_urgent || !self.is_urgent(node.ty)))
     }
 
     fn oldest_among(&self, is_wanted: impl Fn(&PerType<P>) -> bool) -> Option<&Evictable<Stored, P>> {
