@@ -35,7 +35,11 @@ pub struct Address {
     is_stopping: AtomicBool,
     /// How many messages have come from other agents since then. Relaxed: it guards no data.
     late_arrivals: AtomicU64,
+    restarts_on: Hook<ThreadTest>,
 }
+
+/// Whether the calling thread is a certain one.
+type ThreadTest = dyn Fn() -> bool + Send + Sync;
 
 /// What waits for a supervisor's next life. Two marks differ if any message has come or gone in between.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -71,7 +75,7 @@ impl AddressBook {
         let Namesakes { addresses, given } = book.entry(life.header.name().into()).or_default();
         if addresses.get(*given).is_none() {
             let header = |this: &Weak<Address>| MboxHeader::with_lease(this, life.header.env.clone());
-            let (current, newest, inherited, is_stopping, late_arrivals) = Default::default();
+            let (current, newest, inherited, is_stopping, late_arrivals, restarts_on) = Default::default();
             addresses.push(Arc::new_cyclic(|this| Address {
                 header: header(this),
                 current,
@@ -79,6 +83,7 @@ impl AddressBook {
                 inherited,
                 is_stopping,
                 late_arrivals,
+                restarts_on,
             }));
         }
         let address = &addresses[*given];
@@ -88,6 +93,11 @@ impl AddressBook {
         if !address.is_paused() {
             address.current.set(Some(life.clone()));
         }
+    }
+
+    /// For a supervisor whose factory runs on a host's thread.
+    pub fn set_restarting_thread(&self, is_current: Arc<ThreadTest>) {
+        self.all().iter().for_each(|address| address.restarts_on.set(Some(is_current.clone())));
     }
 
     pub fn shut_outside_out(&self) {
@@ -204,6 +214,10 @@ impl Supervised for Address {
     fn cut_inherited_links(&self) {
         let links = std::mem::take(&mut *self.inherited.lock());
         links.iter().for_each(|(&key, link)| link.cut(key, self));
+    }
+
+    fn restarts_on_this_thread(&self) -> bool {
+        self.restarts_on.get().is_some_and(|is_current| is_current())
     }
 }
 

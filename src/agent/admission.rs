@@ -89,7 +89,9 @@ impl Agent {
             let is_alone = role == Role::Exclusive || (role == Role::Shared && !self.parallel);
             (is_alone && scope.holds_up(gate)).then_some(())
         };
-        Context::with(|context| context.find_frame(holds_gate)).is_some() || self.is_bound_to_this_thread()
+        Context::with(|context| context.find_frame(holds_gate)).is_some()
+            || self.is_bound_to_this_thread()
+            || (self.is(PAUSING) && self.supervised().is_some_and(|address| address.restarts_on_this_thread()))
     }
 
     /// For a message that is under no limit.

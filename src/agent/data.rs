@@ -74,6 +74,9 @@ pub trait Supervised: MboxImpl + Subscriber {
     fn take_link(&self, key: LinkKey) -> Option<Arc<dyn Link>>;
 
     fn cut_inherited_links(&self);
+
+    /// Whether only the calling thread can make the next life.
+    fn restarts_on_this_thread(&self) -> bool;
 }
 
 /// The backlog becomes dead letters.

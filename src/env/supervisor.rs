@@ -188,9 +188,15 @@ impl Supervisor {
     }
 
     fn note_host_of(&self, life: &Coop) {
-        let Some(host) = life.inner.lock().hosts().last().map(|(_, host)| host.clone()) else { return };
-        let _earlier = self.host_of_lives.lock().replace(host);
-        self.coop.has_host.store(true, Relaxed);
+        let of_life = life.inner.lock().hosts().last().map(|(_, host)| host.clone());
+        if let Some(host) = of_life {
+            let _earlier = self.host_of_lives.lock().replace(host);
+            self.coop.has_host.store(true, Relaxed);
+        }
+        let Some(host) = self.coop.inner.lock().host_without_agents() else { return };
+        let host = Arc::downgrade(&host);
+        let is_current = move || host.upgrade().is_some_and(|host| host.is_hosted_by_this_thread());
+        self.addresses.set_restarting_thread(Arc::new(is_current));
     }
 
     fn incarnate(&self) -> Result {

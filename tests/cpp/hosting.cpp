@@ -113,6 +113,22 @@ TEST_CASE("a host's handler cannot wait for a coop that has no agent and ends on
     CHECK(status == shunt::Status::would_deadlock);
 }
 
+TEST_CASE("a host's thread cannot ask an agent whose restart it has to make") {
+    const shunt::Environment env;
+    env.on_failure([](const shunt::Event&) {});
+    const shunt::HostDispatcher host(env);
+    shunt::Mbox worker;
+    const auto make = [&](const shunt::Coop& draft) {
+        worker = draft.agent(shunt::one_thread(env)).on([](Tick) { return shunt::fail("as the test intends"); });
+    };
+    shunt::supervise(env, make, shunt::RestartOptions(), host);
+    shunt::send<Tick>(worker);
+    pollfd restart{host.descriptor(), POLLIN, 0};
+    REQUIRE(poll(&restart, 1, 60000) == 1);
+    shunt::Message reply;
+    CHECK(shunt::try_ask(worker, 10s, Tick{}, reply) == shunt::Status::would_deadlock);
+}
+
 TEST_CASE("a detached environment waits for no handler, and leaves its drafts to their host") {
     Witness witness;
     std::promise<void> let_go;
