@@ -8,7 +8,7 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use crate::error::{Error, Result, Status};
-use crate::mbox::{MboxImpl, Topic};
+use crate::mbox::{MboxImpl, Parking, Topic};
 use crate::message::{Envelope, OnOutcome, Request, RequestState};
 use crate::metrics::EnvShared;
 use crate::sync::running::{Awaited, waiting_for};
@@ -82,6 +82,10 @@ struct Answer {
 /// Sends a request and waits for the reply. The message stays with the caller if the
 /// send fails.
 pub fn ask_blocking(to: &dyn MboxImpl, request: &mut Envelope, timeout: u64) -> Result<Envelope> {
+    Parking::avoid(|| send_and_wait(to, request, timeout))
+}
+
+fn send_and_wait(to: &dyn MboxImpl, request: &mut Envelope, timeout: u64) -> Result<Envelope> {
     check_may_block(to, request)?;
     let (env, answer) = (&to.header().env, Arc::new(Answer::default()));
     let (clock, ty) = (env.wait_clock(), request.ty().map(|ty| &ty.name));

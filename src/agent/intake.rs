@@ -200,6 +200,9 @@ impl Agent {
                 }
             }
         }
+        if !code.goes_first() && self.try_follow_parked(source, message) {
+            return Ok(true);
+        }
         self.attend_to(message);
         match limits {
             [None, None] if !code.goes_first() => self.admit(code, message)?,

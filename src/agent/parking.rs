@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
-use super::data::Agent;
+use super::data::{Agent, HAS_LIMITS};
 use super::quota::AppliedLimit;
 use crate::error::{Result, Status};
-use crate::mbox::{FullQueue, MboxHeader, MboxImpl, ParkedAt, Parking, SourceId};
+use crate::mbox::{FullQueue, MboxHeader, MboxImpl, ParkedAt, Parking, Receiver, SourceId};
 use crate::message::{Envelope, Type};
 use crate::metrics::Reason;
 use crate::sync::{Event, SeqCst, WaitClock, fence};
 
-struct AtMailbox {
+struct Entrance {
     agent: Arc<Agent>,
     source: SourceId,
+}
+
+struct AtMailbox {
+    entrance: Entrance,
     ty: &'static Type,
     /// Which of the type's two limits is full.
     which: usize,
@@ -22,17 +26,27 @@ impl Agent {
     #[cold]
     pub(super) fn park(&self, source: SourceId, which: usize, longest: u64, message: &mut Envelope) {
         let ty = message.ty().expect("a message that is under a limit has a type");
-        Parking::park(Arc::new(AtMailbox { agent: self.retain(), source, ty, which }), message, longest);
+        let entrance = Entrance { agent: self.retain(), source };
+        Parking::park(Arc::new(AtMailbox { entrance, ty, which }), message, longest);
         if self.limits().expect_waiters() {
             // The agent may be freeing a slot just now, and wake nobody for it.
             self.after_backlog(Agent::wake_waiting_senders);
         }
     }
+
+    /// Takes the message if the same send has parked an earlier one here.
+    #[inline]
+    pub(super) fn try_follow_parked(&self, source: SourceId, message: &mut Envelope) -> bool {
+        // Parking sets `has_wait`, on this thread.
+        self.is(HAS_LIMITS)
+            && self.limits().has_wait()
+            && Parking::try_follow(&self.header, message, || Arc::new(Entrance { agent: self.retain(), source }))
+    }
 }
 
 impl AtMailbox {
     fn limit(&self) -> AppliedLimit<'_> {
-        self.agent.limits().applied_to(self.ty)[self.which].expect("a limit is never removed")
+        self.entrance.agent.limits().applied_to(self.ty)[self.which].expect("a limit is never removed")
     }
 }
 
@@ -44,33 +58,45 @@ impl FullQueue for AtMailbox {
     fn has_room(&self) -> bool {
         // Pairs with `Quota::free`, as a limit with no wait of its own reads its count with a weaker ordering.
         fence(SeqCst);
-        !self.limit().seems_full() || self.agent.is_closed()
+        !self.limit().seems_full() || self.entrance.agent.is_closed()
     }
 
     fn address(&self) -> usize {
-        self.agent.header.address()
+        self.entrance.agent.header.address()
     }
 
     fn clock(&self) -> WaitClock<'_> {
-        self.agent.header.env.wait_clock()
+        self.entrance.agent.header.env.wait_clock()
     }
 
     fn departures(&self) -> u64 {
-        self.agent.taken()
+        self.entrance.agent.taken()
     }
 
     fn needs_this_thread(&self) -> bool {
-        self.agent.is_held_up_by_this_thread()
+        self.entrance.agent.is_held_up_by_this_thread()
     }
 }
 
 impl ParkedAt for AtMailbox {
-    fn header(&self) -> &MboxHeader {
-        &self.agent.header
-    }
-
     fn wait(&self) -> u64 {
         self.limit().rule.wait()
+    }
+}
+
+impl Receiver for AtMailbox {
+    fn header(&self) -> &MboxHeader {
+        self.entrance.header()
+    }
+
+    fn offer_again(&self, message: &mut Envelope, is_posted: bool) -> Result {
+        self.entrance.offer_again(message, is_posted)
+    }
+}
+
+impl Receiver for Entrance {
+    fn header(&self) -> &MboxHeader {
+        &self.agent.header
     }
 
     fn offer_again(&self, message: &mut Envelope, is_posted: bool) -> Result {

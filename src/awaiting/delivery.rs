@@ -1,10 +1,11 @@
 //! A message that waits for room with no thread, at each full queue that its mbox leads to.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::room::Place;
 use crate::error::{Error, Result, Status};
-use crate::mbox::{Mbox, MboxImpl, Parked, Parking};
+use crate::mbox::{Follower, Mbox, MboxImpl, Parked, Parking};
 use crate::message::{Envelope, Type};
 use crate::metrics::Reason;
 use crate::sync::{OVERDUE_AFTER, Wake, context};
@@ -20,6 +21,7 @@ struct Waiting {
     until: Option<(u64, TimerHandle)>,
     /// The queue's count at the last check for progress.
     departures: u64,
+    followers: VecDeque<Follower>,
 }
 
 /// One message on its way to every queue that its mbox leads to.
@@ -32,13 +34,16 @@ pub struct Delivery {
     /// Nobody is told of a refusal, and each copy waits only as long as its limit would have a thread wait.
     is_posted: bool,
     waiting: Vec<Waiting>,
+    /// The followers of each copy that has stopped waiting. It is empty between calls.
+    released: Vec<VecDeque<Follower>>,
     pub(super) refusal: Option<Error>,
 }
 
 impl Delivery {
     pub(super) fn new(to: &dyn MboxImpl, message: &mut Envelope, held_gate: Option<usize>) -> Delivery {
         let (to, ty) = (to.header().retain(), message.ty());
-        Delivery { to, message: message.take(), ty, held_gate, is_posted: false, waiting: Vec::new(), refusal: None }
+        let (message, waiting, released) = (message.take(), Vec::new(), Vec::new());
+        Delivery { to, message, ty, held_gate, is_posted: false, waiting, released, refusal: None }
     }
 
     /// Like `MboxImpl::post`. Returns what has to wait for room, if anything; `waiter` is then woken to offer it again.
@@ -67,17 +72,36 @@ impl Delivery {
         for parked in parked {
             self.wait_at(parked, waiter);
         }
+        self.offer_released(waiter);
+    }
+
+    /// Offers each run of followers in order, until one of them has to wait in its turn.
+    fn offer_released(&mut self, waiter: &Arc<impl Wake + 'static>) {
+        while let Some(mut followers) = self.released.pop() {
+            while let Some(Follower { receiver, mut message }) = followers.pop_front() {
+                let offer = || receiver.offer_again(&mut message, self.is_posted);
+                let (offered, mut parked) = Parking::around(self.held_gate, false, offer);
+                self.note(offered, &mut message);
+                if let Some(ahead) = parked.last_mut() {
+                    std::mem::swap(&mut ahead.followers, &mut followers);
+                    // Any that it had already are older.
+                    followers.drain(..).rev().for_each(|older| ahead.followers.push_front(older));
+                }
+                parked.into_iter().for_each(|parked| self.wait_at(parked, waiter));
+            }
+        }
     }
 
     fn wait_at(&mut self, parked: Parked, waiter: &Arc<impl Wake + 'static>) {
-        let Parked { queue, message, longest, is_futile } = parked;
+        let Parked { queue, message, longest, is_futile, followers } = parked;
         let (env, longest) = (&queue.header().env, if self.is_posted { queue.wait() } else { longest });
         let (since, departures, woken) = (env.now(), queue.departures(), waiter.clone());
         let due = clock::after(since, longest);
         let timer =
             (longest != 0 && due < NEVER).then(|| env.timers.call_at(due, &mut Some(Box::new(move || woken.wake()))));
         let until = timer.and_then(Result::ok).map(|timer| (due, timer));
-        let waiting = Waiting { place: Place::new(queue, waiter.clone()), message, since, until, departures };
+        let waiting =
+            Waiting { place: Place::new(queue, waiter.clone()), message, since, until, departures, followers };
         if longest == 0 {
             return self.give_up(waiting, || Status::Full.into());
         }
@@ -99,10 +123,17 @@ impl Delivery {
 
     fn conclude(&mut self, mut waiting: Waiting, offered: Result) {
         waiting.place.leave();
+        self.note(offered, &mut waiting.message);
+        if !waiting.followers.is_empty() {
+            self.released.push(waiting.followers);
+        }
+    }
+
+    fn note(&mut self, offered: Result, message: &mut Envelope) {
         if let Err(error) = offered {
             self.refusal.get_or_insert(error);
             if self.message.is_empty() {
-                self.message = waiting.message.take();
+                self.message = message.take();
             }
         }
     }
@@ -126,16 +157,23 @@ impl Delivery {
                 waiting.place.listen(now - waiting.since >= OVERDUE_AFTER);
                 self.waiting.push(waiting);
             } else {
+                if let Some(elsewhere) = parked.last_mut() {
+                    elsewhere.followers.append(&mut waiting.followers);
+                }
                 self.conclude(waiting, offered);
             }
             // It may have found another limit full, or the receiver's next life.
             parked.into_iter().for_each(|parked| self.wait_at(parked, waiter));
         }
+        self.offer_released(waiter);
     }
 
-    pub(super) fn give_all_up(&mut self, status: Status, cause: &str) {
-        for waiting in std::mem::take(&mut self.waiting) {
-            self.give_up_for(waiting, status, cause);
+    pub(super) fn give_all_up(&mut self, waiter: &Arc<impl Wake + 'static>, status: Status, cause: &str) {
+        while self.is_waiting() {
+            for waiting in std::mem::take(&mut self.waiting) {
+                self.give_up_for(waiting, status, cause);
+            }
+            self.offer_released(waiter);
         }
     }
 
@@ -150,10 +188,11 @@ impl Delivery {
     }
 
     /// Gives up, and leaves the copies that wait to the caller.
-    pub fn take_waiting(&mut self) -> impl Iterator<Item = (Arc<Place>, Envelope)> + use<> {
-        std::mem::take(&mut self.waiting).into_iter().map(|waiting| {
+    pub fn take_waiting(&mut self) -> impl Iterator<Item = Follower> + use<> {
+        std::mem::take(&mut self.waiting).into_iter().flat_map(|waiting| {
             waiting.place.leave();
-            (waiting.place, waiting.message)
+            let first = Follower { receiver: waiting.place.queue.clone(), message: waiting.message };
+            std::iter::once(first).chain(waiting.followers)
         })
     }
 
@@ -175,8 +214,8 @@ impl Drop for Delivery {
         if !self.message.is_empty() && self.refusal.is_none() {
             self.to.header().drop_message(&mut self.message, Reason::Cancelled);
         }
-        for (place, mut message) in self.take_waiting() {
-            place.queue.header().drop_message(&mut message, Reason::Cancelled);
+        for Follower { receiver, mut message } in self.take_waiting() {
+            receiver.header().drop_message(&mut message, Reason::Cancelled);
         }
     }
 }

@@ -45,14 +45,14 @@ impl Source for Delivery {
         self.outcome()
     }
 
-    fn time_out(&mut self, _: &Arc<Waiter>) -> Poll {
-        self.give_all_up(Status::Timeout, "in time");
+    fn time_out(&mut self, waiter: &Arc<Waiter>) -> Poll {
+        self.give_all_up(waiter, Status::Timeout, "in time");
         self.outcome()
     }
 
-    fn check_progress(&mut self, _: &Arc<Waiter>) -> Poll {
+    fn check_progress(&mut self, waiter: &Arc<Waiter>) -> Poll {
         if !self.has_progressed() {
-            self.give_all_up(Status::Interrupted, "during a stop, and nothing has left it for a second");
+            self.give_all_up(waiter, Status::Interrupted, "during a stop, and nothing has left it for a second");
         }
         self.outcome()
     }

@@ -24,7 +24,7 @@ pub use binding::Binding;
 pub use fd_watch::FdWatch;
 pub use header::{EnvLease, MboxHeader, TimedRun};
 pub use limit::{FilterFn, ForwardFn, FullQueue, KeyFn, Limit, MAX_CAPACITY, Overflow, wait_for_room};
-pub use parking::{Parked, ParkedAt, Parking};
+pub use parking::{Follower, Parked, ParkedAt, Parking, Receiver};
 pub use registry::{Registration, Registry};
 pub use release::ReleaseWatch;
 pub use stopping::next_cause;

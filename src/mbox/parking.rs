@@ -2,9 +2,12 @@
 //!
 //! The sender enters a [`Parking`] scope and sends as usual. Each full queue that the message reaches, by way of any
 //! topics and bindings, leaves its copy with that scope. The sender later offers each copy to its queue again.
+//!
+//! A transform may make several messages for one receiver. Those after a parked one follow it, and so keep their order.
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::{FullQueue, MboxHeader, MboxImpl};
@@ -12,16 +15,19 @@ use crate::error::Result;
 use crate::message::Envelope;
 use crate::sync::{Scope, context};
 
-/// A full queue, as a parked message sees it.
-pub trait ParkedAt: FullQueue + Send + Sync {
+/// The agent or mchain that a waiting message has reached.
+pub trait Receiver: Send + Sync {
     fn header(&self) -> &MboxHeader;
-
-    /// How long its limit has a thread wait for room.
-    fn wait(&self) -> u64;
 
     /// Offers the message again, and accounts for it. After an error, a message that is still there is the sender's. One
     /// that `is_posted` becomes a dead letter instead.
     fn offer_again(&self, message: &mut Envelope, is_posted: bool) -> Result;
+}
+
+/// A full queue, as a parked message sees it.
+pub trait ParkedAt: Receiver + FullQueue {
+    /// How long its limit has a thread wait for room.
+    fn wait(&self) -> u64;
 }
 
 impl dyn MboxImpl {
@@ -37,6 +43,22 @@ pub struct Parked {
     pub longest: u64,
     /// Only the sender's own agent could make room.
     pub is_futile: bool,
+    pub followers: VecDeque<Follower>,
+}
+
+/// A message that is not offered until a parked one has stopped waiting.
+pub struct Follower {
+    pub receiver: Arc<dyn Receiver>,
+    pub message: Envelope,
+}
+
+/// Hides the scope around it from `Parking::current`.
+struct NoParking;
+
+impl Scope for NoParking {
+    fn holds_up(&self, _: usize) -> bool {
+        false
+    }
 }
 
 pub struct Parking {
@@ -85,7 +107,28 @@ impl Parking {
     /// Takes a message that has passed `on_enqueue`, for a caller that has had an answer from `is_newcomer`.
     pub fn park(queue: Arc<dyn ParkedAt>, message: &mut Envelope, longest: u64) {
         queue.header().undo_enqueue(message);
-        let parked = Parked { is_futile: queue.needs_this_thread(), queue, message: message.take(), longest };
+        let (is_futile, followers) = (queue.needs_this_thread(), VecDeque::new());
+        let parked = Parked { is_futile, queue, message: message.take(), longest, followers };
         Parking::current(|parking| parking.parked.borrow_mut().push(parked));
+    }
+
+    /// Takes the message if the send that is under way has parked another at the receiver with this header.
+    pub fn try_follow(
+        header: &MboxHeader,
+        message: &mut Envelope,
+        receiver: impl FnOnce() -> Arc<dyn Receiver>,
+    ) -> bool {
+        let follow = |parking: &Parking| {
+            let mut parked = parking.parked.borrow_mut();
+            let ahead = parked.iter_mut().rfind(|parked| std::ptr::eq(parked.queue.header(), header))?;
+            ahead.followers.push_back(Follower { receiver: receiver(), message: message.take() });
+            Some(())
+        };
+        Parking::current(follow).flatten().is_some()
+    }
+
+    /// For a call that blocks until its message is handled, which a parked one would never be.
+    pub fn avoid<R>(call: impl FnOnce() -> R) -> R {
+        if Parking::current(|_| ()).is_some() { context::enter(&NoParking, call) } else { call() }
     }
 }

@@ -92,6 +92,8 @@ pub struct Chain {
     /// Whether anyone cares when the chain becomes empty or stops being so, which costs a look at the other side's
     /// cursor. SeqCst: it is set before the descriptor reads the cursors, and read after a cursor has moved.
     has_edge_listener: AtomicBool,
+    /// Whether a message has ever been parked here. Relaxed: only the thread that parked it has to know.
+    has_parked: AtomicBool,
     on_not_empty: Notificator,
     on_empty: Notificator,
     readiness: ReadinessFd,
@@ -125,6 +127,7 @@ impl Chain {
             wait: limit.as_ref().map_or(0, |limit| limit.wait),
             spin,
             has_edge_listener: AtomicBool::new(on_not_empty.is_some() || on_empty.is_some()),
+            has_parked: AtomicBool::new(false),
             on_not_empty: Hook::default(),
             on_empty: Hook::default(),
             readiness: ReadinessFd::default(),

@@ -3,11 +3,11 @@
 use super::Chain;
 use super::feeds::CountedSend;
 use crate::error::{Error, Result, Status};
-use crate::mbox::{FullQueue, MboxHeader, MboxImpl, Overflow, ParkedAt, Parking, next_cause, wait_for_room};
+use crate::mbox::{FullQueue, MboxHeader, MboxImpl, Overflow, ParkedAt, Parking, Receiver, next_cause, wait_for_room};
 use crate::message::{DrainHold, Envelope};
 use crate::metrics::Reason;
 use crate::sync::mpmc::Pushed;
-use crate::sync::{BatchDelay, Event, SeqCst, WaitClock, context};
+use crate::sync::{BatchDelay, Event, Relaxed, SeqCst, WaitClock, context};
 
 type Stored = std::result::Result<(), Status>;
 
@@ -60,6 +60,9 @@ impl Chain {
 
     #[inline(always)]
     fn send_plainly(&self, message: &mut Envelope) -> Result {
+        if self.has_parked.load(Relaxed) && self.try_follow_parked(message) {
+            return Ok(());
+        }
         if !self.header.on_enqueue(message, self.max_age) {
             return Ok(());
         }
@@ -79,10 +82,18 @@ impl Chain {
         Ok(())
     }
 
+    #[inline(never)]
+    fn try_follow_parked(&self, message: &mut Envelope) -> bool {
+        Parking::try_follow(&self.header, message, || self.header.retain_as::<Chain>().expect("it is one"))
+    }
+
     pub(super) fn send_many(&self, count: usize, fill: &mut dyn FnMut(&mut Envelope)) -> usize {
         // A message that needs `on_enqueue`, or has to wait its turn, goes by itself.
         if count == 0 || self.max_age.is_some() || self.header.env.is_observing() || self.writers.sleepers.has_overdue()
         {
+            return 0;
+        }
+        if self.has_parked.load(Relaxed) && Parking::current(|_| ()).is_some() {
             return 0;
         }
         let (mut surplus, _counted) = (Envelope::default(), self.count_send());
@@ -188,7 +199,12 @@ impl Chain {
             self.after_push(pushed);
         }
         match stored {
-            Err(Status::Full) => Parking::park(self.header.retain_as::<Chain>().expect("it is one"), message, longest),
+            Err(Status::Full) => {
+                if !self.has_parked.load(Relaxed) {
+                    self.has_parked.store(true, Relaxed);
+                }
+                Parking::park(self.header.retain_as::<Chain>().expect("it is one"), message, longest);
+            }
             Err(refusal) => return Err(self.refuse(refusal, message)),
             Ok(()) => {}
         }
@@ -248,12 +264,14 @@ pub(super) fn no_memory() -> Error {
 }
 
 impl ParkedAt for Chain {
-    fn header(&self) -> &MboxHeader {
-        &self.header
-    }
-
     fn wait(&self) -> u64 {
         self.wait
+    }
+}
+
+impl Receiver for Chain {
+    fn header(&self) -> &MboxHeader {
+        &self.header
     }
 
     fn offer_again(&self, message: &mut Envelope, is_posted: bool) -> Result {

@@ -239,7 +239,7 @@ impl Inlet {
 impl Drop for Inlet {
     fn drop(&mut self) {
         self.intake.ending.finish();
-        let parked = self.parked.iter_mut().flat_map(Delivery::take_waiting).map(|(_, message)| message);
+        let parked = self.parked.iter_mut().flat_map(Delivery::take_waiting).map(|waiting| waiting.message);
         for message in parked.chain(std::mem::take(&mut self.backlog)) {
             self.intake.link().dead_letter(&self.intake.name, Lost::Message(&message), Reason::Closed, "");
         }
