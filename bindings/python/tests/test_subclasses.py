@@ -158,7 +158,7 @@ class Rules(Case):
         def define(agent):
             agent.limit(Limit(1), OSError)
             agent.send(TimeoutError(0))
-            self.assertRaisesRegex(shunt.WrongContext, "its base", agent.limit, Limit(1), TimeoutError)
+            self.assertRaisesRegex(shunt.WrongContext, "another limit", agent.limit, Limit(1), TimeoutError)
 
         self.agent(define)
 
