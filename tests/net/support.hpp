@@ -250,13 +250,16 @@ class Node {
     std::map<DropReason, std::vector<std::string>> dead_;
 
 public:
+    // Handlers refer to these two, so they outlive the environment.
+    shunt::Mchain inbox;
+    shunt::Mchain events;
     const shunt::Environment env{shunt::Reaction::ignore};
-    const shunt::Mchain inbox{env};
-    const shunt::Mchain events{env};
     shunt::Nats nats;
 
-    explicit Node(const Server& server, shunt::NatsOptions options = {})
-        : nats(env, server.url(), options.events(events)) {
+    explicit Node(const Server& server, shunt::NatsOptions options = {}) {
+        inbox = shunt::Mchain(env);
+        events = shunt::Mchain(env);
+        nats = shunt::Nats(env, server.url(), options.events(events));
         env.on_failure([](const shunt::Event&) {});
         env.on_dead_letter([this](const shunt::Event& event) {
             const std::scoped_lock lock(mutex_);
