@@ -16,6 +16,7 @@ use tokio::sync::{Notify, watch};
 
 use super::session::Session;
 use super::types::{Codec, WireTypes};
+use super::verdict::Verdict;
 use crate::error::{Result, Status};
 use crate::mchain::Chain;
 use crate::message::{DrainHold, Envelope, Type};
@@ -64,6 +65,7 @@ pub enum Phase {
 pub enum Command {
     /// With whatever must live until then.
     Publish(OutboundMessage, Box<dyn Send>),
+    Settle(Box<Verdict>),
     /// The writer waits for it, so it spawns what takes long.
     Run(Box<dyn FnOnce(Arc<Session>) -> BoxFuture<'static, ()> + Send>),
 }
@@ -180,7 +182,7 @@ impl Link {
 
     /// Whether closing now would lose a message, a reply or an acknowledgement.
     pub fn has_unsent(&self) -> bool {
-        let publishes = |(_, command): &(u64, Command)| matches!(command, Command::Publish(..));
+        let publishes = |(_, command): &(u64, Command)| matches!(command, Command::Publish(..) | Command::Settle(_));
         !self.outbox.is_empty() || self.commands.lock().iter().flatten().any(publishes)
     }
 

@@ -11,10 +11,12 @@
 //! | `subject`, `writer`, `store`, `replies` | the way out, and the answers to what went out |
 //! | `inflow`, `intake`, `budget` | the way in: reading a subscription, checking and delivering, and how much may be in |
 //! | `import`, `queue` | the two kinds of import: of a subject, and of a durable queue |
+//! | `consumer`, `verdict` | a durable import's consumer on the server, and its acknowledgements |
 //! | `connection` | the thread's life |
 
 mod budget;
 mod connection;
+mod consumer;
 mod dial;
 mod import;
 mod inflow;
@@ -27,16 +29,18 @@ mod session;
 mod store;
 mod subject;
 mod types;
+mod verdict;
 mod wire;
 mod writer;
 
 pub use connection::{ConnectionOptions, connect, flush};
+pub use consumer::Redelivery;
 pub use dial::DialOptions;
 pub use import::{arrived_at, import_subject};
 pub use intake::{Import, ImportOptions};
 pub use link::Connection;
 pub use names::escape_token;
-pub use queue::{QueueOptions, Redelivery, create_queue, import_queue};
+pub use queue::{QueueOptions, create_queue, import_queue};
 pub use session::ChangeFn;
 pub use subject::{Subject, SubjectOptions};
 pub use types::Codec;

@@ -121,6 +121,11 @@ impl Writer {
                     drop(kept);
                     self.publish(publication, 0).await;
                 }
+                Command::Settle(verdict) => {
+                    if let Some(publication) = verdict.into_publication(&self.session).await {
+                        self.publish(publication, 0).await;
+                    }
+                }
                 Command::Run(job) => job(self.session.clone()).await,
             }
         }
