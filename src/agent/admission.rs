@@ -7,7 +7,7 @@ use super::code::{Code, Kind};
 use super::data::{Agent, AgentData, Demand, HAS_LIMITS, PAUSING, TAKING_OVER};
 use super::deferral::take_deferred_place;
 use super::job::TICKET;
-use super::quota::{AppliedLimit, Both, Stored};
+use super::quota::{AppliedLimit, Both, Stored, max_age};
 use super::sequence::Eviction;
 use crate::error::{Error, Result, Status};
 use crate::mbox::{FullQueue, Limit, Parking, SourceId, wait_for_room};
@@ -192,8 +192,7 @@ impl Agent {
         ty: &'static Type,
         message: &mut Envelope,
     ) -> Result {
-        let max_age = limits.iter().flatten().filter_map(|limit| limit.rule.max_age()).min();
-        if !self.header.on_enqueue(message, max_age) {
+        if !self.header.on_enqueue(message, max_age(limits)) {
             return Ok(());
         }
         let code = code.with_slots(limits.map(|limit| limit.is_some()));

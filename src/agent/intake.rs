@@ -200,7 +200,7 @@ impl Agent {
                 }
             }
         }
-        if !code.goes_first() && self.try_follow_parked(source, message) {
+        if !code.goes_first() && self.try_follow_parked(source, &limits, message) {
             return Ok(true);
         }
         self.attend_to(message);

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use super::data::{Agent, HAS_LIMITS};
-use super::quota::AppliedLimit;
-use crate::error::{Result, Status};
+use super::quota::{AppliedLimit, Both, max_age};
+use crate::error::Result;
 use crate::mbox::{FullQueue, MboxHeader, MboxImpl, ParkedAt, Parking, Receiver, SourceId};
 use crate::message::{Envelope, Type};
-use crate::metrics::Reason;
 use crate::sync::{Event, SeqCst, WaitClock, fence};
 
 struct Entrance {
@@ -36,11 +35,18 @@ impl Agent {
 
     /// Takes the message if the same send has parked an earlier one here.
     #[inline]
-    pub(super) fn try_follow_parked(&self, source: SourceId, message: &mut Envelope) -> bool {
-        // Parking sets `has_wait`, on this thread.
-        self.is(HAS_LIMITS)
-            && self.limits().has_wait()
-            && Parking::try_follow(&self.header, message, || Arc::new(Entrance { agent: self.retain(), source }))
+    pub(super) fn try_follow_parked(
+        &self,
+        source: SourceId,
+        limits: &Both<AppliedLimit>,
+        message: &mut Envelope,
+    ) -> bool {
+        // Parking sets `has_wait`, on this thread, though perhaps in an earlier life.
+        if !self.is(HAS_LIMITS) || !(self.limits().has_wait() || self.supervised().is_some()) {
+            return false;
+        }
+        let receiver = || Arc::new(Entrance { agent: self.retain(), source }) as _;
+        Parking::try_follow(self.direct_mbox().address(), message, || max_age(limits), receiver)
     }
 }
 
@@ -89,6 +95,10 @@ impl Receiver for AtMailbox {
         self.entrance.header()
     }
 
+    fn identity(&self) -> usize {
+        self.entrance.identity()
+    }
+
     fn offer_again(&self, message: &mut Envelope, is_posted: bool) -> Result {
         self.entrance.offer_again(message, is_posted)
     }
@@ -97,6 +107,10 @@ impl Receiver for AtMailbox {
 impl Receiver for Entrance {
     fn header(&self) -> &MboxHeader {
         &self.agent.header
+    }
+
+    fn identity(&self) -> usize {
+        self.agent.direct_mbox().address()
     }
 
     fn offer_again(&self, message: &mut Envelope, is_posted: bool) -> Result {
@@ -109,14 +123,9 @@ impl Receiver for Entrance {
             None => agent.take_in(self.source, message),
         };
         // Other subscribers may have had it, so it cannot go back to its sender.
-        match taken {
-            Ok(_) => message.clear(),
-            Err(error) if error.status == Status::Closed => agent.header.drop_message(message, Reason::Closed),
-            Err(error) => {
-                agent.header.drop_if_refused(Err(error.clone()), message);
-                return Err(error);
-            }
-        }
-        Ok(())
+        let taken = taken.map(drop);
+        agent.header.drop_if_refused(taken.clone(), message);
+        message.clear();
+        taken
     }
 }

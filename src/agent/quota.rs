@@ -19,6 +19,12 @@ use crate::sync::{Acquire, AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Event, 
 /// A message is under at most two limits: its type's and its whole mailbox's, in that order.
 pub type Both<T> = [Option<T>; 2];
 
+/// How long a message may wait under its limits.
+#[inline]
+pub fn max_age(limits: &Both<AppliedLimit>) -> Option<u64> {
+    limits.iter().flatten().filter_map(|limit| limit.rule.max_age()).min()
+}
+
 #[derive(Clone, Copy)]
 pub enum LimitScope {
     Type(&'static Type),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::room::Place;
 use crate::error::{Error, Result, Status};
-use crate::mbox::{Follower, Mbox, MboxImpl, Parked, Parking};
-use crate::message::{Envelope, Type};
+use crate::mbox::{Follower, Mbox, MboxImpl, Parked, Parking, Receiver};
+use crate::message::{Envelope, Origin, Type};
 use crate::metrics::Reason;
 use crate::sync::{OVERDUE_AFTER, Wake, context};
 use crate::sys::clock::{self, NEVER};
@@ -31,8 +31,12 @@ pub struct Delivery {
     pub(super) message: Envelope,
     pub(super) ty: Option<&'static Type>,
     pub(super) held_gate: Option<usize>,
-    /// Nobody is told of a refusal, and each copy waits only as long as its limit would have a thread wait.
+    /// Nobody is told of a refusal. Unless it is durable, each copy waits only as long as its limit has a thread wait.
     is_posted: bool,
+    /// That of a durable message that was posted. What a transform has made of it has none, and must not be lost either.
+    origin: Option<Arc<dyn Origin>>,
+    /// A copy has got in since the last check for progress.
+    has_delivered: bool,
     waiting: Vec<Waiting>,
     /// The followers of each copy that has stopped waiting. It is empty between calls.
     released: Vec<VecDeque<Follower>>,
@@ -43,19 +47,31 @@ impl Delivery {
     pub(super) fn new(to: &dyn MboxImpl, message: &mut Envelope, held_gate: Option<usize>) -> Delivery {
         let (to, ty) = (to.header().retain(), message.ty());
         let (message, waiting, released) = (message.take(), Vec::new(), Vec::new());
-        Delivery { to, message, ty, held_gate, is_posted: false, waiting, released, refusal: None }
+        Delivery {
+            to,
+            message,
+            ty,
+            held_gate,
+            is_posted: false,
+            origin: None,
+            has_delivered: false,
+            waiting,
+            released,
+            refusal: None,
+        }
     }
 
     /// Like `MboxImpl::post`. Returns what has to wait for room, if anything; `waiter` is then woken to offer it again.
     #[cfg(feature = "net")]
     #[inline]
     pub fn post(to: &dyn MboxImpl, message: &mut Envelope, waiter: &Arc<impl Wake + 'static>) -> Option<Delivery> {
+        let origin = message.origin().cloned();
         let ((), parked) = Parking::around(None, false, || to.post(message));
         if parked.is_empty() {
             return None;
         }
         let mut delivery = Delivery::new(to, message, None);
-        delivery.is_posted = true;
+        (delivery.is_posted, delivery.origin) = (true, origin);
         delivery.go_on_from(Ok(()), parked, waiter);
         Some(delivery).filter(Delivery::is_waiting)
     }
@@ -79,7 +95,7 @@ impl Delivery {
     fn offer_released(&mut self, waiter: &Arc<impl Wake + 'static>) {
         while let Some(mut followers) = self.released.pop() {
             while let Some(Follower { receiver, mut message }) = followers.pop_front() {
-                let offer = || receiver.offer_again(&mut message, self.is_posted);
+                let offer = || self.offer(&*receiver, &mut message);
                 let (offered, mut parked) = Parking::around(self.held_gate, false, offer);
                 self.note(offered, &mut message);
                 if let Some(ahead) = parked.last_mut() {
@@ -94,7 +110,8 @@ impl Delivery {
 
     fn wait_at(&mut self, parked: Parked, waiter: &Arc<impl Wake + 'static>) {
         let Parked { queue, message, longest, is_futile, followers } = parked;
-        let (env, longest) = (&queue.header().env, if self.is_posted { queue.wait() } else { longest });
+        let env = &queue.header().env;
+        let longest = if self.is_posted && self.origin.is_none() { queue.wait() } else { longest };
         let (since, departures, woken) = (env.now(), queue.departures(), waiter.clone());
         let due = clock::after(since, longest);
         let timer =
@@ -115,8 +132,7 @@ impl Delivery {
 
     /// Offers it a last time, so that the limit's reaction applies.
     fn give_up(&mut self, mut waiting: Waiting, why: impl FnOnce() -> Error) {
-        let offer =
-            || context::without_waiting(|| waiting.place.queue.offer_again(&mut waiting.message, self.is_posted));
+        let offer = || context::without_waiting(|| self.offer(&*waiting.place.queue, &mut waiting.message));
         let (offered, _) = Parking::around(self.held_gate, true, offer);
         self.conclude(waiting, offered.map_err(|error| if error.status == Status::Full { why() } else { error }));
     }
@@ -129,12 +145,30 @@ impl Delivery {
         }
     }
 
+    /// The sender can have back one message, of the type that it has sent. Any other that is refused is a dead letter.
+    fn offer(&self, receiver: &dyn Receiver, message: &mut Envelope) -> Result {
+        let can_go_back = !self.is_posted && self.message.is_empty() && message.ty() == self.ty;
+        receiver.offer_again(message, !can_go_back)
+    }
+
     fn note(&mut self, offered: Result, message: &mut Envelope) {
-        if let Err(error) = offered {
-            self.refusal.get_or_insert(error);
-            if self.message.is_empty() {
-                self.message = message.take();
-            }
+        let Err(error) = offered else {
+            self.has_delivered = true;
+            return;
+        };
+        self.fail_origin();
+        if !message.is_empty() {
+            self.message = message.take();
+        } else if error.status == Status::Closed {
+            // As in a send that does not wait, the end of a subscriber is no error.
+            return;
+        }
+        self.refusal.get_or_insert(error);
+    }
+
+    fn fail_origin(&self) {
+        if let Some(origin) = &self.origin {
+            origin.fail();
         }
     }
 
@@ -149,7 +183,7 @@ impl Delivery {
                 self.waiting.push(waiting);
                 continue;
             }
-            let offer = || waiting.place.queue.offer_again(&mut waiting.message, self.is_posted);
+            let offer = || self.offer(&*waiting.place.queue, &mut waiting.message);
             let (offered, mut parked) = Parking::around(self.held_gate, true, offer);
             let is_same = |parked: &mut Parked| std::ptr::eq(parked.queue.room(), waiting.place.queue.room());
             if let Some(again) = parked.pop_if(is_same) {
@@ -189,6 +223,9 @@ impl Delivery {
 
     /// Gives up, and leaves the copies that wait to the caller.
     pub fn take_waiting(&mut self) -> impl Iterator<Item = Follower> + use<> {
+        if self.is_waiting() {
+            self.fail_origin();
+        }
         std::mem::take(&mut self.waiting).into_iter().flat_map(|waiting| {
             waiting.place.leave();
             let first = Follower { receiver: waiting.place.queue.clone(), message: waiting.message };
@@ -198,7 +235,7 @@ impl Delivery {
 
     /// Whether anything has left one of the full queues since the last call.
     pub fn has_progressed(&mut self) -> bool {
-        let mut has_moved = false;
+        let mut has_moved = std::mem::take(&mut self.has_delivered);
         for waiting in &mut self.waiting {
             let departures = waiting.place.queue.departures();
             has_moved |= std::mem::replace(&mut waiting.departures, departures) != departures;

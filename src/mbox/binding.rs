@@ -77,7 +77,8 @@ impl Subscriber for Forwarder {
     }
 
     fn room(&self, ty: &'static Type) -> Option<usize> {
-        if self.transform.is_some() { Some(usize::MAX) } else { self.to.room(ty) }
+        // What a transform makes may be of another type, which only a limit for all types tells anything about.
+        self.to.room(ty).or(self.transform.is_some().then_some(usize::MAX))
     }
 
     fn drop_as_closed(&self, message: &mut Envelope) {
@@ -95,7 +96,7 @@ impl Forwarder {
         let pass = |message: &mut Envelope| {
             if let Some(transform) = &self.transform {
                 message.note_unhandled();
-                return transform(message, &*self.to);
+                return self.to.relay(message, Some(transform));
             }
             match self.to.accept(message) {
                 Err(error) if error.status == Status::Closed => refused = message.take(),

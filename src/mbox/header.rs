@@ -264,13 +264,19 @@ impl MboxHeader {
         if self.env.simulation.is_some() { Some(1) } else { self.metrics().timing.next_weight() }
     }
 
-    fn on_enqueue_metadata(&self, message: &mut Envelope, max_age: Option<u64>) -> bool {
+    /// Turns the message's own greatest age, or its limit's, into a deadline.
+    #[inline]
+    pub(super) fn start_ageing(&self, message: &mut Envelope, max_age: Option<u64>) {
         let metadata = message.metadata_mut();
         if let Some(age) = metadata.max_age.take().into_iter().chain(max_age).min() {
             let deadline = clock::after(self.env.now(), age);
             metadata.deadline = Some(metadata.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
         }
-        let entered = metadata.tick.as_mut().is_none_or(|tick| tick.enter(self.address()));
+    }
+
+    fn on_enqueue_metadata(&self, message: &mut Envelope, max_age: Option<u64>) -> bool {
+        self.start_ageing(message, max_age);
+        let entered = message.tick_mut().is_none_or(|tick| tick.enter(self.address()));
         if !entered {
             self.drop_message(message, Reason::Coalesced);
         }

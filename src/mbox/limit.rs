@@ -146,12 +146,13 @@ pub fn wait_for_room<T>(
 impl dyn MboxImpl {
     /// Sends a message here for a redirect or a binding, through `transform` if there is one.
     pub fn relay(&self, message: &mut Envelope, transform: Option<&ForwardFn>) -> Result {
-        match transform {
-            Some(transform) => transform(message, self),
-            None => {
-                self.post(message);
-                Ok(())
-            }
-        }
+        let Some(transform) = transform else {
+            self.post(message);
+            return Ok(());
+        };
+        let is_durable = message.origin().is_some();
+        transform(message, self)?;
+        // A transform need not report that its sends were dead letters, and the queue must learn of it.
+        if is_durable && self.is_closed() { Err(Status::Closed.into()) } else { Ok(()) }
     }
 }

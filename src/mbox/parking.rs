@@ -19,8 +19,11 @@ use crate::sync::{Scope, context};
 pub trait Receiver: Send + Sync {
     fn header(&self) -> &MboxHeader;
 
+    /// The address of the mbox that users know it by, which a restart does not change.
+    fn identity(&self) -> usize;
+
     /// Offers the message again, and accounts for it. After an error, a message that is still there is the sender's. One
-    /// that `is_posted` becomes a dead letter instead.
+    /// that `is_posted` is a dead letter by then.
     fn offer_again(&self, message: &mut Envelope, is_posted: bool) -> Result;
 }
 
@@ -32,7 +35,12 @@ pub trait ParkedAt: Receiver + FullQueue {
 
 impl dyn MboxImpl {
     pub fn send_or_post(&self, message: &mut Envelope, is_posted: bool) -> Result {
-        if is_posted { self.relay(message, None) } else { self.send(message) }
+        if !is_posted {
+            return self.send(message);
+        }
+        let accepted = self.accept(message);
+        self.header().drop_if_refused(accepted.clone(), message);
+        accepted
     }
 }
 
@@ -112,15 +120,18 @@ impl Parking {
         Parking::current(|parking| parking.parked.borrow_mut().push(parked));
     }
 
-    /// Takes the message if the send that is under way has parked another at the receiver with this header.
+    /// Takes the message if the send that is under way has parked another at the receiver with this identity.
+    /// `max_age` is that of the message's limits.
     pub fn try_follow(
-        header: &MboxHeader,
+        identity: usize,
         message: &mut Envelope,
+        max_age: impl FnOnce() -> Option<u64>,
         receiver: impl FnOnce() -> Arc<dyn Receiver>,
     ) -> bool {
         let follow = |parking: &Parking| {
             let mut parked = parking.parked.borrow_mut();
-            let ahead = parked.iter_mut().rfind(|parked| std::ptr::eq(parked.queue.header(), header))?;
+            let ahead = parked.iter_mut().rfind(|parked| parked.queue.identity() == identity)?;
+            ahead.queue.header().start_ageing(message, max_age());
             ahead.followers.push_back(Follower { receiver: receiver(), message: message.take() });
             Some(())
         };

@@ -84,7 +84,8 @@ impl Chain {
 
     #[inline(never)]
     fn try_follow_parked(&self, message: &mut Envelope) -> bool {
-        Parking::try_follow(&self.header, message, || self.header.retain_as::<Chain>().expect("it is one"))
+        let receiver = || self.header.retain_as::<Chain>().expect("it is one") as _;
+        Parking::try_follow(self.identity(), message, || self.max_age, receiver)
     }
 
     pub(super) fn send_many(&self, count: usize, fill: &mut dyn FnMut(&mut Envelope)) -> usize {
@@ -272,6 +273,10 @@ impl ParkedAt for Chain {
 impl Receiver for Chain {
     fn header(&self) -> &MboxHeader {
         &self.header
+    }
+
+    fn identity(&self) -> usize {
+        self.header.address()
     }
 
     fn offer_again(&self, message: &mut Envelope, is_posted: bool) -> Result {

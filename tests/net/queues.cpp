@@ -277,14 +277,97 @@ TEST_CASE("a message comes again if its transform finds the destination closed")
     const shunt::Mbox topic(rig.node.env);
     const shunt::Mchain closed(rig.node.env);
     closed.close();
-    const auto binding = shunt::bind_transformed(topic, closed, [&](const Number& number) {
-        shunt::send(rig.node.inbox, number);
-        return Answer{number.value};
-    });
+    shunt::Binding binding;
+    SUBCASE("one that returns its result") {
+        binding = shunt::bind_transformed(topic, closed, [&](const Number& number) {
+            shunt::send(rig.node.inbox, number);
+            return Answer{number.value};
+        });
+    }
+    SUBCASE("one that sends it") {
+        binding = shunt::bind_transformed(topic, closed, [&](const Number& number, const shunt::Mbox& next) {
+            shunt::send(rig.node.inbox, number);
+            shunt::send<Answer>(next, number.value);
+        });
+    }
     const auto import = rig.node.nats.import_queue<Number>("jobs", topic, rig.quick.max_deliveries(2));
     CHECK(rig.node.next_number() == 0);
     CHECK(rig.node.next_number() == 0);
     CHECK(rig.stored() == 1);
+}
+
+TEST_CASE("what a transform makes of a message waits for room, under any limit that does not drop") {
+    constexpr int count = 60;
+    Rig rig(count);
+    shunt::Limit limit(2);
+    SUBCASE("by default") {}
+    SUBCASE("with a wait that is too short") { limit.wait(1us); }
+    const shunt::Mbox topic(rig.node.env);
+    const auto slow = rig.node.agent([&](const shunt::Agent& self) {
+        self.limit<Answer>(limit).on([&](const Answer& answer) {
+            std::this_thread::sleep_for(200us);
+            shunt::send<Number>(rig.node.inbox, answer.value);
+        });
+    });
+    const auto binding =
+        shunt::bind_transformed(topic, slow, [](const Number& number) { return Answer{number.value}; });
+    const auto import = rig.node.nats.import_queue<Number>("jobs", topic);
+    for (int number = 0; number < count; ++number) {
+        REQUIRE(rig.node.next_number() == number);
+    }
+    CHECK(rig.empties());
+    CHECK(rig.node.has_no_dead_letters());
+    rig.node.env.shutdown();
+}
+
+TEST_CASE("a limit behind a transform holds the pulls back") {
+    Rig rig(20);
+    const shunt::Mbox topic(rig.node.env);
+    const shunt::Mchain chain(rig.node.env, shunt::Limit(2).drop_oldest());
+    const auto binding =
+        shunt::bind_transformed(topic, chain, [](const Number& number) { return Answer{number.value}; });
+    const auto import = rig.node.nats.import_queue<Number>("jobs", topic);
+    for (int number = 0; number < 20; ++number) {
+        REQUIRE(chain.receive<Answer>(watchdog).value().value == number);
+    }
+}
+
+TEST_CASE("a message is acknowledged only once all the parts that a transform has made of it have got in") {
+    Rig rig(1);
+    const Node node(rig.server);
+    const shunt::Mbox topic(node.env);
+    const shunt::Mchain chain(node.env, shunt::Limit(1));
+    const auto binding = shunt::bind_transformed(topic, chain, [](const Number&, const shunt::Mbox& next) {
+        for (int part = 0; part < 4; ++part) {
+            shunt::send<Answer>(next, part);
+        }
+    });
+    auto import = node.nats.import_queue<Number>("jobs", topic, rig.quick);
+    REQUIRE(chain.receive<Answer>(watchdog).value().value == 0);
+    const auto comes_again = [&] {
+        const auto other = rig.node.nats.import_queue<Number>("jobs", rig.node.inbox);
+        return rig.node.next_number() == 0;
+    };
+    SUBCASE("an import that ends still delivers them") {
+        import.reset();
+        for (int part = 1; part < 4; ++part) {
+            REQUIRE(chain.receive<Answer>(watchdog).value().value == part);
+        }
+        CHECK(rig.empties());
+    }
+    SUBCASE("unless their receiver takes nothing") {
+        import.reset();
+        CHECK(comes_again());
+    }
+    SUBCASE("or closes") {
+        import.reset();
+        chain.close();
+        CHECK(comes_again());
+    }
+    SUBCASE("or the environment stops") {
+        node.env.shutdown();
+        CHECK(comes_again());
+    }
 }
 
 TEST_CASE("a message comes again if a custom mbox fails after it has passed it on") {
@@ -327,6 +410,35 @@ TEST_CASE("an import goes on when its queue has been lost and is made again") {
     old.reset();
     rig.node.nats.flush();
     CHECK(rig.of_consumer("num_ack_pending") == 1);
+}
+
+TEST_CASE("an acknowledgement counts after a restart of the server, unless another importer has made the queue anew") {
+    Rig rig(1);
+    // With no room it has no pull open, whose loss would tell it anything.
+    auto import = rig.node.nats.import_queue<Number>("jobs", rig.node.inbox, shunt::ImportOptions().capacity(1));
+    shunt::Message old = rig.node.inbox.receive(watchdog);
+    rig.server.kill(SIGINT);
+    rig.node.await(shunt::NatsEvent::Kind::disconnected);
+    SUBCASE("the same queue") {
+        rig.server.start();
+        old.reset();
+        CHECK(rig.empties());
+        CHECK(rig.node.inbox.size() == 0);
+    }
+    SUBCASE("a new one") {
+        import.reset();
+        std::this_thread::sleep_for(100ms); // Consumers that were made closer together than this count as one.
+        rig.server.wipe();
+        rig.server.start();
+        const Node other(rig.server);
+        other.nats.create_queue("jobs");
+        const auto other_import = other.nats.import_queue<Number>("jobs", other.inbox);
+        shunt::send<Number>(rig.jobs, 1);
+        const shunt::Message held = other.inbox.receive(watchdog);
+        old.reset();
+        rig.node.nats.flush();
+        CHECK(rig.of_consumer("num_ack_pending") == 1);
+    }
 }
 
 TEST_CASE("a stop acknowledges what was handled, and leaves the rest to others") {

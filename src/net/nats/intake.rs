@@ -202,11 +202,15 @@ impl Inlet {
     }
 
     /// For an import that has ended. Like any sender, it gives up in a stop if the receiver takes nothing for a while. A
-    /// durable message is not waited with, as another importer can have it.
+    /// durable import does so at any time, and leaves what it has not begun to other importers.
     pub async fn deliver_the_rest(&mut self) {
+        if self.is_durable {
+            self.drop_backlog();
+        }
         let mut stalled_since = clock::now();
-        while let Some(parked) = self.parked.as_mut().filter(|_| !self.is_durable) {
-            if !self.intake.link().env.stop.is_set() || parked.has_progressed() {
+        while let Some(parked) = &mut self.parked {
+            let may_give_up = self.is_durable || self.intake.link().env.stop.is_set();
+            if !may_give_up || parked.has_progressed() {
                 stalled_since = clock::now();
             } else if clock::now() - stalled_since >= STALLED_AFTER {
                 return;
@@ -216,6 +220,16 @@ impl Inlet {
                 drop(tokio::time::timeout(Duration::from_nanos(LONGEST_LOOK), self.intake.changed.notified()).await);
             }
         }
+    }
+
+    fn drop_backlog(&mut self) {
+        for message in std::mem::take(&mut self.backlog) {
+            self.drop_as_closed(&message);
+        }
+    }
+
+    fn drop_as_closed(&self, message: &Envelope) {
+        self.intake.link().dead_letter(&self.intake.name, Lost::Message(message), Reason::Closed, "");
     }
 
     /// How many messages the receiver could take now, of the type that it has most room for.
@@ -239,9 +253,9 @@ impl Inlet {
 impl Drop for Inlet {
     fn drop(&mut self) {
         self.intake.ending.finish();
-        let parked = self.parked.iter_mut().flat_map(Delivery::take_waiting).map(|waiting| waiting.message);
-        for message in parked.chain(std::mem::take(&mut self.backlog)) {
-            self.intake.link().dead_letter(&self.intake.name, Lost::Message(&message), Reason::Closed, "");
+        if let Some(mut parked) = self.parked.take() {
+            parked.take_waiting().for_each(|waiting| self.drop_as_closed(&waiting.message));
         }
+        self.drop_backlog();
     }
 }
