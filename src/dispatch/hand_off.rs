@@ -189,7 +189,7 @@ mod tests {
         for seed in 0..100 {
             let (mut rng, hand_offs) = (fastrand::Rng::with_seed(seed), HandOffs::default());
             hand_offs.begin_handler(rng.usize(..));
-            assert_eq!(wakes_until_calm(&hand_offs), FIRST_WAKES.into());
+            assert_eq!(wakes_until_calm(&hand_offs), u64::from(FIRST_WAKES));
             let mut saved = 0;
             for _ in 0..rng.u32(1..20) {
                 let (was_taken, went_on_for) = (rng.bool(), rng.u64(..20 * LINGER) >> rng.u32(..6));

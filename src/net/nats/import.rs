@@ -102,6 +102,9 @@ fn admit(inlet: &mut Inlet, arrival: &Message) -> usize {
         refuse(&inlet.intake, reply_to, NoReply::Dropped);
         return 0;
     }
+    if reply_to.is_some() {
+        inlet.intake.link().expect_work();
+    }
     let (subject, slots) =
         (SmallVec::from_slice(arrival.subject.as_bytes()), inlet.budget.take(count, checked.size_of_each));
     let mut labels = Some(LabelBundle::new(Arrival { subject, slots }, count));

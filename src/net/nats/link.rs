@@ -15,6 +15,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{Notify, watch};
 
 use super::session::Session;
+use super::turnaround::Turnaround;
 use super::types::{Codec, WireTypes};
 use super::verdict::Verdict;
 use crate::error::{Result, Status};
@@ -23,6 +24,8 @@ use crate::message::{DrainHold, Envelope, Type};
 use crate::metrics::{EnvShared, Event, EventKind, Reason};
 use crate::net::runtime::{Promise, Thread, promise};
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, Relaxed, Wake};
+use crate::sys::clock;
+use crate::sys::thread::processors;
 
 /// What a server takes unless it is configured otherwise.
 const USUAL_MAX_PAYLOAD: usize = 1 << 20;
@@ -83,6 +86,7 @@ pub struct Link {
     pub drain_hold: Mutex<Weak<OnceLock<DrainHold>>>,
     /// There are messages or commands for the writer.
     pub work: Arc<Work>,
+    pub turnaround: Turnaround,
     /// Each with the end of the outbox at its time. `None` once the thread has ended.
     commands: Mutex<Option<VecDeque<(u64, Command)>>>,
     /// The position of the first command, or `NO_COMMAND`. Relaxed: the outbox orders it before any later message.
@@ -123,6 +127,7 @@ impl Link {
             phase: watch::Sender::new(Phase::Open),
             drain_hold: Mutex::default(),
             work: Arc::default(),
+            turnaround: Turnaround::default(),
             commands: Mutex::new(Some(VecDeque::new())),
             first_command_at: AtomicU64::new(NO_COMMAND),
             refusals: Arc::default(),
@@ -174,6 +179,18 @@ impl Link {
         let (_, command) = queue.pop_front()?;
         self.first_command_at.store(queue.front().map_or(NO_COMMAND, |(position, _)| *position), Relaxed);
         Some(command)
+    }
+
+    /// For the connection's thread, as it gives another a request or a reply.
+    pub fn expect_work(&self) {
+        if processors() == 1 {
+            return;
+        }
+        let now = clock::now();
+        self.turnaround.begin(now);
+        if self.turnaround.is_worth_spinning(now) {
+            self.work.wake();
+        }
     }
 
     pub fn has_work(&self) -> bool {

@@ -9,6 +9,7 @@
 //! | `dial` | addresses, credentials and TLS |
 //! | `link`, `session` | what the thread shares with senders, and what its tasks share |
 //! | `subject`, `writer`, `store`, `replies` | the way out, and the answers to what went out |
+//! | `turnaround` | when the writer spins instead of sleeping |
 //! | `inflow`, `intake`, `budget` | the way in: reading a subscription, checking and delivering, and how much may be in |
 //! | `import`, `queue` | the two kinds of import: of a subject, and of a durable queue |
 //! | `consumer`, `verdict` | a durable import's consumer on the server, and its acknowledgements |
@@ -28,6 +29,7 @@ mod replies;
 mod session;
 mod store;
 mod subject;
+mod turnaround;
 mod types;
 mod verdict;
 mod wire;

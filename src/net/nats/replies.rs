@@ -47,7 +47,10 @@ impl Asked {
 
     fn hear(self, link: &Link, answer: &Message) {
         match self.decode(link, answer) {
-            Ok(mut reply) => drop(request::reply(&self.request, &mut reply)),
+            Ok(mut reply) => {
+                link.expect_work();
+                drop(request::reply(&self.request, &mut reply));
+            }
             Err(error) => self.give_up(error),
         }
     }

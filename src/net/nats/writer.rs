@@ -19,7 +19,7 @@ use crate::error::{Result, Status};
 use crate::message::{Envelope, LabelBundle};
 use crate::metrics::{EventKind, Reason};
 use crate::sync::Relaxed;
-use crate::sys::clock::NEVER;
+use crate::sys::clock::{self, NEVER};
 
 const MAX_PACK: usize = 64 << 10;
 /// After this many bytes the writer waits for the socket, so that the rest stays under the outbox's limit.
@@ -83,6 +83,9 @@ impl Writer {
             while session.client.connection_state() != State::Connected || state.borrow_and_update().is_none() {
                 drop(state.changed().await);
             }
+            if link.turnaround.is_open() && link.has_work() {
+                link.turnaround.end(clock::now());
+            }
             // It yields below, once a burst is with the client.
             tokio::task::unconstrained(self.write_burst(&link)).await;
             if self.weight >= BURST {
@@ -92,6 +95,10 @@ impl Writer {
             }
             let listening = link.outbox.feeds.idle.listen(link.work.clone(), None);
             if link.has_work() {
+                tokio::task::yield_now().await;
+            } else if link.turnaround.is_worth_spinning(clock::now()) {
+                // The thread that answers may need this processor, and the other tasks need their turns.
+                std::thread::yield_now();
                 tokio::task::yield_now().await;
             } else {
                 link.work.0.notified().await;
