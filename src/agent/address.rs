@@ -245,6 +245,10 @@ impl MboxImpl for Address {
         MboxImpl::room(&**self.current.get()?, ty)
     }
 
+    fn room_for_any(&self) -> usize {
+        self.current.get().map_or(usize::MAX, |life| life.room_for_any())
+    }
+
     fn on_timer_start(&self, message: &mut Envelope) {
         self.mark_if_own(message);
     }

@@ -88,6 +88,11 @@ impl MboxImpl for Agent {
         Some(limits.iter().flatten().map(AppliedLimit::room).fold(usize::MAX, usize::min))
     }
 
+    fn room_for_any(&self) -> usize {
+        let limit = if self.is(HAS_LIMITS) { self.limits().applied_to_all() } else { None };
+        limit.map_or(usize::MAX, |limit| limit.room())
+    }
+
     fn address(&self) -> Option<&MboxHeader> {
         Some(self.direct_mbox())
     }

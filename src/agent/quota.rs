@@ -353,8 +353,15 @@ impl<P> Limits<P> {
         let apply = |quota, rule: Option<_>| Some(AppliedLimit { rule: rule?, quota, key: None });
         [
             self.counting(ty).and_then(|node| apply(&node.quota, node.quota.rule.get().or(default))),
-            self.mailbox.get().and_then(|quota| apply(quota, quota.rule.get())),
+            self.applied_to_all(),
         ]
+    }
+
+    /// The limit of the whole mailbox.
+    #[inline(always)]
+    pub fn applied_to_all(&self) -> Option<AppliedLimit<'_>> {
+        let quota = self.mailbox.get()?;
+        Some(AppliedLimit { rule: quota.rule.get()?, quota, key: None })
     }
 
     /// The quotas in which a job's message holds a slot.

@@ -31,7 +31,7 @@ pub struct Delivery {
     pub(super) message: Envelope,
     pub(super) ty: Option<&'static Type>,
     pub(super) held_gate: Option<usize>,
-    /// Nobody is told of a refusal. Unless it is durable, each copy waits only as long as its limit has a thread wait.
+    /// Nobody is told of a refusal. Each copy waits as long as its limit has a thread wait, or for ever if durable.
     is_posted: bool,
     /// That of a durable message that was posted. What a transform has made of it has none, and must not be lost either.
     origin: Option<Arc<dyn Origin>>,
@@ -111,7 +111,11 @@ impl Delivery {
     fn wait_at(&mut self, parked: Parked, waiter: &Arc<impl Wake + 'static>) {
         let Parked { queue, message, longest, is_futile, followers } = parked;
         let env = &queue.header().env;
-        let longest = if self.is_posted && self.origin.is_none() { queue.wait() } else { longest };
+        let longest = match (&self.origin, self.is_posted) {
+            (Some(_), _) => NEVER,
+            (None, true) => queue.wait(),
+            (None, false) => longest,
+        };
         let (since, departures, woken) = (env.now(), queue.departures(), waiter.clone());
         let due = clock::after(since, longest);
         let timer =

@@ -61,7 +61,7 @@ impl Subscriber for Forwarder {
         let header = &self.from.header;
         // A filter may send, and so be part of a loop.
         match self.filter.as_ref().map_or(Some(Ok(true)), |filter| context::hop(&**filter, || filter(message))) {
-            Some(Ok(true)) if self.to.is_closed() && self.from.has_alternatives() => return Offer::Closed,
+            Some(Ok(true)) if self.is_skipped() => return Offer::Closed,
             Some(Ok(true)) => return self.forward(message),
             Some(Ok(false)) => {
                 self.to.header().trace(EventKind::Filtered, message);
@@ -77,8 +77,11 @@ impl Subscriber for Forwarder {
     }
 
     fn room(&self, ty: &'static Type) -> Option<usize> {
-        // What a transform makes may be of another type, which only a limit for all types tells anything about.
-        self.to.room(ty).or(self.transform.is_some().then_some(usize::MAX))
+        if self.is_skipped() {
+            return None;
+        }
+        // What a transform makes may be of any type.
+        if self.transform.is_some() { Some(self.to.room_for_any()) } else { self.to.room(ty) }
     }
 
     fn drop_as_closed(&self, message: &mut Envelope) {
@@ -87,6 +90,10 @@ impl Subscriber for Forwarder {
 }
 
 impl Forwarder {
+    fn is_skipped(&self) -> bool {
+        self.to.is_closed() && self.from.has_alternatives()
+    }
+
     fn forward(&self, message: &mut Envelope) -> Offer {
         if let Some(tick) = message.tick_mut() {
             tick.pass_through(context::address_of(self));

@@ -51,6 +51,11 @@ pub trait MboxImpl: Any + Destination {
         Some(usize::MAX)
     }
 
+    /// The same under the limit that is for messages of all types, as far as that is known.
+    fn room_for_any(&self) -> usize {
+        usize::MAX
+    }
+
     /// The mbox that users know this one by, if that is another.
     fn address(&self) -> Option<&MboxHeader> {
         None

@@ -236,8 +236,11 @@ impl MboxImpl for Chain {
     }
 
     fn room(&self, _: &'static Type) -> Option<usize> {
-        let free = self.queue.capacity().saturating_sub(self.queue.len());
-        Some(free.try_into().unwrap_or(usize::MAX))
+        Some(self.room_for_any())
+    }
+
+    fn room_for_any(&self) -> usize {
+        self.queue.capacity().saturating_sub(self.queue.len()).try_into().unwrap_or(usize::MAX)
     }
 
     fn is_closed(&self) -> bool {

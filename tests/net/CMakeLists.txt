@@ -7,7 +7,7 @@ if(NOT SHUNT_NATS_SERVER OR NOT TARGET shunt_doctest OR NOT SHUNT_BUILD_EXAMPLES
 endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
-shunt_add_program(test_net endings.cpp mboxes.cpp page.cpp queues.cpp requests.cpp tasks.cpp wire.cpp)
+shunt_add_program(test_net endings.cpp mboxes.cpp page.cpp queue_transforms.cpp queues.cpp requests.cpp tasks.cpp wire.cpp)
 target_compile_features(test_net PRIVATE cxx_std_20)
 target_link_libraries(test_net PRIVATE shunt_doctest)
 target_compile_definitions(test_net PRIVATE SHUNT_NATS_SERVER="${SHUNT_NATS_SERVER}")

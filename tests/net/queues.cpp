@@ -1,43 +1,11 @@
 // Durable queues on one server. test_cluster.py kills servers and consumers.
 
-#include "support.hpp"
+#include "queue_rig.hpp"
 
 #include <set>
 
-namespace {
-
-struct Rig {
-    Server server;
-    Node node{server};
-    const shunt::Mbox jobs = node.nats.subject("jobs", shunt::SubjectOptions().durable());
-    shunt::ImportOptions quick = shunt::ImportOptions().retry_delay(1ms);
-
-    explicit Rig(int count = 0) {
-        node.nats.create_queue("jobs");
-        for (int number = 0; number < count; ++number) {
-            shunt::send<Number>(jobs, number);
-        }
-        node.nats.flush();
-    }
-
-    [[nodiscard]] long stored() const { return Peer(server).jetstream_number("STREAM.INFO.jobs", "messages"); }
-    [[nodiscard]] long of_consumer(const char* field) const {
-        return Peer(server).jetstream_number("CONSUMER.INFO.jobs.shunt", field);
-    }
-    [[nodiscard]] bool empties() const {
-        return eventually([this] { return stored() == 0; });
-    }
-
-    /// Tells the inbox how often a message has been delivered.
-    void note(const shunt::Message& message) const {
-        shunt::send<Number>(node.inbox, static_cast<int>(shunt::deliveries_of(message)));
-    }
-};
-
-} // namespace
-
 TEST_CASE("a sender learns that its message is stored, or why not") {
-    const Rig rig(700);
+    const QueueRig rig(700);
     CHECK(rig.stored() == 700);
     // It takes the message for a request, unless it knows better.
     const auto onlooker = rig.node.nats.import_subject<Ping>("jobs", rig.node.inbox);
@@ -59,7 +27,7 @@ TEST_CASE("a sender learns that its message is stored, or why not") {
 }
 
 TEST_CASE("a queue or group that exists is taken as it is, unless it differs in what was asked for") {
-    const Rig rig;
+    const QueueRig rig;
     rig.node.nats.create_queue("jobs");
     CHECK(status_of([&] { rig.node.nats.create_queue("jobs", shunt::QueueOptions().max_messages(5)); }) ==
           Status::exists);
@@ -73,7 +41,7 @@ TEST_CASE("a queue or group that exists is taken as it is, unless it differs in 
 }
 
 TEST_CASE("a message comes again until its handler has run to its end") {
-    const Rig rig(1);
+    const QueueRig rig(1);
     const auto worker = rig.node.agent([&](const shunt::Agent& self) {
         self.on([&](const Number&, const shunt::Message& message) {
             rig.note(message);
@@ -99,7 +67,7 @@ TEST_CASE("a message comes again until its handler has run to its end") {
 }
 
 TEST_CASE("what always fails stays in the queue after its last delivery, and holds nothing up") {
-    Rig rig;
+    QueueRig rig;
     shunt::send<Ping>(rig.jobs);
     shunt::send<Text>(rig.jobs, "unreadable");
     shunt::send<Answer>(rig.jobs, 0);
@@ -116,7 +84,7 @@ TEST_CASE("what always fails stays in the queue after its last delivery, and hol
 }
 
 TEST_CASE("the acknowledgement waits for every copy, wherever it has been forwarded") {
-    const Rig rig(1);
+    const QueueRig rig(1);
     const shunt::Mbox topic(rig.node.env);
     const shunt::Mchain kept(rig.node.env);
     const auto forwarder = rig.node.agent([&](const shunt::Agent& self) {
@@ -140,7 +108,7 @@ TEST_CASE("the acknowledgement waits for every copy, wherever it has been forwar
 
 TEST_CASE("only as much is pulled as the receiver's limit has room for, whatever its reaction") {
     Gate gate;
-    const Rig rig(300);
+    const QueueRig rig(300);
     const shunt::Mbox topic(rig.node.env);
     const auto handle = [&](const Number& number, const shunt::Message& message) {
         gate.pass();
@@ -184,7 +152,7 @@ TEST_CASE("a queue is pulled for a subscriber to a base of its type") {
     struct Rush {
         std::int32_t value;
     };
-    const Rig rig;
+    const QueueRig rig;
     const shunt_type* const base = shunt::type_of<Number>().get();
     const shunt_type* rush = nullptr;
     REQUIRE(shunt_type_register("test.Rush", sizeof(Rush), alignof(Rush), SHUNT_TYPE_RELOCATABLE, nullptr, &rush) ==
@@ -205,7 +173,7 @@ TEST_CASE("a queue is pulled for a subscriber to a base of its type") {
 }
 
 TEST_CASE("a handler may take longer than the wait for its acknowledgement") {
-    const Rig rig(1);
+    const QueueRig rig(1);
     const auto import =
         rig.node.nats.import_queue<Number>("jobs", rig.node.inbox, shunt::ImportOptions().ack_wait(900ms));
     shunt::Message held = rig.node.inbox.receive(watchdog);
@@ -215,7 +183,7 @@ TEST_CASE("a handler may take longer than the wait for its acknowledgement") {
 }
 
 TEST_CASE("a supervised agent that fails gets the message again in its next life") {
-    const Rig rig(20);
+    const QueueRig rig(20);
     shunt::Mbox worker;
     const auto supervisor = shunt::supervise(rig.node.env, [&](shunt::Coop& draft) {
         const shunt::Agent self = draft.agent("worker");
@@ -235,7 +203,7 @@ TEST_CASE("a supervised agent that fails gets the message again in its next life
 }
 
 TEST_CASE("a message that an agent still keeps when it ends comes again") {
-    const Rig rig(1);
+    const QueueRig rig(1);
     shunt::Coop coop(rig.node.env);
     const shunt::Agent keeper = coop.agent();
     const shunt::Mbox topic(rig.node.env);
@@ -261,7 +229,7 @@ TEST_CASE("a message that an agent still keeps when it ends comes again") {
 }
 
 TEST_CASE("a message that an exception destroys comes again") {
-    const Rig rig(1);
+    const QueueRig rig(1);
     const auto import = rig.node.nats.import_queue<Number>("jobs", rig.node.inbox, rig.quick);
     const auto work = [&] {
         const shunt::Message message = rig.node.inbox.receive(watchdog);
@@ -272,104 +240,6 @@ TEST_CASE("a message that an exception destroys comes again") {
     CHECK(rig.empties());
 }
 
-TEST_CASE("a message comes again if its transform finds the destination closed") {
-    Rig rig(1);
-    const shunt::Mbox topic(rig.node.env);
-    const shunt::Mchain closed(rig.node.env);
-    closed.close();
-    shunt::Binding binding;
-    SUBCASE("one that returns its result") {
-        binding = shunt::bind_transformed(topic, closed, [&](const Number& number) {
-            shunt::send(rig.node.inbox, number);
-            return Answer{number.value};
-        });
-    }
-    SUBCASE("one that sends it") {
-        binding = shunt::bind_transformed(topic, closed, [&](const Number& number, const shunt::Mbox& next) {
-            shunt::send(rig.node.inbox, number);
-            shunt::send<Answer>(next, number.value);
-        });
-    }
-    const auto import = rig.node.nats.import_queue<Number>("jobs", topic, rig.quick.max_deliveries(2));
-    CHECK(rig.node.next_number() == 0);
-    CHECK(rig.node.next_number() == 0);
-    CHECK(rig.stored() == 1);
-}
-
-TEST_CASE("what a transform makes of a message waits for room, under any limit that does not drop") {
-    constexpr int count = 60;
-    Rig rig(count);
-    shunt::Limit limit(2);
-    SUBCASE("by default") {}
-    SUBCASE("with a wait that is too short") { limit.wait(1us); }
-    const shunt::Mbox topic(rig.node.env);
-    const auto slow = rig.node.agent([&](const shunt::Agent& self) {
-        self.limit<Answer>(limit).on([&](const Answer& answer) {
-            std::this_thread::sleep_for(200us);
-            shunt::send<Number>(rig.node.inbox, answer.value);
-        });
-    });
-    const auto binding =
-        shunt::bind_transformed(topic, slow, [](const Number& number) { return Answer{number.value}; });
-    const auto import = rig.node.nats.import_queue<Number>("jobs", topic);
-    for (int number = 0; number < count; ++number) {
-        REQUIRE(rig.node.next_number() == number);
-    }
-    CHECK(rig.empties());
-    CHECK(rig.node.has_no_dead_letters());
-    rig.node.env.shutdown();
-}
-
-TEST_CASE("a limit behind a transform holds the pulls back") {
-    Rig rig(20);
-    const shunt::Mbox topic(rig.node.env);
-    const shunt::Mchain chain(rig.node.env, shunt::Limit(2).drop_oldest());
-    const auto binding =
-        shunt::bind_transformed(topic, chain, [](const Number& number) { return Answer{number.value}; });
-    const auto import = rig.node.nats.import_queue<Number>("jobs", topic);
-    for (int number = 0; number < 20; ++number) {
-        REQUIRE(chain.receive<Answer>(watchdog).value().value == number);
-    }
-}
-
-TEST_CASE("a message is acknowledged only once all the parts that a transform has made of it have got in") {
-    Rig rig(1);
-    const Node node(rig.server);
-    const shunt::Mbox topic(node.env);
-    const shunt::Mchain chain(node.env, shunt::Limit(1));
-    const auto binding = shunt::bind_transformed(topic, chain, [](const Number&, const shunt::Mbox& next) {
-        for (int part = 0; part < 4; ++part) {
-            shunt::send<Answer>(next, part);
-        }
-    });
-    auto import = node.nats.import_queue<Number>("jobs", topic, rig.quick);
-    REQUIRE(chain.receive<Answer>(watchdog).value().value == 0);
-    const auto comes_again = [&] {
-        const auto other = rig.node.nats.import_queue<Number>("jobs", rig.node.inbox);
-        return rig.node.next_number() == 0;
-    };
-    SUBCASE("an import that ends still delivers them") {
-        import.reset();
-        for (int part = 1; part < 4; ++part) {
-            REQUIRE(chain.receive<Answer>(watchdog).value().value == part);
-        }
-        CHECK(rig.empties());
-    }
-    SUBCASE("unless their receiver takes nothing") {
-        import.reset();
-        CHECK(comes_again());
-    }
-    SUBCASE("or closes") {
-        import.reset();
-        chain.close();
-        CHECK(comes_again());
-    }
-    SUBCASE("or the environment stops") {
-        node.env.shutdown();
-        CHECK(comes_again());
-    }
-}
-
 TEST_CASE("a message comes again if a custom mbox fails after it has passed it on") {
     struct Router {
         shunt::Mbox to;
@@ -378,7 +248,7 @@ TEST_CASE("a message comes again if a custom mbox fails after it has passed it o
             throw std::runtime_error("a failure");
         }
     };
-    Rig rig(1);
+    QueueRig rig(1);
     const shunt::Mbox custom = shunt::make_mbox<Router>(rig.node.env, "router", rig.node.inbox);
     const auto import = rig.node.nats.import_queue<Number>("jobs", custom, rig.quick.max_deliveries(2));
     CHECK(rig.node.next_number() == 0);
@@ -386,7 +256,7 @@ TEST_CASE("a message comes again if a custom mbox fails after it has passed it o
 }
 
 TEST_CASE("an import goes on when its queue has been lost and is made again") {
-    Rig rig(1);
+    QueueRig rig(1);
     const auto import = rig.node.nats.import_queue<Number>("jobs", rig.node.inbox);
     shunt::Message old = rig.node.inbox.receive(watchdog);
     SUBCASE("by a server that comes back empty") {
@@ -412,8 +282,45 @@ TEST_CASE("an import goes on when its queue has been lost and is made again") {
     CHECK(rig.of_consumer("num_ack_pending") == 1);
 }
 
+TEST_CASE("a queue that another importer makes anew, with no reconnect") {
+    QueueRig rig(1);
+    const auto options = shunt::ImportOptions().ack_wait(1500ms).retry_delay(1400ms);
+    auto import = rig.node.nats.import_queue<Number>("jobs", rig.node.inbox, options);
+    shunt::Message old = rig.node.inbox.receive(watchdog);
+    const Node other(rig.server);
+    const auto make_anew = [&] {
+        std::this_thread::sleep_for(100ms); // Consumers that were made closer together than this count as one.
+        Peer peer(rig.server);
+        peer.subscribe("done");
+        peer.publish({"$JS.API.STREAM.DELETE.jobs", "done", "", ""});
+        REQUIRE(has(peer.next().payload, "success"));
+        other.nats.create_queue("jobs");
+        return other.nats.import_queue<Number>("jobs", other.inbox, options);
+    };
+    SUBCASE("has its messages acknowledged by an import that goes on") {
+        make_anew().reset();
+        other.nats.flush();
+        shunt::send<Number>(rig.jobs, 1);
+        CHECK(shunt::deliveries_of(rig.node.inbox.receive(watchdog)) == 1);
+        CHECK(rig.empties());
+        CHECK(rig.node.inbox.size() == 0);
+    }
+    SUBCASE("hears nothing of an old message from an import that has ended") {
+        import.reset();
+        const auto other_import = make_anew();
+        shunt::send<Number>(rig.jobs, 1);
+        shunt::redeliver(other.inbox.receive(watchdog));
+        // Each report of progress on the old one would put this off.
+        const shunt::Message again = other.inbox.receive(watchdog);
+        REQUIRE(again);
+        old.reset();
+        rig.node.nats.flush();
+        CHECK(rig.of_consumer("num_ack_pending") == 1);
+    }
+}
+
 TEST_CASE("an acknowledgement counts after a restart of the server, unless another importer has made the queue anew") {
-    Rig rig(1);
+    QueueRig rig(1);
     // With no room it has no pull open, whose loss would tell it anything.
     auto import = rig.node.nats.import_queue<Number>("jobs", rig.node.inbox, shunt::ImportOptions().capacity(1));
     shunt::Message old = rig.node.inbox.receive(watchdog);
@@ -444,7 +351,7 @@ TEST_CASE("an acknowledgement counts after a restart of the server, unless anoth
 TEST_CASE("a stop acknowledges what was handled, and leaves the rest to others") {
     Gate gate;
     std::atomic<int> handled{0};
-    const Rig rig(30);
+    const QueueRig rig(30);
     const Node leaver(rig.server);
     const auto worker = leaver.agent([&](const shunt::Agent& self) {
         self.limit(shunt::Limit(4)).on([&](const Number& number) {
@@ -474,7 +381,7 @@ TEST_CASE("a stop acknowledges what was handled, and leaves the rest to others")
 }
 
 TEST_CASE("durable messages outlast a server that is killed, and each is stored once") {
-    Rig rig(10);
+    QueueRig rig(10);
     rig.server.freeze();
     for (int number = 10; number < 600; ++number) {
         shunt::send<Number>(rig.jobs, number);
@@ -498,7 +405,7 @@ TEST_CASE("durable messages outlast a server that is killed, and each is stored 
 }
 
 TEST_CASE("a message whose confirmation is late is sent again, and still stored once") {
-    const Rig rig;
+    const QueueRig rig;
     const Node impatient(rig.server, shunt::NatsOptions().timeout(400ms));
     Peer peer(rig.server);
     peer.subscribe("jobs");

@@ -20,8 +20,8 @@ const DEFAULT_ACK_WAIT: Duration = Duration::from_secs(30);
 const MAX_UNACKNOWLEDGED: i64 = 65_536;
 /// A server that has restarted gives the time at which it first stored a consumer, which is a little after its making.
 const CREATION_SPAN: Duration = Duration::from_millis(100);
-const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
-/// The outbox waits this long at most for the look that follows a reconnect.
+pub const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+/// An import's messages, or the outbox, wait this long at most for a look.
 const LONGEST_LOOK: Duration = Duration::from_secs(1);
 
 /// What is `None` is left as an existing consumer has it.
@@ -62,7 +62,7 @@ impl Consumer {
         self.losses.load(Relaxed)
     }
 
-    /// Has `keep` look whether it is still there.
+    /// Has `keep` make it again if it is missing.
     pub fn doubt(&self) {
         self.doubt.notify_one();
     }
@@ -87,13 +87,24 @@ impl Consumer {
         Ok(found)
     }
 
-    /// Another importer may have made it anew while this one was away.
-    pub async fn look_if_reconnected(&self, session: &Session) {
-        let connection = *session.state.borrow();
-        if std::mem::replace(&mut *self.looked_on.lock(), connection) != connection {
-            // Boxed, so that the writer's own future stays small.
-            drop(Box::pin(tokio::time::timeout(LONGEST_LOOK, self.find(session))).await);
+    /// Returns whether the server has said if it is there.
+    pub async fn look(&self, session: &Session) -> bool {
+        // Boxed, so that the writer's own future stays small.
+        matches!(Box::pin(tokio::time::timeout(LONGEST_LOOK, self.find(session))).await, Ok(Ok(_)))
+    }
+
+    /// Since the last look. Another importer may have made it anew meanwhile.
+    pub fn has_reconnected(&self, session: &Session) -> bool {
+        *self.looked_on.lock() != *session.state.borrow()
+    }
+
+    /// Whether it is still the one that it was at a count of `losses`. If the server cannot say, it counts as lost: a
+    /// verdict that is not sent only has a message come again.
+    pub async fn is_unchanged(&self, session: &Session, losses: u64) -> bool {
+        if self.losses() == losses && self.has_reconnected(session) && !self.look(session).await {
+            self.losses.fetch_add(1, Relaxed);
         }
+        self.losses() == losses
     }
 
     async fn make(&self, session: &Session) -> Result<PullConsumer> {

@@ -202,11 +202,8 @@ impl Inlet {
     }
 
     /// For an import that has ended. Like any sender, it gives up in a stop if the receiver takes nothing for a while. A
-    /// durable import does so at any time, and leaves what it has not begun to other importers.
+    /// durable import does so at any time, as another importer can have its messages.
     pub async fn deliver_the_rest(&mut self) {
-        if self.is_durable {
-            self.drop_backlog();
-        }
         let mut stalled_since = clock::now();
         while let Some(parked) = &mut self.parked {
             let may_give_up = self.is_durable || self.intake.link().env.stop.is_set();
@@ -220,16 +217,6 @@ impl Inlet {
                 drop(tokio::time::timeout(Duration::from_nanos(LONGEST_LOOK), self.intake.changed.notified()).await);
             }
         }
-    }
-
-    fn drop_backlog(&mut self) {
-        for message in std::mem::take(&mut self.backlog) {
-            self.drop_as_closed(&message);
-        }
-    }
-
-    fn drop_as_closed(&self, message: &Envelope) {
-        self.intake.link().dead_letter(&self.intake.name, Lost::Message(message), Reason::Closed, "");
     }
 
     /// How many messages the receiver could take now, of the type that it has most room for.
@@ -253,9 +240,9 @@ impl Inlet {
 impl Drop for Inlet {
     fn drop(&mut self) {
         self.intake.ending.finish();
-        if let Some(mut parked) = self.parked.take() {
-            parked.take_waiting().for_each(|waiting| self.drop_as_closed(&waiting.message));
+        let parked = self.parked.iter_mut().flat_map(Delivery::take_waiting).map(|waiting| waiting.message);
+        for message in parked.chain(std::mem::take(&mut self.backlog)) {
+            self.intake.link().dead_letter(&self.intake.name, Lost::Message(&message), Reason::Closed, "");
         }
-        self.drop_backlog();
     }
 }

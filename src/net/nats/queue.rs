@@ -22,7 +22,7 @@ use super::verdict::{Arrival, Terms};
 use crate::error::{Result, Status, at_most};
 use crate::message::Envelope;
 use crate::metrics::Reason;
-use crate::sys::clock::{self, SECOND};
+use crate::sys::clock;
 
 const MAX_REPLICAS: usize = 5;
 const DEFAULT_GROUP: &str = "shunt";
@@ -94,6 +94,7 @@ pub fn import_queue(
         let (config, retry_delay) = (&consumer.cached_info().config, redelivery.delay.unwrap_or(DEFAULT_RETRY_DELAY));
         let terms = Arc::new(Terms::new(watched, config.max_deliver, retry_delay));
         session.spawn(terms.clone().report_progress(session.clone(), config.ack_wait));
+        session.spawn(terms.clone().watch_consumer(session.clone()));
         let (jetstream, next_pull) = (jetstream_of(&session), Instant::now());
         let (kept, keeping) = (terms.clone(), session.clone());
         let puller =
@@ -134,10 +135,6 @@ impl Puller {
             let may_pull = self.next_pull <= Instant::now() && state.borrow_and_update().is_some();
             let is_short = may_pull && !self.pull(&mut inflow.inlet).await;
             short_of_room = is_short.then(|| short_of_room.unwrap_or_else(clock::now));
-            if short_of_room.is_some_and(|since| clock::now() - since > SECOND) {
-                // With no pull open, nothing else would show that the consumer is gone.
-                self.terms.consumer.doubt();
-            }
             let mut first = None;
             tokio::select! {
                 biased;
@@ -155,13 +152,19 @@ impl Puller {
 
     /// Returns false if there is no room for anything.
     async fn pull(&mut self, inlet: &mut Inlet) -> bool {
+        // What a new consumer delivers must not come before the loss of the old one is counted.
+        let watched = &self.terms.consumer;
         if self.owed != 0 {
-            self.terms.consumer.doubt();
+            watched.doubt();
+            watched.look(&self.session).await;
         }
         let room = if inlet.backlog.is_empty() { inlet.room() } else { 0 };
         self.owed = inlet.budget.room_for(room, 0).div_ceil(self.largest_pack);
         if self.owed == 0 {
             return false;
+        }
+        if watched.has_reconnected(&self.session) {
+            watched.look(&self.session).await;
         }
         if let Ok(most @ 1..) = usize::try_from(self.consumer.cached_info().config.max_batch) {
             self.owed = self.owed.min(most);

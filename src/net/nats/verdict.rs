@@ -7,7 +7,7 @@
 //!   It is never told so after the verdict, as that would put a redelivery off.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::Subject;
 use async_nats::jetstream::AckKind;
@@ -15,7 +15,7 @@ use async_nats::message::OutboundMessage;
 use slab::Slab;
 
 use super::budget::Slots;
-use super::consumer::Consumer;
+use super::consumer::{BETWEEN_LOOKS, Consumer};
 use super::link::{Command, Lost};
 use super::session::Session;
 use crate::message::{Origin, Type};
@@ -29,10 +29,17 @@ pub struct Terms {
     pub consumer: Consumer,
     max_deliveries: Option<u64>,
     retry_delay: Duration,
-    /// Where each that is in the process is acknowledged.
-    unsettled: Mutex<Slab<Subject>>,
+    unsettled: Mutex<Slab<Unsettled>>,
     /// Whether no more deliveries will come. Relaxed: only the connection's thread uses it.
     has_ended: AtomicBool,
+}
+
+/// A message that is in the process.
+#[derive(Clone, PartialEq)]
+struct Unsettled {
+    ack_subject: Subject,
+    losses_before: u64,
+    since: Instant,
 }
 
 impl Terms {
@@ -43,8 +50,9 @@ impl Terms {
     }
 
     pub fn begin_delivery(self: &Arc<Terms>, arrival: Arrival, ack_subject: Subject, slots: Slots) -> Arc<dyn Origin> {
-        let (key, losses_before) = (self.unsettled.lock().insert(ack_subject), self.consumer.losses());
-        let verdict = Verdict { terms: self.clone(), key, losses_before, has_failed: AtomicBool::new(false), slots };
+        let unsettled = Unsettled { ack_subject, losses_before: self.consumer.losses(), since: Instant::now() };
+        let key = self.unsettled.lock().insert(unsettled);
+        let verdict = Verdict { terms: self.clone(), key, has_failed: AtomicBool::new(false), slots };
         Arc::new(Delivery { arrival, verdict: Some(Box::new(verdict)) })
     }
 
@@ -52,17 +60,37 @@ impl Terms {
         self.has_ended.store(true, Relaxed);
     }
 
-    /// Returns when the import has ended, and all its messages are settled.
+    /// Whether the import has ended, and all its messages are settled.
+    fn is_over(&self) -> bool {
+        self.has_ended.load(Relaxed) && self.unsettled.lock().is_empty()
+    }
+
+    fn is_of_this_consumer(&self, unsettled: &Unsettled) -> bool {
+        unsettled.losses_before == self.consumer.losses()
+    }
+
+    /// While a message is held for long there may be no pull open, whose failure would show that the consumer is gone.
+    pub async fn watch_consumer(self: Arc<Terms>, session: Arc<Session>) {
+        while !self.is_over() {
+            tokio::time::sleep(BETWEEN_LOOKS).await;
+            let is_old = |it: &Unsettled| self.is_of_this_consumer(it) && it.since.elapsed() >= BETWEEN_LOOKS;
+            if session.state.borrow().is_some() && self.unsettled.lock().iter().any(|(_, it)| is_old(it)) {
+                self.consumer.look(&session).await;
+            }
+        }
+    }
+
     pub async fn report_progress(self: Arc<Terms>, session: Arc<Session>, ack_wait: Duration) {
-        while !self.has_ended.load(Relaxed) || !self.unsettled.lock().is_empty() {
+        while !self.is_over() {
             tokio::time::sleep((ack_wait / 3).clamp(Duration::from_millis(1), LONGEST_BETWEEN_REPORTS)).await;
             if session.state.borrow().is_none() {
                 continue;
             }
-            let all: Vec<_> = self.unsettled.lock().iter().map(|(key, subject)| (key, subject.clone())).collect();
-            for (key, subject) in all {
-                if self.unsettled.lock().get(key) == Some(&subject) {
-                    drop(tokio::task::unconstrained(session.client.publish(subject, AckKind::Progress.into())).await);
+            let all: Vec<_> = self.unsettled.lock().iter().map(|(key, it)| (key, it.clone())).collect();
+            for (key, unsettled) in all {
+                if self.is_of_this_consumer(&unsettled) && self.unsettled.lock().get(key) == Some(&unsettled) {
+                    let report = session.client.publish(unsettled.ack_subject, AckKind::Progress.into());
+                    drop(tokio::task::unconstrained(report).await);
                 }
             }
         }
@@ -121,7 +149,6 @@ impl Drop for Delivery {
 pub struct Verdict {
     terms: Arc<Terms>,
     key: usize,
-    losses_before: u64,
     /// Relaxed: the count of the delivery's `Arc` orders every store before its drop.
     has_failed: AtomicBool,
     slots: Slots,
@@ -131,12 +158,11 @@ impl Verdict {
     /// `None` if the consumer that delivered the message is gone.
     pub async fn into_publication(self: Box<Verdict>, session: &Session) -> Option<OutboundMessage> {
         let Terms { consumer, unsettled, retry_delay, .. } = &*self.terms;
-        consumer.look_if_reconnected(session).await;
-        if consumer.losses() != self.losses_before {
+        let Unsettled { ack_subject: subject, losses_before, .. } = unsettled.lock()[self.key].clone();
+        if !consumer.is_unchanged(session, losses_before).await {
             return None;
         }
         let kind = if self.has_failed.load(Relaxed) { AckKind::Nak(Some(*retry_delay)) } else { AckKind::Ack };
-        let subject = unsettled.lock()[self.key].clone();
         Some(OutboundMessage { subject, payload: kind.into(), reply: None, headers: None })
     }
 }
