@@ -52,6 +52,7 @@ pub trait MboxImpl: Any + Destination {
     }
 
     /// The same under the limit that is for messages of all types, as far as that is known.
+    #[cfg_attr(not(feature = "net"), allow(dead_code, reason = "only imports ask"))]
     fn room_for_any(&self) -> usize {
         usize::MAX
     }
