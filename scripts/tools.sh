@@ -53,9 +53,10 @@ configure_tests() {
 
 # configure_with_net FOLDER [CMAKE ARGUMENT...]: the same with SHUNT_NET. Cargo keeps only one build of the library in a
 # folder, so this one has its own.
-net_target=$root/target/net
+# Pip's build sets CC if nothing has, and cargo builds again when that changes.
+net_settings=(SHUNT_CARGO_TARGET_DIR="$root/target/net" SHUNT_CARGO_ENV="CC=${CC:-cc}")
 configure_with_net() {
-    configure "$1" -DSHUNT_NET=ON -DSHUNT_CARGO_TARGET_DIR="$net_target" "${@:2}"
+    configure "$1" -DSHUNT_NET=ON "${net_settings[@]/#/-D}" "${@:2}"
 }
 
 net_build=$root/build-net

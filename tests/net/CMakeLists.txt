@@ -12,6 +12,8 @@ target_compile_features(test_net PRIVATE cxx_std_20)
 target_link_libraries(test_net PRIVATE shunt_doctest)
 target_compile_definitions(test_net PRIVATE SHUNT_NATS_SERVER="${SHUNT_NATS_SERVER}")
 shunt_add_test(net.cpp test_net)
+# The longest starts first.
+set_tests_properties(net.cpp PROPERTIES COST 30)
 
 # The other tests measure memory and drive a browser, which a sanitizer would disturb.
 find_package(Python3 3.10 COMPONENTS Interpreter)
