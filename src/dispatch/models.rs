@@ -106,3 +106,22 @@ fn a_lane_stays_marked_while_a_worker_keeps_a_demand_of_it() {
         assert!(lane.0.is_set());
     });
 }
+
+#[test]
+fn a_demand_on_its_way_to_the_injector_is_found() {
+    check(3, || {
+        let lane = Arc::new((Mark::default(), AtomicBool::new(true), Injector::<u32>::default()));
+        let join = spawn(&lane, |lane| {
+            let (mark, is_kept, injector) = &*lane;
+            let _moving = mark.begin_move();
+            is_kept.store(false, Relaxed);
+            injector.push(1);
+        });
+        let (mark, is_kept, injector) = &*lane;
+        if !is_kept.load(Relaxed) {
+            mark.wait_for_move(|| injector.peek().is_some());
+            assert!(injector.peek().is_some());
+        }
+        join();
+    });
+}

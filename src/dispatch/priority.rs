@@ -252,8 +252,12 @@ impl<'a> PriorityWorker<'a> {
             }
             // Another worker is stealing, and may have lost its processor. The mark stays for the next choice.
             if matches!(found, Found::Queued(_)) {
-                return None;
+                break;
             }
+        }
+        mark.wait_for_move(|| worker.has_injected());
+        if let Some(moved) = worker.take_injected(may_batch) {
+            return Some(moved);
         }
         mark.clear_unless(|| worker.find_kept().is_some());
         None

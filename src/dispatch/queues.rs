@@ -165,21 +165,37 @@ impl LaneQueue {
     #[inline(never)]
     pub fn inject(&self, workers: &WorkerSet, demands: impl IntoIterator<Item = Demand>) {
         self.injector.extend(demands);
+        self.notify(workers);
+    }
+
+    #[inline(always)]
+    fn notify(&self, workers: &WorkerSet) {
         if self.cap.as_ref().is_none_or(|cap| cap.has_room_after_push()) {
             workers.notify();
         }
     }
 
-    /// Moves all of `queue`, and then `last`, to the injector. `batch` is empty before and after.
+    /// Calls `take_last`, and moves all of `queue` and then its result to the injector. `batch` is empty before and after.
     #[inline(never)]
-    pub fn spill(&self, workers: &WorkerSet, queue: &RunQueue, last: Option<Demand>, batch: &mut Vec<Demand>) {
+    pub fn spill(
+        &self,
+        workers: &WorkerSet,
+        queue: &RunQueue,
+        take_last: impl FnOnce() -> Option<Demand>,
+        batch: &mut Vec<Demand>,
+    ) {
+        let moving = self.mark.as_ref().map(Mark::begin_move);
+        let last = take_last();
         match queue.drain(|all| all) {
             Ok(all) => batch.extend(all),
             Err(_) => batch.extend(std::iter::from_fn(|| queue.pop())),
         }
         batch.extend(last);
         if !batch.is_empty() {
-            self.inject(workers, batch.drain(..));
+            self.injector.extend(batch.drain(..));
+            // Others wait for a move, and a wake may cost this thread its processor.
+            drop(moving);
+            self.notify(workers);
         }
     }
 }
@@ -280,9 +296,12 @@ impl Queues {
     /// Moves what a stuck worker keeps to the injectors, by way of an empty queue of the caller's.
     pub fn rescue(&self, workers: &WorkerSet, stuck: &Remote, own: &RunQueue) {
         for (shared, kept) in self.lanes.iter().zip(&stuck.lanes) {
-            // It fails if there is nothing to steal, or if a worker is stealing already.
-            let _ = kept.stealer.steal(own, |all| all);
-            shared.spill(workers, own, kept.slot.steal(), &mut Vec::new());
+            let steal = || {
+                // It fails if there is nothing to steal, or if a worker is stealing already.
+                let _ = kept.stealer.steal(own, |all| all);
+                kept.slot.steal()
+            };
+            shared.spill(workers, own, steal, &mut Vec::new());
         }
     }
 }

@@ -96,14 +96,14 @@ impl<'a> StealingWorker<'a> {
     fn enqueue_thread_safe(&self, demand: Demand) {
         let count = self.own.thread_safe.of(&demand);
         count.set(count.get() + 1);
-        if count.get() > MAX_THREAD_SAFE { self.spill(Some(demand)) } else { self.enqueue(demand) }
+        if count.get() > MAX_THREAD_SAFE { self.spill(|| Some(demand)) } else { self.enqueue(demand) }
     }
 
     /// Puts a demand behind those that the worker keeps, and gets an idle worker to help.
     #[inline(never)]
     pub fn enqueue(&self, demand: Demand) {
         if let Err(demand) = self.own.queue.push(demand) {
-            return self.spill(Some(demand));
+            return self.spill(|| Some(demand));
         }
         self.announce_kept();
         if self.shared.has_room() {
@@ -122,9 +122,9 @@ impl<'a> StealingWorker<'a> {
         }
     }
 
-    fn spill(&self, last: Option<Demand>) {
+    fn spill(&self, take_last: impl FnOnce() -> Option<Demand>) {
         let mut batch = self.local.batch.take();
-        self.shared.spill(self.workers, &self.own.queue, last, &mut batch);
+        self.shared.spill(self.workers, &self.own.queue, take_last, &mut batch);
         self.local.batch.set(batch);
         self.own.thread_safe.clear();
     }
@@ -133,7 +133,7 @@ impl<'a> StealingWorker<'a> {
     pub fn hand_over(&self) {
         if self.keeps_any() {
             self.local.hand_offs.forget();
-            self.spill(self.own.slot.take());
+            self.spill(|| self.own.slot.take());
         }
     }
 

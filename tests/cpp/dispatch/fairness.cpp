@@ -232,6 +232,48 @@ TEST_CASE("a demand that another worker keeps goes before one of a lower lane") 
     }
 }
 
+TEST_CASE("a demand that a blocking worker is giving away goes before one of a lower lane") {
+    std::mt19937 random(1);
+    const shunt::Environment env;
+    const shunt::Dispatcher pool = shunt::pool(env, with_lane(2, -1));
+    const shunt::Agent sending = spawn(env, pool);
+    const shunt::Agent choosing = spawn(env, pool);
+    const shunt::Agent high = spawn(env, pool);
+    const shunt::Agent low = spawn(env, pool);
+    const shunt::Mchain low_has_run(env);
+    for (int round = 0; round < 300; ++round) {
+        Log log;
+        std::atomic<int> steps{0};
+        // Neither sleeps, so that the choice can fall within the move, which takes less than a microsecond.
+        const auto meet = [&] {
+            for (++steps; steps != 2;) {
+                std::this_thread::yield();
+            }
+        };
+        const auto lead = static_cast<int>(random() % 4000) * 1ns - 2us;
+        Paused sender(sending);
+        Paused chooser(choosing);
+        post_slow(low, [&] {
+            log.note("low");
+            shunt::send(low_has_run, round);
+        });
+        chooser.resume([&] {
+            meet();
+            compute(lead);
+        });
+        sender.resume([&] {
+            post(high, log.noting("high"));
+            meet();
+            compute(-lead);
+            CHECK(low_has_run.receive<int>() == round);
+        });
+        for (const shunt::Agent& agent : {sending, choosing, high, low}) {
+            call(agent);
+        }
+        REQUIRE(log.take() == std::string("high low"));
+    }
+}
+
 TEST_CASE("tokens that wander between agents and lanes all arrive, and no cap is exceeded") {
     struct Token {
         int hops_left;
