@@ -29,7 +29,7 @@ impl FifoScheduler {
             #[inline(always)]
             |own| match own {
                 Some((remote, local)) => StealingWorker::new(&self.queues, workers, remote, local, 0).hand_off(demand),
-                None => self.queues.lanes[0].inject(workers, [demand]),
+                None => self.queues.lanes[0].inject(workers, demand),
             },
         );
     }

@@ -1,6 +1,6 @@
 //! What workers must agree on about one lane: how many are in it, and whether any keeps demands of it.
 //!
-//! Neither is written while workers stay in the lane, so busy workers share no cache line here.
+//! Neither is written while workers stay in the lane and keep their demands, so busy workers share no cache line here.
 
 use crate::sync::{Acquire, AtomicU8, AtomicU32, Backoff, Relaxed, Release, SeqCst, fence};
 

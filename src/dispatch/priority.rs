@@ -64,7 +64,7 @@ impl PriorityScheduler {
                     StealingWorker::hand_off,
                 );
             }
-            None => self.queues.lanes[lane].inject(workers, [demand]),
+            None => self.queues.lanes[lane].inject(workers, demand),
         });
     }
 
@@ -98,7 +98,7 @@ fn keep<'a>(worker: StealingWorker<'a>, lane: usize, demand: Demand, put: impl F
         shared.cap.is_none() || worker.local.place.get() == Some(lane)
     };
     if !may_keep {
-        return shared.inject(worker.workers, [demand]);
+        return shared.inject(worker.workers, demand);
     }
     if is_alone {
         worker.enqueue(demand)

@@ -163,8 +163,8 @@ impl LaneQueue {
     }
 
     #[inline(never)]
-    pub fn inject(&self, workers: &WorkerSet, demands: impl IntoIterator<Item = Demand>) {
-        self.injector.extend(demands);
+    pub fn inject(&self, workers: &WorkerSet, demand: Demand) {
+        self.injector.push(demand);
         self.notify(workers);
     }
 
